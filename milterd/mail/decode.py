@@ -43,13 +43,18 @@ def _codec(label: str) -> str | None:
 
 def decode_text(raw: bytes, charset: str = "") -> str:
     """Decode by the charset label. Under a missing or unknown one, mail is in practice UTF-8 or Windows-1252."""
-    if charset and (codec := _codec(charset[:40])):
+    codec = charset and _codec(charset[:40])
+    if codec and not (codec == "cp1252" and raw.isascii()):  # The commonest case, and much slower through a table.
         text = raw.decode(codec, "replace")
         return text.encode(errors="replace").decode() if codec == "utf_7" else text  # UTF-7 can give lone surrogates.
     try:
         return raw.decode()
     except UnicodeDecodeError:
         return raw.decode("cp1252", "replace")
+
+
+def with_lf(raw: bytes) -> bytes:
+    return raw.replace(b"\r\n", b"\n") if b"\r" in raw else raw  # One byte is found many times faster than two.
 
 
 def _decode_base64(raw: bytes) -> bytes:

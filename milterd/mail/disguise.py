@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from functools import lru_cache
+from itertools import filterfalse
+
+from milterd.mail.memo import remembered
 
 _RUSSIAN, _AS_LATIN = "АВЕКМНОРСТУХаеорсух", "ABEKMHOPCTYXaeopcyx"
 _TO_LATIN = str.maketrans(
@@ -42,6 +44,7 @@ def _one_alphabet(letters: re.Match[str]) -> str:
     return word if _LATIN.search(cyrillic := word.translate(_TO_CYRILLIC)) else cyrillic
 
 
+@remembered
 def _unmask(word: str) -> tuple[str, str | None]:
     disguise = "invisible-characters" if _SPLIT_WORD.search(word) else None
     if _STYLED_LETTER.search(word):
@@ -53,17 +56,14 @@ def _unmask(word: str) -> tuple[str, str | None]:
     return " ".join(spaced.split()), disguise
 
 
-_unmask_short = lru_cache(maxsize=8192)(_unmask)
-
-
 def plain_words(text: str, disguises: set[str]) -> list[str]:
     """Split at white space, with each word in its plain form. Adds the kinds of disguise met to `disguises`."""
     words = text.split()
     if text.isascii():
         return words
-    for position in [position for position, word in enumerate(words) if not word.isascii()]:
-        word = words[position]
-        words[position], disguise = _unmask_short(word) if len(word) < 40 else _unmask(word)
+    plain = {}
+    for word in set(filterfalse(str.isascii, words)):
+        plain[word], disguise = _unmask(word)
         if disguise:
             disguises.add(disguise)
-    return list(filter(None, words))
+    return list(filter(None, map(plain.get, words, words)))

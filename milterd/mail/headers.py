@@ -1,9 +1,9 @@
 """Header fields: splitting them as an MTA does, and telling the sender's from those that filters add."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from milterd.mail.decode import decode_header
+from milterd.mail.decode import decode_header, with_lf
 
 Header = tuple[str, bytes]
 """A name, and the raw value: everything after the colon, with its folds."""
@@ -12,8 +12,9 @@ MAX_HEADER_BYTES = 1 << 20
 SUBJECT_TAG = "***SPAM***"
 
 # As in Postfix, the first line that is not a field starts the body. A MIME delimiter may hold a colon, but is no field.
-_BLOCK = re.compile(rb"(?:(?!--)[!-9;-~]+[ \t]*:.*\n?(?:[ \t].*\n?)*)*(\r?\n)?")
-_FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:(.*(?:\n[ \t].*)*)")
+_NAME = rb"(?!--)([!-9;-~]++)[ \t]*+:"
+_FIRST_FIELD, _NEXT_FIELD = re.compile(_NAME), re.compile(rb"\n" + _NAME)
+_END_OF_FIELDS = re.compile(rb"\n(?![ \t]|%b)" % _NAME)
 _VERDICT = re.compile(r"x-(?:spam|spamd|bogosity|milterd)(?:-|\Z)")
 _MTA_MESSAGE_ID = re.compile(r"\s*<(?:\d{12}|\d{14})\.[0-9A-Za-z]{6,16}@")
 _SPAM_TAG = re.compile(r"\*{3,5} ?spam ?\*{3,5}|\[spam\??\]|\{spam\??\}", re.IGNORECASE)
@@ -21,15 +22,18 @@ _SPAM_TAG = re.compile(r"\*{3,5} ?spam ?\*{3,5}|\[spam\??\]|\{spam\??\}", re.IGN
 
 def split_headers(raw: bytes, start: int = 0, limit: int = MAX_HEADER_BYTES) -> tuple[list[Header], int]:
     """Return the fields at `start`, folded with LF, and the offset of the body that follows."""
-    block = _BLOCK.match(raw, start, start + limit)
-    assert block  # The pattern also matches nothing.
-    fields = _FIELD.findall(block[0].replace(b"\r\n", b"\n"))
-    return [(name.decode(), value) for name, value in fields], block.end()
+    stop, end = min(start + limit, len(raw)), start
+    if _FIRST_FIELD.match(raw, start, stop):
+        end = last.end() if (last := _END_OF_FIELDS.search(raw, start, stop)) else stop
+    pieces = _NEXT_FIELD.split(b"\n" + with_lf(raw[start:end]).removesuffix(b"\n"))
+    if raw.startswith((b"\n", b"\r\n"), end, stop):
+        end = raw.index(b"\n", end) + 1
+    return list(zip(map(bytes.decode, pieces[1::2]), pieces[2::2], strict=False)), end
 
 
-def first_values(headers: Iterable[Header]) -> dict[str, bytes]:
+def first_values(headers: Sequence[Header]) -> dict[str, bytes]:
     """Map each lower-cased name to its first value."""
-    return {name.lower(): value for name, value in reversed(list(headers))}
+    return {name.lower(): value for name, value in reversed(headers)}
 
 
 def header_text(value: bytes, limit: int = 1000) -> str:

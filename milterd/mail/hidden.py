@@ -1,12 +1,20 @@
 """Follow the nesting of an HTML page's tags, to find the text that its styles hide."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from operator import sub
 
-from milterd.mail.css import WHITE, Effects, Sheet, blends
+import msgspec
+from msgspec.structs import replace
+
+from milterd.mail.css import TRANSPARENT, WHITE, Colour, Effects
+from milterd.mail.tags import Tag
 
 MAX_DEPTH = 500
 
-_VOID = {"", "area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"}
+_MIN_CONTRAST = 24  # Of 255, in the channel that differs most.
+_MAX_COLOURS = 64
+_HIDING = {("colour", TRANSPARENT), ("gone", True), ("invisible", True), ("tiny", True)}
 _CELL = {"td", "th", "table"}
 _ENDS_PARAGRAPH = ("p", "div", "table", "ul", "ol", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "center", "pre")
 # An opening tag ends an open element of the first set, unless one of the second lies between (HTML's implied end tags).
@@ -20,22 +28,35 @@ _IMPLIED_END = dict.fromkeys(_ENDS_PARAGRAPH, ({"p"}, _CELL)) | {
 _REACH = 20  # How many unclosed elements a tag may end.
 
 
-class _Style:
-    """An element's computed style. It remembers its children's, so that a repeated tag costs one look-up."""
+class _Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    hides: bool = False
+    gone: bool = False
+    invisible: bool = False
+    tiny: bool = False
+    colour: Colour | None = None  # The default is unknown: dark mode changes it.
+    background: Colour | None = WHITE
 
-    __slots__ = ("children", "effects", "hides")
 
-    def __init__(self, effects: Effects) -> None:
-        self.effects = effects
-        self.children: dict[str, _Style] = {}
-        unseen = effects.get("gone") or effects.get("invisible") or effects.get("tiny")
-        self.hides = unseen or blends(effects.get("colour"), effects["background"])
+@lru_cache(maxsize=4096)
+def _blends(colour: Colour | None, background: Colour | None) -> bool:
+    if not (colour and background) or colour == TRANSPARENT:
+        return colour == TRANSPARENT
+    return bool(max(map(abs, map(sub, colour, background))) < _MIN_CONTRAST)
 
-    def child(self, own: Effects) -> "_Style":
-        if not own:
-            return self
-        gone = self.effects.get("gone") or own.get("gone") or (own.get("flat") and own.get("clips"))
-        return _Style({**self.effects, **own, "gone": gone})
+
+@lru_cache(maxsize=4096)
+def _inherit(parent: _Style, own: Effects) -> _Style:
+    style = replace(parent, **dict(own))
+    return replace(style, hides=style.gone or style.invisible or style.tiny or _blends(style.colour, style.background))
+
+
+def may_hide(tags: Iterable[Tag]) -> bool:
+    """Tell cheaply whether some nesting of these tags could hide text. In most mail none could."""
+    effects = {effect for tag in tags for effect in tag.effects}
+    if len(effects) > _MAX_COLOURS or not _HIDING.isdisjoint(effects):
+        return True
+    backgrounds = [WHITE, *(value for name, value in effects if name == "background")]
+    return any(_blends(value, behind) for name, value in effects if name == "colour" for behind in backgrounds)
 
 
 def _depth_after_implied_end(name: str, open_names: list[str]) -> int:
@@ -49,19 +70,15 @@ def _depth_after_implied_end(name: str, open_names: list[str]) -> int:
     return depth
 
 
-def hidden_runs(names: Sequence[str], attributes: Sequence[str], sheet: Sheet) -> list[int]:
-    """Return the positions of the tags that hidden text follows. Names are lower-case, with "/" on closing tags."""
-    style = _Style({"background": WHITE})  # The default text colour is unknown: dark mode changes it.
-    for implied in ("html", "body") if sheet.rules else ():
-        style = style.child(sheet.effects(implied, ""))
+def hidden_runs(outermost: Iterable[Tag], tags: Sequence[Tag]) -> list[int]:
+    """Return the positions of the tags that hidden text follows. `outermost` enclose the page, written or not."""
+    style = _Style()
+    for tag in outermost:
+        style = _inherit(style, tag.effects)
     open_names, parents = [""], [style]
-    own_effects: dict[str, Effects] = {}
     found = []
-    for position, name in enumerate(names):
-        if name in _VOID:
-            pass
-        elif name[0] == "/":
-            name = name[1:]
+    for position, tag in enumerate(tags):
+        if name := tag.closes:
             if name == open_names[-1]:
                 open_names.pop()
                 style = parents.pop()
@@ -69,7 +86,7 @@ def hidden_runs(names: Sequence[str], attributes: Sequence[str], sheet: Sheet) -
                 depth = len(open_names) - 1 - open_names[::-1].index(name)
                 style = parents[depth]
                 del open_names[depth:], parents[depth:]
-        elif len(parents) < MAX_DEPTH:
+        elif (name := tag.opens) and len(parents) < MAX_DEPTH:
             if name in _IMPLIED_END and open_names[-1] not in _IMPLIED_END[name][1]:
                 depth = _depth_after_implied_end(name, open_names)
                 if depth < len(parents):
@@ -77,13 +94,8 @@ def hidden_runs(names: Sequence[str], attributes: Sequence[str], sheet: Sheet) -
                     del open_names[depth:], parents[depth:]
             open_names.append(name)
             parents.append(style)
-            if attributes[position] or sheet.rules:
-                tag = name + attributes[position]
-                if tag not in style.children:
-                    if tag not in own_effects:
-                        own_effects[tag] = sheet.effects(name, attributes[position].lower())
-                    style.children[tag] = style.child(own_effects[tag])
-                style = style.children[tag]
+            if tag.effects:
+                style = _inherit(style, tag.effects)
         if style.hides:
             found.append(position)
     return found

@@ -13,8 +13,11 @@ from milterd.mail.headers import Header, is_added_message_id, without_spam_tag
 from milterd.mail.html import render
 from milterd.mail.outline import Outline, Part
 
-TOKENIZER_VERSION = 1
-"""Raise it when a change here, or in tokens.py, alters any token: stored readings and models are then made anew."""
+TOKENIZER_VERSION = 2
+"""Raise it when any message comes to be read otherwise: the samples are then read again, and the model rebuilt.
+
+Older models stay in use, so a token must keep its slot.
+"""
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 HEAD_CHARACTERS = 4000
@@ -64,10 +67,9 @@ def visible_text(parts: list[Part], signs: set[str], links: list[str]) -> str:
         text = part.text()[: max(room, _SLICE)]
         room -= len(text)
         if part.type == "text/html":
-            page = render(text)
-            text = page.text
-            links.append(page.source)
-            if page.hidden_words > _HIDDEN_WORDS:
+            links.append(text)
+            text, hidden_words = render(text)
+            if hidden_words > _HIDDEN_WORDS:
                 signs.add("hidden-text")
         texts.append(text)
     return "\n".join(texts)
@@ -133,7 +135,7 @@ def read_outline(outline: Outline) -> Message:
     lines = [f"{name}: {value[:MAX_FIELD_CHARACTERS]}" for name, value in sorted(fields.items())]
     if fields:
         lines.append("parts: " + " ".join([part.type for part in outline.parts[:4]]))
-    hosts = dict.fromkeys([host for source in (*markup, text) for host in _HOST.findall(source)])
+    hosts = dict.fromkeys([host.lower() for source in (*markup, text) for host in _HOST.findall(source)])
     facts += ["link:" + host for host in list(hosts)[:MAX_LISTED]]
     for part in [part for part in outline.parts if part.body is None][:MAX_LISTED]:
         name = "_".join(plain_words(part.filename[-80:], signs))

@@ -9,8 +9,9 @@ from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from milterd.mail.decode import decode_header, decode_text, decode_transfer
+from milterd.mail.decode import decode_header, decode_text, decode_transfer, with_lf
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, first_values, split_headers
+from milterd.mail.memo import remembered
 
 MAX_PARTS = 1000
 MAX_PART_BYTES = 1 << 20
@@ -60,6 +61,7 @@ class Outline(msgspec.Struct, array_like=True):
     flaws: list[str]
 
 
+@remembered
 def _parameters(value: bytes) -> dict[bytes, bytes]:
     found: dict[bytes, bytes] = {}
     for name, star, quoted, bare in _PARAMETER.findall(value, 0, _MAX_PARAMETER_BYTES):
@@ -198,8 +200,7 @@ class Splitter:
 
     def _keep(self, data: bytes, start: int, end: int) -> None:
         if self._room:
-            piece = data[start : min(end, start + 2 * self._room)]
-            piece = (piece.replace(b"\r\n", b"\n") if b"\r" in piece else piece)[: self._room]
+            piece = with_lf(data[start : min(end, start + 2 * self._room)])[: self._room]
             self._pieces.append(piece)
             self._room -= len(piece)
             self._text_bytes += len(piece)

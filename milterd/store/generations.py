@@ -12,10 +12,9 @@ from milterd.bayes.model import Classifier, Model
 from milterd.bayes.textbook import Textbook, Vocabulary
 from milterd.bayes.weighted import Weighted
 from milterd.errors import MilterdError
-from milterd.mail.message import TOKENIZER_VERSION
 from milterd.store.files import appearing, write_file, writing
 from milterd.store.layout import Store
-from milterd.store.manifests import MANIFEST, Manifest, ModelError, checked_manifest, checksum, current_folder, damaged
+from milterd.store.manifests import MANIFEST, Manifest, checked_manifest, checksum, current_folder, damaged
 from milterd.store.probability_files import VOCABULARY, probability_files
 
 _WEIGHTED_FILES = ("log-prob.npy", "weight.npy", "vector.npy")
@@ -47,8 +46,6 @@ def write_generation(folder: Path, classifier: Classifier, manifest: Manifest) -
 def load_generation(folder: Path) -> Generation:
     """Map a generation read-only, so that processes share it."""
     manifest = checked_manifest(folder)
-    if manifest.kind == "weighted" and manifest.tokenizer != TOKENIZER_VERSION:
-        raise ModelError(f"the model {folder} was built by another version of milterd; run `milterd train`")
 
     def array(name: str) -> NDArray[Any]:
         return np.asarray(np.load(folder / name, mmap_mode="r"))  # The memmap subclass would slow every gather.

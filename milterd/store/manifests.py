@@ -13,6 +13,7 @@ import msgspec
 from milterd.bayes import ModelKind
 from milterd.bayes.scale import MIN_SAMPLES, Estimate, Scale
 from milterd.errors import MilterdError
+from milterd.mail.message import TOKENIZER_VERSION
 from milterd.store.files import hand_to_owner, sync_directory, temporary_name
 from milterd.store.layout import Store
 
@@ -63,6 +64,8 @@ def read_manifest(folder: Path) -> Manifest:
         raise damaged(folder, f"{MANIFEST}: {getattr(error, 'strerror', error)}") from None
     if not (_ID.match(manifest.id) and 0 < manifest.spam_prior < 1 and manifest.scale.decade > 0):
         raise damaged(folder, f"{MANIFEST} holds an impossible value")
+    if manifest.kind == "weighted" and manifest.tokenizer > TOKENIZER_VERSION:
+        raise ModelError(f"{folder} was built by a newer milterd; upgrade this one, or run `milterd train`")
     return manifest
 
 
