@@ -31,6 +31,7 @@ class MilterConfig(Section, frozen=True):
     socket: str = "unix:/var/spool/postfix/milterd/milter.sock"
     group: str | None = None
     workers: Annotated[int, Meta(ge=1, le=MAX_WORKERS)] = 2
+    pin_workers: bool = True
     scan_seconds: Annotated[float, Meta(gt=0, le=25)] = 10.0
 
 

@@ -21,8 +21,8 @@ from milterd.cli.common import (
     warn,
 )
 from milterd.config import Config
-from milterd.daemon.process import start_logging
 from milterd.errors import MilterdError
+from milterd.processes import start_logging
 from milterd.quarantine.digest import send_digest
 from milterd.quarantine.expiry import expiry_time
 from milterd.quarantine.indexing import index_spool

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from milterd.cli.common import config_option, store_option
 from milterd.config import MAX_WORKERS, Config, load_config
-from milterd.daemon.process import start_logging
 from milterd.daemon.supervisor import Supervisor
+from milterd.processes import start_logging
 from milterd.store.layout import Store
 
 # Not the configured socket: a model from 2002 must never come to filter a site's real mail by accident.

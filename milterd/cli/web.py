@@ -7,8 +7,8 @@ import click
 
 from milterd.cli.common import config_option, json_option, say, say_json, site_options, store_option
 from milterd.config import Config, load_config
-from milterd.daemon.process import start_logging
 from milterd.errors import MilterdError
+from milterd.processes import start_logging
 from milterd.sockets import parse_host_port
 from milterd.store import logins
 from milterd.store.database import Database

@@ -7,9 +7,9 @@ import sys
 import msgspec
 
 from milterd.config import Config
-from milterd.daemon.process import die_with_parent, start_logging
 from milterd.errors import MilterdError
 from milterd.learning.trainer import apply_corrections
+from milterd.processes import die_with_parent, start_logging
 from milterd.store.database import Database
 from milterd.text import printable
 

@@ -1,14 +1,15 @@
-"""What every process of the daemon shares: its log, its limits, and its line to the supervisor."""
+"""What every process of the daemon shares: its limits, and its line to the supervisor."""
 
 import ctypes
-import logging
 import os
 import resource
 import signal
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Literal
 
 from milterd.config import Config
+from milterd.processes import die_with_parent
 
 TICK_SECONDS = 0.25
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
@@ -17,22 +18,7 @@ Order = Config | Literal["stop", "retire"]
 """All stop when the daemon does. A worker retires when the others go on."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_PR_SET_PDEATHSIG = 1
 _THREAD_STACK_BYTES = 2 << 20
-
-
-def start_logging() -> None:
-    """Log to standard error without times, as the journal and syslog add their own."""
-
-    class Formatter(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-            return f"milterd: {level}{super().format(record)}"
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(Formatter())
-    logging.getLogger("milterd").addHandler(handler)
-    logging.getLogger("milterd").setLevel(logging.INFO)
 
 
 def set_limits() -> None:
@@ -50,8 +36,14 @@ def set_limits() -> None:
     libc.pthread_setattr_default_np(attributes)
 
 
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def keep_to_core(core: int) -> None:
+    """Run this thread, and those that it starts, on one core.
+
+    Each header takes the interpreter's lock. Threads on several cores put each other to sleep over it, which under
+    concurrent sessions adds half to a message's cost.
+    """
+    with suppress(OSError):  # The core has gone offline, or a sandbox forbids this.
+        os.sched_setaffinity(0, {core})
 
 
 class Link:

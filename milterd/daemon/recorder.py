@@ -15,7 +15,7 @@ from milterd.text import printable
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 20_000
-_GATHER_SECONDS = 0.1
+_GATHER_SECONDS = 0.2
 _PIPE_BYTES = 4096  # The most that one write delivers unmixed with another worker's.
 
 

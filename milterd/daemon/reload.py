@@ -1,6 +1,7 @@
 """Keep a worker on the store's current generation. One that fails its checks is refused, and the old one stays."""
 
 import logging
+import os
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 1
 
 
 class ModelSource:
@@ -47,9 +48,8 @@ class ModelSource:
 
     def _signature(self) -> object:
         """Changes when `current` is swapped, or when the files behind it are completed or mended."""
-        with suppress(OSError):
-            files = sorted(self._store.current.iterdir())
-            return self._store.current.resolve(), [(file.name, file.stat().st_mtime_ns) for file in files]
+        with suppress(OSError), os.scandir(self._store.current) as files:
+            return {(file.name, file.inode(), file.stat().st_mtime_ns) for file in files}
         with suppress(OSError):
             return self._store.current.readlink()
         return "absent"

@@ -11,6 +11,7 @@ import signal
 import socket
 import struct
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -22,7 +23,7 @@ import msgspec
 
 from milterd.config import Config
 from milterd.daemon.listener import open_milter_socket
-from milterd.daemon.process import STOP_SIGNALS, Link, Order, set_limits
+from milterd.daemon.process import STOP_SIGNALS, Link, Order, keep_to_core, set_limits
 from milterd.daemon.tally import SLOTS, Tally
 from milterd.daemon.worker import run_worker
 from milterd.errors import MilterdError
@@ -46,6 +47,7 @@ Role = Literal["worker", "keeper"]
 class Child:
     role: Role
     slot: int
+    core: int | None
     process: BaseProcess
     pipe: Connection
     started: float = field(default_factory=time.monotonic)
@@ -70,6 +72,8 @@ class Supervisor:
         self._models = model_store or self._store
         self._tally = Tally()
         self._children: list[Child] = []
+        self._cores = deque(sorted(os.sched_getaffinity(0)))
+        self._cores.rotate(os.getpid())  # So that several daemons on one host do not all take its first cores.
         self._not_before = {"worker": 0.0, "keeper": 0.0}
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         set_limits()
@@ -103,8 +107,10 @@ class Supervisor:
                 self._stop()
                 return
 
-    def _child_main(self, role: Role, slot: int, pipe: Connection, supervisor: int) -> None:
+    def _child_main(self, role: Role, slot: int, core: int | None, pipe: Connection, supervisor: int) -> None:
         link = Link(pipe, supervisor)
+        if core is not None:
+            keep_to_core(core)
         self._tally.use_slot(slot)
         status = 1
         try:
@@ -130,19 +136,24 @@ class Supervisor:
             for _ in range(wanted - len(staying) if time.monotonic() >= self._not_before[role] else 0):
                 self._start(role)
 
+    def _least_used_core(self) -> int:
+        self._cores.rotate()  # A worker that was starved of its core is followed by one on another, if any is free.
+        return min(self._cores, key=[child.core for child in self._children if not child.leaving].count)
+
     def _start(self, role: Role) -> None:
         slot = min(set(range(1, SLOTS)) - {child.slot for child in self._children}, default=SLOTS - 1)
+        core = self._least_used_core() if role == "worker" and self._config.milter.pin_workers else None
         try:
             ours, theirs = _pipe()
             with theirs:
-                arguments = (role, slot, theirs, os.getpid())
+                arguments = (role, slot, core, theirs, os.getpid())
                 process = multiprocessing.get_context("fork").Process(target=self._child_main, args=arguments)
                 process.start()
         except OSError as error:
             log.error("cannot start a %s: %s", role, error)
             self._not_before[role] = time.monotonic() + _RESPAWN_SECONDS
         else:
-            self._children.append(Child(role, slot, process, ours))
+            self._children.append(Child(role, slot, core, process, ours))
 
     def _look_after_children(self) -> None:
         for child in list(self._children):
@@ -215,8 +226,10 @@ def _pipe() -> tuple[Connection, Connection]:
 def _applicable(old: Config, new: Config) -> Config:
     """Return the new settings, less the changes that need a restart."""
     replace = msgspec.structs.replace
-    milter = replace(new.milter, socket=old.milter.socket, group=old.milter.group)
+    milter = replace(new.milter, socket=old.milter.socket, group=old.milter.group, pin_workers=old.milter.pin_workers)
     kept = replace(new, store=old.store, database=old.database, milter=milter, spamd=old.spamd, metrics=old.metrics)
     if kept != new:
-        log.warning("a change to the store, the database or a socket takes a restart; the other changes apply now")
+        log.warning(
+            "a change to the store, the database, a socket or pin_workers takes a restart; the others apply now"
+        )
     return kept

@@ -1,6 +1,7 @@
 """What the settings change, and changing them while the daemon runs."""
 
 import json
+import os
 import signal
 from email.header import decode_header, make_header
 
@@ -147,3 +148,17 @@ def test_a_wrong_config_is_refused_at_start(tmp_path):
 
     assert result.returncode == 1
     assert result.stderr == f"milterd: {config}: 'milter.worker' is not a setting; did you mean milter.workers?\n"
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_workers_keep_to_a_core_each_unless_told_not_to(trained_store, pinned):
+    cores = frozenset(os.sched_getaffinity(0))
+    with Milterd(trained_store, {} if pinned else {"milter": {"pin_workers": False}}, workers=2) as daemon:
+        daemon.wait_for_log("listening on")
+        assert is_tagged(daemon.send(SPAM))
+        *workers, keeper = daemon.children
+        first, second = (frozenset(os.sched_getaffinity(pid)) for pid in workers)
+
+        assert os.sched_getaffinity(keeper) == cores
+    assert (len(first), len(second)) == ((1, 1) if pinned else (len(cores), len(cores)))
+    assert len(first | second) == (min(2, len(cores)) if pinned else len(cores))
