@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from milterd.bayes.build import Label, TrainingSet
 from milterd.cli.serve import DEMO_GENERATION
 from milterd.learning.publishing import describe
+from milterd.mail.index import read_index
+from milterd.mail.mailboxes import find_messages
 from milterd.mail.message import read_outline
-from milterd.mail.sources import read_index
 from milterd.store.generations import write_generation
 from milterd.store.layout import Store
 from milterd.store.manifests import make_current, remove_generation
@@ -20,7 +21,8 @@ END_OF_2002 = 1_041_379_200  # The age of its mail, in place of the time of the 
 
 
 def main(store: Store) -> None:
-    labelled = read_index(corpora.unpacked("spamassassin") / "index")
+    index = corpora.unpacked("spamassassin") / "index"
+    labelled = [(spam, source) for spam, path in read_index(index) for source in find_messages(path)]
     labels = [Label(spam) for spam, _ in labelled]
     build = TrainingSet(labels, (read_outline(source.outline()) for _, source in labelled), bits=BITS).build()
     manifest = replace(describe(build, labels, "train"), id=DEMO_GENERATION, created=END_OF_2002)

@@ -57,8 +57,9 @@ class Weighted:
         return self.prior_log_odds + sums.real / root + sums.imag / strong
 
     def joint_log_ham(self, tokens: Tokens) -> float:
-        weights = self.weight.take(tokens, 0).astype(np.float64)
-        learned, strong = (self.log_prob.take(tokens, 0)[:, 1].astype(np.float64) @ weights).tolist()
+        slots = tokens.astype(np.intp)  # Or each gather would.
+        weights = self.weight.take(slots, 0).astype(np.float64)
+        learned, strong = self.log_prob.take(slots, 0)[:, 1].astype(np.float64).dot(weights).tolist()
         root, strong_tokens = _divisors(weights)
         return math.log(1 - self.spam_prior) + float(learned / root + strong / strong_tokens)
 

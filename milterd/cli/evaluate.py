@@ -7,7 +7,8 @@ import click
 import msgspec
 
 from milterd.cli.common import json_option, progress, say, say_json, say_table, site_options, warn
-from milterd.cli.inputs import Reader, labelled_options, labelled_sources
+from milterd.cli.inputs import labelled_options, labelled_sources
+from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.evaluation import tables

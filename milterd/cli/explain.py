@@ -4,7 +4,8 @@ import click
 
 from milterd.bayes.explain import explain as find_evidence
 from milterd.cli.common import json_option, say, say_json, say_table, site_options
-from milterd.cli.inputs import Reader, sources_at
+from milterd.cli.inputs import sources_at
+from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.mail.message import Message, read_outline
 from milterd.store.generations import Generation, load_current

@@ -10,7 +10,8 @@ import msgspec
 
 from milterd.bayes.scale import MIN_SAMPLES
 from milterd.cli.common import json_option, login_name, parse_when, say, say_json, site_options, warn
-from milterd.cli.inputs import Reader, sources_at
+from milterd.cli.inputs import sources_at
+from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.learning.selection import MAX_PER_REPORTER

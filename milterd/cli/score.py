@@ -6,12 +6,15 @@ from pathlib import Path
 
 import click
 
+from milterd.bayes.model import Verdict
 from milterd.bayes.tokens import Tokens
 from milterd.cli.common import json_line, json_option, site_options, warn
-from milterd.cli.inputs import Reader, index_option, sources_at
+from milterd.cli.inputs import index_option, sources_at
+from milterd.cli.reader import Reader
 from milterd.config import Config
+from milterd.mail.index import read_index
 from milterd.mail.message import Message, read_outline
-from milterd.mail.sources import Source, read_index
+from milterd.mail.sources import Source
 from milterd.policy import not_ready_reason
 from milterd.store.generations import load_current
 from milterd.store.layout import Store
@@ -20,11 +23,11 @@ from milterd.text import printable
 _LINES_PER_WRITE = 64
 
 
-def _line(name: str, fields: dict[str, object], as_json: bool) -> str:
-    if as_json:
-        return json_line({"source": name, **fields}) + "\n"
-    label = "spam" if fields["spam"] else "ham "
-    return f"{label} {fields['score']:4.1f} {fields['probability']:.6f} {printable(name)}\n"
+def _line(name: str, model: str, is_spam: bool, verdict: Verdict, joint_log_ham: float | None) -> str:
+    if joint_log_ham is None:
+        return f"{'spam' if is_spam else 'ham '} {verdict.score:4.1f} {verdict.probability:.6f} {printable(name)}\n"
+    joints = {"joint_log_spam": joint_log_ham + verdict.log_odds, "joint_log_ham": joint_log_ham}
+    return json_line({"source": name, "spam": is_spam, **verdict._asdict(), **joints, "model": model}) + "\n"
 
 
 @click.command()
@@ -41,24 +44,22 @@ def score(config: Config, paths: tuple[str, ...], index: Path | None, as_json: b
     manifest, model = generation.manifest, generation.model
     if not manifest.ready:
         warn(f"{not_ready_reason(manifest.spam, manifest.ham)}; the daemon does not act on these scores")
-    sources = sources_at(paths or ([] if index else ["-"]))
-    sources += [source for _, source in read_index(index)] if index else []
+    sources = sources_at([*paths, *(path for _, path in read_index(index))] if index else paths or ["-"])
 
     def tokenize(message: Message) -> tuple[Message, Tokens]:
         return message, model.classifier.tokenize(message)
 
-    def judge(tokenized: tuple[Message, Tokens]) -> dict[str, object]:
-        verdict = model.judge(*tokenized)
-        fields: dict[str, object] = {"spam": model.reports_spam(verdict), **verdict._asdict()}
-        if as_json:
-            ham = model.classifier.joint_log_ham(tokenized[1])
-            fields.update(joint_log_spam=ham + verdict.log_odds, joint_log_ham=ham, model=manifest.id)
-        return fields
+    def judge(tokenized: tuple[Message, Tokens]) -> tuple[Verdict, Tokens]:
+        return model.judge(*tokenized), tokenized[1]
+
+    def add_joint(judged: tuple[Verdict, Tokens]) -> tuple[Verdict, float | None]:
+        return judged[0], model.classifier.joint_log_ham(judged[1]) if as_json else None
 
     reader = Reader()
+    results = reader.each("Scoring", sources, Source.outline, read_outline, tokenize, judge, add_joint)
     lines = (
-        _line(sources[position].name, fields, as_json)
-        for position, fields in reader.each("Scoring", sources, Source.outline, read_outline, tokenize, judge)
+        _line(sources[position].name, manifest.id, model.reports_spam(verdict), verdict, joint_log_ham)
+        for position, (verdict, joint_log_ham) in results
     )
     while batch := "".join(islice(lines, _LINES_PER_WRITE)):
         sys.stdout.write(batch)

@@ -10,7 +10,8 @@ import click
 from milterd.bayes import ModelKind
 from milterd.bayes.build import FOLDS
 from milterd.cli.common import json_option, login_name, progress, say, say_json, site_options, warn
-from milterd.cli.inputs import Reader, labelled_options, labelled_sources
+from milterd.cli.inputs import labelled_options, labelled_sources
+from milterd.cli.reader import Reader
 from milterd.cli.status import describe_estimate
 from milterd.config import Config
 from milterd.errors import MilterdError

@@ -113,3 +113,16 @@ def test_a_terminal_gets_a_progress_bar(store, small_original):
 def test_a_mistake_gets_advice_and_no_traceback(tmp_path, arguments, advice):
     result = run_milterd(*arguments, "--store", tmp_path / "none", check=False)
     assert result.returncode and advice in result.stderr and "Traceback" not in result.stderr
+
+
+def test_an_index_leaves_out_of_a_folder_what_the_options_do(tmp_path):
+    for number, name in enumerate(("cur/1.a:2,S", "new/2.b", "cur/3.c:2,ST", ".Junk/cur/4.d")):
+        (tmp_path / "Maildir" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "Maildir" / name).write_bytes(made_up.message(False, number))
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "index").write_text("ham Maildir\nspam empty\n")
+
+    result = run_milterd("train", "--json", "--store", tmp_path / "s", "--index", tmp_path / "index", check=False)
+
+    assert json.loads(result.stdout)["samples"] == {"spam": 0, "ham": 2}
+    assert all(notice in result.stderr for notice in ("marked as deleted", "in Junk", "empty holds no messages"))

@@ -6,7 +6,7 @@ from milterd.config import Config, LearningConfig
 from milterd.learning import gate, trainer
 from milterd.learning.publishing import switch_to
 from milterd.learning.status import site_status
-from milterd.mail.sources import find_messages
+from milterd.mail.mailboxes import find_messages
 from milterd.store import samples
 from milterd.store.database import Database
 from milterd.store.manifests import generation_ids

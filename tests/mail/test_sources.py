@@ -4,9 +4,10 @@ import pytest
 
 from milterd.errors import MilterdError
 from milterd.mail.identity import digest
+from milterd.mail.index import read_index
+from milterd.mail.mailboxes import find_messages
 from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
-from milterd.mail.sources import find_messages, read_index
 from tests.made_up import CASES, case
 
 HAM = case("00-base-ham").read_bytes()
@@ -77,7 +78,7 @@ def test_a_file_that_is_no_message_is_named_with_the_cause(tmp_path, content, ca
 def test_an_index_is_read_as_people_save_it(tmp_path):
     write(tmp_path / "my mail/one")
     index = write(tmp_path / "index", f"\ufeffSPAM\tmy mail/one \r\n\r\n# note\r\n Ham {tmp_path}/my mail/one".encode())
-    assert [(spam, source.read()) for spam, source in read_index(index)] == [(True, HAM), (False, HAM)]
+    assert read_index(index) == [(True, f"{tmp_path}/my mail/one"), (False, f"{tmp_path}/my mail/one")]
 
 
 def test_a_wrong_index_line_is_named(tmp_path):
@@ -91,3 +92,32 @@ def test_mail_that_is_marked_as_deleted_is_told_apart(tmp_path):
     write(tmp_path / "cur/1.a:2,ST")
     write(tmp_path / "cur/2.T:2,S")
     assert [source.deleted for source in find_messages(str(tmp_path))] == [False, True, True, True, False]
+
+
+def test_a_lone_deleted_message_counts_only_when_it_is_named(tmp_path):
+    inbox = write(tmp_path / "Inbox", b"From \nX-Mozilla-Status: 0009\n" + HAM)
+    assert [source.deleted for path in (tmp_path, inbox) for source in find_messages(str(path))] == [True, False]
+
+
+def test_a_folder_of_mboxes_may_have_empty_ones_and_junk_with_any_line_ends(tmp_path):
+    write(tmp_path / "Drafts", b"")
+    write(tmp_path / "Junk", (b"From \n" + HAM).replace(b"\n", b"\r"))
+    assert [(source.name[-4:], source.in_junk) for source in find_messages(str(tmp_path))] == [("Junk", True)]
+
+
+def test_linked_folders_are_followed_once(tmp_path):
+    write(tmp_path / "elsewhere/one")
+    write(tmp_path / "mail/Junk/two")
+    links = {"mail/archive": "elsewhere", "mail/copy": "elsewhere", "mail/Alias": "mail/Junk", "elsewhere/up": "."}
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+
+    found = find_messages(str(tmp_path / "mail"))
+
+    assert [source.name.partition("/mail/")[2] for source in found] == ["Junk/two", "archive/one"]
+
+
+def test_a_message_of_an_mbox_is_found_by_the_name_that_it_was_given(tmp_path):
+    mbox = write(tmp_path / "box", (CASES / "14-from-line.mbox").read_bytes())
+    assert find_messages(f"{mbox}#2") == find_messages(str(mbox))[1:]
+    assert "No such file" in find_messages(f"{mbox}#3")[0].problem

@@ -4,8 +4,8 @@ import pytest
 from sqlalchemy import update
 
 from milterd.errors import MilterdError
+from milterd.mail.mailboxes import find_messages
 from milterd.mail.outline import split_message
-from milterd.mail.sources import find_messages
 from milterd.store import samples
 from milterd.store.reports import SPAM_TRAP, Report, Reporter, Sample, leave_report, stored_outline
 from tests.made_up import CASES, GTUBE, case, read_message
