@@ -5,7 +5,7 @@ import ipaddress
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from milterd.bayes.scale import MAX_POINTS, MIN_SAMPLES, TAG_AT
@@ -127,6 +127,7 @@ class Policy:
         return Edits(remove, _spam_headers(scan.score) + add, subject)
 
 
+@cache  # Scores have one decimal.
 def _spam_headers(score: float) -> list[tuple[str, str]]:
     is_spam = score >= TAG_AT
     # Rules search the status for "yes" in any case, so it must hold no other word that contains those letters.

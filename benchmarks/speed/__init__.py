@@ -6,6 +6,7 @@ from tests.rigs.machine import Unavailable
 
 SECTIONS = {
     "milter": milter.typical_mail,
+    "overlap": milter.overlapping,
     "tcp": milter.over_tcp,
     "postfix": milter.behind_postfix,
     "newsletters": milter.newsletters,

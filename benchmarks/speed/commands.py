@@ -16,13 +16,16 @@ def bulk_score(bench):
     """`score` on the whole corpus, beside bogofilter's bulk mode."""
     wordlist = bench.new_folder()
     bogofilter.train(wordlist, bench.training)
-    ours, theirs = interleaved(
+    command = (bench.run, bench.store, "score", "--index", bench.new_index(bench.labelled))
+    ours, with_json, theirs = interleaved(
         bench.rounds,
-        partial(cost_of, bench.run, bench.store, "score", "--json", "--index", bench.new_index(bench.labelled)),
+        partial(cost_of, *command),
+        partial(cost_of, *command, "--json"),
         partial(cost_of, bogofilter.score, wordlist, bench.labelled),
     )
     count = len(bench.labelled)
-    report.ratio("messages per CPU-second", count / ours.cpu, "bogofilter", count / theirs.cpu, at_least=1)
+    for what, cost in (("messages per CPU-second", ours), ("the same with --json", with_json)):
+        report.ratio(what, count / cost.cpu, "bogofilter", count / theirs.cpu, at_least=1)
     report.ratio("messages per second", count / ours.wall, "bogofilter", count / theirs.wall)
     report.figure(f"cores in use, of {os.cpu_count()}", ours.cpu / ours.wall)
 

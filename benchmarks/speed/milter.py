@@ -16,6 +16,7 @@ from benchmarks.peers.rspamd import Rspamd
 from benchmarks.speed import report
 from benchmarks.speed.race import Entrant, milterd_entrant, race, report_laps, rspamd_entrant, scored
 from benchmarks.speed.workbench import spread
+from milterd.config import MilterConfig
 from milterd.milter_client import Mail, MilterClient
 from tests.rigs.daemon import Milter, Milterd
 from tests.rigs.hostile import with_attachment
@@ -36,9 +37,9 @@ def entrants(milterd, rspamd):
     return milterd_entrant(milterd, partial(scored, milterd)), rspamd_entrant(rspamd, rspamd.send)
 
 
-def race_with_floor(bench, milterd, rspamd, mails):
+def race_with_floor(bench, milterd, rspamd, mails, sessions=1):
     with DoNothing() as idler:
-        return race(bench.rounds, mails, *entrants(milterd, rspamd), Entrant(idler.send, [idler]))
+        return race(bench.rounds, mails, *entrants(milterd, rspamd), Entrant(idler.send, [idler]), sessions=sessions)
 
 
 def report_floor(ours, rspamds, floor, share_at_most=None):
@@ -55,6 +56,14 @@ def typical_mail(bench):
         report_floor(ours, rspamds, floor, share_at_most=0.1)
         our_memory, rspamds_memory = (pss_mebibytes(entrant.pids) for entrant in entrants(milterd, rspamd))
         report.ratio("memory of all processes (PSS), MiB", our_memory, "rspamd", rspamds_memory, at_most=0.6)
+
+
+def overlapping(bench):
+    """Held-out mail in eight sessions at once, with the default number of workers."""
+    with Rspamd(bench.redis) as rspamd, Milterd(bench.store, workers=MilterConfig().workers) as milterd:
+        ours, rspamds, floor = race_with_floor(bench, milterd, rspamd, bench.typical_mail, sessions=8)
+    report_laps(ours, rspamds)
+    report_floor(ours, rspamds, floor)
 
 
 def over_tcp(bench):

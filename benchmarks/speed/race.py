@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -47,23 +48,26 @@ def scored(milterd, mail):
     return reply
 
 
-def lap(entrant, mails):
+def timed_ms(send, mail):
+    start = time.perf_counter()
+    send(mail)
+    return 1000 * (time.perf_counter() - start)
+
+
+def lap(entrant, mails, sessions):
     before = cpu_seconds(entrant.pids)
-    latencies = []
-    for mail in mails:
-        start = time.perf_counter()
-        entrant.send(mail)
-        latencies.append(1000 * (time.perf_counter() - start))
+    with ThreadPoolExecutor(sessions) as clients:
+        latencies = list(clients.map(partial(timed_ms, entrant.send), mails))
     time.sleep(entrant.settle_seconds)
     cpu_ms = 1000 * (cpu_seconds(entrant.pids) - before) / len(mails)
     return Lap(cpu_ms, percentile(latencies, 0.5), percentile(latencies, 0.99))
 
 
-def race(rounds, mails, *entrants):
-    """Each entrant's median Lap, with one message at a time and a new connection for each."""
+def race(rounds, mails, *entrants, sessions=1):
+    """Each entrant's median Lap, with `sessions` messages at a time and a new connection for each."""
     for entrant in entrants:
-        lap(entrant, spread(mails, WARM_UP_MESSAGES))
-    return interleaved(rounds, *(partial(lap, entrant, mails) for entrant in entrants))
+        lap(entrant, spread(mails, WARM_UP_MESSAGES), sessions)
+    return interleaved(rounds, *(partial(lap, entrant, mails, sessions) for entrant in entrants))
 
 
 def report_laps(ours, rspamds, *, speed_at_least=None, p99_at_most=None):

@@ -14,8 +14,8 @@ from milterd.errors import MilterdError
 from milterd.mail.sources import Source
 from milterd.text import counted
 
-_CHUNK = 64
-_CHUNKS_AHEAD = 3  # For each core. Without a bound, results would pile up before a slow database.
+_CHUNK = 192
+_CHUNKS_AHEAD = 2  # For each core. Without a bound, results would pile up before a slow database.
 _MIN_FOR_PROCESSES = 256
 _job: list[Any] = []  # Set before the fork, so that neither the model nor the sources are pickled.
 

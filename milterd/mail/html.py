@@ -14,7 +14,7 @@ MAX_TAGS = 50_000
 _ATTRIBUTES = r"""[^>=]*+(?:=\s*+(?:"[^"]*+"|'[^']*+'|)[^>=]*+)*"""
 _UNSHOWN = "|".join(rf"{name}\b[^<]*+(?:<(?!/{name})[^<]*+)*[^>]*+>?" for name in ("style", "script", "title"))
 _TAG = re.compile(
-    rf"<((?=[sStT][tTcCiI])(?i:{_UNSHOWN})"
+    rf"<(/[^>=]*+>|(?=[sStT][tTcCiI])(?i:{_UNSHOWN})"
     rf"|/?[a-zA-Z][^ \t\n\f\r/>]*+(?:>|{_ATTRIBUTES}>?)"
     r"|!--(?:-?>|(?s:.*?)(?:--!?>|\Z))|[!?/][^>]*+>?)"
 )

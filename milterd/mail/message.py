@@ -4,6 +4,7 @@ Nothing here depends on how the message was encoded, or on what was added to it 
 """
 
 import re
+from itertools import filterfalse
 
 import msgspec
 
@@ -82,7 +83,7 @@ def _fill(text: str, starts: range, budget: int, seen: set[str], signs: set[str]
         if budget <= 0:
             break
         words = plain_words(text[_word_edge(text, start) : _word_edge(text, start + _SLICE)], signs)
-        fresh = set(words) - seen
+        fresh = set(filterfalse(seen.__contains__, words))
         seen |= fresh
         if len(fresh) < _FILLER_WORDS:
             words = [word[:40] for word in dict.fromkeys(words) if word in fresh]
@@ -126,7 +127,9 @@ def _sender_fields(headers: list[Header], signs: set[str], facts: list[str]) -> 
 
 
 def read_outline(outline: Outline) -> Message:
-    signs, facts, markup = set(outline.flaws), list[str](), list[str]()
+    signs = set(outline.flaws)
+    facts: list[str] = []
+    markup: list[str] = []
     fields = _sender_fields(outline.headers, signs, facts)
     subject = without_spam_tag(fields.pop("subject", ""))[:MAX_SUBJECT_CHARACTERS]
     shown = visible_text(outline.parts, signs, markup)
