@@ -81,7 +81,9 @@ def restore(config: Config, source: Path) -> None:
 
     Stop the daemon first. From a folder, the newest backup is taken.
     """
-    path = max(source.glob(_FILE_NAME.format("*")), default=None) if source.is_dir() else source
+    path = (
+        max(source.glob(_FILE_NAME.format(f"{'[0-9]' * 8}-{'[0-9]' * 6}")), default=None) if source.is_dir() else source
+    )
     if path is None:
         raise MilterdError(f"{source} has no file named like {_FILE_NAME.format('TIME')}; name the backup itself")
     site = Database(config)

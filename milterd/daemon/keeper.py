@@ -20,21 +20,25 @@ from milterd.daemon.tally import Tally
 from milterd.daemon.watch import watch
 from milterd.errors import MilterdError
 from milterd.learning.exchange import import_incoming
-from milterd.mail.message import TOKENIZER_VERSION
+from milterd.learning.trainer import age_out
 from milterd.quarantine.digest import send_daily_digest
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
 from milterd.store import decisions, samples
 from milterd.store.database import Database
-from milterd.store.files import write_file
-from milterd.store.manifests import ModelError, current_manifest
+from milterd.store.files import file_lock, write_file
+from milterd.store.layout import Store
+from milterd.store.manifests import ModelError, current_folder, read_manifest
 from milterd.store.probability_files import READY
-from milterd.store.registry import LEARNING, follow_site, prune_generations, update_learning
+from milterd.store.registry import LEARNING, Learning, follow_site, prune_generations, read_learning, update_learning
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
 _BATCH_SECONDS = 2.0  # The longest that a stream of labels puts off a build.
+# Labels that never stop, as from a busy spam trap, must not have a model written every few seconds.
+BUILDS_AT_ONCE = 60
+SECONDS_PER_BUILD = 60.0
 _RETRY_SECONDS = 30.0
 _LEFTOVER_SECONDS = 3600
 
@@ -77,10 +81,31 @@ def _remove_if_old(leftover: Path) -> None:
         leftover.unlink()
 
 
+def _remove_leftovers(store: Store) -> None:
+    for folder in {store.path, *store.folders} - {store.incoming}:
+        for leftover in folder.glob(".*.????????"):
+            with suppress(FileNotFoundError):
+                _remove_if_old(leftover)
+
+
+class Allowance:
+    """Permits BUILDS_AT_ONCE builds in a row, and earns one back every SECONDS_PER_BUILD."""
+
+    def __init__(self) -> None:
+        self._whole_at = 0.0
+
+    def take(self, now: float) -> bool:
+        if self._whole_at - now > (BUILDS_AT_ONCE - 1) * SECONDS_PER_BUILD:
+            return False
+        self._whole_at = max(self._whole_at, now) + SECONDS_PER_BUILD
+        return True
+
+
 class Keeper:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._revision = -1
+        self._allowance = Allowance()
         self._waiting_since = 0.0
         self._last_failure = -2 * _RETRY_SECONDS
 
@@ -98,21 +123,23 @@ class Keeper:
             counts = None if settled else samples.count(connection)
         if counts:
             write_file(self._database.store.counts, msgspec.json.encode((counts.spam, counts.ham)), sync=False)
-        if learning.pinned or (revision == learning.built_revision and not self._is_outdated()):
+        if learning.pinned or (revision == learning.built_revision and not self._is_outdated(learning)):
             self._waiting_since = 0
             return
         self._waiting_since = self._waiting_since or time.monotonic()
         if settled or time.monotonic() - self._waiting_since > _BATCH_SECONDS:
             with self._database.lock("trainer", wait=False) as is_free:
-                if not is_free:
+                if not (is_free and self._allowance.take(time.monotonic())):
                     return
             self._waiting_since = 0
             self._run_builder()
 
-    def _is_outdated(self) -> bool:
+    def _is_outdated(self, learning: Learning) -> bool:
+        """Judged by the last build, since building again would not get one that was held back past the gate."""
+        store = self._database.store
         with suppress(ModelError):
-            manifest = current_manifest(self._database.store)
-            return manifest is not None and manifest.tokenizer < TOKENIZER_VERSION
+            folder = store.generations / learning.candidate if learning.candidate else current_folder(store)
+            return folder is not None and read_manifest(folder).outdated
         return False
 
     def _run_builder(self) -> None:
@@ -139,14 +166,15 @@ class Keeper:
     def tidy(self) -> None:
         store = self._database.store
         decisions.drop_excess_records(store)
-        for folder in (store.path, *store.folders):
-            for leftover in [] if folder == store.incoming else folder.glob(".*.????????"):
-                with suppress(FileNotFoundError):
-                    _remove_if_old(leftover)
+        with file_lock(store.locks / "backup", wait=False) as is_free:
+            if is_free:  # A long backup's files would look like leftovers.
+                _remove_leftovers(store)
         decisions.prune(self._database)
         with self._database.lock("trainer", wait=False) as is_free:
             if is_free:
                 prune_generations(self._database)
+                if read_learning(self._database).pinned:  # Labels still come, and no build ages them out.
+                    age_out(self._database)
 
 
 def run_keeper(link: Link, config: Config, tally: Tally, metrics_socket: socket.socket | None) -> None:

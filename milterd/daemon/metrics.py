@@ -9,7 +9,6 @@ from itertools import accumulate
 from typing import NamedTuple
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Metric, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
@@ -87,8 +86,7 @@ class _Monitor(Collector):
 
     def _read_site(self) -> _Site:
         with self._database.reading() as connection:
-            corrections = sa.select(sa.func.count()).where(~samples.samples.c.bulk)
-            counts = (connection.scalar(corrections) or 0, *quarantine.usage(connection))
+            counts = (samples.count_taught_singly(connection), *quarantine.usage(connection))
         return _Site(site_status(self._database), *counts)
 
     def _site(self) -> _Site | None:
@@ -104,6 +102,9 @@ class _Monitor(Collector):
             return current_manifest(self._database.store)
         return None
 
+    def _is_ready(self) -> bool:
+        return self._tally.totals()["ready"] > 0
+
     def _worker_answers(self) -> bool:
         with suppress(OSError):
             MilterClient(parse_socket(self._database.config.milter.socket), timeout=_PATIENCE_SECONDS).close()
@@ -114,7 +115,7 @@ class _Monitor(Collector):
         yield from _traffic(self._tally.totals())
         manifest, site = self._manifest(), self._site()
         yield _gauge("answering", "1 if a worker answers on the milter socket.", self._worker_answers())
-        yield _gauge("ready", "1 if there is a model with enough samples.", bool(manifest and manifest.ready))
+        yield _gauge("ready", "1 if a worker has a model with enough samples.", self._is_ready())
         if manifest:
             yield _gauge("model_age_seconds", "Time since the current model was built.", time.time() - manifest.created)
         limit = self._database.config.quarantine.max_total_mb * MEGABYTE
@@ -125,8 +126,7 @@ class _Monitor(Collector):
 
     def health(self) -> dict[str, bool]:
         """Healthy means that mail is being filtered, which takes no database."""
-        manifest = self._manifest()
-        answering, ready = self._worker_answers(), bool(manifest and manifest.ready)
+        answering, ready = self._worker_answers(), self._is_ready()
         return {"healthy": answering and ready, "answering": answering, "ready": ready, "database": bool(self._site())}
 
 

@@ -12,7 +12,7 @@ from milterd.daemon.tally import Tally
 from milterd.daemon.watch import watch
 from milterd.store.generations import Generation, load_generation
 from milterd.store.layout import Store
-from milterd.store.manifests import ModelError, current_folder, generation_ids
+from milterd.store.manifests import ModelError, current_folder, generation_ids, read_manifest
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -75,13 +75,15 @@ class ModelSource:
             log.error("refused the current model: %s; %s", printable(error), outcome, exc_info=unexpected)
             if not kept:
                 self._fall_back(folder)
+        self._tally.set_ready(bool(self.generation and self.generation.manifest.ready))
 
     def _fall_back(self, refused: Path | None) -> None:
         with suppress(OSError):
             for name in reversed(generation_ids(self._store)):
-                if refused is None or name < refused.name:
-                    with suppress(Exception):
-                        self._use(self._store.generations / name)
+                folder = self._store.generations / name
+                with suppress(Exception):
+                    if (refused is None or name < refused.name) and not read_manifest(folder).held_back:
+                        self._use(folder)
                         return
         self.fault, self.generation = "no model can be read", None
 

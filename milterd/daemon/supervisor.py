@@ -183,6 +183,7 @@ class Supervisor:
             log.error("%s %s ended with status %s; replacing it", child.role, child.process.pid, child.process.exitcode)
             self._tally.count("worker_restarts")
             self._not_before[child.role] = child.started + _RESPAWN_SECONDS
+        self._tally.vacate(child.slot)
         self._children.remove(child)
         child.pipe.close()
         child.process.close()

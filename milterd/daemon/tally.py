@@ -13,7 +13,7 @@ SLOTS = 4 * MAX_WORKERS
 ACTIONS: tuple[Action, ...] = get_args(Action)
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.0)
 EVENTS = ("reload_failures", "hold_failures", "worker_restarts", "dropped_records")
-_NAMES = (*ACTIONS, *EVENTS, "seconds", *(f"bucket{number}" for number in range(len(LATENCY_BOUNDS) + 1)))
+_NAMES = (*ACTIONS, *EVENTS, "ready", "seconds", *(f"bucket{number}" for number in range(len(LATENCY_BOUNDS) + 1)))
 _COLUMNS = {name: column for column, name in enumerate(_NAMES)}
 
 
@@ -27,6 +27,13 @@ class Tally:
     def use_slot(self, slot: int) -> None:
         self._row = slot * len(_NAMES)
 
+    def set_ready(self, ready: bool) -> None:
+        """Say whether this process has a model to score with."""
+        self._cells[self._row + _COLUMNS["ready"]] = ready
+
+    def vacate(self, slot: int) -> None:
+        self._cells[slot * len(_NAMES) + _COLUMNS["ready"]] = 0
+
     def count(self, name: str) -> None:
         self._cells[self._row + _COLUMNS[name]] += 1
 
@@ -36,5 +43,5 @@ class Tally:
         self._cells[self._row + _COLUMNS["bucket0"] + bisect_left(LATENCY_BOUNDS, seconds)] += 1
 
     def totals(self) -> dict[str, float]:
-        """Sum over the slots: each action and event, "seconds", and "bucketN" for each latency bound and the rest."""
+        """Sum over the slots: each action and event, "ready", "seconds", and "bucketN" for each latency bucket."""
         return dict(zip(_NAMES, np.array(self._cells).reshape(SLOTS, -1).sum(0).tolist(), strict=True))

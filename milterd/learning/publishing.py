@@ -3,20 +3,18 @@
 import secrets
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any
 
 from milterd.bayes.build import Build, Label
 from milterd.bayes.textbook import Textbook
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.store.database import Database
 from milterd.store.generations import load_generation, write_generation
-from milterd.store.manifests import Manifest
+from milterd.store.manifests import Manifest, Origin
 from milterd.store.registry import prune_generations, read_learning, share_generation, update_learning
 
-Origin = Literal["train", "corrections", "import"]
 
-
-def describe(build: Build, labels: Sequence[Label], origin: Origin, fingerprint: str = "") -> Manifest:
+def describe(build: Build, labels: Sequence[Label], origin: Origin, **fields: Any) -> Manifest:
     now, spam = time.time(), sum(label.spam for label in labels)
     return Manifest(
         tokenizer=TOKENIZER_VERSION,
@@ -29,12 +27,12 @@ def describe(build: Build, labels: Sequence[Label], origin: Origin, fingerprint:
         spam_prior=build.model.classifier.spam_prior,
         scale=build.model.scale,
         estimate=build.estimate,
-        fingerprint=fingerprint,
+        **fields,
     )
 
 
-def save(database: Database, build: Build, labels: Sequence[Label], origin: Origin, fingerprint: str = "") -> Manifest:
-    manifest = describe(build, labels, origin, fingerprint)
+def save(database: Database, build: Build, labels: Sequence[Label], origin: Origin, **fields: Any) -> Manifest:
+    manifest = describe(build, labels, origin, **fields)
     manifest = write_generation(database.store.generations / manifest.id, build.model.classifier, manifest)
     share_generation(database, manifest.id)
     return manifest

@@ -1,7 +1,6 @@
 """The samples that a build uses, as they stood at one moment."""
 
 import hashlib
-import logging
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +9,14 @@ import msgspec
 
 from milterd.bayes import ModelKind
 from milterd.bayes.build import Build, Label, TrainingSet
-from milterd.learning.publishing import Origin, save
-from milterd.learning.selection import aged_out, within_bounds
+from milterd.learning.publishing import save
+from milterd.learning.selection import within_bounds
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.store import samples
 from milterd.store.database import Database
-from milterd.store.manifests import Manifest
+from milterd.store.manifests import Manifest, Origin
 from milterd.store.reports import Rank
 from milterd.store.samples import Entry
-from milterd.text import counted
-
-log = logging.getLogger(__name__)
 
 
 def labels_of(entries: Sequence[Entry]) -> list[Label]:
@@ -28,14 +24,8 @@ def labels_of(entries: Sequence[Entry]) -> list[Label]:
 
 
 class Snapshot:
-    """Taking one first ages out what exceeds the store's bound."""
-
     def __init__(self, database: Database, kind: ModelKind) -> None:
         settings = database.config.learning
-        with database.writing() as connection:
-            if leaving := aged_out(samples.entries(connection), settings.max_samples):
-                samples.remove(connection, [entry.digest for entry in leaving])
-                log.info("%s aged out, to keep to learning.max_samples", counted(len(leaving), "sample"))
         with database.reading() as connection:
             revision = samples.REVISION.get(connection)
             stored = samples.entries(connection)
@@ -56,5 +46,8 @@ class Snapshot:
         inputs = (self._settings, [(self.entries[at].digest, self.labels[at]) for at in chosen])
         return hashlib.sha256(msgspec.msgpack.encode(inputs)).hexdigest()[:32]
 
-    def save(self, database: Database, build: Build, chosen: Sequence[int], origin: Origin) -> Manifest:
-        return save(database, build, [self.labels[at] for at in chosen], origin, self.fingerprint(chosen))
+    def save(
+        self, database: Database, build: Build, chosen: Sequence[int], origin: Origin, held_back: bool = False
+    ) -> Manifest:
+        labels = [self.labels[at] for at in chosen]
+        return save(database, build, labels, origin, fingerprint=self.fingerprint(chosen), held_back=held_back)

@@ -56,7 +56,9 @@ def _learning_notes(status: Status, learning: Learning) -> list[str]:
             f"train on more {'spam' if fewer == status.samples.spam else 'ham'}"
         )
     if learning.pinned:
-        notes.append(f"not learning: {learning.pinned}; `milterd model resume` or `train` lifts that")
+        notes.append(
+            f"not learning: {learning.pinned}; with samples enough, `milterd model resume` or `train` lifts that"
+        )
     elif status.pending_labels and not status.daemon_running:
         notes.append(
             f"{counted(status.pending_labels, 'label')} not yet applied; start `milterd serve` or run `milterd train`"

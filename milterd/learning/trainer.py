@@ -7,13 +7,15 @@ from milterd.bayes import ModelKind
 from milterd.bayes.build import Build, TrainingSet
 from milterd.bayes.scale import Estimate
 from milterd.learning import gate
-from milterd.learning.publishing import Origin, publish
+from milterd.learning.publishing import publish
+from milterd.learning.selection import aged_out
 from milterd.learning.snapshot import Snapshot
+from milterd.store import samples
 from milterd.store.database import Database
-from milterd.store.manifests import Manifest, ModelError, current_manifest
+from milterd.store.manifests import Manifest, ModelError, Origin, current_manifest
 from milterd.store.registry import follow_site, read_learning, update_learning
 from milterd.store.reports import Rank
-from milterd.text import printable
+from milterd.text import counted, printable
 
 log = logging.getLogger(__name__)
 
@@ -27,19 +29,32 @@ def train(database: Database, kind: ModelKind | None, step: Callable[[], object]
     """
     with database.lock("trainer"):
         follow_site(database)
-        snapshot = Snapshot(database, kind or read_learning(database).kind)
+        snapshot, active = _begin(database, kind or read_learning(database).kind)
         if not snapshot.training:
             update_learning(database, **snapshot.progress())
             return None
-        _publish_through_gate(database, snapshot, snapshot.training, _active_manifest(database), "train", step)
+        _publish_through_gate(database, snapshot, snapshot.training, active, "train", step)
         return current_manifest(database.store)
 
 
-def _active_manifest(database: Database) -> Manifest | None:
+def age_out(database: Database) -> None:
+    """Remove the samples that exceed the store's bound. Call it holding the "trainer" lock."""
+    with database.writing() as connection:
+        if leaving := aged_out(samples.entries(connection), database.config.learning.max_samples):
+            samples.remove(connection, [entry.digest for entry in leaving])
+            log.info("%s aged out, to keep to learning.max_samples", counted(len(leaving), "sample"))
+
+
+def _begin(database: Database, kind: ModelKind) -> tuple[Snapshot, Manifest | None]:
+    """Put the samples in order for a build. Returns them, and the model in service if it is sound."""
     try:
-        return current_manifest(database.store, check=True)
+        active = current_manifest(database.store, check=True)
     except ModelError:
-        return None
+        active = None
+    age_out(database)
+    if not active or active.outdated or active.origin == "import":
+        samples.read_again(database)
+    return Snapshot(database, kind), active
 
 
 def apply_corrections(database: Database, wait: bool = True) -> None:
@@ -51,7 +66,7 @@ def apply_corrections(database: Database, wait: bool = True) -> None:
         learning = read_learning(database)
         if learning.pinned:
             return
-        snapshot, active = Snapshot(database, learning.kind), _active_manifest(database)
+        snapshot, active = _begin(database, learning.kind)
         if active and active.fingerprint == snapshot.fingerprint(range(len(snapshot.labels))):
             publish(database, **snapshot.progress())
         elif active and (reason := gate.lost_samples(active, snapshot.labels)):
@@ -106,9 +121,9 @@ def _publish_through_gate(
         by_users = gate.objection(benchmark, build.estimate, of_users=True) if has_user_labels else ""
         return by_users or gate.objection(in_service, build.estimate)
 
-    whole = snapshot.save(database, build, everything, origin)
-    changes = {**snapshot.progress(), "pinned": "", "benchmark": benchmark}
     reason = objection(build, everything)
+    whole = snapshot.save(database, build, everything, origin, held_back=bool(reason))
+    changes = {**snapshot.progress(), "pinned": "", "benchmark": benchmark}
     if not reason:
         publish(database, active=whole.id, **changes)
         log.info("published model %s, from %d spam and %d ham", whole.id, whole.spam, whole.ham)

@@ -38,10 +38,11 @@ _MEMBER = re.compile(rf"milterd\.sqlite|(generations|held|outbox)/{_NAME}/{_NAME
 def _stage(store: Store) -> Iterator[Store]:
     """A scratch store inside the real one, so that files pass between the two without being copied."""
     folder = temporary_name(store.path / "backup")
-    try:
-        yield Store(folder).create()
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with file_lock(store.locks / "backup"):
+        try:
+            yield Store(folder).create()
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _link_files(source: Store, target: Store) -> None:

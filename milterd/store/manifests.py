@@ -21,6 +21,8 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _ID = re.compile(r"[\w-]{1,64}\Z", re.ASCII)
 
+Origin = Literal["train", "corrections", "import"]
+
 
 class ModelError(MilterdError):
     """A generation, or a set of probability files, cannot be used."""
@@ -32,7 +34,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     created: float
     kind: ModelKind
-    origin: Literal["train", "corrections", "import"]
+    origin: Origin
     spam: int
     ham: int
     spam_prior: float
@@ -42,10 +44,17 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """Of the samples and settings that it was built from."""
     checksums: dict[str, int] = {}
     """The CRC-32 of each file."""
+    held_back: bool = False
+    """The gate objected to it, so only an admin's word puts it in service."""
 
     @property
     def ready(self) -> bool:
         return self.origin == "import" or min(self.spam, self.ham) >= MIN_SAMPLES
+
+    @property
+    def outdated(self) -> bool:
+        """It still serves, but was built from an older reading of mail."""
+        return self.tokenizer < TOKENIZER_VERSION
 
 
 class _Version(msgspec.Struct):

@@ -49,7 +49,10 @@ def read_learning(database: Database) -> Learning:
 
 
 def update_learning(database: Database, **changes: object) -> None:
-    """Change the site's state, and with it this host's current generation. Call it holding the "trainer" lock."""
+    """Change the site's state, and with it this host's current generation.
+
+    Hold the "trainer" lock to change anything but `last_error`.
+    """
     with database.writing() as connection:
         LEARNING.set(connection, msgspec.structs.replace(LEARNING.get(connection), **changes))
     if changes.get("active") == "":

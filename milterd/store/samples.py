@@ -95,10 +95,14 @@ def _settle(connection: sa.Connection, digest: str) -> tuple[bool, int, str] | N
 def _relabel(connection: sa.Connection, report: Report, before: Entry, bulk: bool) -> tuple[Outcome, bool]:
     """Apply a report to a known sample. Also returns whether the label in force changed."""
     reporter = report.reporter
-    if report.spam == before.spam and reporter.rank == before.rank == Rank.ADMIN:
-        return "unchanged", False
     # Admins speak with one voice, and their forgetting removes everybody's label.
     own: sa.ColumnElement[bool] = (labels.c.digest == before.digest) & (labels.c.rank == reporter.rank)
+    if report.spam == before.spam and reporter.rank == before.rank == Rank.ADMIN:
+        if not bulk:  # It is now taught singly, so no folder may overrule it.
+            connection.execute(
+                labels.update().where(own, labels.c.time <= report.time).values(bulk=False, time=report.time)
+            )
+        return "unchanged", False
     if reporter.rank != Rank.ADMIN:
         own &= labels.c.reporter == reporter.name
     elif report.spam is None:
@@ -199,6 +203,23 @@ def remove(connection: sa.Connection, digests: Sequence[str]) -> None:
             connection.execute(table.delete().where(table.c.digest.in_(batch)))
 
 
+def read_again(database: Database) -> None:
+    """Replace the readings that an older tokenizer made, so that only one build has to parse that mail."""
+    with database.reading() as connection:
+        stale = connection.scalars(sa.select(contents.c.digest).where(contents.c.tokenizer < TOKENIZER_VERSION)).all()
+    for batch in _batches(stale):
+        with database.reading() as connection:
+            query = sa.select(contents.c.digest, contents.c.outline).where(contents.c.digest.in_(batch))
+            rows = [
+                {"sample": digest, "reading": msgspec.msgpack.encode(read_outline(stored_outline(outline)))}
+                for digest, outline in connection.execute(query)
+            ]
+        if rows:
+            with database.writing() as connection:
+                update = contents.update().where(contents.c.digest == sa.bindparam("sample"))
+                connection.execute(update.values(tokenizer=TOKENIZER_VERSION), rows)
+
+
 def entries(connection: sa.Connection) -> list[Entry]:
     """List every sample, oldest first."""
     return [
@@ -210,6 +231,16 @@ def count(connection: sa.Connection) -> Counts:
     query = sa.select(samples.c.spam, sa.func.count()).group_by(samples.c.spam)
     found = {row[0]: row[1] for row in connection.execute(query)}
     return Counts(found.get(True, 0), found.get(False, 0))
+
+
+def count_taught_singly(connection: sa.Connection) -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(~samples.c.bulk)) or 0
+
+
+def corrections(connection: sa.Connection, since: float) -> list[tuple[float, bool]]:
+    """Give the time and class of the labels on single messages, as against those on folders trained in bulk."""
+    query = sa.select(labels.c.time, labels.c.spam).where(~labels.c.bulk, labels.c.time >= since)
+    return [(moment, spam) for moment, spam in connection.execute(query)]
 
 
 def overruled(connection: sa.Connection, limit: int) -> list[str]:

@@ -6,14 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 
-import sqlalchemy as sa
 from flask import Blueprint, g, render_template, request
 
 from milterd.learning.status import site_status
-from milterd.store import decisions, quarantine
+from milterd.store import decisions, quarantine, samples
 from milterd.store.decisions import HourlyCount
 from milterd.store.manifests import list_manifests
-from milterd.store.samples import labels, samples
 from milterd.web.charts import Chart, bar_chart
 
 views = Blueprint("overview", __name__)
@@ -57,20 +55,16 @@ def _score_chart(counts: list[HourlyCount]) -> Chart:
     return bar_chart(list(zip(names, columns, strict=True)), list(_VERDICTS.values()), logarithmic=True)
 
 
-def _corrections(connection: sa.Connection, since: float) -> list[tuple[float, str, int]]:
-    """Labels on single messages, as against those on folders trained in bulk."""
-    query = sa.select(labels.c.time, labels.c.spam).join(samples, samples.c.digest == labels.c.digest)
-    rows = connection.execute(query.where(~samples.c.bulk, labels.c.time >= since))
-    return [(moment, _CORRECTIONS[is_spam], 1) for moment, is_spam in rows]
-
-
 @views.get("/overview")
 def overview() -> str:
     days = next((days for days in SPANS if days == request.args.get("days", type=int)), 30)
     period, status = _Period(days), site_status(g.database)
     with g.database.reading() as connection:
         counts = [count for count in decisions.hourly_counts(connection) if count.hour * 3600 >= period.start]
-        corrections, fates = _corrections(connection, period.start), quarantine.fates(connection, period.start)
+        corrections = [
+            (moment, _CORRECTIONS[spam], 1) for moment, spam in samples.corrections(connection, period.start)
+        ]
+        fates = quarantine.fates(connection, period.start)
         held, held_bytes = quarantine.usage(connection)
     volumes = ((count.hour * 3600, _VERDICTS.get(count.action, _UNJUDGED), count.messages) for count in counts)
     return render_template(

@@ -258,6 +258,13 @@ def test_a_damaged_backup_is_refused_and_nothing_is_restored(used_original, tmp_
     assert [*site.store.glob("generations/*"), *site.store.glob(".backup*"), *tmp_path.rglob("escaped")] == []
 
 
+def test_the_newest_backup_in_a_folder_is_chosen_by_its_time_alone(used_original, tmp_path):
+    shutil.copy(used_original / "backup.zip", tmp_path / "milterd-20270101-000000.zip")
+    for other in ("milterd-20261231-000000.zip", "milterd-old.zip"):
+        (tmp_path / other).touch()
+    assert "milterd-20270101-000000.zip" in Site(tmp_path / "restored").run("database", "restore", tmp_path).stdout
+
+
 def test_a_backup_replaces_an_earlier_one_but_no_other_file(used, used_original, tmp_path):
     earlier = shutil.copy(used_original / "backup.zip", tmp_path / "backup.zip")
     inode = earlier.stat().st_ino

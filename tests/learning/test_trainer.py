@@ -3,7 +3,10 @@ from msgspec.structs import replace
 
 from milterd.bayes.scale import TAG_AT, Estimate
 from milterd.config import Config, LearningConfig
+from milterd.daemon.reload import ModelSource
+from milterd.daemon.tally import Tally
 from milterd.learning import gate, trainer
+from milterd.learning.exchange import textbook_from_samples
 from milterd.learning.publishing import switch_to
 from milterd.learning.status import site_status
 from milterd.mail.mailboxes import find_messages
@@ -156,3 +159,19 @@ def test_three_hundred_good_messages_called_spam_do_little_harm(corpus_store, na
     others = [raw for number, raw in enumerate(ham) if number % 4]
     assert sum(verdict.score >= TAG_AT for verdict in verdicts(site, *others)) / len(others) < 0.005
     assert sum(verdict.score >= TAG_AT for verdict in verdicts(site, *spam)) / len(spam) > 0.85
+
+
+def test_exporting_a_model_removes_no_sample(site):
+    site.config = replace(site.config, learning=LearningConfig(max_samples=200))
+    textbook_from_samples(site)
+    assert len(entries(site)) == 260
+
+
+def test_a_workers_last_resort_is_never_a_model_that_was_held_back(site):
+    trained = read_learning(site).active
+    poison(site)
+    teach(site, True, MISSED, by="bob")
+    trainer.apply_corrections(site)
+    (site.store.current / "vector.npy").unlink()
+
+    assert ModelSource(site.store, Tally()).generation.manifest.id == trained

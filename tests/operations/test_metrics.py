@@ -84,6 +84,14 @@ def test_an_untrained_or_unreachable_daemon_is_unhealthy(tmp_path):
         assert milter.health()[1]["answering"] is False
 
 
+def test_a_daemon_whose_model_cannot_be_read_is_unhealthy(trained_store):
+    with Monitored(trained_store) as milter:
+        milter.wait_for_metrics({"ready": 1})
+        (trained_store / "current/vector.npy").unlink()
+        milter.wait_for_metrics({"ready": 0, "answering": 1})
+        assert milter.health()[0] == 503
+
+
 def test_a_frozen_or_stopped_database_is_reported_and_the_daemon_stays_healthy(trained_store):
     with PostgreSQL() as server, Monitored(trained_store, {"database": server.url}) as milter:
         milter.wait_for_metrics({"database_up": 1})

@@ -62,6 +62,18 @@ def test_training_on_a_folder_again_does_not_undo_a_correction(database):
     assert in_force(database) == [(True, "root")]
 
 
+def test_training_on_a_folder_does_not_undo_a_label_that_was_confirmed_singly(database):
+    steps = [teach(database, spam, HAM, bulk=bulk)[0] for spam, bulk in ((False, True), (False, False), (True, True))]
+    assert steps == ["learned", "unchanged", "outranked"]
+
+
+def test_a_report_on_mail_trained_in_bulk_is_a_correction(database):
+    teach(database, False, HAM, SPAM, bulk=True)
+    teach(database, True, SPAM, by="bob")
+    with database.reading() as connection:
+        assert [spam for _, spam in samples.corrections(connection, 0)] == [True]
+
+
 def test_undo_restores_what_held_before(database):
     teach(database, False, HAM, by="alice")
     teach(database, True, HAM, SPAM, by="bob")
