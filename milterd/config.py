@@ -100,12 +100,22 @@ def _check_network(text: str) -> None:
 
 def parse_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     """Also reads Postfix's bracketed form, so that `mynetworks` can be pasted."""
-    return ipaddress.ip_network(re.sub(r"[][]", "", text), strict=False)
+    network = ipaddress.ip_network(re.sub(r"[][]", "", text), strict=False)
+    # Debian's mynetworks repeats 127.0.0.0/8 as [::ffff:127.0.0.0]/104.
+    if isinstance(network, ipaddress.IPv6Network) and (address := network.network_address.ipv4_mapped):
+        return ipaddress.IPv4Network((address, network.prefixlen - 96))
+    return network
 
 
 def _check_recipient(text: str) -> None:
     if not re.fullmatch(r"[^\s@<>,]*(@[^\s@<>,]+)?", text) or not text:
         raise MilterdError(f"{text!r} is not a recipient; write user@domain, user or @domain, one to a list item")
+
+
+def _check_mailbox(text: str) -> None:
+    if text.startswith("@"):
+        raise MilterdError(f"{text!r} is a whole domain; write user@domain or user")
+    _check_recipient(text)
 
 
 def check_database_url(url: str) -> None:
@@ -122,7 +132,7 @@ _CHECKS: dict[str, Callable[[str], object]] = {
     "policy.exempt_recipients": _check_recipient,
     "policy.spam_traps": _check_recipient,
     "quarantine.smtp": parse_host_port,
-    "quarantine.digest_to": _check_recipient,
+    "quarantine.digest_to": _check_mailbox,
     "spamd.socket": parse_socket,
     "metrics.listen": parse_host_port,
     "web.listen": parse_host_port,
@@ -218,6 +228,11 @@ def _parse_yaml(raw: bytes) -> object:
                 mapping[name] = self.construct_object(value, deep=True)
             return mapping
 
+    # YAML would read 010 as 8 and 1:30 as 90.
+    Loader.add_constructor(
+        "tag:yaml.org,2002:int",
+        lambda _, node: int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value,
+    )
     try:
         return yaml.load(raw, Loader)
     except yaml.MarkedYAMLError as error:
@@ -238,6 +253,8 @@ def _check_together(config: Config) -> None:
         raise MilterdError("policy.quarantine_at needs quarantine.smtp; set it to a listener without milters")
     if hold is not None and reject is not None and reject <= hold:
         raise MilterdError(f"policy.reject_at is {reject}, so nothing would be held; put it above policy.quarantine_at")
+    if config.spamd.socket and parse_socket(config.spamd.socket) == parse_socket(config.milter.socket):
+        raise MilterdError("spamd.socket is the same as milter.socket; give each its own")
     if not config.store or config.store[0] == "~" or "\0" in config.store:
         raise MilterdError(f"store is {config.store!r}; write the folder's path in full")
 
@@ -257,16 +274,24 @@ def read_config(path: Path) -> Config:
     return msgspec.structs.replace(config, store=str(path.absolute().parent / config.store))
 
 
-def load_config(path: Path | None = None, store: Path | None = None) -> Config:
-    """Apply --config and --store. The machine's own config belongs to its own store, and is not used for another."""
+def find_config(path: Path | None, store: Path | None) -> tuple[Config, Path | None]:
+    """Apply --config and --store, and say which file was used.
+
+    The machine's own config belongs to its own store, and is not used for another.
+    """
     # Not exists(): a file that we may not look at is an error, not a reason to use the defaults.
     has_default = os.path.lexists(DEFAULT_PATH) or (
         DEFAULT_PATH.parent.is_dir() and not os.access(DEFAULT_PATH.parent, os.X_OK)
     )
     readable = has_default and (store is None or os.access(DEFAULT_PATH, os.R_OK))
-    config = read_config(path or DEFAULT_PATH) if path or readable else Config()
+    used = path or (DEFAULT_PATH if readable else None)
+    config = read_config(used) if used else Config()
     if store is None:
-        return config
+        return config, used
     if path is None and store.resolve() != Path(config.store).resolve():
-        config = Config()
-    return msgspec.structs.replace(config, store=str(store.absolute()))
+        config, used = Config(), None
+    return msgspec.structs.replace(config, store=str(store.absolute())), used
+
+
+def load_config(path: Path | None = None, store: Path | None = None) -> Config:
+    return find_config(path, store)[0]

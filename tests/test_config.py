@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from milterd import config
-from milterd.config import Config, load_config, read_config
+from milterd.config import Config, find_config, load_config, parse_network, read_config
 from milterd.errors import MilterdError
 from milterd.sockets import parse_socket
 
@@ -53,6 +53,10 @@ def test_a_file_is_read_as_people_save_it(tmp_path):
         ("policy: {}\npolicy: {}", "line 2: 'policy' appears twice"),
         ("policy:\n\treject_at: 9", "line 2"),
         ("store: !!bool x", "put it in quotes"),
+        ("quarantine: {digest_to: '@example.test'}", "is a whole domain"),
+        ("quarantine: {keep_days: 1:30}", "quarantine.keep_days is '1:30'"),
+        ("web: {listen: '::1'}", "write HOST:PORT"),
+        ("{milter: {socket: 'inet:9@h'}, spamd: {socket: 'inet:h:9'}}", "give each its own"),
         ("policy: 5", "policy must hold settings"),
         pytest.param("store: " + "[" * 3000, "nested too deeply", id="deep"),
     ],
@@ -62,11 +66,21 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, text, advice):
         read(tmp_path, text)
 
 
+def test_a_leading_zero_does_not_make_a_number_octal(tmp_path):
+    limits = read(tmp_path, "quarantine: {keep_days: 030, max_total_mb: 1_000}").quarantine
+    assert (limits.keep_days, limits.max_total_mb) == (30, 1000)
+
+
+def test_a_mapped_network_is_the_one_that_clients_come_from():
+    assert parse_network("[::ffff:192.0.2.0]/120") == parse_network("192.0.2.0/24")
+
+
 def test_the_machines_settings_are_for_its_own_store_alone(tmp_path, monkeypatch):
     machine = read(tmp_path, "store: site\ndatabase: postgresql://db/site")
     monkeypatch.setattr(config, "DEFAULT_PATH", tmp_path / "m.yaml")
     assert load_config() == load_config(store=tmp_path / "site") == machine
     assert load_config(store=tmp_path / "trial").database is None
+    assert [find_config(None, tmp_path / name)[1] for name in ("site", "trial")] == [tmp_path / "m.yaml", None]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +89,7 @@ def test_the_machines_settings_are_for_its_own_store_alone(tmp_path, monkeypatch
         ("unix:/a b", "/a b"),
         ("inet:8895@localhost", ("localhost", 8895)),
         ("inet:[::1]:8895", ("::1", 8895)),
+        ("inet6:8895", ("::1", 8895)),
         ("inet:8895", ("127.0.0.1", 8895)),
     ],
 )

@@ -64,3 +64,11 @@ class Estimate(msgspec.Struct, frozen=True):
     auc_error: float
     ham_leaning: int = 0
     """Good mail whose evidence, on balance, points to spam. Unlike `ham_flagged`, a higher threshold cannot hide it."""
+
+    @property
+    def flagged_share(self) -> float:
+        return self.ham_flagged / self.ham
+
+    @property
+    def missed_share(self) -> float:
+        return self.spam_missed / self.spam

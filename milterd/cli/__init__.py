@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
 
@@ -40,6 +41,8 @@ def main() -> None:
     # Nothing here multiplies large matrices, and BLAS threads cost time to start, memory, and a safe fork.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     gc.set_threshold(20_000)  # Mail makes few cycles, and imports and bulk work make very many objects.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Mail may hold letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         commands(prog_name="milterd")
     except MilterdError as error:

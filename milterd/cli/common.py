@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import pwd
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,11 +16,20 @@ import click
 import msgspec
 
 from milterd.config import load_config
+from milterd.durations import parse_seconds
 from milterd.text import printable
 
 Command = Callable[..., Any]
 
 _JSON = json.JSONEncoder(check_circular=False, default=msgspec.to_builtins)
+
+
+def not_blank(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
+    """An option's callback: an unset variable in a script must not widen a filter, or name the current folder."""
+    if text is not None and not text.strip():
+        raise click.BadParameter("it is empty; give a value, or leave the option out")
+    return text or ""
+
 
 config_option = click.option(
     "--config",
@@ -33,7 +41,8 @@ config_option = click.option(
 store_option = click.option(
     "--store",
     "store_path",
-    type=click.Path(path_type=Path),
+    type=click.Path(),
+    callback=lambda context, option, text: Path(text) if not_blank(context, option, text) else None,
     metavar="DIR",
     help="The store, in place of the configured one.",
 )
@@ -56,10 +65,11 @@ def parse_when(_context: click.Context, _option: click.Parameter, text: str | No
     """An option's callback: a date and time, or an age such as 2d, as seconds since 1970. 0 if not given."""
     if text is None:
         return 0
-    if age := re.fullmatch(r"(\d{1,6}) ?([smhdw])", text.strip().lower()):
-        return time.time() - int(age[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[age[2]]
+    text = text.strip()
+    # A bare number may be a year, and a capital M months.
+    age = parse_seconds(text.lower()) if text[-1:].isalpha() and "M" not in text else None
     try:
-        return datetime.fromisoformat(text.strip()).timestamp()
+        return max(datetime.fromisoformat(text).timestamp() if age is None else time.time() - age, 1)
     except ValueError:
         raise click.BadParameter(
             f"{text!r} is not a time; write 2027-01-31, '2027-01-31 14:00', or an age: 30m, 12h, 7d"

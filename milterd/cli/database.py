@@ -67,9 +67,8 @@ def backup(config: Config, target: Path) -> None:
 
     In a folder, the file is named by the time.
     """
-    Store(config.store).require()
     path = target / _FILE_NAME.format(time.strftime("%Y%m%d-%H%M%S", time.gmtime())) if target.is_dir() else target
-    backups.back_up(Database(config), path)
+    backups.back_up(Database.existing(config), path)
     say(path)
 
 

@@ -1,6 +1,5 @@
 """`milterd doctor`."""
 
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ import click
 from msgspec.structs import replace
 
 from milterd.cli.common import config_option, json_option, say, say_json, store_option
-from milterd.config import DEFAULT_PATH, load_config
+from milterd.config import find_config
 from milterd.doctor.examine import examine
 from milterd.doctor.findings import Finding, guarded
 from milterd.sockets import parse_socket
@@ -48,9 +47,8 @@ def doctor(
         parse_socket(socket)
 
     def run_checks() -> Iterator[Finding]:
-        config = load_config(config_path, store_path)
+        config, config_file = find_config(config_path, store_path)
         config = replace(config, milter=replace(config.milter, socket=socket or config.milter.socket))
-        config_file = config_path or (DEFAULT_PATH if not store_path and os.path.lexists(DEFAULT_PATH) else None)
         yield from examine(config, config_file, postfix_config, sendmail_cf)
 
     findings = list(guarded("config", run_checks()))

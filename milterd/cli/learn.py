@@ -1,7 +1,7 @@
 """`milterd learn`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -63,15 +63,16 @@ def _record(database: Database, reports: list[Report]) -> Sequence[str]:
     return ["waiting"] * len(reports)
 
 
-def _scores(database: Database, readings: Sequence[bytes]) -> list[float | None]:
+def _scorer(database: Database) -> Callable[[bytes], float | None]:
+    """Give a function from a sample's reading to its score under the model that is current now."""
     from milterd.store.generations import load_generation
 
     folder = current_folder(database.store)
     with suppress(ModelError):  # The rebuild replaces a damaged model.
         if folder:
             model = load_generation(folder).model
-            return [model.judge(msgspec.msgpack.decode(reading, type=Message)).score for reading in readings]
-    return [None] * len(readings)
+            return lambda reading: model.judge(msgspec.msgpack.decode(reading, type=Message)).score
+    return lambda _: None
 
 
 def _apply(database: Database, wait: bool, author: Reporter) -> None:
@@ -96,7 +97,7 @@ def _apply(database: Database, wait: bool, author: Reporter) -> None:
 
 
 def _undo(config: Config, author: Reporter, since: float, wait: bool, as_json: bool) -> None:
-    database, name = Database(config), author.name
+    database, name = Database.existing(config), author.name
     samples.hand_over_reports(database)
     withdrawn = samples.undo(database, name, since)
     if as_json:
@@ -149,24 +150,26 @@ def learn(
     if undo:
         _undo(config, author, since, wait, as_json)
         return
-    database, reader = Database(config), Reader()
+    database, reader = Database.existing(config) if forget else Database(config), Reader()
     label = "forget" if forget else "spam" if spam else "ham"
     sources = sources_at(paths or ["-"], None if forget else "spam" if spam else "ham")
     read = reader.each("Reading", sources, lambda source: _samples_in(source, attached))
     reports = (Report(sample, None if forget else spam, author) for _, found in read for sample in found)
     results: list[dict[str, object]] = []
     readings: list[bytes] = []
+    before = _scorer(database) if wait else None  # A daemon may rebuild as soon as the first label is in.
     while batch := list(islice(reports, samples.BATCH)):
         for report, outcome in zip(batch, _record(database, batch), strict=True):
             results.append({"source": report.sample.name, "label": label, "outcome": outcome})
             if wait:
                 readings.append(report.sample.reading)
     outcomes = Counter(result["outcome"] for result in results)
-    before = _scores(database, readings) if wait else []
     if not outcomes["waiting"] and (wait or outcomes.keys() & {"learned", "moved", "forgotten"}):
         _apply(database, wait, author)
-    for result, old, new in zip(results, before, _scores(database, readings) if wait else [], strict=False):
-        result |= {"score_before": old, "score_after": new}
+    if before:
+        after = _scorer(database)
+        for result, reading in zip(results, readings, strict=True):
+            result |= {"score_before": before(reading), "score_after": after(reading)}
     for result in results:
         if as_json:
             say_json(result)

@@ -13,6 +13,7 @@ from milterd.learning import trainer
 from milterd.learning.exchange import import_model, textbook_from_samples
 from milterd.learning.publishing import switch_to
 from milterd.store.database import Database
+from milterd.store.files import write_file
 from milterd.store.generations import load_current
 from milterd.store.layout import Store
 from milterd.store.manifests import current_folder, list_manifests
@@ -22,8 +23,7 @@ from milterd.text import local_time
 
 
 def _open(config: Config) -> Database:
-    Store(config.store).require()
-    database = Database(config)
+    database = Database.existing(config)
     if database.shared:
         follow_site(database)
     return database
@@ -142,7 +142,7 @@ def export(config: Config, folder: Path) -> None:
         classifier = textbook_from_samples(_open(config))
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in probability_files(classifier).items():
-        (folder / name).write_bytes(content)
+        write_file(folder / name, content)
     say(f"Wrote {len(classifier.vocabulary.words):,} words to {folder}.")
 
 

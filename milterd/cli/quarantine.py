@@ -12,6 +12,7 @@ from milterd.cli.common import (
     Command,
     json_option,
     login_name,
+    not_blank,
     parse_when,
     progress,
     say,
@@ -25,11 +26,10 @@ from milterd.errors import MilterdError
 from milterd.processes import start_logging
 from milterd.quarantine.digest import send_digest
 from milterd.quarantine.expiry import expiry_time
-from milterd.quarantine.indexing import index_spool
+from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.review import FATE_OF, LABEL_OF, Action, review
 from milterd.store import quarantine as index
-from milterd.store.database import Database, DatabaseError
-from milterd.store.layout import Store
+from milterd.store.database import Database
 from milterd.store.quarantine import FATES, Entry, Filter, Order
 from milterd.store.spool import damage_note
 from milterd.text import counted, local_time
@@ -38,38 +38,24 @@ _EVIDENCE_SHOWN = 10
 
 
 def _open(config: Config) -> Database:
-    Store(config.store).require()
     start_logging()
-    database = Database(config)
-    try:
-        index_spool(database)
-    except (DatabaseError, OSError) as error:
-        if isinstance(error, DatabaseError) and database.shared:
-            raise
-        warn(f"the newest held mail may be missing here: {error}")  # On a full disk, deleting must still work.
-    if note := damage_note(database.store):
+    database = Database.existing(config)
+    for note in filter(None, (catch_up(database), damage_note(database.store))):
         warn(note)
     return database
-
-
-def _not_blank(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
-    """An unset variable in a script must not widen a filter."""
-    if text is not None and not text.strip():
-        raise click.BadParameter("it is empty; give a value, or leave the option out")
-    return text or ""
 
 
 def _filter_options(command: Command) -> Command:
     """Add the filters. The command gets the open Database and a Filter as its first arguments."""
 
-    @click.option("--search", metavar="WORDS", callback=_not_blank, help="In the addresses, subject or IDs.")
-    @click.option("--from", "sender", metavar="ADDRESS", callback=_not_blank, help="An address, @domain or <>.")
-    @click.option("--to", "recipient", metavar="ADDRESS", callback=_not_blank, help="An address or @domain.")
+    @click.option("--search", metavar="WORDS", callback=not_blank, help="In the addresses, subject or IDs.")
+    @click.option("--from", "sender", metavar="ADDRESS", callback=not_blank, help="An address, @domain or <>.")
+    @click.option("--to", "recipient", metavar="ADDRESS", callback=not_blank, help="An address or @domain.")
     @click.option("--min-score", type=float, metavar="POINTS")
     @click.option("--max-score", type=float, metavar="POINTS")
     @click.option("--since", metavar="WHEN", callback=parse_when, help="A date, or an age such as 2d.")
     @click.option("--before", metavar="WHEN", callback=parse_when)
-    @click.option("--like", metavar="ID", callback=_not_blank, help="That message and its near copies.")
+    @click.option("--like", metavar="ID", callback=not_blank, help="That message and its near copies.")
     @site_options
     @functools.wraps(command)
     def with_filter(config: Config, like: str, **options: Any) -> Any:

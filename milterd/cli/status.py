@@ -14,10 +14,7 @@ _REPORTERS_SHOWN = 5
 
 
 def describe_estimate(estimate: Estimate) -> str:
-    return (
-        f"{estimate.ham_flagged / estimate.ham:.2%} of ham flagged, "
-        f"{estimate.spam_missed / estimate.spam:.1%} of spam missed"
-    )
+    return f"{estimate.flagged_share:.2%} of ham flagged, {estimate.missed_share:.1%} of spam missed"
 
 
 @click.command()

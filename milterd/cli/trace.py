@@ -10,7 +10,6 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.store import decisions
 from milterd.store.database import Database
-from milterd.store.layout import Store
 from milterd.store.records import Record
 from milterd.text import local_time
 
@@ -20,8 +19,7 @@ limit_option = click.option(
 
 
 def open_log(config: Config) -> Database:
-    Store(config.store).require()
-    database = Database(config)
+    database = Database.existing(config)
     decisions.hand_over_records(database)
     return database
 

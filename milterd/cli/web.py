@@ -12,12 +12,6 @@ from milterd.processes import start_logging
 from milterd.sockets import parse_host_port
 from milterd.store import logins
 from milterd.store.database import Database
-from milterd.store.layout import Store
-
-
-def _open(config: Config) -> Database:
-    Store(config.store).require()
-    return Database(config)
 
 
 @click.group(invoke_without_command=True)
@@ -34,7 +28,7 @@ def web(context: click.Context, listen: str | None, config_path: Path | None, st
     from milterd.web.server import serve
 
     config = load_config(config_path, store_path)
-    address, database = parse_host_port(listen or config.web.listen), _open(config)
+    address, database = parse_host_port(listen or config.web.listen), Database.existing(config)
     if not logins.names(database):
         raise MilterdError("the review page has no login yet; create one with `milterd web passwd NAME`")
     start_logging()
@@ -49,7 +43,7 @@ def passwd(config: Config, name: str) -> None:
 
     The password is asked for at a terminal, and otherwise read from standard input.
     """
-    name, database = logins.checked_name(name), _open(config)
+    name, database = logins.checked_name(name), Database.existing(config)
     if sys.stdin.isatty():
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
     else:
@@ -64,7 +58,7 @@ def passwd(config: Config, name: str) -> None:
 @site_options
 def users(config: Config, as_json: bool) -> None:
     """List the logins."""
-    for name in logins.names(_open(config)):
+    for name in logins.names(Database.existing(config)):
         if as_json:
             say_json({"name": name})
         else:
@@ -77,5 +71,5 @@ def users(config: Config, as_json: bool) -> None:
 def remove(config: Config, name: str) -> None:
     """Remove a login, and end its sessions."""
     name = logins.checked_name(name)
-    logins.remove(_open(config), name)
+    logins.remove(Database.existing(config), name)
     say(f"{name} can no longer log in")

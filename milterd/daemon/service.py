@@ -10,7 +10,7 @@ from milterd.daemon.lane import Lane
 from milterd.daemon.recorder import Recorder
 from milterd.daemon.reload import ModelSource
 from milterd.daemon.tally import Tally
-from milterd.mail.headers import Header, first_values
+from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import read_outline
 from milterd.mail.outline import Outline
 from milterd.policy import Decision, Policy, Scan, other_filter_says_spam
@@ -22,14 +22,6 @@ log = logging.getLogger(__name__)
 
 MAX_RECORDED_RECIPIENTS = 1000
 _DISK_THREADS = 4
-
-
-def _bare(value: bytes) -> str:
-    """The address in From, or the ID in Message-ID."""
-    text = value[-300:].decode(errors="replace").strip()
-    if text.endswith(">"):
-        return text[text.rfind("<") + 1 : -1]
-    return next((word for word in text.split() if "@" in word), "")
 
 
 class Service:
@@ -96,8 +88,8 @@ class Service:
                 client,
                 sender,
                 list(recipients[:MAX_RECORDED_RECIPIENTS]),
-                _bare(fields.get("from", b"")),
-                _bare(fields.get("message-id", b"")),
+                bare(fields.get("from", b"")),
+                bare(fields.get("message-id", b"")),
                 *decision,
                 scan.score,
                 scan.model,

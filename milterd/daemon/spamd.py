@@ -21,7 +21,7 @@ from milterd.daemon.spamd_protocol import PIECE_BYTES, Code, Refusal, Request, R
 from milterd.errors import MilterdError
 from milterd.policy import Decision, Scan
 from milterd.store.records import new_reference
-from milterd.store.reports import Reporter
+from milterd.store.reports import OutboxFullError, Reporter
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -179,10 +179,10 @@ class SpamdServer:
             if spool.fault:
                 raise Refusal(Code.EX_TEMPFAIL, spool.fault)
             self._service.learn(Mail(spool).outline, spam, reporter)
+        except (OutboxFullError, OSError) as error:
+            raise Refusal(Code.EX_TEMPFAIL, f"could not keep the label: {printable(error)}") from None
         except MilterdError as error:
             raise Refusal(Code.EX_DATAERR, str(error)) from None
-        except OSError as error:
-            raise Refusal(Code.EX_TEMPFAIL, f"could not keep the label: {printable(error)}") from None
         return protocol.told_reply(spam)
 
 

@@ -1,11 +1,12 @@
 """A message sent to the spamd socket: kept in bounded memory, read as the milter would read it, and given back edited.
 
-All but the edited header fields go back byte for byte.
+All but the edited header fields and a byte-order mark go back byte for byte.
 """
 
 import os
 import re
 import tempfile
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from milterd.daemon.spamd_protocol import PIECE_BYTES, Code, Refusal
-from milterd.mail.headers import MAX_HEADER_BYTES, Header, first_values, split_headers
+from milterd.mail.headers import MAX_HEADER_BYTES, Header, first_values, raw_fields, split_headers
 from milterd.mail.outline import Outline, Splitter
 from milterd.policy import Edits
 
@@ -23,7 +24,6 @@ _LONGEST_NAME = 1000
 
 # Exim and procmail put an mbox separator first, and an editor may put a byte-order mark.
 _LEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:From (?![ \t]*:).{0,1000}\n)?")
-_NEXT_FIELD = re.compile(rb"(?<=\n)(?=[^ \t])")
 _SPAMC_END_OF_HEADERS = re.compile(rb"\r\n\r\n|\n\n")
 
 
@@ -119,10 +119,11 @@ class Mail:
             return f"{name}: {value}\n".replace("\n", newline).encode()
 
         # Ours go first, where no malformed line can cut them off from the headers.
-        lines = [opening[: head.start], *(field(name, value) for name, value in edits.add)]
+        # A byte-order mark would hide the first of them from a mail program.
+        lines = [opening[: head.start].removeprefix(BOM_UTF8), *(field(name, value) for name, value in edits.add)]
         if head.end == head.start:  # No headers and no blank line: the text must not become part of ours.
             lines.append(newline.encode())
-        fields = _NEXT_FIELD.split(opening[head.start : head.end])
+        fields = raw_fields(opening[head.start : head.end])
         removed, seen = set(edits.remove), Counter[str]()
         for (name, _), raw in zip(head.headers, fields, strict=False):
             seen[name.lower()] += 1

@@ -15,6 +15,12 @@ def read_endpoint(spec: str) -> Address | None:
     return None
 
 
+def port_number(service: str) -> int | None:
+    with suppress(OSError):
+        return int(service) if service.isdecimal() else 25 if service == "smtp" else socket.getservbyname(service)
+    return None
+
+
 def _addresses(host: str) -> set[object]:
     with suppress(OSError, UnicodeError):
         return {answer[4][0] for answer in socket.getaddrinfo(host, None)}

@@ -9,13 +9,6 @@ from milterd.doctor.findings import Finding, failure, warning
 Network = IPv4Network | IPv6Network
 
 
-def _unmapped(network: Network) -> Network:
-    """Debian's mynetworks repeats 127.0.0.0/8 as [::ffff:127.0.0.0]/104."""
-    if isinstance(network, IPv6Network) and (address := network.network_address.ipv4_mapped):
-        return IPv4Network((address, network.prefixlen - 96))
-    return network
-
-
 def _beyond(networks: list[Network], others: list[Network]) -> list[Network]:
     return [
         network
@@ -29,7 +22,7 @@ def network_problems(config: Config, mynetworks: list[str]) -> Iterator[Finding]
     trusted, unread = [], []
     for entry in mynetworks:
         try:
-            trusted.append(_unmapped(parse_network(entry)))
+            trusted.append(parse_network(entry))
         except ValueError:
             unread.append(entry)
     if unread:

@@ -2,18 +2,16 @@
 
 import re
 import shutil
-import socket
 import subprocess
 from collections import ChainMap
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from milterd.doctor.endpoints import port_number
 from milterd.errors import MilterdError
 
 _PATIENCE_SECONDS = 30
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class Milter(NamedTuple):
@@ -35,12 +33,8 @@ class Listener(NamedTuple):
     @property
     def port(self) -> int | None:
         name, _, kind = self.service.rpartition("/")
-        port = name.rpartition(":")[2]
-        if kind == "pass" or port == "smtp":  # Behind postscreen, smtpd is passed its connections.
-            return 25
-        with suppress(OSError):
-            return int(port) if port.isdecimal() else socket.getservbyname(port)
-        return None
+        # Behind postscreen, smtpd is passed its connections.
+        return 25 if kind == "pass" else port_number(name.rpartition(":")[2])
 
     @property
     def milters(self) -> list[Milter]:
@@ -55,16 +49,12 @@ class Listener(NamedTuple):
 class Postfix(NamedTuple):
     settings: Mapping[str, str]
     listeners: list[Listener]
+    written_milters: str
+    """smtpd_milters with its $names as main.cf has them."""
 
 
 def words(value: str) -> list[str]:
     return value.replace(",", " ").split()
-
-
-def seconds(value: str) -> int:
-    """0 for what is not a time."""
-    found = re.fullmatch(r"(\d{1,9})([smhdw]?)", value)
-    return int(found[1]) * _UNITS[found[2]] if found else 0
 
 
 def parse_milters(value: str) -> list[Milter]:
@@ -83,7 +73,7 @@ def _ask(directory: Path | None, *options: str) -> dict[str, str]:
     program = find_postconf()
     if not program:
         raise MilterdError("there is no `postconf`; install Postfix, or leave out --postfix-config")
-    command = [program, *(["-c", str(directory)] if directory else []), "-x", *options]
+    command = [program, *(["-c", str(directory)] if directory else []), *options]
     try:
         result = subprocess.run(command, capture_output=True, errors="replace", timeout=_PATIENCE_SECONDS)
     except subprocess.TimeoutExpired:
@@ -97,7 +87,7 @@ def _ask(directory: Path | None, *options: str) -> dict[str, str]:
 
 def read_postfix(directory: Path | None) -> Postfix:
     """Without a `directory`, postconf uses MAIL_CONFIG or its own default."""
-    settings, fields, overrides = _ask(directory), _ask(directory, "-F"), _ask(directory, "-P")
+    settings, fields, overrides = (_ask(directory, option) for option in ("-x", "-xF", "-xP"))
     chroot_by_default = settings["compatibility_level"] == "0"
     listeners = []
     for name, command in fields.items():
@@ -106,4 +96,4 @@ def read_postfix(directory: Path | None) -> Postfix:
             own = {key.rpartition("/")[2]: value for key, value in overrides.items() if key.startswith(f"{service}/")}
             chroot = {"y": True, "n": False}.get(fields[f"{service}/chroot"], chroot_by_default)
             listeners.append(Listener(service, chroot, own, ChainMap(own, settings)))
-    return Postfix(settings, listeners)
+    return Postfix(settings, listeners, _ask(directory, "smtpd_milters")["smtpd_milters"])

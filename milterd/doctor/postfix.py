@@ -9,20 +9,21 @@ from pathlib import Path
 from milterd.config import Config
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
 from milterd.doctor.endpoints import reaches, read_endpoint
-from milterd.doctor.findings import Finding, failure, ok, or_else, warning
+from milterd.doctor.findings import Finding, failure, ok, or_else
 from milterd.doctor.networks import network_problems
-from milterd.doctor.postconf import Listener, Milter, parse_milters, read_postfix, seconds, words
+from milterd.doctor.postconf import Listener, Milter, parse_milters, read_postfix, words
+from milterd.doctor.timeouts import timeout_problems
 from milterd.sockets import Address, describe, parse_host_port, parse_socket
 
 OPTIONS = "default_action=accept, connect_timeout=5s, command_timeout=10s, content_timeout=30s"
-_MAX_WAIT_SECONDS = 60
 _SUBMISSION_PORTS = (465, 587)
 
 
 class _Site:
     def __init__(self, config: Config, directory: Path | None) -> None:
         self.config = config
-        self.settings, self.listeners = read_postfix(directory)
+        self.settings, self.listeners, self._written_milters = read_postfix(directory)
+        self._instance = ["-c", str(directory.absolute())] if directory else []
         self.address = parse_socket(config.milter.socket)
         self.queue = Path(self.settings["queue_directory"]).resolve()
         self.path = Path(self.address).resolve() if isinstance(self.address, str) else None
@@ -47,6 +48,14 @@ class _Site:
         return any(
             reaches(address, self.address) for address in (read_endpoint(milter.socket), self._dialled(milter, False))
         )
+
+    def _edit(self, *arguments: str) -> str:
+        """The commands that change a setting of this instance of Postfix."""
+        commands = (["postconf", *self._instance, *arguments], ["postfix", *self._instance, "reload"])
+        return " && ".join(map(shlex.join, commands))
+
+    def _without_milters(self, listener: Listener) -> str:
+        return self._edit("-P", f"{listener.service}/smtpd_milters=")
 
     def _move_into_chroot(self) -> str | None:
         """The fix for a socket that no path would let Postfix reach."""
@@ -73,10 +82,9 @@ class _Site:
         if misnamed:
             return
         if not self.scanning and not any(map(self.is_meant, parse_milters(self.settings["smtpd_milters"]))):
-            present = self.settings["smtpd_milters"]
-            value = shlex.quote(f"smtpd_milters = {f'{present}, ' if present else ''}{self.entry}")
+            wanted = ", ".join(filter(None, (self._written_milters, self.entry)))
             message = f"smtpd_milters does not name milterd's socket, {describe(self.address)}"
-            yield failure("postfix", message, self._move_into_chroot() or f"postconf -e {value} && postfix reload")
+            yield failure("postfix", message, self._move_into_chroot() or self._edit("-e", f"smtpd_milters = {wanted}"))
             return
         for listener in self.listeners:
             if listener not in self.scanning and (listener.port == 25 or not self.scanning):
@@ -99,14 +107,12 @@ class _Site:
 
     def option_problems(self, listener: Listener, milter: Milter) -> Iterator[Finding]:
         fix = f"in smtpd_milters, write {self.entry}"
-        if (action := listener.option(milter, "default_action")) != "accept":
+        if (action := listener.option(milter, "default_action")).lower() != "accept":
             message = f"the default action is {action}, so mail stops whenever milterd is down"
             yield failure("default action", message, fix)
-        for name in ("connect_timeout", "command_timeout", "content_timeout"):
-            if (wait := seconds(listener.option(milter, name))) > _MAX_WAIT_SECONDS:
-                yield warning("timeouts", f"{name} is {wait} s: a frozen milterd delays mail that long", fix)
-        if (wait := seconds(listener.option(milter, "content_timeout"))) <= self.config.milter.scan_seconds:
-            yield warning("timeouts", f"content_timeout is {wait} s, no longer than milter.scan_seconds", fix)
+        names = ("connect_timeout", "command_timeout", "content_timeout")
+        timeouts = {name: listener.option(milter, name) for name in names}
+        yield from timeout_problems(self.config, timeouts, "content_timeout", fix)
         if "auth_authen" not in listener.settings["milter_mail_macros"]:
             message = "milterd is not told who has authenticated, so it scans their mail"
             yield failure("macros", message, "add {auth_authen} to milter_mail_macros")
@@ -128,7 +134,7 @@ class _Site:
             )
             if filtered and takes_back and listener not in filtered and listener.port not in (25, *_SUBMISSION_PORTS):
                 message = f"mail that the content_filter returns to {listener.service} is scanned twice, and may bounce"
-                yield failure("paths", message, _without_milters(listener))
+                yield failure("paths", message, self._without_milters(listener))
 
     def release_problems(self) -> Iterator[Finding]:
         if not self.config.quarantine.smtp:
@@ -137,12 +143,8 @@ class _Site:
         for listener in self.listeners:
             if listener.port == port and listener.milters:
                 message = f"the release listener {listener.service} has milters, which may hold or sign released mail"
-                fix = "set quarantine.smtp to a listener of its own" if port == 25 else _without_milters(listener)
+                fix = "set quarantine.smtp to a listener of its own" if port == 25 else self._without_milters(listener)
                 yield failure("release", message, fix)
-
-
-def _without_milters(listener: Listener) -> str:
-    return f"postconf -P {shlex.quote(f'{listener.service}/smtpd_milters=')} && postfix reload"
 
 
 def check_postfix(config: Config, directory: Path | None) -> Iterator[Finding]:

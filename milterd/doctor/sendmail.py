@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from milterd.config import Config
-from milterd.doctor.endpoints import reaches, read_endpoint
-from milterd.doctor.findings import Finding, failure, ok, or_else, warning
+from milterd.doctor.endpoints import port_number, reaches, read_endpoint
+from milterd.doctor.findings import Finding, failure, ok, or_else
+from milterd.doctor.timeouts import timeout_problems
 from milterd.sockets import Address, parse_host_port, parse_socket
 
 DEFAULT_CF = Path("/etc/mail/sendmail.cf")
 TIMEOUTS = "C:5s;S:10s;R:10s;E:30s"
+_DEFAULT_TIMEOUTS = "C:5m;S:10s;R:10s;E:5m"
 _REBUILD = "run sendmailconfig"
 
 
@@ -47,11 +49,12 @@ def _problems(config: Config, text: str) -> Iterator[Finding]:
         fix = f"in sendmail.mc, define it as {definition}, and {_REBUILD}"
         if fields.get("F"):
             yield failure("default action", f"{name} has F={fields['F']}, so mail stops whenever milterd is down", fix)
-        if not fields.get("T"):
-            yield warning("timeouts", f"{name} has no T=, so a frozen milterd delays mail for minutes", fix)
+        terms = f"{_DEFAULT_TIMEOUTS};{fields.get('T', '')}"
+        timeouts = {f"the timeout {letter}": text for letter, text in re.findall(r"([CSRE])\s*:\s*(\w+)", terms)}
+        yield from timeout_problems(config, timeouts, "the timeout E", fix)
 
     everywhere = _names(" ".join(_options(text, "InputMailFilters")[-1:]))
-    release_port = str(parse_host_port(config.quarantine.smtp).port) if config.quarantine.smtp else None
+    release_port = parse_host_port(config.quarantine.smtp).port if config.quarantine.smtp else None
     scanning = False
     for listener in map(_fields, _options(text, "DaemonPortOptions") or [""]):
         filters = _names(listener.get("I", "")) or everywhere  # An empty list means the global one.
@@ -59,7 +62,7 @@ def _problems(config: Config, text: str) -> Iterator[Finding]:
         scanning |= times > 0
         if times > 1:
             yield failure("paths", "a list of filters names milterd twice, so it scans mail twice", "remove one")
-        if filters and listener.get("P", "25") == release_port:
+        if filters and release_port and port_number(listener.get("P", "25")) == release_port:
             message = "the release listener has filters, which may hold or sign released mail"
             yield failure("release", message, "use MAIL_FILTER, and name the filters on the other listeners alone")
     if not scanning:

@@ -34,10 +34,10 @@ def _is_tested(split: Split, number: int, total: int) -> bool:
 
 
 def distinct(entries: Iterable[Entry]) -> list[Entry]:
-    """Collapse copies as the store does: the first keeps its place, and takes the label of the last."""
+    """Collapse copies as `train` does: the first stands."""
     first: dict[str, Entry] = {}
     for entry in entries:
-        first[entry.digest] = first.get(entry.digest, entry)._replace(spam=entry.spam)
+        first.setdefault(entry.digest, entry)
     return list(first.values())
 
 

@@ -24,8 +24,8 @@ def objection(active: Estimate | None, candidate: Estimate | None, of_users: boo
     if not active or not candidate or min(active.spam, active.ham) < MIN_SAMPLES:
         return ""
     rises = [
-        ("flags {} of trusted ham", active.ham_flagged / active.ham, candidate.ham_flagged, candidate.ham, 0.003),
-        ("misses {} of trusted spam", active.spam_missed / active.spam, candidate.spam_missed, candidate.spam, 0.05),
+        ("flags {} of trusted ham", active.flagged_share, candidate.ham_flagged, candidate.ham, 0.003),
+        ("misses {} of trusted spam", active.missed_share, candidate.spam_missed, candidate.spam, 0.05),
     ]
     reasons = [_clear_rise(*rise) for rise in rises]
     # An admin who adds a folder of spam moves this too, and does no harm. Without that the two models are measured on

@@ -15,6 +15,7 @@ SUBJECT_TAG = "***SPAM***"
 _NAME = rb"(?!--)([!-9;-~]++)[ \t]*+:"
 _FIRST_FIELD, _NEXT_FIELD = re.compile(_NAME), re.compile(rb"\n" + _NAME)
 _END_OF_FIELDS = re.compile(rb"\n(?![ \t]|%b)" % _NAME)
+_FIELD_START = re.compile(rb"(?<=\n)(?=[^ \t])")
 _VERDICT = re.compile(r"x-(?:spam|spamd|bogosity|milterd)(?:-|\Z)")
 _MTA_MESSAGE_ID = re.compile(r"\s*<(?:\d{12}|\d{14})\.[0-9A-Za-z]{6,16}@")
 _SPAM_TAG = re.compile(r"\*{3,5} ?spam ?\*{3,5}|\[spam\??\]|\{spam\??\}", re.IGNORECASE)
@@ -31,6 +32,11 @@ def split_headers(raw: bytes, start: int = 0, limit: int = MAX_HEADER_BYTES) -> 
     return list(zip(map(bytes.decode, pieces[1::2]), pieces[2::2], strict=False)), end
 
 
+def raw_fields(block: bytes) -> list[bytes]:
+    """Cut a block of headers into fields that, joined, give it back byte for byte."""
+    return _FIELD_START.split(block)
+
+
 def first_values(headers: Sequence[Header]) -> dict[str, bytes]:
     """Map each lower-cased name to its first value."""
     return {name.lower(): value for name, value in reversed(headers)}
@@ -39,6 +45,14 @@ def first_values(headers: Sequence[Header]) -> dict[str, bytes]:
 def header_text(value: bytes, limit: int = 1000) -> str:
     """Return a value as one line of text, of at most `limit` characters."""
     return " ".join(decode_header(value[: 8 * limit]).split())[:limit]
+
+
+def bare(value: bytes) -> str:
+    """Return the address in From, or the ID in Message-ID. Nothing is decoded, so a name cannot pose as the address."""
+    text = value[-300:].decode(errors="replace")
+    if 0 <= (start := text.rfind("<")) < (end := text.rfind(">")):
+        return text[start + 1 : end]
+    return next((word for word in text.split() if "@" in word), "")
 
 
 def is_verdict_header(name: str) -> bool:

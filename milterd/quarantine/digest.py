@@ -1,6 +1,7 @@
 """The daily digest of held mail. A message counts as listed only once the mail server has accepted its entry."""
 
 import logging
+import re
 import socket
 from collections.abc import Sequence
 from contextlib import closing
@@ -24,12 +25,13 @@ HOUR_OF_DAY = 7
 MAX_ENTRIES = 1000
 MAX_MAILS = 10
 _MAX_FIELD_CHARACTERS = 70
+_LINK_JOINT = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)", re.IGNORECASE)
 _LAST_DAILY = Value("last digest", 0.0)
 
 
 def _shown(text: str) -> str:
     """One short line, in which a mail program finds no link to offer."""
-    text = printable(text[:200]).replace("://", ": //").replace("www.", "www .")
+    text = _LINK_JOINT.sub(" ", printable(text[:200]))
     return text if len(text) <= _MAX_FIELD_CHARACTERS else text[: _MAX_FIELD_CHARACTERS - 3] + "..."
 
 
@@ -107,6 +109,8 @@ def send_digest(database: Database, now: float) -> int:
 
 def send_daily_digest(database: Database, now: float) -> None:
     """Send the site's one digest of the day, if it is due and mail was waiting when it fell due."""
+    if not database.config.quarantine.digest_to:
+        return
     morning = datetime.fromtimestamp(now).replace(hour=HOUR_OF_DAY, minute=0, second=0, microsecond=0)
     due = (morning if morning.timestamp() <= now else morning - timedelta(days=1)).timestamp()
     with database.lock("digest"):

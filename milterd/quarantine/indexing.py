@@ -4,6 +4,7 @@ The database remembers when held/indexed/ last changed by our hand. If the folde
 was lost or restored, a crash came between the two, or someone moved files, and the two are compared in full.
 """
 
+import errno
 import hashlib
 import logging
 import os
@@ -11,7 +12,6 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from email.utils import parseaddr
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +19,11 @@ import msgspec
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.mail.headers import first_values, header_text
+from milterd.mail.headers import bare, first_values, header_text
 from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import split_message
 from milterd.store import quarantine
-from milterd.store.database import Database
+from milterd.store.database import Database, DatabaseError
 from milterd.store.files import file_lock, finished_files, make_directory, write_file
 from milterd.store.quarantine import FATES, IS_HELD, Fate, Summary, contents, families, held
 from milterd.store.records import reference_time
@@ -38,6 +38,7 @@ RECENT_FAMILIES = 500
 _BATCH_BYTES = 16 * MEGABYTE
 _PAIR_BITS = 26
 _MAX_SHOWN_CHARACTERS = 200
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # They say nothing about the file.
 
 
 class _Mark(msgspec.Struct):
@@ -65,7 +66,7 @@ def _read_arrival(path: Path) -> _Arrival:
         header_text(fields.get(name, b""), _MAX_SHOWN_CHARACTERS) for name in ("from", "subject", "message-id")
     )
     summary = Summary(envelope.sender, list(envelope.recipients), author, subject, envelope.queue_id, envelope.host)
-    search = quarantine.search_text(envelope.id, summary, parseaddr(author)[1] or envelope.sender, message_id)
+    search = quarantine.search_text(envelope.id, summary, bare(fields.get("from", b"")) or envelope.sender, message_id)
     return _Arrival(path, content, envelope.score, summary, search, read_outline(outline))
 
 
@@ -132,6 +133,8 @@ class _Spool:
             try:
                 batch.append(_read_arrival(path))
             except (MilterdError, OSError) as error:
+                if isinstance(error, OSError) and error.errno in _SHORTAGES:
+                    raise
                 self._set_aside(path, getattr(error, "strerror", error))
                 continue
             size += len(batch[-1].content)
@@ -230,6 +233,17 @@ def index_spool(database: Database, in_full: bool = False) -> None:
             spool.compare()
         spool.take(finished_files(database.store.held_new))
         spool.sweep()
+
+
+def catch_up(database: Database) -> str:
+    """Index the spool for a reviewer, or say why that failed: on a full disk, deleting must still work."""
+    try:
+        index_spool(database)
+    except (DatabaseError, OSError) as error:
+        if isinstance(error, DatabaseError) and database.shared:
+            raise
+        return f"the newest held mail may be missing here: {error}"
+    return ""
 
 
 def close(database: Database, ids: Sequence[str], fate: Fate, by: str, now: float) -> None:

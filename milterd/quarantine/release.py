@@ -6,7 +6,7 @@ from email.utils import formatdate
 import msgspec
 
 from milterd.errors import MilterdError
-from milterd.mail.headers import is_verdict_header
+from milterd.mail.headers import is_verdict_header, raw_fields
 from milterd.quarantine.courier import Courier
 from milterd.store import quarantine
 from milterd.store.database import Database
@@ -14,7 +14,6 @@ from milterd.store.quarantine import Entry
 from milterd.store.records import reference_time
 from milterd.store.spool import Envelope
 
-_FIELD_START = re.compile(rb"(?<=\n)(?![ \t])")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.:\[\]-]")
 
 
@@ -33,7 +32,7 @@ def _received_line(envelope: Envelope) -> bytes:
 def as_released(envelope: Envelope, message: bytes) -> bytes:
     """Verdict headers that came with the message go, as they would have if it had been delivered at once."""
     end = 0 if message.startswith(b"\r\n") else message.find(b"\r\n\r\n") + 2
-    fields = _FIELD_START.split(message[:end])
+    fields = raw_fields(message[:end])
     kept = (field for field in fields if not is_verdict_header(field.split(b":")[0].strip().lower().decode("latin-1")))
     return b"".join([_received_line(envelope), *kept, message[end:]])
 

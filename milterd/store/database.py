@@ -83,6 +83,12 @@ class Database:
         self.name = without_secrets if self.shared else str(self.store.database)
         self._checked = False
 
+    @classmethod
+    def existing(cls, config: Config) -> "Database":
+        """For a command that has no business making a store."""
+        Store(config.store).require()
+        return cls(config)
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -20,6 +20,10 @@ MAX_REPORTER_CHARACTERS = 200
 _WORTH_PACKING_BYTES = 16_384
 
 
+class OutboxFullError(MilterdError):
+    """The label is sound, and may be given again later."""
+
+
 class Rank(IntEnum):
     """A higher rank's label stands, whatever the lower ones say."""
 
@@ -92,5 +96,5 @@ class Report(msgspec.Struct, frozen=True):
 def leave_report(store: Store, report: Report) -> None:
     """Keep a report on this host's disk, synced, for the daemon to hand over."""
     if len(finished_files(store.label_outbox)) >= MAX_WAITING:
-        raise MilterdError(f"{MAX_WAITING:,} labels are already waiting for the database; see `milterd status`")
+        raise OutboxFullError(f"{MAX_WAITING:,} labels are already waiting for the database; see `milterd status`")
     write_file(store.label_outbox / f"{time.time_ns()}-{secrets.token_hex(4)}", msgspec.msgpack.encode(report))

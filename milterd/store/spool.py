@@ -15,6 +15,8 @@ from milterd.store.layout import Store
 from milterd.text import counted
 
 MEGABYTE = 1_000_000
+MAX_UNINDEXED = 10_000
+"""Each of them is measured again for every message that is held."""
 FORMAT_VERSION = 1
 HELD_ID = re.compile(r"[0-9a-f]{16}")
 
@@ -44,7 +46,9 @@ def _bytes_held(store: Store) -> int:
     with suppress(FileNotFoundError, ValueError):
         total = int(store.held_bytes.read_bytes())
     with os.scandir(store.held_new) as waiting:
-        for file in waiting:
+        for number, file in enumerate(waiting, 1):
+            if number == MAX_UNINDEXED:
+                raise MilterdError(f"{MAX_UNINDEXED:,} held messages are already waiting for the database")
             with suppress(FileNotFoundError):
                 total += file.stat().st_size
     return total

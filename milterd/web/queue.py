@@ -9,11 +9,10 @@ from werkzeug.wrappers import Response
 
 from milterd.errors import MilterdError
 from milterd.quarantine.expiry import expiry_time
-from milterd.quarantine.indexing import index_spool
+from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.preview import preview
 from milterd.quarantine.review import FATE_OF, LABEL_OF, Action, review
 from milterd.store import quarantine
-from milterd.store.database import DatabaseError
 from milterd.store.quarantine import FATES, Family, Filter, Order
 from milterd.store.records import new_reference
 from milterd.store.spool import damage_note
@@ -74,11 +73,8 @@ def _notices() -> list[Notice]:
 
 
 def _refresh() -> list[Notice]:
-    try:
-        index_spool(g.database)
-    except (DatabaseError, OSError) as error:
-        return [Notice(False, f"The newest held mail may be missing here: {error}")]
-    return []
+    fault = catch_up(g.database)
+    return [Notice(False, fault[0].upper() + fault[1:])] if fault else []
 
 
 @views.get("/")

@@ -32,7 +32,7 @@ def test_copies_in_an_index_collapse_in_training_and_never_leak_into_the_test():
     parts = split_index(listed, 10, "future")
 
     assert (positions(parts.train), positions(parts.test), parts.repeats) == ([0, 3, 4, 5, 6], [7, 8, 9], 1)
-    assert parts.train[0].spam
+    assert not parts.train[0].spam, "as in `train`, the first of two labels stands"
 
 
 @pytest.mark.parametrize("split", ["future", "holdout"])

@@ -113,7 +113,7 @@ def used(used_original, tmp_path):
 def test_the_migrations_make_the_tables_that_the_code_expects_even_when_hosts_race(url, tmp_path):
     sites = [Site(tmp_path / f"host{number if url else ''}", url) for number in range(3)]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda site: site.run("learn", "--undo", "--reporter", "nobody"), sites))
+        list(pool.map(lambda site: site.run("learn", "--spam", stdin=SPAM), sites))
 
     with sites[0].open() as database, database.connect() as connection:
         assert database.stored_schema() == SCHEMA_VERSION

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 
@@ -11,6 +12,8 @@ import yaml
 from click.testing import CliRunner
 
 from milterd.cli.doctor import doctor
+from milterd.config import Config, QuarantineConfig
+from milterd.doctor.sendmail import TIMEOUTS, check_sendmail
 from tests import made_up
 from tests.rigs.daemon import Milterd, run_milterd
 from tests.rigs.machine import LOOPBACK, NOBODY, free_port, need_program, need_root, public_directory
@@ -85,7 +88,7 @@ def problems(daemon, tmp_path):
             "content_filter = smtp:127.0.0.1:10024",
             f"{SMTP}127.0.0.1:10025 inet n - y - - smtpd -o content_filter= -o receive_override_options=no_milters",
         ),
-        ("smtpd_milters = unix:milter.sock\nmilter_default_action = accept\nmilter_content_timeout = 1m", SMTP),
+        ("smtpd_milters = unix:milter.sock\nmilter_default_action = Accept\nmilter_content_timeout = 1m", SMTP),
     ],
 )
 def test_a_sound_postfix_has_no_problems(problems, main_cf, master_cf):
@@ -96,7 +99,7 @@ def test_a_sound_postfix_has_no_problems(problems, main_cf, master_cf):
     ("main_cf", "master_cf", "expected"),
     [
         ("smtpd_milters =", SMTP, "failure: smtpd_milters does not name milterd's socket"),
-        ("smtpd_milters = inet:localhost:8891", SMTP, f"| postconf -e 'smtpd_milters = inet:localhost:8891, {GOOD}'"),
+        ("smtpd_milters = inet:localhost:8891", SMTP, f" -e 'smtpd_milters = inet:localhost:8891, {GOOD}'"),
         (f"smtpd_milters = {milter_setting('${queue_directory}/milter.sock')}", SMTP, "smtp/inet runs in a chroot"),
         ("", "smtp inet n - y - - smtpd -o smtpd_milters=", "failure: mail that arrives through smtp/inet is not"),
         ("receive_override_options = no_milters", SMTP, "failure: mail that arrives through smtp/inet is not"),
@@ -111,7 +114,7 @@ def test_a_sound_postfix_has_no_problems(problems, main_cf, master_cf):
         (
             "content_filter = smtp:127.0.0.1:10024",
             f"{SMTP}127.0.0.1:10025 inet n - y - - smtpd -o content_filter=",
-            "scanned twice, and may bounce | postconf -P 127.0.0.1:10025/inet/smtpd_milters=",
+            "returns to 127.0.0.1:10025/inet is scanned twice, and may bounce | postconf -c ",
         ),
         ("mynetworks = 127.0.0.1 192.0.2.0/24", SMTP, "warning: 192.0.2.0/24 is in mynetworks but not"),
         ("mynetworks = 127.0.0.1 cidr:/etc/postfix/ours", SMTP, "warning: mynetworks holds cidr:"),
@@ -133,6 +136,28 @@ def test_a_broken_postfix_has_its_one_cause_named(problems, main_cf, master_cf, 
 )
 def test_wrong_settings_are_named(problems, config, expected):
     assert any(expected in problem for problem in problems(config=config))
+
+
+@pytest.mark.parametrize(
+    ("main_cf", "master_cf", "edited", "written"),
+    [
+        ("dkim = inet:localhost:8891\nsmtpd_milters = $dkim", SMTP, "main.cf", f"smtpd_milters = $dkim, {GOOD}"),
+        (
+            "content_filter = smtp:127.0.0.1:10024",
+            f"{SMTP}127.0.0.1:10025 inet n - y - - smtpd -o content_filter=",
+            "master.cf",
+            "-o smtpd_milters=\n",
+        ),
+    ],
+)
+def test_a_fix_edits_the_postfix_that_was_examined(problems, tmp_path, main_cf, master_cf, edited, written):
+    (problem,) = problems(main_cf, master_cf)
+    edit, reload = map(shlex.split, problem.partition(" | ")[2].split(" && "))
+    assert (edit[:3], reload) == (["postconf", "-c", str(tmp_path)], ["postfix", "-c", str(tmp_path), "reload"])
+
+    subprocess.run([need_program("postconf", "postfix"), *edit[1:]], check=True)
+
+    assert written in (tmp_path / edited).read_text()
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -268,6 +293,16 @@ def test_a_real_sendmail_cf_is_sound_and_each_fault_in_it_is_named(daemon, tmp_p
 
     assert sendmail_problems() == ""
     assert "has F=T, so mail stops" in sendmail_problems(", T=C:", ", F=T, T=C:")
+    assert "the timeout E is 90 s" in sendmail_problems("E:30s", "E:1m30s")
+    assert "the timeout C is 300 s" in sendmail_problems("T=C:5s;", "T=")
+    assert "no longer than milter.scan_seconds" in sendmail_problems("E:30s", "E:5s")
     assert "no filter has milterd's socket" in sendmail_problems("milter.sock", "other.sock")
     assert "no listener uses it" in sendmail_problems(", InputMailFilters=milterd")
     assert "twice" in sendmail_problems("InputMailFilters=milterd", "InputMailFilters=milterd;milterd")
+
+
+def test_sendmails_release_port_is_known_by_its_name_too(tmp_path):
+    definition = f"Xmilterd, S={Config().milter.socket}, T={TIMEOUTS}"
+    (tmp_path / "cf").write_text(f"{definition}\nO InputMailFilters=milterd\nO DaemonPortOptions=Port=smtp\n")
+    findings = check_sendmail(Config(quarantine=QuarantineConfig(smtp=f"{LOOPBACK}:25")), tmp_path / "cf")
+    assert [(finding.check, finding.level) for finding in findings] == [("release", "failure")]

@@ -15,6 +15,7 @@ from tests import made_up
 from tests.rigs.daemon import Milterd
 from tests.rigs.machine import CHECKOUT, LOOPBACK, free_port, need_program, output_of
 from tests.rigs.postgresql import PostgreSQL
+from tests.rigs.processes import freeze
 
 ALERTS = CHECKOUT / "config/alerts.yml"
 SPAM, HAM = made_up.case("00-base-spam"), made_up.case("00-base-ham")
@@ -95,13 +96,12 @@ def test_a_daemon_whose_model_cannot_be_read_is_unhealthy(trained_store):
 def test_a_frozen_or_stopped_database_is_reported_and_the_daemon_stays_healthy(trained_store):
     with PostgreSQL() as server, Monitored(trained_store, {"database": server.url}) as milter:
         milter.wait_for_metrics({"database_up": 1})
-        frozen = server.pids  # Each of its processes has a group of its own.
-        for pid in frozen:
-            os.kill(pid, signal.SIGSTOP)
+        freeze([server.process.pid])  # First, so that no process comes or goes.
+        freeze(server.pids)  # Each has a group of its own.
         try:
             milter.wait_for_metrics({"database_up": 0, "answering": 1})
         finally:
-            for pid in frozen:
+            for pid in reversed(server.pids):
                 os.kill(pid, signal.SIGCONT)
         milter.wait_for_metrics({"database_up": 1})
         server.stop()

@@ -98,9 +98,19 @@ def test_mail_held_today_waits_for_the_next_morning(tmp_path, listener):
     assert not listener.received
 
 
+def test_a_site_that_wants_no_digest_gets_no_daily_error(tmp_path, listener):
+    database = open_site(tmp_path, listener=listener, digest_to=())
+    put(database, age=2 * DAY)
+    index_spool(database)
+
+    send_daily_digest(database, time.time())
+
+    assert not listener.received
+
+
 def test_the_digest_offers_no_link_and_no_forged_entry(tmp_path, listener):
     database = open_site(tmp_path, listener=listener, digest_to=("ann@example.test", "bob@example.test"))
-    subject = "=?utf-8?q?=0A0123456789abcdef_=1B[2J_http://a.example_é?=" + " long" * 500
+    subject = "=?utf-8?q?=0A0123456789abcdef_=1B[2J_http://a.example_WWW.b.example_é?=" + " long" * 500
     held_id = put(database, made_up.compose("x@example.net", subject, "body"), to=["a\n0123456789abcdef"])
     index_spool(database)
     listener.refuse("ann@", "550 unknown")
@@ -110,4 +120,4 @@ def test_the_digest_offers_no_link_and_no_forged_entry(tmp_path, listener):
     (mail,) = listener.received
     assert ids_in(mail) == [held_id]
     assert mail.data.isascii() and len(mail.data) < 1500
-    assert not re.search("://|\x1b", text_of(mail))
+    assert not re.search("://|WWW[.]|\x1b", text_of(mail))

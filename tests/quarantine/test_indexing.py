@@ -1,5 +1,8 @@
+import errno
 import shutil
 import time
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import sqlalchemy as sa
@@ -8,7 +11,7 @@ from milterd.errors import MilterdError
 from milterd.quarantine.expiry import TOMBSTONE_DAYS, expire
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.review import review
-from milterd.store import quarantine, state
+from milterd.store import quarantine, spool, state
 from milterd.store.database import DatabaseError
 from milterd.store.files import finished_files
 from milterd.store.quarantine import Filter
@@ -39,6 +42,40 @@ def test_the_quota_counts_indexed_mail_and_deleting_frees_it(tmp_path):
     list(review(database, "delete", [first], "ann"))
 
     assert [put(database, large)] == listed(database)
+
+
+def test_holding_stops_when_too_many_messages_wait_for_the_database(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "MAX_UNINDEXED", 3)
+    database = open_site(tmp_path)
+    ids = {put(database) for _ in range(3)}
+    with pytest.raises(MilterdError, match="3 held messages are already waiting"):
+        put(database)
+    assert set(listed(database)) == ids
+    assert put(database) in listed(database)
+
+
+def test_a_shortage_of_descriptors_does_not_condemn_a_file(tmp_path, monkeypatch):
+    database = open_site(tmp_path)
+    held_id = put(database)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="Too many"):
+        patch.setattr(Path, "read_bytes", Mock(side_effect=OSError(errno.EMFILE, "Too many open files")))
+        index_spool(database)
+    assert listed(database) == [held_id]
+
+
+@pytest.mark.parametrize(
+    "author",
+    [
+        "=?utf-8?q?Doe=2C_Jo?= <jo@example.net>",
+        "=?utf-8?q?=3Cboss@example.test=3E?= <jo@example.net>",
+        f"{'long ' * 60}<jo@example.net> (Jo)",
+        "jo@example.net (Jo)",
+    ],
+)
+def test_the_author_is_found_by_address_whatever_the_name(tmp_path, author):
+    database = open_site(tmp_path)
+    held_id = put(database, f"From: {author}\n\nhello".encode())
+    assert [listed(database, sender=address) for address in ("jo@example.net", "boss@example.test")] == [[held_id], []]
 
 
 def test_a_lost_index_is_rebuilt_from_the_spool(database):

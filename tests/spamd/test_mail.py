@@ -54,7 +54,7 @@ def test_removing_headers_leaves_the_others_and_the_body(rest):
         (b"To: bob\r\n\r\nhi\r\n", b"X-Milterd: ours\r\nTo: bob\r\n\r\nhi\r\n"),
         (SEPARATOR + b"To: bob\r\n\r\nhi", SEPARATOR + b"X-Milterd: ours\r\nTo: bob\r\n\r\nhi"),
         (b"From : ann\n\nhi", b"X-Milterd: ours\nFrom : ann\n\nhi"),
-        (b"\xef\xbb\xbfTo: bob\n\nhi", b"\xef\xbb\xbfX-Milterd: ours\nTo: bob\n\nhi"),
+        (b"\xef\xbb\xbfTo: bob\n\nhi", b"X-Milterd: ours\nTo: bob\n\nhi"),
         (b" only text\n", b"X-Milterd: ours\n\n only text\n"),
         (b"\nonly text\n", b"X-Milterd: ours\n\nonly text\n"),
         (b"", b"X-Milterd: ours\n\n"),

@@ -16,7 +16,9 @@ import pytest
 from milterd.daemon import spamd
 from milterd.daemon.spamd_protocol import Refusal, RequestParser
 from milterd.milter_client import Mail
-from milterd.store.reports import Rank
+from milterd.store.files import file_lock
+from milterd.store.layout import Store
+from milterd.store.reports import MAX_WAITING, Rank
 from tests.made_up import CASES, GTUBE, case, compose
 from tests.rigs import corpora
 from tests.rigs.daemon import json_lines
@@ -178,6 +180,14 @@ def test_tell_labels_as_a_user_on_a_guarded_socket_only(tmp_path):
         site.kill()
         site.start()
         assert site.labels() == {"told": (True, Rank.USER, "ann")}
+
+
+def test_a_full_outbox_asks_the_client_to_try_again(tmp_path):
+    store = Store(tmp_path / "store").create()
+    with file_lock(store.locks / "reports"), Site(store.path) as site:
+        for number in range(MAX_WAITING):
+            (store.label_outbox / str(number)).touch()
+        assert b"EX_TEMPFAIL" in site.ask(request("TELL", SPAM, "Message-class: spam", "Set: local"))
 
 
 def test_tcp_scores_but_does_not_learn_and_policy_never_goes_beyond_tagging(trained_store):
