@@ -15,10 +15,10 @@ milter:
   # otherwise the socket is open to all who can enter its folder. For example:
   # group: postfix
 
-  # Scanning processes. One handles several hundred messages a second.
+  # Scanning processes. One handles about a thousand messages a second.
   # workers: 2
 
-  # Keep each worker on one core, which saves a third of its CPU time when sessions overlap. Takes a restart.
+  # Keep each worker on one core, which saves CPU time when sessions overlap. Takes a restart.
   # pin_workers: true
 
   # A message that takes longer is delivered unscanned. Keep it below the MTA's own timeouts.
@@ -62,7 +62,7 @@ quarantine:
   # Held mail expires after this, but never before a digest has listed it.
   # keep_days: 30
 
-  # Past either limit, mail is delivered tagged instead of held.
+  # The most that one host holds, and the largest message. Past either, mail is delivered tagged instead of held.
   # max_total_mb: 5000
   # max_message_mb: 50
 

@@ -73,7 +73,7 @@ def _site_metrics(site: _Site) -> Iterator[Metric]:
     yield stored
     yield _gauge("corrections", "Stored samples that were taught singly.", site.corrections)
     yield _gauge("pending_labels", "Labels that no model has used yet.", status.pending_labels)
-    yield _gauge("learning_paused", "1 if a rollback or an import has pinned the model.", bool(status.pinned))
+    yield _gauge("learning_paused", "1 if a rollback, an import or lost samples pin the model.", bool(status.pinned))
     yield _gauge("model_held_back", "1 if a rebuilt model was worse, and was not used.", bool(status.held_back))
     yield _gauge("quarantine_messages", "Messages held, on all hosts.", site.held_messages)
     yield _gauge("quarantine_bytes", "Size of the messages held, on all hosts.", site.held_bytes)
