@@ -4,7 +4,7 @@ It covers inline styles and rules on one tag, class or id. What it cannot judge 
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from operator import itemgetter
 
 from milterd.mail.memo import remembered
@@ -32,7 +32,7 @@ _UNKNOWN = 1000  # The specificity of a selector that we read only the end of.
 _LENGTH = re.compile(r"(-?\d*\.?\d+)\s*([a-z%]*)")
 _HEX = re.compile(r"#?([0-9a-f]{6}|[0-9a-f]{3})\b")
 _RGB = re.compile(r"rgba?\(\s*(\d+)[\s,]+(\d+)[\s,]+(\d+)(?:[\s,/]+(\d*\.?\d+))?")
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|<!--|-->", re.DOTALL)
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
 _SIMPLE_SELECTOR = re.compile(r"\*|\w*(?:[.#][\w-]+)?")
 _LAST_SIMPLE = re.compile(r"(\*|[.#]?[\w-]+)(?::[\w:()-]*|\[[^]]*\])*\Z")
 
@@ -95,7 +95,7 @@ def _declaration(text: str) -> Declaration | None:
 @remembered
 def declarations(text: str) -> tuple[Declaration, ...]:
     """Read a style attribute or the body of a rule, leaving out what has no bearing on hiding."""
-    return tuple(filter(None, map(_declaration, (_COMMENT.sub("", text) if "/*" in text else text).split(";"))))
+    return tuple(filter(None, map(_declaration, _COMMENT.sub("", text).split(";"))))
 
 
 def effects(tag_name: str, weakest_first: Iterable[Declaration]) -> Effects:
@@ -111,7 +111,7 @@ def effects(tag_name: str, weakest_first: Iterable[Declaration]) -> Effects:
 def _rules(sheet: str) -> Iterator[tuple[str, str, bool]]:
     """Yield selectors, declarations, and whether they are under a condition, such as the width of the screen."""
     conditions = [False]
-    for block in _COMMENT.sub(" ", sheet).split("}"):
+    for block in _COMMENT.sub(" ", sheet).replace("<!--", " ").replace("-->", " ").split("}"):
         *openers, body = block.split("{")
         if not openers:
             del conditions[max(len(conditions) - 1, 1) :]
@@ -137,13 +137,18 @@ def _in_doubt(found: Iterable[Declaration]) -> list[Declaration]:
 
 
 class Sheet:
-    def __init__(self, text: str) -> None:
+    """The rules for the tags, classes and ids that a page has `in_use`. Templates bring many more."""
+
+    def __init__(self, text: str, in_use: Container[str]) -> None:
         # Only the strongest of each property is kept for a target, so many rules times many tags cannot be slow.
         self._targets: dict[str, dict[str, tuple[bool, int, int, Declaration]]] = {}
         for position, (selectors, body, is_conditional) in enumerate(_rules(text)):
+            targets = [target for target in map(_target, selectors.split(",")) if target[0] in in_use]
+            if not targets:
+                continue
             certain = {found[:2]: found for found in declarations(body)}.values()
             doubtful = _in_doubt(certain)
-            for target, specificity in map(_target, selectors.split(",") if certain else ()):
+            for target, specificity in targets if certain else ():
                 strongest = self._targets.setdefault(target, {})
                 for found in doubtful if is_conditional or specificity == _UNKNOWN else certain:
                     ranked = (found[0], specificity, position, found)

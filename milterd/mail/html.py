@@ -41,7 +41,8 @@ def render(html: str) -> Page:
     distinct = {source: read_tag(source) for source in set(sources)}
     outermost: tuple[Tag, ...] = ()
     if styles := {source for source, tag in distinct.items() if tag.rules}:
-        sheet = Sheet(" ".join([distinct[source].rules for source in filter(styles.__contains__, sources)]))
+        rules = " ".join([distinct[source].rules for source in filter(styles.__contains__, sources)])
+        sheet = Sheet(rules, {name for tag in (*_IMPLIED, *distinct.values()) for name in tag.selectors})
         distinct = {source: tag.under(sheet) for source, tag in distinct.items()}
         outermost = tuple(tag.under(sheet) for tag in _IMPLIED)
     tags = list(map(distinct.__getitem__, sources))

@@ -58,16 +58,15 @@ class Message(msgspec.Struct, array_like=True):
 
 def visible_text(parts: list[Part], signs: set[str], links: list[str]) -> str:
     """Return the text that a mail program shows, adding to `signs` and `links`."""
-    rich = {
-        part.alternative for part in parts if part.alternative and part.type == "text/html" and part.content().strip()
-    }
+    pages = {at: part.text() for at, part in enumerate(parts) if part.body and part.type == "text/html"}
+    rich = {parts[at].alternative for at, page in pages.items() if page.strip()}
     texts, room = [], MAX_READ_CHARACTERS
-    for part in parts:
-        if not part.body or (part.alternative in rich and part.type != "text/html"):
+    for at, part in enumerate(parts):
+        if not part.body or (part.alternative and part.alternative in rich and at not in pages):
             continue
-        text = part.text()[: max(room, _SLICE)]
+        text = (pages[at] if at in pages else part.text())[: max(room, _SLICE)]
         room -= len(text)
-        if part.type == "text/html":
+        if at in pages:
             links.append(text)
             text, hidden_words = render(text)
             if hidden_words > _HIDDEN_WORDS:

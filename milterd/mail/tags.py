@@ -27,6 +27,7 @@ class Tag(msgspec.Struct, frozen=True, gc=False):
     """Neither is set for a comment, or for an element that shows no text."""
     effects: Effects = ()
     selectors: tuple[str, ...] = ()
+    """All that name it."""
     hints: tuple[Declaration, ...] = ()
     """From presentational attributes, which any rule overrides."""
     inline: tuple[Declaration, ...] = ()
@@ -34,7 +35,7 @@ class Tag(msgspec.Struct, frozen=True, gc=False):
     """Of a style element."""
 
     def under(self, sheet: Sheet) -> "Tag":
-        if ruled := self.opens and sheet.matching(("*", self.opens, *self.selectors)):
+        if ruled := self.opens and sheet.matching(self.selectors):
             return Tag(self.gap, self.opens, "", effects(self.opens, (*self.hints, *ruled, *self.inline)))
         return self
 
@@ -42,7 +43,7 @@ class Tag(msgspec.Struct, frozen=True, gc=False):
 def _opening(name: str, gap: str, attributes: str) -> Tag:
     hints = _LINK_COLOUR if name == "a" else ()
     inline: tuple[Declaration, ...] = ()
-    selectors: list[str] = []
+    selectors = ["*", name]
     for attribute, double, single, bare in _ATTRIBUTE.findall(attributes):
         value = double or single or bare
         if attribute == "style":
@@ -90,4 +91,4 @@ def read_tag(source: str) -> Tag:
         return Tag(gap, "", name)
     if _may_style(source):
         return _opening(name, gap, source[start.end() :].removesuffix(">"))
-    return _LINK if name == "a" else Tag(gap, name)
+    return _LINK if name == "a" else Tag(gap, name, "", (), ("*", name))
