@@ -34,7 +34,7 @@ _HEX = re.compile(r"#?([0-9a-f]{6}|[0-9a-f]{3})\b")
 _RGB = re.compile(r"rgba?\(\s*(\d+)[\s,]+(\d+)[\s,]+(\d+)(?:[\s,/]+(\d*\.?\d+))?")
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
 _SIMPLE_SELECTOR = re.compile(r"\*|\w*(?:[.#][\w-]+)?")
-_LAST_SIMPLE = re.compile(r"(\*|[.#]?[\w-]+)(?::[\w:()-]*|\[[^]]*\])*\Z")
+_LAST_SIMPLE = re.compile(r"(\*|(?:[.#]|(?<![\w-]))[\w-]++)(?::[\w:()-]*+|\[[^]]*+\])*\Z")
 
 
 def _colour(value: str) -> Colour | None:

@@ -85,6 +85,11 @@ def test_visible_text_is_kept(html):
     assert shown(html) == "seen"
 
 
+@pytest.mark.parametrize("run", [":", ":a", "[]", ":[]", "-"])
+def test_a_selector_that_cannot_be_read_is_given_up_without_backtracking(run):
+    assert shown(f"<style>p{run * (90 // len(run))}!{{display:none}}</style><p>seen") == "seen"
+
+
 def test_inline_tags_and_comments_do_not_split_a_word_but_blocks_do():
     assert shown("ca<!-- x -->s<b></b>i<made-up>no<br>bonus<td>now") == "casino bonus now"
 
