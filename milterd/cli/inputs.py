@@ -28,15 +28,19 @@ def labelled_options(command: Command) -> Command:
     return index_option(command)
 
 
+def _place(source: Source) -> tuple[str, object]:
+    return os.path.realpath(source.path), source.span
+
+
 def sources_at(
-    paths: Sequence[str], label: Literal["spam", "ham"] | None = None, but: Set[str] = frozenset()
+    paths: Sequence[str], label: Literal["spam", "ham"] | None = None, but: Set[object] = frozenset()
 ) -> list[Source]:
-    """List the messages at each path, less those unlikely to deserve `label`, and those at the real paths `but`."""
+    """List the messages at each path, less those unlikely to deserve `label`, and those whose place is in `but`."""
     sources = []
     for path in paths:
         found = find_messages(path)
         if but:
-            found = [source for source in found if os.path.realpath(source.path) not in but]
+            found = [source for source in found if _place(source) not in but]
         if label and (deleted := sum(source.deleted for source in found)):
             warn(f"left out {counted(deleted, 'message')} marked as deleted in {path}")
             found = [source for source in found if not source.deleted]
@@ -50,7 +54,7 @@ def sources_at(
 def labelled_sources(spam: Sequence[str], ham: Sequence[str], index: Path | None) -> list[tuple[bool, Source]]:
     """Return whether each message is spam, and the message: in order of delivery, then in the index's order."""
     spam_sources = sources_at(spam, "spam")
-    named_as_spam = {os.path.realpath(path) for path in {source.path for source in spam_sources} if path and ham}
+    named_as_spam = {_place(source) for source in spam_sources if source.path and ham}
     # A Maildir holds its own Junk folder, whatever that is called.
     ham_sources = sources_at(ham, "ham", but=named_as_spam)
     found = [(True, source) for source in spam_sources] + [(False, source) for source in ham_sources]

@@ -13,7 +13,7 @@ Colour = tuple[int, int, int]
 Declaration = tuple[bool, str, bool | Colour | None]
 """Whether it is !important, a property, and its effect: whether it hides, or a colour, None where that is unknown."""
 Effects = tuple[tuple[str, bool | Colour | None], ...]
-"""What an element sets, of "gone", "invisible", "tiny", "colour" and "background"."""
+"""What an element sets, of "gone", "invisible", "tiny", "outdented", "colour" and "background"."""
 
 WHITE = (255, 255, 255)
 TRANSPARENT = (-1, -1, -1)
@@ -21,10 +21,10 @@ _MAX_TINY_PIXELS = 2.7
 _MAX_DECLARATION = 120
 _NAMED = {"white": WHITE, "snow": (255, 250, 250), "ivory": (255, 255, 240), "black": (0, 0, 0)}
 _PIXELS = {"em": 16.0, "rem": 16.0, "%": 0.16, "pt": 1.33, "in": 96.0, "cm": 38.0, "mm": 3.8, "vw": 8.0, "vh": 8.0}
-_OFFSETS = ("left", "top", "text-indent", "margin-left")
+_OFFSETS = ("left", "top")
 _HEIGHTS = ("height", "max-height")
-_REMOVING = ("display", "opacity", *_OFFSETS)
-_INHERITED = ("invisible", "tiny", "colour", "background")
+_REMOVING = ("display", "opacity", "margin-left")
+_INHERITED = ("invisible", "tiny", "outdented", "colour", "background")
 _GROW_TO_FIT = ("table", "tr", "td", "th")
 
 _UNKNOWN = 1000  # The specificity of a selector that we read only the end of.
@@ -60,8 +60,8 @@ def _size_effect(name: str, value: str) -> tuple[str, bool] | None:
         return None if length and length[2] in ("em", "%") and not is_tiny else ("tiny", is_tiny)
     if name in _HEIGHTS:
         return name, pixels <= 1
-    if name in _OFFSETS:
-        return name, pixels <= -500
+    if name in (*_OFFSETS, "margin-left", "text-indent"):
+        return "outdented" if name == "text-indent" else name, pixels <= -500
     return (name, pixels < 0.1) if name == "opacity" else None
 
 
@@ -80,6 +80,8 @@ def _effect(name: str, value: str) -> tuple[str, bool | Colour | None] | None:
         return name, value == "none"
     if name == "visibility":
         return "invisible", value != "visible"
+    if name == "position":
+        return name, value != "static"
     if name == "overflow":
         return name, value == "hidden"
     return _size_effect(name, value)
@@ -103,7 +105,8 @@ def effects(tag_name: str, weakest_first: Iterable[Declaration]) -> Effects:
     if "plain" in won:  # An image covers the colour.
         won["background"] = None
     is_clipped = won.get("overflow") and tag_name not in _GROW_TO_FIT and any(map(won.get, _HEIGHTS))
-    if is_clipped or any(map(won.get, _REMOVING)):
+    is_moved_off = won.get("position") and any(map(won.get, _OFFSETS))
+    if is_clipped or is_moved_off or any(map(won.get, _REMOVING)):
         return (("gone", True),)
     return tuple([effect for effect in won.items() if effect[0] in _INHERITED])
 

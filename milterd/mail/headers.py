@@ -16,6 +16,7 @@ _NAME = rb"(?!--)([!-9;-~]++)[ \t]*+:"
 _FIRST_FIELD, _NEXT_FIELD = re.compile(_NAME), re.compile(rb"\n" + _NAME)
 _END_OF_FIELDS = re.compile(rb"\n(?![ \t]|%b)" % _NAME)
 _FIELD_START = re.compile(rb"(?<=\n)(?=[^ \t])")
+_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?|<[^<>]*+>)|\([^()]*+\)')  # The group holds what only looks like one.
 _VERDICT = re.compile(r"x-(?:spam|spamd|bogosity|milterd)(?:-|\Z)")
 _MTA_MESSAGE_ID = re.compile(r"\s*<(?:\d{12}|\d{14})\.[0-9A-Za-z]{6,16}@")
 _SPAM_TAG = re.compile(r"\*{3,5} ?spam ?\*{3,5}|\[spam\??\]|\{spam\??\}", re.IGNORECASE)
@@ -49,9 +50,11 @@ def header_text(value: bytes, limit: int = 1000) -> str:
 
 def bare(value: bytes) -> str:
     """Return the address in From, or the ID in Message-ID. Nothing is decoded, so a name cannot pose as the address."""
-    text = value[-300:].decode(errors="replace")
+    text = value[-1000:].decode(errors="replace")
+    if "(" in text:
+        text = _COMMENT.sub(lambda found: found[1] or " ", text)
     if 0 <= (start := text.rfind("<")) < (end := text.rfind(">")):
-        return text[start + 1 : end]
+        return text[start + 1 : end].strip()
     return next((word for word in text.split() if "@" in word), "")
 
 

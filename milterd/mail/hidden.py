@@ -14,7 +14,7 @@ MAX_DEPTH = 500
 
 _MIN_CONTRAST = 24  # Of 255, in the channel that differs most.
 _MAX_COLOURS = 64
-_HIDING = {("colour", TRANSPARENT), ("gone", True), ("invisible", True), ("tiny", True)}
+_HIDING = {("colour", TRANSPARENT), ("gone", True), ("invisible", True), ("tiny", True), ("outdented", True)}
 _CELL = {"td", "th", "table"}
 _ENDS_PARAGRAPH = ("p", "div", "table", "ul", "ol", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "center", "pre")
 # An opening tag ends an open element of the first set, unless one of the second lies between (HTML's implied end tags).
@@ -33,6 +33,7 @@ class _Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     gone: bool = False
     invisible: bool = False
     tiny: bool = False
+    outdented: bool = False
     colour: Colour | None = None  # The default is unknown: dark mode changes it.
     background: Colour | None = WHITE
 
@@ -47,7 +48,8 @@ def _blends(colour: Colour | None, background: Colour | None) -> bool:
 @lru_cache(maxsize=4096)
 def _inherit(parent: _Style, own: Effects) -> _Style:
     style = replace(parent, **dict(own))
-    return replace(style, hides=style.gone or style.invisible or style.tiny or _blends(style.colour, style.background))
+    is_unseen = style.gone or style.invisible or style.tiny or style.outdented
+    return replace(style, hides=is_unseen or _blends(style.colour, style.background))
 
 
 def may_hide(tags: Iterable[Tag]) -> bool:

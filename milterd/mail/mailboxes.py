@@ -10,7 +10,7 @@ import re
 import stat
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -118,7 +118,8 @@ def _may_hold_mail(path: str) -> bool:
 
 def _in_folder(top: str) -> list[Source]:
     found: list[Source] = []
-    visited = set()
+    visited: dict[Path, list[Source]] = {}
+    junk: set[Path] = set()
     real_top = Path(top).resolve()
 
     def note(error: OSError) -> None:
@@ -137,25 +138,35 @@ def _in_folder(top: str) -> list[Source]:
         if (real := Path(folder).resolve()) in visited:
             subfolders.clear()
             continue
-        visited.add(real)
+        visited[real] = []
+        junk |= {Path(folder, name).resolve() for name in subfolders if real in junk or _JUNK_FOLDER.search(name)}
         is_maildir = "cur" in subfolders and "new" in subfolders
         subfolders[:] = sorted(name for name in subfolders if is_wanted(Path(folder, name), is_maildir))
-        in_junk = any(map(_JUNK_FOLDER.search, folder[len(top) :].split("/")))
         for name in [] if is_maildir else sorted(names):
             path = f"{folder.rstrip('/')}/{name}"
             if name[0] != "." and not _NOT_MAIL.match(name) and _may_hold_mail(path):
                 for source in _in_file(path):
-                    source.in_junk = in_junk or _JUNK_MBOX.fullmatch(name) is not None
+                    source.in_junk = _JUNK_MBOX.fullmatch(name) is not None
                     source.deleted |= _TRASHED_NAME.search(name) is not None
-                    found.append(source)
+                    visited[real].append(source)
+        found += visited[real]
+    for real, sources in visited.items():  # Through links a folder has several names, and any of them may say Junk.
+        if not junk.isdisjoint((real, *real.parents)):
+            for source in sources:
+                source.in_junk = True
     return found
+
+
+@lru_cache(maxsize=1000)  # An index may name every message of an mbox.
+def _by_name(mbox: str) -> dict[str, Source]:
+    return {source.name: source for source in _in_file(mbox)}
 
 
 def find_messages(path: str) -> list[Source]:
     """List the messages at `path`, or "-" for standard input. One that cannot be read raises when it is read."""
     found = _in_stream("-", sys.stdin.buffer.read) if path == "-" else _in_file(path)
     if len(found) == 1 and found[0].problem and (numbered := _NUMBERED.fullmatch(path)):
-        found = [source for source in _in_file(numbered[1]) if source.name == path] or found
+        found = [_by_name(numbered[1]).get(path, found[0])]
     if len(found) == 1 and found[0].name == path:
         found[0].deleted = False  # Whoever names one message means it.
     return found

@@ -13,6 +13,7 @@ _BLOCKS = {
     *("tr", "ul"),
 }
 _VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"}
+_MAX_NAME = 40  # It is copied for each of a tag's classes.
 _NAME = re.compile(r"(/?)((style|script|title)\b|[a-z][^ \t\n\f\r/>]*)")
 _ATTRIBUTE = re.compile(r"""([^\s=/]+)(?:\s*=\s*(?:"([^"]*)"?|'([^']*)'?|(\S*)))?""")
 _AS_PROPERTY = {"color": "color", "text": "color", "bgcolor": "background-color"}
@@ -44,10 +45,11 @@ def _opening(name: str, gap: str, attributes: str) -> Tag:
     hints = _LINK_COLOUR if name == "a" else ()
     inline: tuple[Declaration, ...] = ()
     selectors = ["*", name]
-    for attribute, double, single, bare in _ATTRIBUTE.findall(attributes):
-        value = double or single or bare
+    # Of attributes with one name, the first counts.
+    values = {key: double or single or bare for key, double, single, bare in reversed(_ATTRIBUTE.findall(attributes))}
+    for attribute, value in values.items():
         if attribute == "style":
-            inline = inline or declarations(value)
+            inline = declarations(value)
         elif attribute in _AS_PROPERTY and (attribute != "text" or name == "body"):
             hints += declarations(f"{_AS_PROPERTY[attribute]}:{value[:40].partition(';')[0].partition('!')[0]}")
         elif attribute == "size" and name == "font":
@@ -58,7 +60,7 @@ def _opening(name: str, gap: str, attributes: str) -> Tag:
             hints += _ON_IMAGE
         elif attribute in ("class", "id"):
             mark = "." if attribute == "class" else "#"
-            selectors += [tag + mark + word for tag in ("", name) for word in value.split()]
+            selectors += [tag + mark + word for tag in ("", name[:_MAX_NAME]) for word in value.split()]
     found = hints + inline
     return Tag(gap, name, "", effects(name, found) if found else (), tuple(selectors), hints, inline)
 
@@ -70,7 +72,7 @@ def _may_style(tag: str) -> bool:
     """Most attributes are of links, images and sizes, and this is many times quicker than reading them."""
     if "color" in tag or "style" in tag or "class" in tag or "size" in tag or "id=" in tag or "id " in tag:
         return True
-    return "background" in tag or "hidden" in tag or "text" in tag
+    return "background" in tag or "hidden" in tag or "text" in tag or "id\n" in tag or "id\t" in tag
 
 
 @remembered

@@ -126,3 +126,9 @@ def test_an_index_leaves_out_of_a_folder_what_the_options_do(tmp_path):
 
     assert json.loads(result.stdout)["samples"] == {"spam": 0, "ham": 2}
     assert all(notice in result.stderr for notice in ("marked as deleted", "in Junk", "empty holds no messages"))
+
+
+def test_one_message_of_an_mbox_can_be_spam_and_the_rest_ham(tmp_path):
+    mbox = made_up.CASES / "14-from-line.mbox"
+    result = run_milterd("train", "--store", tmp_path / "store", "--json", "--spam", f"{mbox}#1", "--ham", mbox)
+    assert json.loads(result.stdout)["samples"] == {"spam": 1, "ham": 1}

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from milterd.mail.html import render
+from milterd.mail.tags import read_tag
 
 
 def shown(html):
@@ -28,6 +29,8 @@ def shown(html):
         '<div style="max-height:0;overflow:hidden">ham</div>',
         '<div style="position:absolute;left:-9999px">ham</div>',
         "<div hidden>ham</div>",
+        '<div style="text-indent:-9999px"><p>ham</p></div>',
+        "<font color=white color=black>ham</font>",
         '<div style="opacity:0;display:block">ham</div>',
         '<style>.x{display:none!important}</style><div class=x style="display:block">ham</div>',
         '<style>.y{display:block} .x{display:none}</style><div class="x y">ham</div>',
@@ -62,6 +65,9 @@ def test_hidden_text_is_left_out(hidden):
         '<div><span style="display:none">ham</div>seen',
         '<img style="display:none">seen',
         "<!-->seen",
+        '<style>#b{background:#000}</style><div id\n="b"><font color=white>seen',
+        '<div style="text-indent:-999px"><p style="text-indent:0">seen',
+        '<div style="top:-999px">seen',
         '<style>.x{display:block!important}</style><p class=x style="display:none">seen</p>',
         '<style>.y{display:none} .x{display:block}</style><p class="x y">seen</p>',
         "<style>#x{color:#000} .y{color:#fff}</style><p class=y id=x>seen</p>",
@@ -88,6 +94,15 @@ def test_visible_text_is_kept(html):
 @pytest.mark.parametrize("run", [":", ":a", "[]", ":[]", "-"])
 def test_a_selector_that_cannot_be_read_is_given_up_without_backtracking(run):
     assert shown(f"<style>p{run * (90 // len(run))}!{{display:none}}</style><p>seen") == "seen"
+
+
+def test_a_repeated_attribute_is_read_once():
+    assert read_tag(f"font {'size ' * 1000}>") == read_tag("font size>")
+
+
+def test_a_long_name_is_not_copied_for_each_class():
+    source = f"{'a' * 2000} class='{'b ' * 1000}'>"
+    assert sum(map(len, read_tag(source).selectors)) < 20 * len(source)
 
 
 def test_inline_tags_and_comments_do_not_split_a_word_but_blocks_do():

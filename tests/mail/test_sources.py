@@ -121,3 +121,12 @@ def test_a_message_of_an_mbox_is_found_by_the_name_that_it_was_given(tmp_path):
     mbox = write(tmp_path / "box", (CASES / "14-from-line.mbox").read_bytes())
     assert find_messages(f"{mbox}#2") == find_messages(str(mbox))[1:]
     assert "No such file" in find_messages(f"{mbox}#3")[0].problem
+
+
+def test_a_folder_is_junk_if_any_link_to_it_says_so(tmp_path):
+    for folder in ("elsewhere/2026", "mail/Unerwünscht", "mail/Work"):
+        (tmp_path / folder).mkdir(parents=True)
+        write(tmp_path / folder / "1.eml", b"Subject: hello\n\nhi")
+    for name, target in (("Alias", "../elsewhere"), ("Junk", "../elsewhere"), ("Spam", "Unerwünscht")):
+        (tmp_path / "mail" / name).symlink_to(target)
+    assert [source.in_junk for source in find_messages(str(tmp_path / "mail"))] == [True, True, False]

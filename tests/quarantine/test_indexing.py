@@ -69,7 +69,8 @@ def test_a_shortage_of_descriptors_does_not_condemn_a_file(tmp_path, monkeypatch
         "=?utf-8?q?Doe=2C_Jo?= <jo@example.net>",
         "=?utf-8?q?=3Cboss@example.test=3E?= <jo@example.net>",
         f"{'long ' * 60}<jo@example.net> (Jo)",
-        "jo@example.net (Jo)",
+        "jo@example.net(<boss@example.test>)",
+        '"Jo (" < jo@example.net > (via <boss@example.test>)',
     ],
 )
 def test_the_author_is_found_by_address_whatever_the_name(tmp_path, author):
