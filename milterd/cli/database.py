@@ -20,6 +20,7 @@ from milterd.store.transfer import copy_site, require_unused
 from milterd.text import counted
 
 _FILE_NAME = "milterd-{}.zip"
+_ANY_TIME = "[0-9]" * 8 + "-" + "[0-9]" * 6
 
 
 def _settle_in(site: Database) -> str:
@@ -80,9 +81,7 @@ def restore(config: Config, source: Path) -> None:
 
     Stop the daemon first. From a folder, the newest backup is taken.
     """
-    path = (
-        max(source.glob(_FILE_NAME.format(f"{'[0-9]' * 8}-{'[0-9]' * 6}")), default=None) if source.is_dir() else source
-    )
+    path = max(source.glob(_FILE_NAME.format(_ANY_TIME)), default=None) if source.is_dir() else source
     if path is None:
         raise MilterdError(f"{source} has no file named like {_FILE_NAME.format('TIME')}; name the backup itself")
     site = Database(config)
