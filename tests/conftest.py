@@ -7,9 +7,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from milterd.config import Config
+from milterd.learning import trainer
 from milterd.store.database import Database
 from milterd.store.files import file_lock
-from tests import made_up
+from tests import made_up, teaching
 from tests.rigs import corpora
 from tests.rigs.daemon import run_milterd
 from tests.rigs.machine import Unavailable
@@ -93,3 +94,11 @@ def database(request, tmp_path):
     database = Database(Config(store=str(tmp_path / "store"), database=url))
     yield database
     database.close()
+
+
+@pytest.fixture
+def small_site(database):
+    """The same, with a model of 60 spams and 200 good messages."""
+    teaching.fill(database, ham=200)
+    trainer.train(database, None)
+    return database

@@ -3,7 +3,6 @@
 import secrets
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from milterd.bayes.build import Build, Label
 from milterd.bayes.textbook import Textbook
@@ -14,7 +13,9 @@ from milterd.store.manifests import Manifest, Origin
 from milterd.store.registry import prune_generations, read_learning, share_generation, update_learning
 
 
-def describe(build: Build, labels: Sequence[Label], origin: Origin, **fields: Any) -> Manifest:
+def describe(
+    build: Build, labels: Sequence[Label], origin: Origin, fingerprint: str = "", held_back: bool = False
+) -> Manifest:
     now, spam = time.time(), sum(label.spam for label in labels)
     return Manifest(
         tokenizer=TOKENIZER_VERSION,
@@ -27,12 +28,20 @@ def describe(build: Build, labels: Sequence[Label], origin: Origin, **fields: An
         spam_prior=build.model.classifier.spam_prior,
         scale=build.model.scale,
         estimate=build.estimate,
-        **fields,
+        fingerprint=fingerprint,
+        held_back=held_back,
     )
 
 
-def save(database: Database, build: Build, labels: Sequence[Label], origin: Origin, **fields: Any) -> Manifest:
-    manifest = describe(build, labels, origin, **fields)
+def save(
+    database: Database,
+    build: Build,
+    labels: Sequence[Label],
+    origin: Origin,
+    fingerprint: str = "",
+    held_back: bool = False,
+) -> Manifest:
+    manifest = describe(build, labels, origin, fingerprint, held_back)
     manifest = write_generation(database.store.generations / manifest.id, build.model.classifier, manifest)
     share_generation(database, manifest.id)
     return manifest

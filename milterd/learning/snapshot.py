@@ -50,4 +50,4 @@ class Snapshot:
         self, database: Database, build: Build, chosen: Sequence[int], origin: Origin, held_back: bool = False
     ) -> Manifest:
         labels = [self.labels[at] for at in chosen]
-        return save(database, build, labels, origin, fingerprint=self.fingerprint(chosen), held_back=held_back)
+        return save(database, build, labels, origin, self.fingerprint(chosen), held_back)

@@ -3,63 +3,54 @@
 import json
 import os
 
-import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from milterd.config import LearningConfig
 from milterd.daemon.keeper import BUILDS_AT_ONCE, SECONDS_PER_BUILD, Allowance, Keeper
-from milterd.learning import trainer
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.store import backup, samples
 from milterd.store.manifests import current_manifest, generation_ids
 from milterd.store.registry import read_learning, update_learning
 from tests import made_up
-from tests.teaching import entries, fill, teach
+from tests.teaching import entries, teach
 
 
-@pytest.fixture
-def site(database):
-    fill(database, ham=200)
-    trainer.train(database, None)
-    return database
-
-
-def as_from_an_older_tokenizer(site):
-    path = site.store.current / "manifest.json"
+def as_from_an_older_tokenizer(small_site):
+    path = small_site.store.current / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"tokenizer": 1, "fingerprint": "other"}))
-    with site.writing() as connection:
+    with small_site.writing() as connection:
         connection.execute(samples.contents.update().values(tokenizer=1, reading=b"of no use now"))
 
 
-def let_it_build(site):
-    keeper = Keeper(site)
+def let_it_build(small_site):
+    keeper = Keeper(small_site)
     for _ in range(4):
         keeper.build()
 
 
-def test_an_older_tokenizers_model_is_rebuilt_once_and_its_samples_are_read_again(site):
-    as_from_an_older_tokenizer(site)
-    assert current_manifest(site.store, check=True).ready
+def test_an_older_tokenizers_model_is_rebuilt_once_and_its_samples_are_read_again(small_site):
+    as_from_an_older_tokenizer(small_site)
+    assert current_manifest(small_site.store, check=True).ready
 
-    let_it_build(site)
+    let_it_build(small_site)
 
-    assert (current_manifest(site.store).outdated, len(generation_ids(site.store))) == (False, 2)
-    with site.reading() as connection:
+    assert (current_manifest(small_site.store).outdated, len(generation_ids(small_site.store))) == (False, 2)
+    with small_site.reading() as connection:
         assert set(connection.scalars(sa.select(samples.contents.c.tokenizer))) == {TOKENIZER_VERSION}
         assert all(message.text for message in samples.messages(connection, samples.entries(connection)))
 
 
-def test_a_rebuild_that_was_held_back_is_not_repeated(site):
-    as_from_an_older_tokenizer(site)
-    teach(site, True, *(made_up.message(False, number) for number in range(800, 950)), bulk=True)
-    let_it_build(site)
-    learning = read_learning(site)
+def test_a_rebuild_that_was_held_back_is_not_repeated(small_site):
+    as_from_an_older_tokenizer(small_site)
+    teach(small_site, True, *(made_up.message(False, number) for number in range(800, 950)), bulk=True)
+    let_it_build(small_site)
+    learning = read_learning(small_site)
 
-    let_it_build(site)
+    let_it_build(small_site)
 
     assert learning.held_back
-    assert read_learning(site) == learning
+    assert read_learning(small_site) == learning
 
 
 def test_endless_labels_get_a_build_a_minute_and_a_quiet_spell_restores_the_rest():
@@ -68,11 +59,11 @@ def test_endless_labels_get_a_build_a_minute_and_a_quiet_spell_restores_the_rest
     assert hours == [BUILDS_AT_ONCE + hour - 1, hour, BUILDS_AT_ONCE + hour - 1]
 
 
-def test_samples_stay_bounded_while_the_model_is_pinned(site):
-    site.config = replace(site.config, learning=LearningConfig(max_samples=200))
-    update_learning(site, pinned="rolled back")
-    Keeper(site).tidy()
-    assert len(entries(site)) == 200
+def test_samples_stay_bounded_while_the_model_is_pinned(small_site):
+    small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200))
+    update_learning(small_site, pinned="rolled back")
+    Keeper(small_site).tidy()
+    assert len(entries(small_site)) == 200
 
 
 def test_old_leftovers_go_but_not_the_files_of_a_backup_under_way(database):

@@ -17,7 +17,7 @@ from milterd.store.registry import read_learning
 from tests import made_up
 from tests.made_up import case
 from tests.rigs import corpora
-from tests.teaching import entries, fill, teach, verdicts
+from tests.teaching import entries, teach, verdicts
 
 MISSED = made_up.compose(
     "shop@example.org", "Replica watches", "Luxury replica watches at wholesale, with express shipping"
@@ -25,106 +25,99 @@ MISSED = made_up.compose(
 PROBES = [MISSED, case("00-base-spam").read_bytes(), case("00-base-ham").read_bytes()]
 
 
-@pytest.fixture
-def site(database):
-    fill(database, ham=200)
-    trainer.train(database, None)
-    return database
-
-
-def test_a_correction_catches_a_near_copy(site):
+def test_a_correction_catches_a_near_copy(small_site):
     near_copy = MISSED.replace(b"express", b"overnight")
-    assert verdicts(site, near_copy)[0].score < TAG_AT
-    teach(site, True, MISSED, by="bob")
-    assert site_status(site).pending_labels == 1
+    assert verdicts(small_site, near_copy)[0].score < TAG_AT
+    teach(small_site, True, MISSED, by="bob")
+    assert site_status(small_site).pending_labels == 1
 
-    trainer.apply_corrections(site)
+    trainer.apply_corrections(small_site)
 
-    assert verdicts(site, near_copy)[0].score >= TAG_AT
-    assert site_status(site).pending_labels == 0
+    assert verdicts(small_site, near_copy)[0].score >= TAG_AT
+    assert site_status(small_site).pending_labels == 0
 
 
 @pytest.mark.parametrize(
     "take_back",
-    [lambda site: teach(site, None, MISSED), lambda site: samples.undo(site, "bob")],
+    [lambda small_site: teach(small_site, None, MISSED), lambda small_site: samples.undo(small_site, "bob")],
     ids=["forget", "undo"],
 )
-def test_taking_a_label_back_gives_exactly_the_earlier_scores(site, take_back):
-    before = verdicts(site, *PROBES)
-    teach(site, True, MISSED, by="bob")
-    trainer.apply_corrections(site)
-    assert verdicts(site, *PROBES) != before
+def test_taking_a_label_back_gives_exactly_the_earlier_scores(small_site, take_back):
+    before = verdicts(small_site, *PROBES)
+    teach(small_site, True, MISSED, by="bob")
+    trainer.apply_corrections(small_site)
+    assert verdicts(small_site, *PROBES) != before
 
-    take_back(site)
-    trainer.apply_corrections(site)
+    take_back(small_site)
+    trainer.apply_corrections(small_site)
 
-    assert verdicts(site, *PROBES) == before
-
-
-def test_labels_that_cancel_out_make_no_generation(site):
-    teach(site, True, MISSED)
-    teach(site, None, MISSED)
-    trainer.apply_corrections(site)
-    assert len(generation_ids(site.store)) == 1
-    assert site_status(site).pending_labels == 0
+    assert verdicts(small_site, *PROBES) == before
 
 
-def poison(site):
-    teach(site, True, *(made_up.message(False, number) for number in range(800, 950)), by="mallory")
+def test_labels_that_cancel_out_make_no_generation(small_site):
+    teach(small_site, True, MISSED)
+    teach(small_site, None, MISSED)
+    trainer.apply_corrections(small_site)
+    assert len(generation_ids(small_site.store)) == 1
+    assert site_status(small_site).pending_labels == 0
 
 
-def test_one_bad_reporter_is_left_out_and_the_others_are_heard(site):
-    poison(site)
-    teach(site, True, MISSED, by="bob")
-    trainer.apply_corrections(site)
-
-    assert [verdict.score >= TAG_AT for verdict in verdicts(site, *PROBES)] == [True, True, False]
-    assert "leaves out the labels from mallory" in site_status(site).held_back
+def poison(small_site):
+    teach(small_site, True, *(made_up.message(False, number) for number in range(800, 950)), by="mallory")
 
 
-def test_a_trickle_of_bad_labels_is_held_back_too(site):
+def test_one_bad_reporter_is_left_out_and_the_others_are_heard(small_site):
+    poison(small_site)
+    teach(small_site, True, MISSED, by="bob")
+    trainer.apply_corrections(small_site)
+
+    assert [verdict.score >= TAG_AT for verdict in verdicts(small_site, *PROBES)] == [True, True, False]
+    assert "leaves out the labels from mallory" in site_status(small_site).held_back
+
+
+def test_a_trickle_of_bad_labels_is_held_back_too(small_site):
     for first in range(800, 950, 25):
-        teach(site, True, *(made_up.message(False, number) for number in range(first, first + 25)), by="mallory")
-        trainer.apply_corrections(site)
-    assert "leaves out the labels from mallory" in site_status(site).held_back
+        teach(small_site, True, *(made_up.message(False, number) for number in range(first, first + 25)), by="mallory")
+        trainer.apply_corrections(small_site)
+    assert "leaves out the labels from mallory" in site_status(small_site).held_back
 
 
-def test_undoing_the_bad_reporter_clears_what_was_held_back(site):
-    poison(site)
-    trainer.apply_corrections(site)
-    samples.undo(site, "mallory")
-    trainer.apply_corrections(site)
-    assert site_status(site).held_back is None
-    assert len(generation_ids(site.store)) == 1
+def test_undoing_the_bad_reporter_clears_what_was_held_back(small_site):
+    poison(small_site)
+    trainer.apply_corrections(small_site)
+    samples.undo(small_site, "mallory")
+    trainer.apply_corrections(small_site)
+    assert site_status(small_site).held_back is None
+    assert len(generation_ids(small_site.store)) == 1
 
 
-def test_the_admin_can_accept_what_was_held_back(site):
-    poison(site)
-    trainer.apply_corrections(site)
-    candidate = read_learning(site).candidate
+def test_the_admin_can_accept_what_was_held_back(small_site):
+    poison(small_site)
+    trainer.apply_corrections(small_site)
+    candidate = read_learning(small_site).candidate
 
-    switch_to(site, candidate, pinned="")
+    switch_to(small_site, candidate, pinned="")
 
-    assert (site_status(site).model, site_status(site).held_back) == (candidate, None)
-
-
-def test_training_again_does_not_let_held_back_labels_in(site):
-    poison(site)
-    trainer.apply_corrections(site)
-    trainer.train(site, None)
-    assert [verdict.score >= TAG_AT for verdict in verdicts(site, *PROBES[1:])] == [True, False]
-    assert "mallory" in site_status(site).held_back
+    assert (site_status(small_site).model, site_status(small_site).held_back) == (candidate, None)
 
 
-def test_losing_the_samples_does_not_switch_filtering_off(site):
-    with site.writing() as connection:
+def test_training_again_does_not_let_held_back_labels_in(small_site):
+    poison(small_site)
+    trainer.apply_corrections(small_site)
+    trainer.train(small_site, None)
+    assert [verdict.score >= TAG_AT for verdict in verdicts(small_site, *PROBES[1:])] == [True, False]
+    assert "mallory" in site_status(small_site).held_back
+
+
+def test_losing_the_samples_does_not_switch_filtering_off(small_site):
+    with small_site.writing() as connection:
         samples.remove(connection, [entry.digest for entry in samples.entries(connection)])
-    teach(site, True, MISSED)
+    teach(small_site, True, MISSED)
 
-    trainer.apply_corrections(site)
+    trainer.apply_corrections(small_site)
 
-    assert site_status(site).ready
-    assert "too few to replace the model" in site_status(site).pinned
+    assert site_status(small_site).ready
+    assert "too few to replace the model" in site_status(small_site).pinned
 
 
 def test_the_gate_ignores_noise():
@@ -133,14 +126,14 @@ def test_the_gate_ignores_noise():
     assert "flags 2.00% of trusted ham" in gate.objection(active, replace(active, ham_flagged=60))
 
 
-def test_the_store_stays_bounded(site):
-    site.config = replace(site.config, learning=LearningConfig(max_samples=200, keep_generations=2))
+def test_the_store_stays_bounded(small_site):
+    small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200, keep_generations=2))
     for first in (200, 300, 400):
-        teach(site, False, *(made_up.message(False, number) for number in range(first, first + 100)), bulk=True)
-        trainer.apply_corrections(site)
+        teach(small_site, False, *(made_up.message(False, number) for number in range(first, first + 100)), bulk=True)
+        trainer.apply_corrections(small_site)
 
-    assert [sum(entry.spam == spam for entry in entries(site)) for spam in (True, False)] == [60, 140]
-    assert len(generation_ids(site.store)) == 2
+    assert [sum(entry.spam == spam for entry in entries(small_site)) for spam in (True, False)] == [60, 140]
+    assert len(generation_ids(small_site.store)) == 2
 
 
 @pytest.mark.parametrize("names", [1, 30])
@@ -161,17 +154,17 @@ def test_three_hundred_good_messages_called_spam_do_little_harm(corpus_store, na
     assert sum(verdict.score >= TAG_AT for verdict in verdicts(site, *spam)) / len(spam) > 0.85
 
 
-def test_exporting_a_model_removes_no_sample(site):
-    site.config = replace(site.config, learning=LearningConfig(max_samples=200))
-    textbook_from_samples(site)
-    assert len(entries(site)) == 260
+def test_exporting_a_model_removes_no_sample(small_site):
+    small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200))
+    textbook_from_samples(small_site)
+    assert len(entries(small_site)) == 260
 
 
-def test_a_workers_last_resort_is_never_a_model_that_was_held_back(site):
-    trained = read_learning(site).active
-    poison(site)
-    teach(site, True, MISSED, by="bob")
-    trainer.apply_corrections(site)
-    (site.store.current / "vector.npy").unlink()
+def test_a_workers_last_resort_is_never_a_model_that_was_held_back(small_site):
+    trained = read_learning(small_site).active
+    poison(small_site)
+    teach(small_site, True, MISSED, by="bob")
+    trainer.apply_corrections(small_site)
+    (small_site.store.current / "vector.npy").unlink()
 
-    assert ModelSource(site.store, Tally()).generation.manifest.id == trained
+    assert ModelSource(small_site.store, Tally()).generation.manifest.id == trained
