@@ -54,6 +54,8 @@ class Message(msgspec.Struct, array_like=True):
     facts: list[str]
     """Words of the form kind:value, for links, attachments, signatures, and signs of disguise or damage."""
     gtube: bool
+    doubtful: str = ""
+    """Text that may or may not show. It can count towards spam, but never against it."""
 
 
 def visible_text(parts: list[Part], signs: set[str], links: list[str]) -> str:
