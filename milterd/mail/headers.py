@@ -17,7 +17,8 @@ _FIRST_FIELD, _NEXT_FIELD = re.compile(_NAME), re.compile(rb"\n" + _NAME)
 _END_OF_FIELDS = re.compile(rb"\n(?![ \t]|%b)" % _NAME)
 _FIELD_START = re.compile(rb"(?<=\n)(?=[^ \t])")
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?|<[^<>]*+>)|\([^()]*+\)')  # The group holds what only looks like one.
-_VERDICT = re.compile(r"x-(?:spam|spamd|bogosity|milterd)(?:-|\Z)")
+# MailScanner puts the site's own name before its own.
+_VERDICT = re.compile(r"x-(?:(?:spam|spamd|bogosity|milterd|rspamd|dspam|crm114)(?:-|\Z)|(?:.*-)?mailscanner)")
 _MTA_MESSAGE_ID = re.compile(r"\s*<(?:\d{12}|\d{14})\.[0-9A-Za-z]{6,16}@")
 _SPAM_TAG = re.compile(r"\*{3,5} ?spam ?\*{3,5}|\[spam\??\]|\{spam\??\}", re.IGNORECASE)
 
