@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from milterd.bayes.scale import MAX_POINTS, TAG_AT
 from milterd.errors import MilterdError
-from milterd.sockets import parse_host_port, parse_socket
+from milterd.system.sockets import parse_host_port, parse_socket
 
 DEFAULT_PATH = Path("/etc/milterd/milterd.yaml")
 MAX_WORKERS = 64

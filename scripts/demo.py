@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from milterd.errors import MilterdError
-from milterd.mail.sources import Source
-from milterd.milter_client import MilterClient, Reply
+from milterd.mailboxes.sources import Source
+from milterd.milter.client import MilterClient, Reply
 from milterd.text import printable
 
 MAIL = Path(__file__).parent / "demo-mail"

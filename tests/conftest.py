@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from milterd.config import Config
 from milterd.learning import trainer
-from milterd.store.database import Database
-from milterd.store.files import file_lock
+from milterd.storage.database import Database
+from milterd.storage.files import file_lock
 from tests import made_up, teaching
 from tests.rigs import corpora
 from tests.rigs.daemon import run_milterd

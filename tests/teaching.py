@@ -1,9 +1,9 @@
 """Shorthand for labelling messages in a database, and for asking its model."""
 
+from milterd.learning import samples
+from milterd.learning.reports import Rank, Report, Reporter, Sample
 from milterd.mail.outline import split_message
-from milterd.store import samples
-from milterd.store.generations import load_current
-from milterd.store.reports import Rank, Report, Reporter, Sample
+from milterd.models.generations import load_current
 from tests import made_up
 from tests.made_up import read_message
 

@@ -6,7 +6,7 @@ import pytest
 from milterd import config
 from milterd.config import Config, find_config, load_config, parse_network, read_config
 from milterd.errors import MilterdError
-from milterd.sockets import parse_socket
+from milterd.system.sockets import parse_socket
 
 SHIPPED = Path(__file__).parents[1] / "config/milterd.yaml"
 

@@ -13,10 +13,11 @@ import msgspec
 
 from benchmarks.measure import cost_of
 from benchmarks.speed import report
+from milterd.decisions import history
+from milterd.decisions.records import RANDOM_BITS, Record
 from milterd.quarantine.indexing import index_spool
-from milterd.store import decisions, logins
-from milterd.store.records import RANDOM_BITS, Record
-from milterd.store.spool import Envelope
+from milterd.quarantine.spool import Envelope
+from milterd.web import logins
 from tests import made_up
 from tests.quarantine.support import DAY, open_site
 from tests.rigs.mta import wire_form
@@ -65,7 +66,7 @@ def _fill_log(database, chance):
 
     references = _references(DECISIONS)
     for start in range(0, DECISIONS, _RECORDS_AT_ONCE):
-        decisions.add_records(database, [record(number) for number in range(start, start + _RECORDS_AT_ONCE)])
+        history.add_records(database, [record(number) for number in range(start, start + _RECORDS_AT_ONCE)])
     return references
 
 
@@ -99,7 +100,7 @@ def _time_page(bench, store, held_id):
 def _time_trace(bench, database, reference):
     def trace(term):
         with database.reading() as connection:
-            assert decisions.trace(connection, term, 100)
+            assert history.trace(connection, term, 100)
 
     terms = {"reference": reference, "queue ID": "4A00000007", "Message-ID": "7@example.net"}
     for what, term in (terms | {"recipient": "user7@example.test"}).items():

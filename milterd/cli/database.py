@@ -7,16 +7,17 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from milterd.backup import archive as backups
+from milterd.backup.transfer import copy_site, require_unused
 from milterd.cli.common import say, site_options
 from milterd.config import Config, check_database_url
 from milterd.errors import MilterdError
+from milterd.learning import samples
+from milterd.models.manifests import generation_ids
+from milterd.quarantine import index
 from milterd.quarantine.indexing import index_spool
-from milterd.store import backup as backups
-from milterd.store import quarantine, samples
-from milterd.store.database import Database
-from milterd.store.layout import Store
-from milterd.store.manifests import generation_ids
-from milterd.store.transfer import copy_site, require_unused
+from milterd.storage.database import Database
+from milterd.storage.layout import Store
 from milterd.text import counted
 
 _FILE_NAME = "milterd-{}.zip"
@@ -28,7 +29,7 @@ def _settle_in(site: Database) -> str:
     samples.hand_over_reports(site)
     index_spool(site, in_full=True)
     with site.reading() as connection:
-        counts, (held, _) = samples.count(connection), quarantine.usage(connection)
+        counts, (held, _) = samples.count(connection), index.usage(connection)
     generations = counted(len(generation_ids(site.store)), "generation")
     return f"{counted(counts.spam + counts.ham, 'sample')}, {generations} and {counted(held, 'held message')}"
 

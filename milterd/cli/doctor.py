@@ -11,7 +11,7 @@ from milterd.cli.common import config_option, json_option, say, say_json, store_
 from milterd.config import find_config
 from milterd.doctor.examine import examine
 from milterd.doctor.findings import Finding, guarded
-from milterd.sockets import parse_socket
+from milterd.system.sockets import parse_socket
 from milterd.text import counted
 
 _MARKS = {"ok": "ok", "warning": "WARN", "failure": "FAIL"}

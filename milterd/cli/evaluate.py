@@ -14,14 +14,14 @@ from milterd.errors import MilterdError
 from milterd.evaluation import tables
 from milterd.evaluation.measure import Evaluation, Experiment
 from milterd.evaluation.split import Split, require_enough, split_classes, split_index
+from milterd.learning import samples
+from milterd.learning.reports import Rank, Sample
+from milterd.learning.samples import Entry
 from milterd.learning.selection import within_bounds
 from milterd.mail.message import Message
-from milterd.mail.sources import Source
-from milterd.store import samples
-from milterd.store.database import Database
-from milterd.store.layout import Store
-from milterd.store.reports import Rank, Sample
-from milterd.store.samples import Entry
+from milterd.mailboxes.sources import Source
+from milterd.storage.database import Database
+from milterd.storage.layout import Store
 
 Labelled = tuple[list[Entry], dict[str, Message]]
 

@@ -8,8 +8,8 @@ from milterd.cli.inputs import sources_at
 from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.mail.message import Message, read_outline
-from milterd.store.generations import Generation, load_current
-from milterd.store.layout import Store
+from milterd.models.generations import Generation, load_current
+from milterd.storage.layout import Store
 
 
 def _report(generation: Generation, name: str, message: Message, top: int, as_json: bool) -> None:

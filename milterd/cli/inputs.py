@@ -10,9 +10,9 @@ import click
 from msgspec.structs import replace
 
 from milterd.cli.common import Command, warn
-from milterd.mail.index import read_index
-from milterd.mail.mailboxes import find_messages
-from milterd.mail.sources import WHAT_TO_GIVE, Source
+from milterd.mailboxes.folders import find_messages
+from milterd.mailboxes.index import read_index
+from milterd.mailboxes.sources import WHAT_TO_GIVE, Source
 from milterd.text import counted
 
 index_option = click.option(

@@ -14,18 +14,18 @@ from milterd.cli.inputs import sources_at
 from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.errors import MilterdError
+from milterd.filtering.policy import not_ready_reason
+from milterd.learning import samples
+from milterd.learning.reports import Rank, Report, Reporter, Sample, leave_report
 from milterd.learning.selection import MAX_PER_REPORTER
 from milterd.mail.identity import attached_messages
 from milterd.mail.message import Message
 from milterd.mail.outline import split_message
-from milterd.mail.sources import Source
-from milterd.policy import not_ready_reason
-from milterd.store import samples
-from milterd.store.database import Database, DatabaseError
-from milterd.store.files import is_locked
-from milterd.store.manifests import ModelError, current_folder
-from milterd.store.registry import LEARNING
-from milterd.store.reports import Rank, Report, Reporter, Sample, leave_report
+from milterd.mailboxes.sources import Source
+from milterd.models.manifests import ModelError, current_folder
+from milterd.models.registry import LEARNING
+from milterd.storage.database import Database, DatabaseError
+from milterd.storage.files import is_locked
 from milterd.text import counted
 
 _WORDING = {
@@ -65,7 +65,7 @@ def _record(database: Database, reports: list[Report]) -> Sequence[str]:
 
 def _scorer(database: Database) -> Callable[[bytes], float | None]:
     """Give a function from a sample's reading to its score under the model that is current now."""
-    from milterd.store.generations import load_generation
+    from milterd.models.generations import load_generation
 
     folder = current_folder(database.store)
     with suppress(ModelError):  # The rebuild replaces a damaged model.

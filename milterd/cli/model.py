@@ -10,15 +10,15 @@ from milterd.cli.status import describe_estimate
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.learning import trainer
-from milterd.learning.exchange import import_model, textbook_from_samples
+from milterd.learning.importing import import_model, textbook_from_samples
 from milterd.learning.publishing import switch_to
-from milterd.store.database import Database
-from milterd.store.files import write_file
-from milterd.store.generations import load_current
-from milterd.store.layout import Store
-from milterd.store.manifests import current_folder, list_manifests
-from milterd.store.probability_files import probability_files
-from milterd.store.registry import follow_site, read_learning, update_learning
+from milterd.models.generations import load_current
+from milterd.models.manifests import current_folder, list_manifests
+from milterd.models.probability_files import probability_files
+from milterd.models.registry import follow_site, read_learning, update_learning
+from milterd.storage.database import Database
+from milterd.storage.files import write_file
+from milterd.storage.layout import Store
 from milterd.text import local_time
 
 

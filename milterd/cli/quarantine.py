@@ -23,15 +23,15 @@ from milterd.cli.common import (
 )
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.processes import start_logging
+from milterd.quarantine import index
 from milterd.quarantine.digest import send_digest
 from milterd.quarantine.expiry import expiry_time
+from milterd.quarantine.index import FATES, Entry, Filter, Order
 from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.review import FATE_OF, LABEL_OF, Action, review
-from milterd.store import quarantine as index
-from milterd.store.database import Database
-from milterd.store.quarantine import FATES, Entry, Filter, Order
-from milterd.store.spool import damage_note
+from milterd.quarantine.spool import damage_note
+from milterd.storage.database import Database
+from milterd.system.processes import start_logging
 from milterd.text import counted, local_time
 
 _EVIDENCE_SHOWN = 10

@@ -11,7 +11,7 @@ from typing import Any
 
 from milterd.cli.common import progress, warn
 from milterd.errors import MilterdError
-from milterd.mail.sources import Source
+from milterd.mailboxes.sources import Source
 from milterd.text import counted
 
 _CHUNK = 192
@@ -54,7 +54,7 @@ def _chunks(count: int) -> Generator[list[Any], None, None]:
 
 
 def _start_reading() -> None:
-    from milterd.processes import die_with_parent
+    from milterd.system.processes import die_with_parent
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent()

@@ -12,12 +12,12 @@ from milterd.cli.common import json_line, json_option, site_options, warn
 from milterd.cli.inputs import index_option, sources_at
 from milterd.cli.reader import Reader
 from milterd.config import Config
-from milterd.mail.index import read_index
+from milterd.filtering.policy import not_ready_reason
 from milterd.mail.message import Message, read_outline
-from milterd.mail.sources import Source
-from milterd.policy import not_ready_reason
-from milterd.store.generations import load_current
-from milterd.store.layout import Store
+from milterd.mailboxes.index import read_index
+from milterd.mailboxes.sources import Source
+from milterd.models.generations import load_current
+from milterd.storage.layout import Store
 from milterd.text import printable
 
 _LINES_PER_WRITE = 64

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from milterd.cli.common import config_option, store_option
 from milterd.config import MAX_WORKERS, Config, load_config
 from milterd.daemon.supervisor import Supervisor
-from milterd.processes import start_logging
-from milterd.store.layout import Store
+from milterd.storage.layout import Store
+from milterd.system.processes import start_logging
 
 # Not the configured socket: a model from 2002 must never come to filter a site's real mail by accident.
 DEMO_SOCKET = "inet:127.0.0.1:8895"

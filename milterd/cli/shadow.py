@@ -7,7 +7,7 @@ import click
 from milterd.cli.common import json_option, say, say_json, say_table, site_options
 from milterd.cli.trace import limit_option, open_log, record_fields, say_records
 from milterd.config import Config
-from milterd.store import decisions
+from milterd.decisions import history
 
 
 @click.command()
@@ -17,7 +17,7 @@ from milterd.store import decisions
 def shadow(config: Config, limit: int, as_json: bool) -> None:
     """Show where milterd, in shadow mode, and the current filter disagree."""
     with open_log(config).reading() as connection:
-        hours, records = decisions.hourly_counts(connection), decisions.disagreements(connection, limit)
+        hours, records = history.hourly_counts(connection), history.disagreements(connection, limit)
     totals: Counter[tuple[bool, str]] = Counter()
     for hour in hours:
         totals[hour.action != "pass", hour.other_filter] += hour.messages

@@ -5,9 +5,9 @@ import click
 from milterd.bayes.scale import Estimate
 from milterd.cli.common import json_option, say, say_json, site_options
 from milterd.config import Config
-from milterd.learning.status import missing_store_status, site_status
-from milterd.store.database import Database
-from milterd.store.layout import Store
+from milterd.status import missing_store_status, site_status
+from milterd.storage.database import Database
+from milterd.storage.layout import Store
 from milterd.text import local_time
 
 _REPORTERS_SHOWN = 5

@@ -7,10 +7,10 @@ import msgspec
 
 from milterd.cli.common import json_option, say_json, say_table, site_options
 from milterd.config import Config
+from milterd.decisions import history
+from milterd.decisions.records import Record
 from milterd.errors import MilterdError
-from milterd.store import decisions
-from milterd.store.database import Database
-from milterd.store.records import Record
+from milterd.storage.database import Database
 from milterd.text import local_time
 
 limit_option = click.option(
@@ -20,7 +20,7 @@ limit_option = click.option(
 
 def open_log(config: Config) -> Database:
     database = Database.existing(config)
-    decisions.hand_over_records(database)
+    history.hand_over_records(database)
     return database
 
 
@@ -54,7 +54,7 @@ def trace(config: Config, term: str, limit: int, as_json: bool) -> None:
     TERM is a whole queue ID, address, Message-ID, or the reference from X-Milterd or a rejection.
     """
     with open_log(config).reading() as connection:
-        records = decisions.trace(connection, term, limit)
+        records = history.trace(connection, term, limit)
     if not records:
         raise MilterdError(
             f"no decision of the last {config.decisions.keep_days} days matches {term!r}; "

@@ -15,11 +15,10 @@ from milterd.cli.reader import Reader
 from milterd.cli.status import describe_estimate
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.learning import trainer
-from milterd.learning.status import site_status
-from milterd.store import samples
-from milterd.store.database import Database
-from milterd.store.reports import Rank, Report, Reporter, Sample
+from milterd.learning import samples, trainer
+from milterd.learning.reports import Rank, Report, Reporter, Sample
+from milterd.status import site_status
+from milterd.storage.database import Database
 from milterd.text import counted
 
 

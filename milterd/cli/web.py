@@ -8,10 +8,10 @@ import click
 from milterd.cli.common import config_option, json_option, say, say_json, site_options, store_option
 from milterd.config import Config, load_config
 from milterd.errors import MilterdError
-from milterd.processes import start_logging
-from milterd.sockets import parse_host_port
-from milterd.store import logins
-from milterd.store.database import Database
+from milterd.storage.database import Database
+from milterd.system.processes import start_logging
+from milterd.system.sockets import parse_host_port
+from milterd.web import logins
 
 
 @click.group(invoke_without_command=True)

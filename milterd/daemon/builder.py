@@ -9,8 +9,8 @@ import msgspec
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.learning.trainer import apply_corrections
-from milterd.processes import die_with_parent, start_logging
-from milterd.store.database import Database
+from milterd.storage.database import Database
+from milterd.system.processes import die_with_parent, start_logging
 from milterd.text import printable
 
 if __name__ == "__main__":

@@ -14,16 +14,17 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from waitress.server import create_server
 
-from milterd.daemon.lane import Lane
-from milterd.daemon.tally import ACTIONS, EVENTS, LATENCY_BOUNDS, Tally
 from milterd.errors import MilterdError
-from milterd.learning.status import Status, site_status
-from milterd.milter_client import MilterClient
-from milterd.sockets import parse_socket
-from milterd.store import quarantine, samples
-from milterd.store.database import Database
-from milterd.store.manifests import Manifest, ModelError, current_manifest
-from milterd.store.spool import MEGABYTE
+from milterd.filtering.counters import ACTIONS, EVENTS, LATENCY_BOUNDS, Tally
+from milterd.learning import samples
+from milterd.milter.client import MilterClient
+from milterd.models.manifests import Manifest, ModelError, current_manifest
+from milterd.quarantine import index
+from milterd.quarantine.spool import MEGABYTE
+from milterd.status import Status, site_status
+from milterd.storage.database import Database
+from milterd.system.sockets import parse_socket
+from milterd.system.threads import Lane
 
 _PATIENCE_SECONDS = 2  # For the database, and for a worker. Prometheus waits 10.
 _MAX_CONNECTIONS = 50
@@ -86,7 +87,7 @@ class _Monitor(Collector):
 
     def _read_site(self) -> _Site:
         with self._database.reading() as connection:
-            counts = (samples.count_taught_singly(connection), *quarantine.usage(connection))
+            counts = (samples.count_taught_singly(connection), *index.usage(connection))
         return _Site(site_status(self._database), *counts)
 
     def _site(self) -> _Site | None:

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Literal
 
 from milterd.config import Config
-from milterd.processes import die_with_parent
+from milterd.system.processes import die_with_parent
 
 TICK_SECONDS = 0.25
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}

@@ -22,15 +22,15 @@ from typing import Literal
 import msgspec
 
 from milterd.config import Config
-from milterd.daemon.listener import open_milter_socket
 from milterd.daemon.process import STOP_SIGNALS, Link, Order, keep_to_core, set_limits
-from milterd.daemon.tally import SLOTS, Tally
 from milterd.daemon.worker import run_worker
 from milterd.errors import MilterdError
-from milterd.notify import notify
-from milterd.sockets import describe, listen, parse_host_port, parse_socket
-from milterd.store.files import show_presence
-from milterd.store.layout import Store
+from milterd.filtering.counters import SLOTS, Tally
+from milterd.milter.listener import open_milter_socket
+from milterd.storage.files import show_presence
+from milterd.storage.layout import Store
+from milterd.system.notify import notify
+from milterd.system.sockets import describe, listen, parse_host_port, parse_socket
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ class Supervisor:
             if role == "worker":
                 run_worker(link, self._config, self._tally, self._models, self._milter, self._spamd)
             else:
-                from milterd.daemon.keeper import run_keeper  # Only this process needs the database libraries.
+                from milterd.daemon.maintenance import run_keeper  # Only this process needs the database libraries.
 
                 for listener in filter(None, (self._milter, self._spamd)):
                     listener.close()

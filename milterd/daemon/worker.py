@@ -9,13 +9,13 @@ import time
 import milter
 
 from milterd.config import Config
-from milterd.daemon.callbacks import Callbacks
-from milterd.daemon.listener import stop_accepting
 from milterd.daemon.process import Link
-from milterd.daemon.service import Service
-from milterd.daemon.spamd import SpamdServer
-from milterd.daemon.tally import Tally
-from milterd.store.layout import Store
+from milterd.filtering.counters import Tally
+from milterd.filtering.pipeline import Service
+from milterd.milter.callbacks import Callbacks
+from milterd.milter.listener import stop_accepting
+from milterd.spamd.server import SpamdServer
+from milterd.storage.layout import Store
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from milterd.errors import MilterdError
-from milterd.sockets import Address, HostPort, parse_socket
+from milterd.system.sockets import Address, HostPort, parse_socket
 
 
 def read_endpoint(spec: str) -> Address | None:

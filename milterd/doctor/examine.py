@@ -10,7 +10,7 @@ from milterd.doctor.postconf import find_postconf
 from milterd.doctor.postfix import check_postfix
 from milterd.doctor.sendmail import DEFAULT_CF, check_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
-from milterd.store.layout import Store
+from milterd.storage.layout import Store
 
 
 def _check_mail_server(config: Config, postfix: Path | None, sendmail: Path | None) -> Iterator[Finding]:

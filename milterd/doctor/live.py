@@ -8,12 +8,12 @@ from contextlib import suppress
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, warning
+from milterd.filtering.policy import Policy, Scan
 from milterd.mail.message import GTUBE
-from milterd.milter_client import MilterClient, Reply
-from milterd.policy import Policy, Scan
-from milterd.sockets import describe, parse_host_port, parse_socket
-from milterd.store.layout import Store
-from milterd.store.manifests import ModelError, current_manifest
+from milterd.milter.client import MilterClient, Reply
+from milterd.models.manifests import ModelError, current_manifest
+from milterd.storage.layout import Store
+from milterd.system.sockets import describe, parse_host_port, parse_socket
 
 _PATIENCE_SECONDS = 5
 _SEE_LOG = "see `journalctl -u milterd`"

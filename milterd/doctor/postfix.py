@@ -13,7 +13,7 @@ from milterd.doctor.findings import Finding, failure, ok, or_else
 from milterd.doctor.networks import network_problems
 from milterd.doctor.postconf import Listener, Milter, parse_milters, read_postfix, words
 from milterd.doctor.timeouts import timeout_problems
-from milterd.sockets import Address, describe, parse_host_port, parse_socket
+from milterd.system.sockets import Address, describe, parse_host_port, parse_socket
 
 OPTIONS = "default_action=accept, connect_timeout=5s, command_timeout=10s, content_timeout=30s"
 _SUBMISSION_PORTS = (465, 587)

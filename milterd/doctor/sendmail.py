@@ -8,7 +8,7 @@ from milterd.config import Config
 from milterd.doctor.endpoints import port_number, reaches, read_endpoint
 from milterd.doctor.findings import Finding, failure, ok, or_else
 from milterd.doctor.timeouts import timeout_problems
-from milterd.sockets import Address, parse_host_port, parse_socket
+from milterd.system.sockets import Address, parse_host_port, parse_socket
 
 DEFAULT_CF = Path("/etc/mail/sendmail.cf")
 TIMEOUTS = "C:5s;S:10s;R:10s;E:30s"

@@ -12,12 +12,12 @@ from pathlib import Path
 from milterd.config import Config
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
 from milterd.doctor.findings import Finding, cause_and_fix, failure, ok, or_else, warning
-from milterd.learning.status import site_status
-from milterd.policy import not_ready_reason
-from milterd.store.database import SCHEMA_VERSION, Database
-from milterd.store.generations import load_current
-from milterd.store.layout import Store
-from milterd.store.spool import MEGABYTE
+from milterd.filtering.policy import not_ready_reason
+from milterd.models.generations import load_current
+from milterd.quarantine.spool import MEGABYTE
+from milterd.status import site_status
+from milterd.storage.database import SCHEMA_VERSION, Database
+from milterd.storage.layout import Store
 
 SERVICE_USER = "milterd"
 _MIN_FREE_MB = 200  # A build writes a new model before it removes an old one.

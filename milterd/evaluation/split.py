@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from milterd.bayes.scale import MIN_SAMPLES
 from milterd.errors import MilterdError
-from milterd.store.reports import Rank
-from milterd.store.samples import Counts, Entry
+from milterd.learning.reports import Rank
+from milterd.learning.samples import Counts, Entry
 
 Split = Literal["future", "holdout"]
 

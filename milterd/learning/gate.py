@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from milterd.bayes.build import Build, Label
 from milterd.bayes.scale import MIN_SAMPLES, Estimate
-from milterd.store.manifests import Manifest
-from milterd.store.reports import Rank
-from milterd.store.samples import Entry
+from milterd.learning.reports import Rank
+from milterd.learning.samples import Entry
+from milterd.models.manifests import Manifest
 
 
 def _clear_rise(mistake: str, before: float, wrong: int, samples: int, least: float, errors: float = 3) -> str:

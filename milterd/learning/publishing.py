@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from milterd.bayes.build import Build, Label
 from milterd.bayes.textbook import Textbook
 from milterd.mail.message import TOKENIZER_VERSION
-from milterd.store.database import Database
-from milterd.store.generations import load_generation, write_generation
-from milterd.store.manifests import Manifest, Origin
-from milterd.store.registry import prune_generations, read_learning, share_generation, update_learning
+from milterd.models.generations import load_generation, write_generation
+from milterd.models.manifests import Manifest, Origin
+from milterd.models.registry import prune_generations, read_learning, share_generation, update_learning
+from milterd.storage.database import Database
 
 
 def describe(

@@ -3,8 +3,8 @@
 from collections import Counter, deque
 from collections.abc import Sequence
 
-from milterd.store.reports import Rank
-from milterd.store.samples import Entry
+from milterd.learning.reports import Rank
+from milterd.learning.samples import Entry
 
 MAX_PER_REPORTER = 150
 MIN_FOR_ALL_USERS = 400

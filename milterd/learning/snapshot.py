@@ -9,14 +9,14 @@ import msgspec
 
 from milterd.bayes import ModelKind
 from milterd.bayes.build import Build, Label, TrainingSet
+from milterd.learning import samples
 from milterd.learning.publishing import save
+from milterd.learning.reports import Rank
+from milterd.learning.samples import Entry
 from milterd.learning.selection import within_bounds
 from milterd.mail.message import TOKENIZER_VERSION
-from milterd.store import samples
-from milterd.store.database import Database
-from milterd.store.manifests import Manifest, Origin
-from milterd.store.reports import Rank
-from milterd.store.samples import Entry
+from milterd.models.manifests import Manifest, Origin
+from milterd.storage.database import Database
 
 
 def labels_of(entries: Sequence[Entry]) -> list[Label]:

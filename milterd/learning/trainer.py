@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from milterd.bayes import ModelKind
 from milterd.bayes.build import Build, TrainingSet
 from milterd.bayes.scale import Estimate
-from milterd.learning import gate
+from milterd.learning import gate, samples
 from milterd.learning.publishing import publish
+from milterd.learning.reports import Rank
 from milterd.learning.selection import aged_out
 from milterd.learning.snapshot import Snapshot
-from milterd.store import samples
-from milterd.store.database import Database
-from milterd.store.manifests import Manifest, ModelError, Origin, current_manifest
-from milterd.store.registry import follow_site, read_learning, update_learning
-from milterd.store.reports import Rank
+from milterd.models.manifests import Manifest, ModelError, Origin, current_manifest
+from milterd.models.registry import follow_site, read_learning, update_learning
+from milterd.storage.database import Database
 from milterd.text import counted, printable
 
 log = logging.getLogger(__name__)

@@ -11,12 +11,12 @@ from email.policy import SMTP
 from email.utils import formatdate, make_msgid
 
 from milterd.errors import MilterdError
-from milterd.quarantine.courier import Courier
-from milterd.store import quarantine
-from milterd.store.database import Database
-from milterd.store.quarantine import Entry, Filter
-from milterd.store.spool import damage_note
-from milterd.store.state import Value
+from milterd.quarantine import index
+from milterd.quarantine.index import Entry, Filter
+from milterd.quarantine.smtp import Courier
+from milterd.quarantine.spool import damage_note
+from milterd.storage.database import Database
+from milterd.storage.state import Value
 from milterd.text import counted, local_time, printable
 
 log = logging.getLogger(__name__)
@@ -81,8 +81,8 @@ def _send(database: Database, now: float) -> int:
     with closing(Courier(config)) as courier:
         for _ in range(MAX_MAILS):
             with database.reading() as connection:
-                entries = quarantine.find(connection, Filter(unlisted=True), limit=MAX_ENTRIES)
-                total, unlisted = (quarantine.count(connection, Filter(unlisted=only)) for only in (False, True))
+                entries = index.find(connection, Filter(unlisted=True), limit=MAX_ENTRIES)
+                total, unlisted = (index.count(connection, Filter(unlisted=only)) for only in (False, True))
             if not entries:
                 break
             mail = _compose(database, entries, total, unlisted, now)
@@ -94,7 +94,7 @@ def _send(database: Database, now: float) -> int:
             if receipt.refused:
                 log.warning("the digest did not reach %s", printable(receipt.refusals))
             with database.writing() as connection:
-                quarantine.mark_listed(connection, [entry.id for entry in entries], now)
+                index.mark_listed(connection, [entry.id for entry in entries], now)
             listed += len(entries)
             if unlisted == len(entries):
                 break
@@ -117,7 +117,7 @@ def send_daily_digest(database: Database, now: float) -> None:
         with database.reading() as connection:
             # A time ahead of ours by more than a day came from a wrong clock, and must not stop digests.
             is_sent = due <= _LAST_DAILY.get(connection) < due + 2 * 86400
-            if is_sent or not quarantine.count(connection, Filter(unlisted=True, before=due)):
+            if is_sent or not index.count(connection, Filter(unlisted=True, before=due)):
                 return
         log.info("sent a digest of %s", counted(_send(database, now), "held message"))
         with database.writing() as connection:

@@ -3,10 +3,9 @@
 import logging
 
 from milterd.config import QuarantineConfig
-from milterd.quarantine import indexing
-from milterd.store import quarantine
-from milterd.store.database import Database
-from milterd.store.quarantine import Entry
+from milterd.quarantine import index, indexing
+from milterd.quarantine.index import Entry
+from milterd.storage.database import Database
 from milterd.text import counted
 
 log = logging.getLogger(__name__)
@@ -32,10 +31,10 @@ def expire(database: Database, now: float) -> None:
     while True:
         with database.lock("review"):
             with database.reading() as connection:
-                ids = quarantine.overdue(connection, *limits)
+                ids = index.overdue(connection, *limits)
             indexing.close(database, ids, "expired", "", now)
         if not ids:
             break
         log.info("%s expired unreviewed", counted(len(ids), "held message"))
     with database.writing() as connection:
-        quarantine.prune_tombstones(connection, now - TOMBSTONE_DAYS * DAY)
+        index.prune_tombstones(connection, now - TOMBSTONE_DAYS * DAY)

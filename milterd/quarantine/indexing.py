@@ -18,17 +18,17 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from milterd.decisions.records import reference_time
 from milterd.errors import MilterdError
 from milterd.mail.headers import bare, first_values, header_text
 from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import split_message
-from milterd.store import quarantine
-from milterd.store.database import Database, DatabaseError
-from milterd.store.files import file_lock, finished_files, make_directory, write_file
-from milterd.store.quarantine import FATES, IS_HELD, Fate, Summary, contents, families, held
-from milterd.store.records import reference_time
-from milterd.store.spool import MEGABYTE, damaged_folder, parse_held
-from milterd.store.state import Value
+from milterd.quarantine import index
+from milterd.quarantine.index import FATES, IS_HELD, Fate, Summary, contents, families, held
+from milterd.quarantine.spool import MEGABYTE, damaged_folder, parse_held
+from milterd.storage.database import Database, DatabaseError
+from milterd.storage.files import file_lock, finished_files, make_directory, write_file
+from milterd.storage.state import Value
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def _read_arrival(path: Path) -> _Arrival:
         header_text(fields.get(name, b""), _MAX_SHOWN_CHARACTERS) for name in ("from", "subject", "message-id")
     )
     summary = Summary(envelope.sender, list(envelope.recipients), author, subject, envelope.queue_id, envelope.host)
-    search = quarantine.search_text(envelope.id, summary, bare(fields.get("from", b"")) or envelope.sender, message_id)
+    search = index.search_text(envelope.id, summary, bare(fields.get("from", b"")) or envelope.sender, message_id)
     return _Arrival(path, content, envelope.score, summary, search, read_outline(outline))
 
 
@@ -185,7 +185,7 @@ class _Spool:
     def close(self, ids: Sequence[str], fate: Fate, by: str, now: float) -> None:
         self._unlink(ids)  # First, because on a full disk the database needs the room.
         with self._changing() as connection:
-            quarantine.mark_closed(connection, ids, fate, by, now)
+            index.mark_closed(connection, ids, fate, by, now)
             self._disown(connection, ids)
 
     def sweep(self) -> None:

@@ -10,13 +10,13 @@ from milterd.errors import MilterdError
 from milterd.mail.headers import header_text
 from milterd.mail.message import read_outline, visible_text
 from milterd.mail.outline import split_message
-from milterd.store import quarantine
-from milterd.store.database import Database
-from milterd.store.generations import Generation, load_current, load_generation
-from milterd.store.layout import Store
-from milterd.store.manifests import generation_ids
-from milterd.store.quarantine import Entry
-from milterd.store.spool import Envelope
+from milterd.models.generations import Generation, load_current, load_generation
+from milterd.models.manifests import generation_ids
+from milterd.quarantine import index
+from milterd.quarantine.index import Entry
+from milterd.quarantine.spool import Envelope
+from milterd.storage.database import Database
+from milterd.storage.layout import Store
 
 MAX_TEXT_CHARACTERS = 20_000
 MAX_LISTED = 100  # Of headers, of links, and of attachments.
@@ -50,7 +50,7 @@ def _generation(store: Store, wanted: str) -> Generation | None:
 
 
 def preview(database: Database, entry: Entry) -> Preview:
-    envelope, raw = quarantine.read(database, entry)
+    envelope, raw = index.read(database, entry)
     outline, markup = split_message(raw), list[str]()
     message, shown = read_outline(outline), visible_text(outline.parts, set(), markup)
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(" ".join(line.split()) for line in shown.split("\n"))).strip()

@@ -5,14 +5,14 @@ from email.utils import formatdate
 
 import msgspec
 
+from milterd.decisions.records import reference_time
 from milterd.errors import MilterdError
 from milterd.mail.headers import is_verdict_header, raw_fields
-from milterd.quarantine.courier import Courier
-from milterd.store import quarantine
-from milterd.store.database import Database
-from milterd.store.quarantine import Entry
-from milterd.store.records import reference_time
-from milterd.store.spool import Envelope
+from milterd.quarantine import index
+from milterd.quarantine.index import Entry
+from milterd.quarantine.smtp import Courier
+from milterd.quarantine.spool import Envelope
+from milterd.storage.database import Database
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.:\[\]-]")
 
@@ -51,6 +51,6 @@ def deliver(database: Database, courier: Courier, entry: Entry, envelope: Envelo
             raise MilterdError(f"the mail server refused it ({receipt.refusals}); it is still held, so try again later")
         summary = msgspec.structs.replace(summary, released_to=summary.released_to + receipt.accepted)
         with database.writing() as connection:
-            quarantine.set_summary(connection, entry.id, summary)
+            index.set_summary(connection, entry.id, summary)
         waiting = {recipient: waiting[recipient] for recipient in receipt.refused}
     return ""

@@ -9,14 +9,14 @@ from contextlib import ExitStack, closing
 from typing import Literal, NamedTuple
 
 from milterd.errors import MilterdError
+from milterd.learning import samples
+from milterd.learning.reports import Rank, Report, Reporter, Sample
 from milterd.mail.outline import split_message
-from milterd.quarantine import indexing
-from milterd.quarantine.courier import Courier, Unreachable
+from milterd.quarantine import index, indexing
+from milterd.quarantine.index import Entry, Fate
 from milterd.quarantine.release import deliver
-from milterd.store import quarantine, samples
-from milterd.store.database import Database, DatabaseError
-from milterd.store.quarantine import Entry, Fate
-from milterd.store.reports import Rank, Report, Reporter, Sample
+from milterd.quarantine.smtp import Courier, Unreachable
+from milterd.storage.database import Database, DatabaseError
 
 Action = Literal["release", "confirm", "delete"]
 FATE_OF: dict[Action, Fate] = {"release": "released", "confirm": "confirmed", "delete": "deleted"}
@@ -41,7 +41,7 @@ class _Review:
     def _decide(self, entry: Entry) -> Result:
         if self._action == "delete":
             return Result(entry.id, True)
-        envelope, message = quarantine.read(self._database, entry)
+        envelope, message = index.read(self._database, entry)
         refusals = deliver(self._database, self._courier, entry, envelope, message) if self._courier else ""
         note = refusals and f"the others have it, but it is still held for {refusals}; release it again, or delete it"
         try:
@@ -53,11 +53,9 @@ class _Review:
 
     def _try(self, held_id: str, entry: Entry | None) -> Result:
         if entry is None:
-            return Result(held_id, False, note=str(quarantine.unknown(held_id)))
+            return Result(held_id, False, note=str(index.unknown(held_id)))
         if entry.state != "held":
-            return Result(
-                held_id, entry.state == FATE_OF[self._action], note=f"already {quarantine.describe_fate(entry)}"
-            )
+            return Result(held_id, entry.state == FATE_OF[self._action], note=f"already {index.describe_fate(entry)}")
         if self._unreachable:
             return Result(held_id, False, note=self._unreachable)
         try:
@@ -74,7 +72,7 @@ class _Review:
         database, self._reports = self._database, []
         with database.lock("review"):
             with database.reading() as connection:
-                entries = quarantine.get_many(connection, ids)
+                entries = index.get_many(connection, ids)
             results = [self._try(held_id, entries.get(held_id)) for held_id in ids]
             if self._reports:
                 samples.record(database, self._reports)
@@ -85,7 +83,7 @@ class _Review:
 
 def review(database: Database, action: Action, ids: Sequence[str], reviewer: str) -> Iterator[Result]:
     """Act on each message, and yield how it went. One that fails stays held, and does not stop the rest."""
-    ids = list(dict.fromkeys(map(quarantine.checked_id, ids)))
+    ids = list(dict.fromkeys(map(index.checked_id, ids)))
     with ExitStack() as stack:
         courier = stack.enter_context(closing(Courier(database.config.quarantine))) if action == "release" else None
         decisions = _Review(database, action, reviewer, courier)

@@ -11,8 +11,8 @@ from collections import deque
 from flask import Blueprint, abort, current_app, g, make_response, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
-from milterd.store import logins
 from milterd.text import printable
+from milterd.web import logins
 
 log = logging.getLogger(__name__)
 views = Blueprint("access", __name__)
@@ -79,7 +79,7 @@ def _login_form(status: int = 200, problem: str = "") -> Response:
 @views.route("/login", methods=["GET", "POST"])
 def login() -> Response:
     if request.method != "POST":
-        return redirect(url_for("queue.index")) if g.user else _login_form()
+        return redirect(url_for("queue.front_page")) if g.user else _login_form()
     throttle: Throttle = current_app.extensions["throttle"]
     client, name = (request.remote_addr or "")[:100], request.form.get("name", "").strip().lower()[:200]
     if not throttle.admit(client, name):

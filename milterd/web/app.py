@@ -6,7 +6,7 @@ from flask import Flask, Response, g, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from milterd.errors import MilterdError
-from milterd.store.database import Database, DatabaseError
+from milterd.storage.database import Database, DatabaseError
 from milterd.text import counted, local_time, printable
 from milterd.web import access, overview, queue
 from milterd.web.proxy import Front

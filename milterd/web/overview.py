@@ -8,10 +8,12 @@ from datetime import date, datetime, timedelta
 
 from flask import Blueprint, g, render_template, request
 
-from milterd.learning.status import site_status
-from milterd.store import decisions, quarantine, samples
-from milterd.store.decisions import HourlyCount
-from milterd.store.manifests import list_manifests
+from milterd.decisions import history
+from milterd.decisions.history import HourlyCount
+from milterd.learning import samples
+from milterd.models.manifests import list_manifests
+from milterd.quarantine import index
+from milterd.status import site_status
 from milterd.web.charts import Chart, bar_chart
 
 views = Blueprint("overview", __name__)
@@ -60,12 +62,12 @@ def overview() -> str:
     days = next((days for days in SPANS if days == request.args.get("days", type=int)), 30)
     period, status = _Period(days), site_status(g.database)
     with g.database.reading() as connection:
-        counts = [count for count in decisions.hourly_counts(connection) if count.hour * 3600 >= period.start]
+        counts = [count for count in history.hourly_counts(connection) if count.hour * 3600 >= period.start]
         corrections = [
             (moment, _CORRECTIONS[spam], 1) for moment, spam in samples.corrections(connection, period.start)
         ]
-        fates = quarantine.fates(connection, period.start)
-        held, held_bytes = quarantine.usage(connection)
+        fates = index.fates(connection, period.start)
+        held, held_bytes = index.usage(connection)
     volumes = ((count.hour * 3600, _VERDICTS.get(count.action, _UNJUDGED), count.messages) for count in counts)
     return render_template(
         "overview.html",

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 from flask import Blueprint, abort, current_app, g, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
+from milterd.decisions.records import new_reference
 from milterd.errors import MilterdError
+from milterd.quarantine import index
 from milterd.quarantine.expiry import expiry_time
+from milterd.quarantine.index import FATES, Family, Filter, Order
 from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.preview import preview
 from milterd.quarantine.review import FATE_OF, LABEL_OF, Action, review
-from milterd.store import quarantine
-from milterd.store.quarantine import FATES, Family, Filter, Order
-from milterd.store.records import new_reference
-from milterd.store.spool import damage_note
+from milterd.quarantine.spool import damage_note
 from milterd.text import counted
 from milterd.web.highlight import Highlighter
 
@@ -78,17 +78,17 @@ def _refresh() -> list[Notice]:
 
 
 @views.get("/")
-def index() -> str | Response:
+def front_page() -> str | Response:
     place, problems = Place.of_request(), _refresh()
     wanted, offset = place.filter, (place.page - 1) * PAGE
     with g.database.reading() as connection:
         if place.family or place.state != "held":
             order = place.sort if place.state == "held" else "time"
-            rows = [Family(entry, 1) for entry in quarantine.find(connection, wanted, order, PAGE + 1, offset)]
+            rows = [Family(entry, 1) for entry in index.find(connection, wanted, order, PAGE + 1, offset)]
         else:
-            rows = quarantine.find_families(connection, wanted, place.sort, PAGE + 1, offset)
+            rows = index.find_families(connection, wanted, place.sort, PAGE + 1, offset)
         is_whole = place.page == 1 and len(rows) <= PAGE
-        total = sum(row.messages for row in rows) if is_whole else quarantine.count(connection, wanted)
+        total = sum(row.messages for row in rows) if is_whole else index.count(connection, wanted)
     if not rows and (place.page > 1 or place.family):
         return redirect(place.url(page=1) if total else place.url(page=1, family=""))
     if note := damage_note(g.database.store):
@@ -110,10 +110,10 @@ def index() -> str | Response:
 def message(held_id: str) -> str:
     problems, seen = _refresh(), None
     with g.database.reading() as connection:
-        entry = quarantine.get_many(connection, [quarantine.checked_id(held_id)]).get(held_id)
+        entry = index.get_many(connection, [index.checked_id(held_id)]).get(held_id)
         if entry is None:
             abort(404, "No held message has that ID. It may have expired long ago.")
-        copies = quarantine.count(connection, Filter(family=entry.family))
+        copies = index.count(connection, Filter(family=entry.family))
     try:
         seen = preview(g.database, entry)
     except MilterdError as error:
@@ -133,20 +133,20 @@ def message(held_id: str) -> str:
 def _selection(place: Place) -> list[str]:
     """A group, or "all", means what matched when the queue was shown: never mail that has come since."""
     ids = request.form.getlist("id")
-    ticked = [quarantine.checked_id(family) for family in request.form.getlist("family")[:PAGE]]
+    ticked = [index.checked_id(family) for family in request.form.getlist("family")[:PAGE]]
     groups = [place.family] if "all" in request.form else ticked
     with g.database.reading() as connection:
         for family in groups:
             if len(ids) < MAX_AT_ONCE:
-                wanted = Filter(search=place.q, family=family, up_to=quarantine.checked_id(request.form["up_to"]))
-                ids += (entry.id for entry in quarantine.find(connection, wanted, limit=MAX_AT_ONCE))
-    return list(dict.fromkeys(map(quarantine.checked_id, ids)))[:MAX_AT_ONCE]
+                wanted = Filter(search=place.q, family=family, up_to=index.checked_id(request.form["up_to"]))
+                ids += (entry.id for entry in index.find(connection, wanted, limit=MAX_AT_ONCE))
+    return list(dict.fromkeys(map(index.checked_id, ids)))[:MAX_AT_ONCE]
 
 
 def _ask(action: Action, place: Place, ids: list[str]) -> str:
     """A near copy can be a forgery of a good message, so show who sent what before acting on many."""
     with g.database.reading() as connection:
-        entries = quarantine.get_many(connection, ids).values()
+        entries = index.get_many(connection, ids).values()
     kinds = Counter((entry.summary.author or entry.summary.sender, entry.summary.subject) for entry in entries)
     return render_template(
         "ask.html",

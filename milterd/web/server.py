@@ -6,9 +6,9 @@ import sys
 
 from waitress.server import create_server
 
-from milterd.notify import notify
-from milterd.sockets import HostPort, listen
-from milterd.store.database import Database
+from milterd.storage.database import Database
+from milterd.system.notify import notify
+from milterd.system.sockets import HostPort, listen
 from milterd.web.app import MAX_REQUEST_BYTES, create_app
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ import pytest
 from milterd.bayes.build import Label, TrainingSet
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.scale import TAG_AT
-from milterd.mail.mailboxes import find_messages
 from milterd.mail.message import read_outline, visible_text
 from milterd.mail.outline import split_message
+from milterd.mailboxes.folders import find_messages
 from tests.made_up import read_message
 from tests.rigs import corpora
 from tests.rigs.daemon import json_lines, run_milterd

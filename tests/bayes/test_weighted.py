@@ -12,8 +12,8 @@ from milterd.bayes.scale import MAX_POINTS, TAG_AT, Scale
 from milterd.bayes.similar import group_similar
 from milterd.bayes.tokens import tokenize
 from milterd.mail.message import Message
-from milterd.store.generations import load_current
-from milterd.store.layout import Store
+from milterd.models.generations import load_current
+from milterd.storage.layout import Store
 from tests import made_up
 from tests.made_up import case, read_message
 from tests.rigs.daemon import json_lines, run_milterd

@@ -6,7 +6,7 @@ import pytest
 
 from milterd.cli.reader import Reader
 from milterd.errors import MilterdError
-from milterd.mail.sources import Source
+from milterd.mailboxes.sources import Source
 
 SOURCES = [Source(str(number)) for number in range(5000)]
 

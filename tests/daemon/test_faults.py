@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from milterd.daemon.thread_state import forget_thread_state
+from milterd.milter.thread_state import forget_thread_state
 from tests import made_up
 from tests.rigs.daemon import FaultyMilterd, Milterd
 from tests.rigs.load import Load

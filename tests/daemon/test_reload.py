@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from milterd.daemon.watch import watch
-from milterd.store.layout import Store
-from milterd.store.manifests import generation_ids, make_current
+from milterd.models.manifests import generation_ids, make_current
+from milterd.storage.layout import Store
+from milterd.system.watch import watch
 from tests.rigs.daemon import Milterd, run_milterd
 from tests.rigs.load import Load, model_of
 from tests.rigs.mail import HAM, SPAM, file_score, score_of

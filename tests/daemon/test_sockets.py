@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from milterd.errors import MilterdError
-from milterd.sockets import parse_socket
+from milterd.system.sockets import parse_socket
 from tests import made_up
 from tests.rigs.daemon import Milterd, run_milterd
 from tests.rigs.load import Load, model_of

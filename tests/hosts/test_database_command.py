@@ -2,25 +2,26 @@
 
 import importlib
 import json
-import pkgutil
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-import milterd.store
+import milterd
 from milterd.config import Config
 from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
-from milterd.store import logins, quarantine
-from milterd.store.database import SCHEMA_VERSION, Database, metadata
-from milterd.store.generations import load_current
-from milterd.store.layout import Store
+from milterd.models.generations import load_current
+from milterd.quarantine import index
+from milterd.storage.database import SCHEMA_VERSION, Database, metadata
+from milterd.storage.layout import Store
+from milterd.web import logins
 from tests import made_up
 from tests.rigs.daemon import Milterd, json_lines, run_milterd
 from tests.rigs.load import Load
@@ -31,8 +32,10 @@ from tests.rigs.postgresql import PostgreSQL
 HOLDING = {"policy": {"quarantine_at": 5}, "quarantine": {"smtp": "127.0.0.1:10026"}}
 HELD = SPAM.replace(b"\n", b"\r\n")
 
-for module in pkgutil.iter_modules(milterd.store.__path__):
-    importlib.import_module(f"milterd.store.{module.name}")  # Each adds its tables to `metadata`.
+# A module that defines tables adds them to `metadata` when it is imported.
+for path in sorted(Path(milterd.__file__).parent.rglob("*.py")):
+    if "sa.Table(" in path.read_text():
+        importlib.import_module(".".join(path.relative_to(Path(milterd.__file__).parents[1]).with_suffix("").parts))
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +81,8 @@ class Site:
 
     def held_message(self, queue_id):
         with self.open() as database, database.reading() as connection:
-            (entry,) = quarantine.find(connection, quarantine.Filter(search=queue_id))
-            return quarantine.read(database, entry)[1]
+            (entry,) = index.find(connection, index.Filter(search=queue_id))
+            return index.read(database, entry)[1]
 
     def verdict(self):
         generation = load_current(Store(self.store))

@@ -13,10 +13,10 @@ import pytest
 import sqlalchemy as sa
 
 from milterd.config import Config
-from milterd.store import samples
-from milterd.store.database import Database
-from milterd.store.layout import Store
-from milterd.store.manifests import ModelError, generation_ids, read_manifest
+from milterd.learning import samples
+from milterd.models.manifests import ModelError, generation_ids, read_manifest
+from milterd.storage.database import Database
+from milterd.storage.layout import Store
 from tests import made_up
 from tests.rigs.daemon import json_lines, run_milterd
 from tests.rigs.hosts import HostMilterd, HostPostfix, HubPostgreSQL, Network

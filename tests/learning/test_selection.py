@@ -1,8 +1,8 @@
 from collections import Counter
 
+from milterd.learning.reports import Rank
+from milterd.learning.samples import Entry
 from milterd.learning.selection import MAX_PER_REPORTER, MIN_FOR_ALL_USERS, aged_out, within_bounds
-from milterd.store.reports import Rank
-from milterd.store.samples import Entry
 
 
 def stored(*runs):

@@ -3,17 +3,16 @@ from msgspec.structs import replace
 
 from milterd.bayes.scale import TAG_AT, Estimate
 from milterd.config import Config, LearningConfig
-from milterd.daemon.reload import ModelSource
-from milterd.daemon.tally import Tally
-from milterd.learning import gate, trainer
-from milterd.learning.exchange import textbook_from_samples
+from milterd.filtering.counters import Tally
+from milterd.filtering.model_source import ModelSource
+from milterd.learning import gate, samples, trainer
+from milterd.learning.importing import textbook_from_samples
 from milterd.learning.publishing import switch_to
-from milterd.learning.status import site_status
-from milterd.mail.mailboxes import find_messages
-from milterd.store import samples
-from milterd.store.database import Database
-from milterd.store.manifests import generation_ids
-from milterd.store.registry import read_learning
+from milterd.mailboxes.folders import find_messages
+from milterd.models.manifests import generation_ids
+from milterd.models.registry import read_learning
+from milterd.status import site_status
+from milterd.storage.database import Database
 from tests import made_up
 from tests.made_up import case
 from tests.rigs import corpora

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from milterd.config import Config, QuarantineConfig
+from milterd.decisions.records import RANDOM_BITS
+from milterd.quarantine import index
+from milterd.quarantine.index import Filter
 from milterd.quarantine.indexing import index_spool
-from milterd.store import quarantine
-from milterd.store.database import Database
-from milterd.store.quarantine import Filter
-from milterd.store.records import RANDOM_BITS
-from milterd.store.spool import Envelope, hold
+from milterd.quarantine.spool import Envelope, hold
+from milterd.storage.database import Database
 from tests import made_up
 from tests.rigs.daemon import Milterd, json_lines
 from tests.rigs.machine import CHECKOUT, LOOPBACK, free_port
@@ -72,12 +72,12 @@ def listed(database, **conditions):
     """Index the spool, and return the IDs that match, the least certain first."""
     index_spool(database)
     with database.reading() as connection:
-        return [entry.id for entry in quarantine.find(connection, Filter(**conditions))]
+        return [entry.id for entry in index.find(connection, Filter(**conditions))]
 
 
 def entry_of(database, held_id):
     with database.reading() as connection:
-        return quarantine.get(connection, held_id)
+        return index.get(connection, held_id)
 
 
 def holding(smtp, **limits):
@@ -93,9 +93,7 @@ def held_by(daemon):
 def postfix_site(store, main_cf=""):
     """A daemon that holds spam, behind a Postfix that has the listener from the docs."""
     address = f"{LOOPBACK}:{free_port()}"
-    documented = re.search(
-        r"(?m)^127\.0\.0\.1:10026( inet .*(\n  -o .*)+)", (CHECKOUT / "docs/quarantine.md").read_text()
-    )
+    documented = re.search(r"(?m)^127\.0\.0\.1:10026( inet .*(\n  -o .*)+)", (CHECKOUT / "docs/index.md").read_text())
     with (
         Milterd(store, holding(address)) as daemon,
         Postfix(daemon.address, master_cf=address + documented[1], main_cf=main_cf) as postfix,

@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 import pytest
 
 from milterd.errors import MilterdError
+from milterd.learning import samples
 from milterd.quarantine import digest
 from milterd.quarantine.digest import send_daily_digest, send_digest
 from milterd.quarantine.expiry import NOTICE_DAYS, expire, expiry_time
 from milterd.quarantine.indexing import index_spool
-from milterd.store import samples
-from milterd.store.files import finished_files
+from milterd.storage.files import finished_files
 from tests import made_up
 from tests.quarantine.support import DAY, entry_of, listed, open_site, put
 

@@ -8,14 +8,15 @@ import pytest
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
+from milterd.quarantine import index, spool
 from milterd.quarantine.expiry import TOMBSTONE_DAYS, expire
+from milterd.quarantine.index import Filter
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.review import review
-from milterd.store import quarantine, spool, state
-from milterd.store.database import DatabaseError
-from milterd.store.files import finished_files
-from milterd.store.quarantine import Filter
-from milterd.store.spool import damage_note, damaged_folder
+from milterd.quarantine.spool import damage_note, damaged_folder
+from milterd.storage import state
+from milterd.storage.database import DatabaseError
+from milterd.storage.files import finished_files
 from tests import made_up
 from tests.quarantine.support import DAY, entry_of, listed, open_site, put
 
@@ -27,7 +28,7 @@ def test_indexing_moves_files_and_counts_their_bytes(database):
 
     size = sum(path.stat().st_size for path in finished_files(store.held_indexed))
     with database.reading() as connection:
-        assert quarantine.usage(connection) == (3, size)
+        assert index.usage(connection) == (3, size)
     assert int(store.held_bytes.read_bytes()) == size
     assert not finished_files(store.held_new)
 
@@ -83,11 +84,11 @@ def test_a_lost_index_is_rebuilt_from_the_spool(database):
     ids = {put(database) for _ in range(3)}
     index_spool(database)
     with database.writing() as connection:
-        for table in (quarantine.held, quarantine.contents, quarantine.families, state.state):
+        for table in (index.held, index.contents, index.families, state.state):
             connection.execute(table.delete())
 
     assert set(listed(database)) == ids
-    assert all(quarantine.read(database, entry_of(database, held_id))[0].id == held_id for held_id in ids)
+    assert all(index.read(database, entry_of(database, held_id))[0].id == held_id for held_id in ids)
 
 
 def test_an_older_copy_of_the_database_neither_hides_nor_invents_mail(tmp_path):
@@ -172,7 +173,7 @@ def test_near_copies_form_a_family_across_rounds_of_indexing(database):
     index_spool(database)
 
     with database.reading() as connection:
-        found = quarantine.find_families(connection, Filter(), "score", 10, 0)
+        found = index.find_families(connection, Filter(), "score", 10, 0)
 
     assert [(entry.id, messages) for entry, messages in found] == [(second, 3), (other, 1)]
     assert listed(database, family=first) == [second, first, third]
@@ -192,7 +193,7 @@ def test_any_host_releases_and_the_origin_then_removes_its_file(two_hosts, liste
     assert origin.store.held_bytes.read_bytes() == b"0"
     expire(other, time.time() + 2 * TOMBSTONE_DAYS * DAY)
     with other.reading() as connection:
-        for table in (quarantine.held, quarantine.contents):
+        for table in (index.held, index.contents):
             assert connection.scalar(sa.select(sa.func.count()).select_from(table)) == 0
 
 
@@ -214,7 +215,7 @@ def test_the_shared_copy_outlives_the_origins_file(two_hosts):
     (origin.store.held_indexed / held_id).unlink()
     index_spool(origin, in_full=True)
 
-    assert quarantine.read(other, entry_of(other, held_id))[0].id == held_id
+    assert index.read(other, entry_of(other, held_id))[0].id == held_id
 
 
 def test_files_wait_on_disk_while_the_database_is_down(two_hosts, postgresql):

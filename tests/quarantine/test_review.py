@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from milterd.errors import MilterdError
+from milterd.learning import samples
+from milterd.learning.reports import Rank
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.review import review
-from milterd.store import samples
-from milterd.store.database import Database, DatabaseError
-from milterd.store.reports import Rank
+from milterd.storage.database import Database, DatabaseError
 from tests import made_up
 from tests.quarantine.support import entry_of, listed, open_site, put
 from tests.rigs.machine import free_port

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from milterd.milter_client import MilterClient
+from milterd.milter.client import MilterClient
 from tests.rigs.machine import LOOPBACK, free_port
 from tests.rigs.processes import Server
 

@@ -5,8 +5,8 @@ import socket
 import subprocess
 
 from milterd.config import Config
-from milterd.store import samples
-from milterd.store.database import Database
+from milterd.learning import samples
+from milterd.storage.database import Database
 from tests.rigs.daemon import Milterd
 from tests.rigs.machine import LOOPBACK, free_port, need_program
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from milterd.store.reports import Rank
+from milterd.learning.reports import Rank
 from tests.made_up import case, compose
 from tests.rigs.dovecot import Dovecot
 from tests.rigs.machine import CHECKOUT, need_program, need_root, output_of

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from milterd.daemon.spamd_mail import MEMORY_BYTES, Mail, Spool
-from milterd.daemon.spamd_protocol import Refusal
+from milterd.filtering.policy import Edits
 from milterd.mail.headers import is_verdict_header, split_headers
-from milterd.policy import Edits
+from milterd.spamd.mail import MEMORY_BYTES, Mail, Spool
+from milterd.spamd.protocol import Refusal
 
 OURS = [("X-Milterd", "ours")]
 SEPARATOR = b"From ann@example.net Mon Jan  4 09:00:00 2027\n"

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from milterd.daemon import spamd_protocol
-from milterd.daemon.spamd_protocol import COMMANDS, PIECE_BYTES, Code, Refusal, RequestParser, told_label
+from milterd.spamd import protocol
+from milterd.spamd.protocol import COMMANDS, PIECE_BYTES, Code, Refusal, RequestParser, told_label
 from tests.spamd.site import request
 
 
@@ -90,7 +90,7 @@ def test_a_malformed_request_is_refused_with_its_cause(raw, code, words):
 
 
 def test_the_size_limit_holds_for_packed_and_for_unmeasured_messages(monkeypatch):
-    monkeypatch.setattr(spamd_protocol, "MAX_MESSAGE_BYTES", 1 << 20)
+    monkeypatch.setattr(protocol, "MAX_MESSAGE_BYTES", 1 << 20)
     pieces = []
 
     with pytest.raises(Refusal, match="over the limit"):

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import pytest
 
-from milterd.daemon import spamd
-from milterd.daemon.spamd_protocol import Refusal, RequestParser
-from milterd.milter_client import Mail
-from milterd.store.files import file_lock
-from milterd.store.layout import Store
-from milterd.store.reports import MAX_WAITING, Rank
+from milterd.learning.reports import MAX_WAITING, Rank
+from milterd.milter.client import Mail
+from milterd.spamd import server
+from milterd.spamd.protocol import Refusal, RequestParser
+from milterd.storage.files import file_lock
+from milterd.storage.layout import Store
 from tests.made_up import CASES, GTUBE, case, compose
 from tests.rigs import corpora
 from tests.rigs.daemon import json_lines
@@ -117,7 +117,7 @@ def test_an_error_reaches_a_client_that_is_still_sending(site):
 def test_clients_beyond_the_limit_on_connections_wait_their_turn(site):
     raw = request("CHECK", SPAM)
     with ExitStack() as stack:
-        connections = [stack.enter_context(site.dial()) for _ in range(3 * spamd.MAX_CONNECTIONS)]
+        connections = [stack.enter_context(site.dial()) for _ in range(3 * server.MAX_CONNECTIONS)]
         for connection in connections:
             connection.sendall(raw[:50])
         for connection in connections:
@@ -129,7 +129,7 @@ def test_clients_beyond_the_limit_on_connections_wait_their_turn(site):
 
 @pytest.mark.parametrize("limit", ["SILENCE_SECONDS", "TRANSFER_SECONDS"])
 def test_a_stalled_or_dripping_request_times_out(monkeypatch, limit):
-    monkeypatch.setattr(spamd, limit, 0.1)
+    monkeypatch.setattr(server, limit, 0.1)
     ours, theirs = socket.socketpair()
 
     def drip():
@@ -140,7 +140,7 @@ def test_a_stalled_or_dripping_request_times_out(monkeypatch, limit):
     with theirs, ThreadPoolExecutor() as pool, ours, pytest.raises(Refusal) as refusal:
         theirs.send(b"CHECK SPAMC/1.5\r\n\r\n")
         pool.submit(drip)
-        spamd.receive(ours, RequestParser(len))
+        server.receive(ours, RequestParser(len))
 
     assert refusal.value.reply().startswith(b"SPAMD/1.0 79 EX_TIMEOUT")
 

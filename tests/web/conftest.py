@@ -3,7 +3,7 @@ import re
 import pytest
 from werkzeug.test import Client
 
-from milterd.store import logins
+from milterd.web import logins
 from milterd.web.app import create_app
 from tests.quarantine.support import Listener, open_site
 from tests.web.support import NAME, PASSWORD

@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from milterd.config import WebConfig
-from milterd.store import logins
-from milterd.web import access
+from milterd.web import access, logins
 from milterd.web.app import create_app
 from tests.quarantine.support import listed, open_site, put
 from tests.rigs.daemon import run_milterd

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from milterd.bayes.explain import Evidence
-from milterd.store import decisions, logins
-from milterd.store.records import Record, new_reference
-from milterd.web import queue
+from milterd.decisions import history
+from milterd.decisions.records import Record, new_reference
+from milterd.web import logins, queue
 from milterd.web.app import create_app
 from milterd.web.charts import bar_chart
 from milterd.web.highlight import Highlighter
@@ -111,7 +111,7 @@ def test_the_overview_counts_decisions_and_corrections(site, admin, days):
     records = [
         Record(new_reference(), "", "", "", "", [], "", "", action, "", score, "", 0) for action, score in verdicts
     ]
-    decisions.add_records(site, records)
+    history.add_records(site, records)
     held_id = put(site)
     admin.post("/act", data=admin.hidden_fields("/") | {"action": "release", "id": held_id})
 

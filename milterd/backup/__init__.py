@@ -1,0 +1,1 @@
+"""Saving a whole site, restoring it, and moving it to another database."""

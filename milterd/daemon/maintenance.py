@@ -1,0 +1,202 @@
+"""The keeper process does all of the daemon's database work, so that no worker ever waits for it."""
+
+import logging
+import shutil
+import socket
+import stat
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from milterd.config import Config
+from milterd.daemon.process import Link
+from milterd.decisions import history
+from milterd.errors import MilterdError
+from milterd.filtering.counters import Tally
+from milterd.learning import samples
+from milterd.learning.importing import import_incoming
+from milterd.learning.trainer import age_out
+from milterd.models.manifests import ModelError, current_folder, read_manifest
+from milterd.models.probability_files import READY
+from milterd.models.registry import LEARNING, Learning, follow_site, prune_generations, read_learning, update_learning
+from milterd.quarantine.digest import send_daily_digest
+from milterd.quarantine.expiry import expire
+from milterd.quarantine.indexing import index_spool
+from milterd.storage.database import Database
+from milterd.storage.files import file_lock, write_file
+from milterd.storage.layout import Store
+from milterd.system.watch import watch
+from milterd.text import printable
+
+log = logging.getLogger(__name__)
+
+_BATCH_SECONDS = 2.0  # The longest that a stream of labels puts off a build.
+# Labels that never stop, as from a busy spam trap, must not have a model written every few seconds.
+BUILDS_AT_ONCE = 60
+SECONDS_PER_BUILD = 60.0
+_RETRY_SECONDS = 30.0
+_LEFTOVER_SECONDS = 3600
+
+
+class Chore:
+    """Repeats a job on a thread of its own, so that a slow one delays no other. A lasting fault is logged once."""
+
+    def __init__(self, name: str, seconds: float, job: Callable[[], None]) -> None:
+        self._name, self._seconds, self._job = name, seconds, job
+        self._due = threading.Event()
+        threading.Thread(target=self._run, name=name, daemon=True).start()
+
+    def wake(self) -> None:
+        self._due.set()
+
+    def _run(self) -> None:
+        failing = False
+        while True:
+            self._due.clear()
+            try:
+                self._job()
+                if failing:
+                    log.info("%s works again", self._name)
+                failing = False
+            except Exception as error:
+                if not failing:
+                    expected = isinstance(error, MilterdError | OSError)
+                    log.error("%s failed, and will be retried: %s", self._name, printable(error), exc_info=not expected)
+                failing = True
+            self._due.wait(min(self._seconds, _RETRY_SECONDS) if failing else self._seconds)
+
+
+def _remove_if_old(leftover: Path) -> None:
+    details = leftover.lstat()
+    if time.time() - details.st_mtime < _LEFTOVER_SECONDS:
+        return
+    if stat.S_ISDIR(details.st_mode):
+        shutil.rmtree(leftover)
+    else:
+        leftover.unlink()
+
+
+def _remove_leftovers(store: Store) -> None:
+    for folder in {store.path, *store.folders} - {store.incoming}:
+        for leftover in folder.glob(".*.????????"):
+            with suppress(FileNotFoundError):
+                _remove_if_old(leftover)
+
+
+class Allowance:
+    """Permits BUILDS_AT_ONCE builds in a row, and earns one back every SECONDS_PER_BUILD."""
+
+    def __init__(self) -> None:
+        self._whole_at = 0.0
+
+    def take(self, now: float) -> bool:
+        if self._whole_at - now > (BUILDS_AT_ONCE - 1) * SECONDS_PER_BUILD:
+            return False
+        self._whole_at = max(self._whole_at, now) + SECONDS_PER_BUILD
+        return True
+
+
+class Keeper:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._revision = -1
+        self._allowance = Allowance()
+        self._waiting_since = 0.0
+        self._last_failure = -2 * _RETRY_SECONDS
+
+    def take_labels(self) -> None:
+        database = self._database
+        samples.hand_over_reports(database)
+        if database.shared:
+            follow_site(database)
+
+    def build(self) -> None:
+        """Start a build once labels have stopped coming, or have been coming for a while."""
+        with self._database.reading() as connection:
+            revision, learning = samples.REVISION.get(connection), LEARNING.get(connection)
+            settled, self._revision = revision == self._revision, revision
+            counts = None if settled else samples.count(connection)
+        if counts:
+            write_file(self._database.store.counts, msgspec.json.encode((counts.spam, counts.ham)), sync=False)
+        if learning.pinned or (revision == learning.built_revision and not self._is_outdated(learning)):
+            self._waiting_since = 0
+            return
+        self._waiting_since = self._waiting_since or time.monotonic()
+        if settled or time.monotonic() - self._waiting_since > _BATCH_SECONDS:
+            with self._database.lock("trainer", wait=False) as is_free:
+                if not (is_free and self._allowance.take(time.monotonic())):
+                    return
+            self._waiting_since = 0
+            self._run_builder()
+
+    def _is_outdated(self, learning: Learning) -> bool:
+        """Judged by the last build, since building again would not get one that was held back past the gate."""
+        store = self._database.store
+        with suppress(ModelError):
+            folder = store.generations / learning.candidate if learning.candidate else current_folder(store)
+            return folder is not None and read_manifest(folder).outdated
+        return False
+
+    def _run_builder(self) -> None:
+        command = [sys.executable, "-P", "-m", "milterd.daemon.builder"]
+        result = subprocess.run(command, input=msgspec.json.encode(self._database.config), stdout=subprocess.PIPE)
+        if result.returncode:
+            cause = (
+                result.stdout.decode(errors="replace").strip() or f"the trainer ended with status {result.returncode}"
+            )
+            update_learning(self._database, last_error=cause)
+            log.error("%s; trying again", cause)
+            # Being killed once is no reason to keep corrections waiting, but a fault that lasts must not spin.
+            time.sleep(_RETRY_SECONDS if time.monotonic() - self._last_failure < 2 * _RETRY_SECONDS else 0)
+            self._last_failure = time.monotonic()
+
+    def take_incoming(self) -> None:
+        if (self._database.store.incoming / READY).exists():
+            import_incoming(self._database)
+
+    def expire_held(self) -> None:
+        index_spool(self._database, in_full=True)
+        expire(self._database, time.time())
+
+    def tidy(self) -> None:
+        store = self._database.store
+        history.drop_excess_records(store)
+        with file_lock(store.locks / "backup", wait=False) as is_free:
+            if is_free:  # A long backup's files would look like leftovers.
+                _remove_leftovers(store)
+        history.prune(self._database)
+        with self._database.lock("trainer", wait=False) as is_free:
+            if is_free:
+                prune_generations(self._database)
+                if read_learning(self._database).pinned:  # Labels still come, and no build ages them out.
+                    age_out(self._database)
+
+
+def run_keeper(link: Link, config: Config, tally: Tally, metrics_socket: socket.socket | None) -> None:
+    database = Database(config)
+    if metrics_socket:
+        from milterd.daemon.metrics import serve_metrics  # Its libraries are loaded only by sites that use them.
+
+        threading.Thread(target=serve_metrics, args=(metrics_socket, tally, database), daemon=True).start()
+    keeper = Keeper(database)
+    Chore("recording labels", 0.5, keeper.take_labels)
+    Chore("recording decisions", 1, lambda: history.hand_over_records(database))
+    Chore("indexing held mail", 1, lambda: index_spool(database))
+    Chore("sending the digest", 300, lambda: send_daily_digest(database, time.time()))
+    Chore("expiring held mail", 3600, keeper.expire_held)
+    Chore("training", 0.5, keeper.build)
+    Chore("tidying", 600, keeper.tidy)
+    watch(database.store.incoming / READY, Chore("importing", 0.5, keeper.take_incoming).wake)
+    while True:
+        link.report()
+        order = link.wait(1)
+        if order == "stop":
+            return
+        if isinstance(order, Config):
+            database.config = order

@@ -1,0 +1,1 @@
+"""The record of what was decided about each message."""

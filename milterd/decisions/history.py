@@ -1,0 +1,167 @@
+"""The log of decisions: filled from the workers' files, searched by `trace`, and bounded by age and size."""
+
+import re
+import time
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from milterd.decisions.records import RANDOM_BITS, Record
+from milterd.storage.database import Database, Serial, metadata
+from milterd.storage.files import file_lock, finished_files
+from milterd.storage.layout import Store
+
+MAX_WAITING_FILES = 100_000
+_FILES_PER_TRANSACTION = 200
+_HOUR = 3_600_000 << RANDOM_BITS
+
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("id", Serial, primary_key=True, autoincrement=False),
+    sa.Column("disagrees", sa.Boolean, nullable=False),
+    sa.Column("record", sa.LargeBinary, nullable=False),
+    sa.Index("disagreements", "id", sqlite_where=sa.text("disagrees = 1"), postgresql_where=sa.text("disagrees")),
+)
+# A key is the hour, then the hash of a search term. New keys so land on a few pages, and old ones go as a range.
+keys = sa.Table(
+    "decision_keys",
+    metadata,
+    sa.Column("key", sa.BigInteger, primary_key=True),
+    sa.Column("decision", sa.BigInteger, primary_key=True),
+    sqlite_with_rowid=False,
+)
+counts = sa.Table(
+    "decision_counts",
+    metadata,
+    sa.Column("hour", sa.Integer, primary_key=True),
+    sa.Column("action", sa.Text, primary_key=True),
+    sa.Column("points", sa.Integer, primary_key=True),
+    sa.Column("other_filter", sa.Text, primary_key=True),
+    sa.Column("messages", sa.BigInteger, nullable=False),
+)
+
+_decode = msgspec.msgpack.Decoder(Record).decode
+
+
+class HourlyCount(NamedTuple):
+    hour: int
+    """Since 1970."""
+    action: str
+    points: int
+    """Whole points, or -1 for mail without a score."""
+    other_filter: str
+    """In shadow mode "spam" or "ham", else empty."""
+    messages: int
+
+
+def _terms(record: Record) -> set[str]:
+    terms = (record.queue_id, record.message_id, record.sender, record.author, *record.recipients)
+    return {term.lower() for term in terms if term}
+
+
+def _add_counts(connection: sa.Connection, added: Counter[tuple[int, str, int, str]]) -> None:
+    hours = counts.c.hour.in_({hour for hour, *_ in added})
+    for row in connection.execute(counts.delete().where(hours).returning(counts)):
+        added[row.hour, row.action, row.points, row.other_filter] += row.messages
+    connection.execute(counts.insert(), [HourlyCount(*key, messages)._asdict() for key, messages in added.items()])
+
+
+def add_records(database: Database, records: Sequence[Record]) -> None:
+    """Store records, ignoring those that are there already."""
+    fresh = {int(record.reference, 16): record for record in records}
+    if not fresh:
+        return
+    with database.writing() as connection:
+        for known in connection.scalars(
+            sa.select(decisions.c.id).where(decisions.c.id.between(min(fresh), max(fresh)))
+        ):
+            fresh.pop(known, None)
+        encode = msgspec.msgpack.Encoder().encode
+        rows = [(number, record.disagrees, encode(record)) for number, record in fresh.items()]
+        database.insert_many(connection, decisions, rows)
+        found = {
+            (number // _HOUR << 32 | zlib.crc32(term.encode()), number)
+            for number, record in fresh.items()
+            for term in _terms(record)
+        }
+        database.insert_many(connection, keys, sorted(found))
+        other = {None: "", True: "spam", False: "ham"}
+        if added := Counter(
+            (
+                number // _HOUR,
+                str(record.action),
+                -1 if record.score is None else int(record.score),
+                other[record.other_filter],
+            )
+            for number, record in fresh.items()
+        ):
+            _add_counts(connection, added)
+
+
+def hand_over_records(database: Database) -> None:
+    """Move the records that wait on this host's disk into the database."""
+    with file_lock(database.store.locks / "decisions"):
+        waiting = finished_files(database.store.decision_outbox)
+        for start in range(0, len(waiting), _FILES_PER_TRANSACTION):
+            paths = waiting[start : start + _FILES_PER_TRANSACTION]
+            records = []
+            for path in paths:
+                with suppress(msgspec.DecodeError):  # They are not synced, so a power cut can leave one empty.
+                    records += msgspec.msgpack.decode(path.read_bytes(), type=list[Record])
+            add_records(database, records)
+            for path in paths:
+                path.unlink()
+
+
+def drop_excess_records(store: Store) -> None:
+    """Bound the files that pile up while the database is down."""
+    for path in finished_files(store.decision_outbox)[:-MAX_WAITING_FILES]:
+        path.unlink(missing_ok=True)
+
+
+def prune(database: Database) -> None:
+    limits = database.config.decisions
+    oldest = int(time.time() - limits.keep_days * 86400) * 1000 << RANDOM_BITS
+    with database.reading() as connection:
+        newest_first = sa.select(decisions.c.id).order_by(decisions.c.id.desc())
+        kept = max(oldest, (connection.scalar(newest_first.offset(limits.max_entries).limit(1)) or 0) + 1)
+    with database.writing() as connection:
+        connection.execute(decisions.delete().where(decisions.c.id < kept))
+        connection.execute(keys.delete().where(keys.c.key < kept // _HOUR + 1 << 32, keys.c.decision < kept))
+        connection.execute(counts.delete().where(counts.c.hour < oldest // _HOUR))
+
+
+def trace(connection: sa.Connection, term: str, limit: int) -> list[Record]:
+    """Find the newest decisions by reference, queue ID, address or Message-ID."""
+    term = term.strip().strip("<>").lower()
+    found: list[Record] = []
+    if re.fullmatch("[0-7][0-9a-f]{15}", term):
+        found += map(_decode, connection.scalars(sa.select(decisions.c.record).where(decisions.c.id == int(term, 16))))
+    first, last = (connection.scalar(sa.select(end(decisions.c.id))) or 0 for end in (sa.func.min, sa.func.max))
+    hashed = zlib.crc32(term.encode(errors="replace"))
+    for newest in range(last // _HOUR, first // _HOUR - 1, -48):
+        wanted = keys.c.key.in_([hour << 32 | hashed for hour in range(newest, newest - 48, -1)])
+        matches = (
+            sa.select(keys.c.decision).where(wanted).order_by(keys.c.key.desc(), keys.c.decision.desc()).limit(limit)
+        )
+        query = sa.select(decisions.c.record).where(decisions.c.id.in_(matches)).order_by(decisions.c.id.desc())
+        found += (record for record in map(_decode, connection.scalars(query)) if term in _terms(record))
+        if len(found) >= limit:
+            break
+    return found[:limit]
+
+
+def disagreements(connection: sa.Connection, limit: int) -> list[Record]:
+    """The newest decisions, made in shadow mode, that the site's other filter made the other way."""
+    query = sa.select(decisions.c.record).where(decisions.c.disagrees).order_by(decisions.c.id.desc())
+    return list(map(_decode, connection.scalars(query.limit(limit))))
+
+
+def hourly_counts(connection: sa.Connection) -> list[HourlyCount]:
+    return [HourlyCount(*row) for row in connection.execute(counts.select().order_by(counts.c.hour))]

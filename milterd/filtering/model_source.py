@@ -1,0 +1,95 @@
+"""Keep a worker on the store's current generation. One that fails its checks is refused, and the old one stays."""
+
+import logging
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from milterd.filtering.counters import Tally
+from milterd.models.generations import Generation, load_generation
+from milterd.models.manifests import ModelError, current_folder, generation_ids, read_manifest
+from milterd.storage.layout import Store
+from milterd.system.watch import watch
+from milterd.text import printable
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1
+
+
+class ModelSource:
+    """`generation` is replaced in one assignment, so a scan that reads it once is scored by one model."""
+
+    def __init__(self, store: Store, tally: Tally) -> None:
+        self.generation: Generation | None = None
+        self.fault = ""
+        """Why there is no generation, if it is not for want of training."""
+        self.samples = (0, 0)
+        """The store's spam and ham, for saying "not ready"."""
+        self._store, self._tally = store, tally
+        self._folder: Path | None = None
+        self._seen: object = None
+        self._check()
+
+    def follow(self) -> None:
+        changed = threading.Event()
+        watch(self._store.current, changed.set)
+
+        def run() -> None:
+            while True:
+                changed.wait(_POLL_SECONDS)
+                changed.clear()
+                self._check()
+
+        threading.Thread(target=run, name="reload", daemon=True).start()
+
+    def _signature(self) -> object:
+        """Changes when `current` is swapped, or when the files behind it are completed or mended."""
+        with suppress(OSError), os.scandir(self._store.current) as files:
+            return {(file.name, file.inode(), file.stat().st_mtime_ns) for file in files}
+        with suppress(OSError):
+            return self._store.current.readlink()
+        return "absent"
+
+    def _check(self) -> None:
+        if not (self.generation and self.generation.manifest.ready):
+            with suppress(OSError, msgspec.DecodeError):
+                self.samples = msgspec.json.decode(self._store.counts.read_bytes(), type=tuple[int, int])
+        signature = self._signature()
+        if signature == self._seen:
+            return
+        self._seen = signature
+        folder = None
+        try:
+            folder = current_folder(self._store)
+            self._use(folder)
+        except Exception as error:  # Whatever a model does to us, mail must be answered.
+            self._tally.count("reload_failures")
+            # Files changed in place show through the mapping, so the model in memory is as bad as they are.
+            kept = self.generation if folder != self._folder else None
+            outcome = f"keeping model {kept.manifest.id}" if kept else "looking for an older one"
+            unexpected = not isinstance(error, ModelError)
+            log.error("refused the current model: %s; %s", printable(error), outcome, exc_info=unexpected)
+            if not kept:
+                self._fall_back(folder)
+        self._tally.set_ready(bool(self.generation and self.generation.manifest.ready))
+
+    def _fall_back(self, refused: Path | None) -> None:
+        with suppress(OSError):
+            for name in reversed(generation_ids(self._store)):
+                folder = self._store.generations / name
+                with suppress(Exception):
+                    if (refused is None or name < refused.name) and not read_manifest(folder).held_back:
+                        self._use(folder)
+                        return
+        self.fault, self.generation = "no model can be read", None
+
+    def _use(self, folder: Path | None) -> None:
+        generation = load_generation(folder) if folder else None
+        self.generation, self._folder, self.fault = generation, folder, ""
+        if generation:
+            self.samples = (generation.manifest.spam, generation.manifest.ham)
+            log.info("using model %s", generation.manifest.id)

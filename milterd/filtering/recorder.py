@@ -1,0 +1,78 @@
+"""Log each decision and leave it for the database, on a thread of its own, so that mail waits for neither."""
+
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from queue import SimpleQueue
+
+from milterd.decisions.records import Record, leave_records
+from milterd.filtering.counters import Tally
+from milterd.storage.layout import Store
+from milterd.text import printable
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING = 20_000
+_GATHER_SECONDS = 0.2
+_PIPE_BYTES = 4096  # The most that one write delivers unmixed with another worker's.
+
+
+def log_line(record: Record) -> bytes:
+    score = "" if record.score is None else f" score={record.score} model={record.model}"
+    reason = f" ({record.reason})" if record.reason else ""
+    others = f"+{len(record.recipients) - 1}" if len(record.recipients) > 1 else ""
+    line = (
+        f"{record.queue_id}: {record.action}{reason}{score} ref={record.reference} client={record.client or 'unknown'}"
+        f" from=<{record.sender}> to=<{record.recipients[0] if record.recipients else ''}>{others}"
+    )
+    return printable(line).encode()[: _PIPE_BYTES - 1] + b"\n"
+
+
+class Recorder:
+    def __init__(self, store: Store, tally: Tally) -> None:
+        self._store, self._tally = store, tally
+        self._queue: SimpleQueue[Record | None] = SimpleQueue()
+        self._failing = False
+        self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
+        self._thread.start()
+
+    def add(self, record: Record) -> None:
+        if self._queue.qsize() < MAX_WAITING:
+            self._queue.put(record)
+        else:
+            self._tally.count("dropped_records")
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        while True:
+            batch = [self._queue.get()]
+            batch += [self._queue.get() for _ in range(self._queue.qsize())]
+            if records := [record for record in batch if record]:
+                self._write(records)
+            if len(records) < len(batch):
+                return
+            time.sleep(_GATHER_SECONDS)  # A lone message is logged at once, and a rush in batches.
+
+    def _write(self, records: list[Record]) -> None:
+        try:
+            leave_records(self._store, records)
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.error("cannot keep decisions for `milterd trace`: %s", error)
+            self._failing = True
+        blocks = [b""]
+        for record in records:
+            self._tally.count_message(record.action, record.seconds)
+            line = log_line(record)
+            if len(blocks[-1]) + len(line) > _PIPE_BYTES:
+                blocks.append(b"")
+            blocks[-1] += line
+        with suppress(OSError):  # With the log gone, there is nowhere to say so.
+            for block in blocks:
+                os.write(2, block)

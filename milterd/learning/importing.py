@@ -1,0 +1,68 @@
+"""Bring a textbook model in from probability files, and make one to write out."""
+
+import logging
+from pathlib import Path
+
+from milterd.bayes.build import Build, TrainingSet
+from milterd.bayes.model import Model
+from milterd.bayes.scale import MIN_SAMPLES, Scale
+from milterd.bayes.textbook import Textbook
+from milterd.errors import MilterdError
+from milterd.learning import samples
+from milterd.learning.publishing import publish, save
+from milterd.learning.reports import Rank
+from milterd.learning.snapshot import Snapshot, labels_of
+from milterd.models.manifests import Manifest, ModelError
+from milterd.models.probability_files import READY, read_probability_files
+from milterd.storage.database import Database
+from milterd.storage.files import write_file
+from milterd.text import printable
+
+log = logging.getLogger(__name__)
+
+_MAX_CALIBRATION_SAMPLES = 4000  # For an import, which must go live in a moment.
+
+
+def textbook_from_samples(database: Database) -> Textbook:
+    snapshot = Snapshot(database, "textbook")
+    classifier = snapshot.training.build().model.classifier if snapshot.training else None
+    if not isinstance(classifier, Textbook):
+        raise MilterdError(f"the store {database.store.path} lacks spam or ham samples; run `milterd train` first")
+    return classifier
+
+
+def import_model(database: Database, folder: Path) -> Manifest:
+    """Activate probability files, calibrated on the trusted samples if there are enough."""
+    classifier = read_probability_files(folder)
+    with database.lock("trainer"):
+        with database.reading() as connection:
+            trusted = [entry for entry in samples.entries(connection) if entry.rank == Rank.ADMIN]
+            classes = [[entry for entry in trusted if entry.spam == spam] for spam in (True, False)]
+            entries = [entry for members in classes for entry in members[-_MAX_CALIBRATION_SAMPLES // 2 :]]
+            if min(map(len, classes)) < MIN_SAMPLES:
+                entries = []
+            messages = list(samples.messages(connection, entries))
+        build = Build(Model(classifier, Scale()), None, {})
+        if entries:
+            log_odds = (classifier.log_odds(classifier.tokenize(message)) for message in messages)
+            build = TrainingSet(labels_of(entries), messages).calibrated(classifier, dict(enumerate(log_odds)))
+        manifest = save(database, build, labels_of(entries), "import")
+        publish(database, active=manifest.id, pinned="an imported model is in service")
+        return manifest
+
+
+def import_incoming(database: Database) -> None:
+    """Import what an outside program has left in incoming/. `ready` goes, and `refused` says if it was no good."""
+    folder = database.store.incoming
+    marker, refusal = folder / READY, folder / "refused"
+    written = marker.stat().st_mtime_ns
+    try:
+        manifest = import_model(database, folder)
+    except ModelError as error:
+        log.error("refused the probability files: %s", printable(error))
+        write_file(refusal, f"{error}\n".encode(errors="replace"))
+    else:
+        refusal.unlink(missing_ok=True)
+        log.info("imported the probability files as model %s", manifest.id)
+    if marker.stat().st_mtime_ns == written:  # Otherwise the next set is there already.
+        marker.unlink()

@@ -1,0 +1,1 @@
+"""Files, folders and mail servers as sources of mail."""

@@ -1,0 +1,1 @@
+"""The milter protocol. No other package knows pymilter."""

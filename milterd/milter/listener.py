@@ -1,0 +1,68 @@
+"""libmilter's listening socket. The supervisor opens it once, and every worker inherits it."""
+
+import os
+import socket
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import milter
+
+from milterd.config import MilterConfig
+from milterd.errors import MilterdError
+from milterd.milter.callbacks import Context, negotiate
+from milterd.milter.thread_state import forget_thread_state
+from milterd.system.sockets import BACKLOG, give_to_group, listen, parse_socket
+
+
+def open_milter_socket(config: MilterConfig) -> socket.socket:
+    address = parse_socket(config.socket)
+    # libmilter cannot say why it failed to listen, nor be given a socket. So ours replaces one that it opens.
+    ours = listen(address, config.group)
+    if isinstance(address, str):
+        if config.group is None:
+            _open_to_mta(address)
+        placeholder = f"{address[:-1]}~"  # No longer than the real path, which is known to fit.
+        milter.setconn(f"unix:{placeholder}")
+    else:
+        ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply waits 40 ms for an ACK.
+        family = "inet6" if ours.family == socket.AF_INET6 else "inet"
+        milter.setconn(f"{family}:0@{ours.getsockname()[0]}")
+    milter.setbacklog(BACKLOG)
+    milter.register("milterd", negotiate=partial(_greet, not isinstance(address, str)))
+    with socket.socket(socket.AF_UNIX) as probe:
+        descriptor = probe.fileno()  # The lowest free one, which libmilter is about to get.
+    milter.opensocket(True)
+    if isinstance(address, str):
+        Path(placeholder).unlink()
+    os.dup2(ours.fileno(), descriptor)
+    ours.close()
+    listener = socket.socket(fileno=descriptor)
+    listener.setblocking(False)  # Or the workers that lose the race for a connection stick in accept().
+    return listener
+
+
+def _greet(over_tcp: bool, context: Context, options: list[int]) -> int:
+    forget_thread_state()
+    if over_tcp:
+        # Postfix writes the envelope, and holds the message back until that is acknowledged. An answer to DATA
+        # brings the ACK 40 ms sooner. Sendmail waits once more for it, but has no chroot to keep it off a unix socket.
+        options[1] &= ~milter.P_NODATA
+    return negotiate(context, options)
+
+
+def _open_to_mta(path: str) -> None:
+    """Sendmail connects as root, and Postfix as its own user. Failing its group, the folder is the only guard."""
+    Path(path).chmod(0o666)
+    with suppress(MilterdError):
+        give_to_group(path, "postfix")
+        Path(path).chmod(0o660)
+
+
+def stop_accepting(listener: socket.socket) -> None:
+    """Leave new connections to the other workers, by putting a socket that nobody knows in this one's place."""
+    with socket.socket(socket.AF_UNIX) as unknown:
+        unknown.bind("")
+        unknown.listen()
+        unknown.setblocking(False)
+        os.dup2(unknown.fileno(), listener.fileno())

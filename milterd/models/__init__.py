@@ -1,0 +1,1 @@
+"""Models as the store keeps them: generations, their manifests, and which one is in service."""

@@ -1,0 +1,1 @@
+"""The spamd protocol and its server, for spamc, Exim and Dovecot."""

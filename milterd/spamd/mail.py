@@ -1,0 +1,137 @@
+"""A message sent to the spamd socket: kept in bounded memory, read as the milter would read it, and given back edited.
+
+All but the edited header fields and a byte-order mark go back byte for byte.
+"""
+
+import os
+import re
+import tempfile
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from milterd.filtering.policy import Edits
+from milterd.mail.headers import MAX_HEADER_BYTES, Header, first_values, raw_fields, split_headers
+from milterd.mail.outline import Outline, Splitter
+from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal
+
+MEMORY_BYTES = 1 << 19
+MAX_HEADER_LINES = 60_000  # About as many as the milter keeps. Each costs time and memory, however short it is.
+_LONGEST_NAME = 1000
+
+# Exim and procmail put an mbox separator first, and an editor may put a byte-order mark.
+_LEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:From (?![ \t]*:).{0,1000}\n)?")
+_SPAMC_END_OF_HEADERS = re.compile(rb"\r\n\r\n|\n\n")
+
+
+class Spool:
+    """The bytes: in memory up to MEMORY_BYTES, and beyond that in a file with no name."""
+
+    def __init__(self, folder: Path) -> None:
+        self.size = 0
+        self.fault = ""
+        """Why the message could not be kept. The client must still be heard out, or it would miss our answer."""
+        self._folder = folder
+        self._memory = bytearray()
+        self._file: IO[bytes] | None = None
+
+    def write(self, piece: bytes) -> None:
+        self.size += len(piece)
+        if self.fault:
+            return
+        self._memory += piece
+        if self.size <= MEMORY_BYTES:
+            return
+        try:
+            self._file = self._file or tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115 - See close.
+            while self._memory:
+                del self._memory[: self._file.write(self._memory)]
+        except OSError as error:
+            self.fault = f"could not keep the message: {error.strerror}"
+
+    def read(self, start: int, size: int) -> bytes:
+        """Safe from two threads at once: a scan that has passed its deadline may still be reading."""
+        return os.pread(self._file.fileno(), size, start) if self._file else bytes(self._memory[start : start + size])
+
+    def pieces(self, start: int) -> Iterator[bytes]:
+        return (self.read(at, PIECE_BYTES) for at in range(start, self.size, PIECE_BYTES))
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+class Head(NamedTuple):
+    start: int
+    headers: list[Header]
+    end: int
+
+
+class Mail:
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+
+    def _opening(self) -> bytes:
+        """The part in which headers are looked for."""
+        opening = self._spool.read(0, MAX_HEADER_BYTES)
+        if len(opening) > MAX_HEADER_LINES and opening.count(b"\n") > MAX_HEADER_LINES:
+            return opening.removesuffix(opening.split(b"\n", MAX_HEADER_LINES)[-1])
+        return opening
+
+    @cached_property
+    def head(self) -> Head:
+        opening = self._opening()
+        lead = _LEAD.match(opening)
+        assert lead  # The pattern also matches nothing.
+        return Head(lead.end(), *split_headers(opening, lead.end()))
+
+    def envelope(self) -> tuple[str, list[str]]:
+        """Return the sender and recipients, which Exim writes just below the separator. Only `trace` uses them."""
+        fields = first_values(self.head.headers[:2] if self.head.start else [])
+        sender, recipients = (
+            fields.get(name, b"")[:PIECE_BYTES].decode(errors="replace")
+            for name in ("x-envelope-from", "x-envelope-to")
+        )
+        return sender.strip(" <>")[:1000], [address[:1000] for address in recipients.replace(",", " ").split()]
+
+    def outline(self) -> Outline:
+        splitter = Splitter(self.head.headers)
+        for piece in self._spool.pieces(self.head.end):
+            splitter.feed(piece)
+        return splitter.finish()
+
+    def edited(self, edits: Edits, headers_only: bool) -> bytes:
+        """Return what takes the place of the bytes up to `head.end`, or with `headers_only` all that spamc replaces."""
+        head, opening = self.head, self._opening()
+        end = head.end
+        if headers_only:  # spamc appends what follows its own idea of the blank line, which may be later than ours.
+            blank_line = _SPAMC_END_OF_HEADERS.search(opening)
+            end = blank_line.end() if blank_line else self._spool.size
+        # A field at or past the limit could be neither seen nor removed.
+        if len(opening) < self._spool.size and end > len(opening) - _LONGEST_NAME:
+            raise Refusal(Code.EX_DATAERR, "the message's headers are too large to edit")
+        newline = "\r\n" if opening[head.start :].partition(b"\n")[0].endswith(b"\r") else "\n"
+
+        def field(name: str, value: str) -> bytes:
+            return f"{name}: {value}\n".replace("\n", newline).encode()
+
+        # Ours go first, where no malformed line can cut them off from the headers.
+        # A byte-order mark would hide the first of them from a mail program.
+        lines = [opening[: head.start].removeprefix(BOM_UTF8), *(field(name, value) for name, value in edits.add)]
+        if head.end == head.start:  # No headers and no blank line: the text must not become part of ours.
+            lines.append(newline.encode())
+        fields = raw_fields(opening[head.start : head.end])
+        removed, seen = set(edits.remove), Counter[str]()
+        for (name, _), raw in zip(head.headers, fields, strict=False):
+            seen[name.lower()] += 1
+            place = (name.lower(), seen[name.lower()])
+            if place == ("subject", 1) and edits.subject is not None:
+                lines.append(field(name, edits.subject))
+            elif place not in removed:
+                lines.append(raw)
+        if edits.subject is not None and not seen["subject"]:
+            lines.insert(1, field("Subject", edits.subject))
+        return b"".join([*lines, *fields[len(head.headers) :], opening[head.end : end]])

@@ -1,0 +1,1 @@
+"""The database, durable files and migrations that every feature stores its data with."""

@@ -1,0 +1,65 @@
+"""Where things lie in a store's folder. model_store/README.md describes each."""
+
+import os
+from pathlib import Path
+
+from milterd.errors import MilterdError
+from milterd.storage.files import make_directory
+
+
+class Store:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.database = self.path / "milterd.sqlite"
+        self.current = self.path / "current"
+        self.counts = self.path / "counts.json"
+        self.generations = self.path / "generations"
+        self.incoming = self.path / "incoming"
+        self.locks = self.path / "locks"
+        self.held = self.path / "held"
+        self.held_new = self.held / "new"
+        self.held_indexed = self.held / "indexed"
+        self.held_bytes = self.held / "bytes"
+        self.outbox = self.path / "outbox"
+        self.label_outbox = self.outbox / "labels"
+        self.decision_outbox = self.outbox / "decisions"
+
+    @property
+    def folders(self) -> list[Path]:
+        held = [self.held, self.held_new, self.held_indexed]
+        return [
+            self.generations,
+            self.incoming,
+            self.locks,
+            *held,
+            self.outbox,
+            self.label_outbox,
+            self.decision_outbox,
+        ]
+
+    def require(self) -> "Store":
+        """Refuse a store that is not there: a mistyped path must not look like an empty site."""
+        try:
+            os.scandir(self.path).close()
+        except FileNotFoundError:
+            raise MilterdError(
+                f"there is no store at {self.path}; run `milterd train`, or name one with --store"
+            ) from None
+        except OSError as error:
+            raise self._unusable(error) from None
+        return self
+
+    def create(self) -> "Store":
+        """Make whatever is missing."""
+        try:
+            self.path.absolute().parent.mkdir(parents=True, exist_ok=True)
+            for folder in (self.path, *self.folders):
+                make_directory(folder)
+        except OSError as error:
+            raise self._unusable(error) from None
+        return self
+
+    def _unusable(self, error: OSError) -> MilterdError:
+        return MilterdError(
+            f"cannot use the store {self.path}: {error.strerror}; run as its owner or root, or use --store"
+        )

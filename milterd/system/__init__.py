@@ -1,0 +1,1 @@
+"""What the operating system provides: sockets, processes, threads, file watches and systemd."""

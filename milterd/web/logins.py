@@ -1,0 +1,108 @@
+"""Who may use the review page, and their sessions. Neither a password nor a session's token is ever stored."""
+
+import hashlib
+import re
+import secrets
+import time
+from functools import cache
+
+import sqlalchemy as sa
+from werkzeug.security import check_password_hash, generate_password_hash
+
+from milterd.errors import MilterdError
+from milterd.storage.database import Database, metadata
+
+MIN_PASSWORD_CHARACTERS = 10
+MAX_PASSWORD_CHARACTERS = 1000
+SESSION_SECONDS = 12 * 3600
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,99}")
+
+logins = sa.Table(
+    "logins",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("password_hash", sa.Text, nullable=False),
+)
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("token_hash", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("expires", sa.Double, nullable=False),
+)
+
+
+def checked_name(text: str) -> str:
+    name = text.strip().lower()
+    if not _NAME.fullmatch(name):
+        raise MilterdError(f"{text[:40]!r} cannot name a login; use up to 100 letters, digits and . _ - + @")
+    return name
+
+
+def names(database: Database) -> list[str]:
+    with database.reading() as connection:
+        return list(connection.scalars(sa.select(logins.c.name).order_by(logins.c.name)))
+
+
+def _remove(connection: sa.Connection, name: str) -> bool:
+    connection.execute(sessions.delete().where(sessions.c.name == name))
+    return connection.execute(logins.delete().where(logins.c.name == name)).rowcount > 0
+
+
+def set_password(database: Database, name: str, password: str) -> None:
+    """Create the login if need be, and end its sessions."""
+    if not (MIN_PASSWORD_CHARACTERS <= len(password) <= MAX_PASSWORD_CHARACTERS and password.isprintable()):
+        raise MilterdError(
+            f"that cannot be a password; use {MIN_PASSWORD_CHARACTERS} to {MAX_PASSWORD_CHARACTERS:,} "
+            "printable characters, on one line"
+        )
+    password_hash = generate_password_hash(password, "scrypt")
+    with database.writing() as connection:
+        _remove(connection, name)
+        connection.execute(logins.insert().values(name=name, password_hash=password_hash))
+
+
+def remove(database: Database, name: str) -> None:
+    with database.writing() as connection:
+        if not _remove(connection, name):
+            raise MilterdError(f"there is no login named {name}; see `milterd web users`")
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def _hashed(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+@cache
+def _nobodys_hash() -> str:
+    return generate_password_hash(new_token(), "scrypt")
+
+
+def log_in(database: Database, name: str, password: str) -> str | None:
+    """Return a new session's token if the password is right. An unknown name takes as long as a known one."""
+    query = sa.select(logins.c.password_hash).where(logins.c.name == (name if _NAME.fullmatch(name) else ""))
+    with database.reading() as connection:
+        stored = connection.scalar(query)
+    if not check_password_hash(stored or _nobodys_hash(), password):
+        return None
+    token, now = new_token(), time.time()
+    with database.writing() as connection:
+        if connection.scalar(query) != stored:  # It was changed while we checked it.
+            return None
+        connection.execute(sessions.delete().where(sessions.c.expires < now))
+        connection.execute(sessions.insert().values((_hashed(token), name, now + SESSION_SECONDS)))
+    return token
+
+
+def log_out(database: Database, token: str) -> None:
+    with database.writing() as connection:
+        connection.execute(sessions.delete().where(sessions.c.token_hash == _hashed(token)))
+
+
+def session_owner(database: Database, token: str) -> str | None:
+    query = sa.select(sessions.c.name).where(sessions.c.token_hash == _hashed(token), sessions.c.expires > time.time())
+    with database.reading() as connection:
+        return connection.scalars(query).first()

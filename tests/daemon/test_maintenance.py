@@ -1,0 +1,80 @@
+"""When the keeper builds, and what it tidies away."""
+
+import json
+import os
+
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from milterd.backup import archive
+from milterd.config import LearningConfig
+from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, Allowance, Keeper
+from milterd.learning import samples
+from milterd.mail.message import TOKENIZER_VERSION
+from milterd.models.manifests import current_manifest, generation_ids
+from milterd.models.registry import read_learning, update_learning
+from tests import made_up
+from tests.teaching import entries, teach
+
+
+def as_from_an_older_tokenizer(small_site):
+    path = small_site.store.current / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"tokenizer": 1, "fingerprint": "other"}))
+    with small_site.writing() as connection:
+        connection.execute(samples.contents.update().values(tokenizer=1, reading=b"of no use now"))
+
+
+def let_it_build(small_site):
+    keeper = Keeper(small_site)
+    for _ in range(4):
+        keeper.build()
+
+
+def test_an_older_tokenizers_model_is_rebuilt_once_and_its_samples_are_read_again(small_site):
+    as_from_an_older_tokenizer(small_site)
+    assert current_manifest(small_site.store, check=True).ready
+
+    let_it_build(small_site)
+
+    assert (current_manifest(small_site.store).outdated, len(generation_ids(small_site.store))) == (False, 2)
+    with small_site.reading() as connection:
+        assert set(connection.scalars(sa.select(samples.contents.c.tokenizer))) == {TOKENIZER_VERSION}
+        assert all(message.text for message in samples.messages(connection, samples.entries(connection)))
+
+
+def test_a_rebuild_that_was_held_back_is_not_repeated(small_site):
+    as_from_an_older_tokenizer(small_site)
+    teach(small_site, True, *(made_up.message(False, number) for number in range(800, 950)), bulk=True)
+    let_it_build(small_site)
+    learning = read_learning(small_site)
+
+    let_it_build(small_site)
+
+    assert learning.held_back
+    assert read_learning(small_site) == learning
+
+
+def test_endless_labels_get_a_build_a_minute_and_a_quiet_spell_restores_the_rest():
+    allowance, hour = Allowance(), int(3600 / SECONDS_PER_BUILD)
+    hours = [sum(allowance.take(start + second) for second in range(3600)) for start in (0, 3600, 86400)]
+    assert hours == [BUILDS_AT_ONCE + hour - 1, hour, BUILDS_AT_ONCE + hour - 1]
+
+
+def test_samples_stay_bounded_while_the_model_is_pinned(small_site):
+    small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200))
+    update_learning(small_site, pinned="rolled back")
+    Keeper(small_site).tidy()
+    assert len(entries(small_site)) == 200
+
+
+def test_old_leftovers_go_but_not_the_files_of_a_backup_under_way(database):
+    leftover = database.store.held_new / ".message.12345678"
+    leftover.touch()
+    with archive._stage(database.store) as stage:
+        for path in (leftover, stage.path):
+            os.utime(path, (0, 0))
+        Keeper(database).tidy()
+        assert stage.path.exists()
+
+    Keeper(database).tidy()
+    assert not leftover.exists()

@@ -1,0 +1,66 @@
+import time
+
+from msgspec.structs import replace
+
+from milterd.config import DecisionsConfig
+from milterd.decisions import history
+from milterd.decisions.records import RANDOM_BITS, Record, leave_records
+
+
+def record(number, days_ago=0.0, **changes):
+    reference = f"{int((time.time() - days_ago * 86400) * 1000) << RANDOM_BITS | number:016x}"
+    envelope = (f"Q{number}", "192.0.2.1", f"from{number}@example.net", ["Bob@example.com", f"to{number}@example.com"])
+    made = Record(
+        reference, "mx", *envelope, f"author{number}@example.net", f"id{number}@example.net", "tag", "", 7.5, "m", 0.001
+    )
+    return replace(made, **changes)
+
+
+def found(database, term, limit=10):
+    with database.reading() as connection:
+        return [record.queue_id for record in history.trace(connection, term, limit)]
+
+
+def test_a_decision_is_found_by_each_of_its_terms(database):
+    wanted = record(1, days_ago=5)
+    history.add_records(database, [wanted, record(2)])
+    for term in (
+        "q1",
+        "FROM1@example.net",
+        "to1@example.com",
+        "author1@example.net",
+        "<id1@example.net>",
+        wanted.reference,
+    ):
+        assert found(database, term) == ["Q1"]
+    assert found(database, "%") == found(database, "' or 1=1 --\0") == []
+
+
+def test_the_newest_come_first_up_to_the_limit(database):
+    history.add_records(database, [record(number, days_ago=number) for number in range(8)])
+    assert found(database, "bob@example.com", 4) == ["Q0", "Q1", "Q2", "Q3"]
+
+
+def test_records_handed_over_twice_count_once(database):
+    batch = [record(1), record(2, action="pass", score=0.4, other_filter=True)]
+    for _ in range(2):
+        leave_records(database.store, batch)
+        history.hand_over_records(database)
+    with database.reading() as connection:
+        assert sorted(hour[1:] for hour in history.hourly_counts(connection)) == [
+            ("pass", 0, "spam", 1),
+            ("tag", 7, "", 1),
+        ]
+        assert history.disagreements(connection, 10) == batch[1:]
+
+
+def test_the_log_is_bounded_by_age_and_by_number(database):
+    history.add_records(database, [record(number, days_ago=days) for number, days in enumerate((0, 1, 2, 40))])
+    history.prune(database)
+    assert found(database, "bob@example.com") == ["Q0", "Q1", "Q2"]
+
+    database.config = replace(database.config, decisions=DecisionsConfig(max_entries=2))
+    history.prune(database)
+    assert found(database, "bob@example.com") == ["Q0", "Q1"]
+    with database.reading() as connection:
+        assert len(connection.execute(history.keys.select()).all()) == 2 * 6
