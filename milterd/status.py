@@ -8,9 +8,10 @@ from milterd.learning import samples
 from milterd.learning.samples import Counts
 from milterd.models.manifests import Manifest, ModelError, current_manifest
 from milterd.models.registry import LEARNING, Learning
-from milterd.storage.database import Database, DatabaseError
+from milterd.storage.database import DatabaseError
 from milterd.storage.files import finished_files, is_locked
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from milterd.text import counted
 
 _LOPSIDED = 10
@@ -88,9 +89,9 @@ def missing_store_status(store: Store) -> Status:
     return Status(store=str(store.path), database=str(store.database), notes=[note])
 
 
-def site_status(database: Database, check_model: bool = False) -> Status:
+def site_status(site: Site, check_model: bool = False) -> Status:
     """With the database down, it reports what this host's disk shows. `check_model` reads all of the model's files."""
-    store, policy, notes = database.store, database.config.policy, []
+    store, policy, notes = site.store, site.config.policy, []
     manifest: Manifest | None = None
     try:
         manifest = current_manifest(store, check_model)
@@ -99,7 +100,7 @@ def site_status(database: Database, check_model: bool = False) -> Status:
     counts = Counts(manifest.spam, manifest.ham) if manifest else Counts()
     learning, revision, reporters, overruled, database_error = Learning(), 0, [], [], None
     try:
-        with database.reading() as connection:
+        with site.database.reading() as connection:
             counts, reporters = samples.count(connection), samples.reporters(connection)
             overruled = samples.overruled(connection, _MAX_OVERRULED)
             learning, revision = LEARNING.get(connection), samples.REVISION.get(connection)
@@ -125,7 +126,7 @@ def site_status(database: Database, check_model: bool = False) -> Status:
         model=manifest.id if manifest else None,
         kind=manifest.kind if manifest else None,
         store=str(store.path),
-        database=database.name,
+        database=site.database.name,
         database_error=database_error,
         daemon_running=is_locked(store.locks / "daemon"),
         samples=counts,

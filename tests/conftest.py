@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from milterd.config import Config
 from milterd.learning import trainer
-from milterd.storage.database import Database
 from milterd.storage.files import file_lock
+from milterd.storage.site import Site
 from tests import made_up, teaching
 from tests.rigs import corpora
 from tests.rigs.daemon import run_milterd
@@ -88,17 +88,17 @@ def postgresql():
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path):
+def site(request, tmp_path):
     """An empty site, on each database in turn."""
     url = request.getfixturevalue("postgresql").fresh_database() if request.param == "postgresql" else None
-    database = Database(Config(store=str(tmp_path / "store"), database=url))
-    yield database
-    database.close()
+    site = Site(Config(store=str(tmp_path / "store"), database=url))
+    yield site
+    site.close()
 
 
 @pytest.fixture
-def small_site(database):
+def small_site(site):
     """The same, with a model of 60 spams and 200 good messages."""
-    teaching.fill(database, ham=200)
-    trainer.train(database, None)
-    return database
+    teaching.fill(site, ham=200)
+    trainer.train(site, None)
+    return site

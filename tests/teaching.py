@@ -10,22 +10,22 @@ from tests.made_up import read_message
 ADMIN = Reporter(Rank.ADMIN, "root")
 
 
-def teach(database, spam, *messages, by=ADMIN, bulk=False):
+def teach(site, spam, *messages, by=ADMIN, bulk=False):
     """`by` is a Reporter or a user's name. Returns the outcomes."""
     reporter = Reporter.user(by) if isinstance(by, str) else by
-    return samples.record(database, [Report(Sample.of(split_message(raw)), spam, reporter) for raw in messages], bulk)
+    return samples.record(site, [Report(Sample.of(split_message(raw)), spam, reporter) for raw in messages], bulk)
 
 
-def fill(database, spam=60, ham=60):
+def fill(site, spam=60, ham=60):
     for label, count in ((True, spam), (False, ham)):
-        teach(database, label, *(made_up.message(label, number) for number in range(count)), bulk=True)
+        teach(site, label, *(made_up.message(label, number) for number in range(count)), bulk=True)
 
 
-def entries(database):
-    with database.reading() as connection:
+def entries(site):
+    with site.database.reading() as connection:
         return samples.entries(connection)
 
 
-def verdicts(database, *messages):
-    model = load_current(database.store).model
+def verdicts(site, *messages):
+    model = load_current(site.store).model
     return [model.judge(read_message(raw)) for raw in messages]

@@ -57,7 +57,7 @@ def _fill_spool(store, chance):
     return references
 
 
-def _fill_log(database, chance):
+def _fill_log(site, chance):
     def record(number):
         score, sender = round(chance.expovariate(0.25), 1), f"sender{chance.randrange(100_000)}@example.net"
         action = "pass" if score < 5 else "tag" if score < 8 else "hold"
@@ -66,7 +66,7 @@ def _fill_log(database, chance):
 
     references = _references(DECISIONS)
     for start in range(0, DECISIONS, _RECORDS_AT_ONCE):
-        history.add_records(database, [record(number) for number in range(start, start + _RECORDS_AT_ONCE)])
+        history.add_records(site, [record(number) for number in range(start, start + _RECORDS_AT_ONCE)])
     return references
 
 
@@ -97,9 +97,9 @@ def _time_page(bench, store, held_id):
             report.figure(f"{what}, ms", _milliseconds(bench, partial(fetch, path)))
 
 
-def _time_trace(bench, database, reference):
+def _time_trace(bench, site, reference):
     def trace(term):
-        with database.reading() as connection:
+        with site.database.reading() as connection:
             assert history.trace(connection, term, 100)
 
     terms = {"reference": reference, "queue ID": "4A00000007", "Message-ID": "7@example.net"}
@@ -110,14 +110,14 @@ def _time_trace(bench, database, reference):
 
 def large_site(bench):
     """The review page, `quarantine` and `trace`, with 100,000 held messages and a million decisions in SQLite."""
-    database, chance = open_site(bench.copy_of_store()), random.Random(1)
-    logins.set_password(database, NAME, PASSWORD)
-    held = _fill_spool(database.store, chance)
-    report.figure("small messages indexed per second", HELD / cost_of(index_spool, database).wall)
-    references = _fill_log(database, chance)
-    _time_page(bench, database.store, held[0])
-    _time_trace(bench, database, references[7])
+    site, chance = open_site(bench.copy_of_store()), random.Random(1)
+    logins.set_password(site, NAME, PASSWORD)
+    held = _fill_spool(site.store, chance)
+    report.figure("small messages indexed per second", HELD / cost_of(index_spool, site).wall)
+    references = _fill_log(site, chance)
+    _time_page(bench, site.store, held[0])
+    _time_trace(bench, site, references[7])
     for command in (("trace", "4A00000007"), ("quarantine", "list", "--limit", "50")):
-        run = partial(bench.run, database.store.path, *command)
+        run = partial(bench.run, site.store.path, *command)
         report.figure(f"`{' '.join(command)}` with start-up, ms", _milliseconds(bench, run))
-    database.close()
+    site.close()

@@ -22,9 +22,10 @@ from milterd.errors import MilterdError
 from milterd.models.manifests import generation_ids, remove_generation
 from milterd.models.registry import follow_site
 from milterd.quarantine.spool import damaged_folder
-from milterd.storage.database import Database, DatabaseError
+from milterd.storage.database import DatabaseError
 from milterd.storage.files import file_lock, finished_files, make_directory, sync_directory, temporary_name, writing
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from milterd.storage.state import state
 
 _MARK = b"milterd backup, format 1"
@@ -57,25 +58,25 @@ def _link_files(source: Store, target: Store) -> None:
         sync_directory(copy)
 
 
-def _copy_database(database: Database, reader: sa.Connection, stage: Store) -> None:
-    if database.shared:
-        with closing(Database(Config(store=str(stage.path)))) as copy:
+def _copy_database(site: Site, reader: sa.Connection, stage: Store) -> None:
+    if site.database.shared:
+        with closing(Site(Config(store=str(stage.path)))) as copy:
             copy_site(reader, copy)
     else:  # Page by page, which is far quicker than row by row.
         with closing(sqlite3.connect(stage.database)) as file:
             reader.connection.backup(file)
 
 
-def _snapshot(database: Database, stage: Store) -> None:
+def _snapshot(site: Site, stage: Store) -> None:
     with ExitStack() as transaction:
-        with database.lock("trainer"), ExitStack() as locks:
-            follow_site(database)
+        with site.database.lock("trainer"), ExitStack() as locks:
+            follow_site(site)
             for name in _HAND_OVER_LOCKS:
-                locks.enter_context(file_lock(database.store.locks / name))
-            _link_files(database.store, stage)
-            reader = transaction.enter_context(database.reading())
+                locks.enter_context(file_lock(site.store.locks / name))
+            _link_files(site.store, stage)
+            reader = transaction.enter_context(site.database.reading())
             reader.execute(state.select()).all()  # The first read fixes what the transaction sees.
-        _copy_database(database, reader, stage)
+        _copy_database(site, reader, stage)
 
 
 def is_backup(path: Path) -> bool:
@@ -84,17 +85,17 @@ def is_backup(path: Path) -> bool:
     return False
 
 
-def back_up(database: Database, path: Path) -> None:
+def back_up(site: Site, path: Path) -> None:
     """Write `path` whole or not at all. It replaces an earlier backup, but no other file."""
     if os.path.lexists(path) and not (path.is_file() and is_backup(path)):
         raise MilterdError(f"{path} exists and is not a milterd backup; name another file")
     if not path.parent.is_dir():
         raise MilterdError(f"there is no folder {path.parent}; create it, or name another file")
-    with writing(path) as file, _stage(database.store) as stage:
+    with writing(path) as file, _stage(site.store) as stage:
         try:
-            _snapshot(database, stage)
+            _snapshot(site, stage)
         except sqlite3.Error as error:
-            raise MilterdError(f"cannot copy {database.name}: {error}; check the store's free space") from None
+            raise MilterdError(f"cannot copy {site.database.name}: {error}; check the store's free space") from None
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             archive.comment = _MARK
             for member in sorted(stage.path.rglob("*")):
@@ -118,21 +119,23 @@ def _unpack(path: Path, stage: Store) -> None:
         raise MilterdError(f"the backup {path} is damaged ({error}); use another") from None
 
 
-def restore(database: Database, path: Path) -> None:
+def restore(site: Site, path: Path) -> None:
     """Fill an empty database. Held mail and labels that are in the store are kept. A failed try can be repeated."""
     if not is_backup(path):
         raise MilterdError(f"{path} is cut short, or no backup of this milterd; name one from `database backup`")
     try:
-        require_unused(database)
+        require_unused(site)
     except DatabaseError:
-        if database.shared:
+        if site.database.shared:
             raise
-        raise MilterdError(f"cannot restore over the damaged {database.name}; move {database.name}* away") from None
-    with _stage(database.store) as stage:
+        raise MilterdError(
+            f"cannot restore over the damaged {site.database.name}; move {site.database.name}* away"
+        ) from None
+    with _stage(site.store) as stage:
         _unpack(path, stage)
-        with closing(Database(Config(store=str(stage.path)))) as saved, saved.reading() as reader:
+        with closing(Site(Config(store=str(stage.path)))) as saved, saved.database.reading() as reader:
             for generation in generation_ids(stage):
-                remove_generation(database.store, generation)  # The store's own copy may be what was damaged.
-            _link_files(stage, database.store)
-            copy_site(reader, database)
-    follow_site(database)
+                remove_generation(site.store, generation)  # The store's own copy may be what was damaged.
+            _link_files(stage, site.store)
+            copy_site(reader, site)
+    follow_site(site)

@@ -6,8 +6,8 @@ from milterd.errors import MilterdError
 from milterd.models.manifests import generation_ids
 from milterd.models.registry import add_shared_generation, shared_generations
 from milterd.quarantine import index
-from milterd.storage.database import Database
 from milterd.storage.files import is_locked
+from milterd.storage.site import Site
 from milterd.storage.state import state
 
 _BATCH_ROWS = 1000
@@ -21,25 +21,27 @@ def _tables(connection: sa.Connection) -> dict[str, sa.Table]:
     return {table.name: table for table in found.sorted_tables}
 
 
-def _require_empty(target: Database, connection: sa.Connection) -> None:
+def _require_empty(target: Site, connection: sa.Connection) -> None:
     for name, table in _tables(connection).items():
         # A daemon that has only been started, and has seen no mail, leaves its state and nothing else.
         if name != state.name and connection.scalar(sa.select(table.select().exists())):
-            fix = "create a new one" if target.shared else f"move {target.store.database}* away, or use --store"
-            raise MilterdError(f"the database {target.name} is not empty: its table {name} has rows; {fix}")
+            fix = (
+                "create a new one" if target.database.shared else f"move {target.store.database}* away, or use --store"
+            )
+            raise MilterdError(f"the database {target.database.name} is not empty: its table {name} has rows; {fix}")
 
 
-def require_unused(target: Database) -> None:
+def require_unused(target: Site) -> None:
     """Refuse a target that holds anything, before even its schema is touched."""
     if is_locked(target.store.locks / "daemon"):
         raise MilterdError(f"a daemon is running on {target.store.path}; stop it first, as it would go on writing")
-    with target.connect() as connection:
+    with target.database.connect() as connection:
         _require_empty(target, connection)
 
 
-def copy_site(reader: sa.Connection, target: Database) -> None:
+def copy_site(reader: sa.Connection, target: Site) -> None:
     """Copy the tables that `reader` sees. Generations come from the target's store, which must have them already."""
-    with target.writing() as writer:
+    with target.database.writing() as writer:
         _require_empty(target, writer)
         writer.execute(state.delete())
         theirs = _tables(writer)
@@ -48,6 +50,6 @@ def copy_site(reader: sa.Connection, target: Database) -> None:
                 query = sa.select(*(table.c[column.name] for column in theirs[name].columns))
                 batch = _BATCH_MESSAGES if name == index.contents.name else _BATCH_ROWS
                 for rows in reader.execute(query, execution_options={"yield_per": batch}).partitions():
-                    target.insert_many(writer, theirs[name], [tuple(row) for row in rows])
-        for generation in generation_ids(target.store) if target.shared else []:
+                    target.database.insert_many(writer, theirs[name], [tuple(row) for row in rows])
+        for generation in generation_ids(target.store) if target.database.shared else []:
             add_shared_generation(writer, target.store, generation)

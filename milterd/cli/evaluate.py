@@ -20,8 +20,8 @@ from milterd.learning.samples import Entry
 from milterd.learning.selection import within_bounds
 from milterd.mail.message import Message
 from milterd.mailboxes.sources import Source
-from milterd.storage.database import Database
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 
 Labelled = tuple[list[Entry], dict[str, Message]]
 
@@ -41,7 +41,7 @@ def _read(reader: Reader, labelled: list[tuple[bool, Source]]) -> Labelled:
 def _stored(config: Config) -> Labelled:
     if not config.database and not Store(config.store).require().database.exists():
         raise MilterdError(f"{config.store} holds no samples; give --index, or --spam and --ham, or train it first")
-    with Database(config).reading() as connection:
+    with Site(config).database.reading() as connection:
         entries = within_bounds(samples.entries(connection))
         messages = samples.messages(connection, entries)
         return entries, {entry.digest: message for entry, message in zip(entries, messages, strict=True)}

@@ -24,8 +24,9 @@ from milterd.mail.outline import split_message
 from milterd.mailboxes.sources import Source
 from milterd.models.manifests import ModelError, current_folder
 from milterd.models.registry import LEARNING
-from milterd.storage.database import Database, DatabaseError
+from milterd.storage.database import DatabaseError
 from milterd.storage.files import is_locked
+from milterd.storage.site import Site
 from milterd.text import counted
 
 _WORDING = {
@@ -50,24 +51,24 @@ def _samples_in(source: Source, attached: bool) -> list[Sample]:
     ]
 
 
-def _record(database: Database, reports: list[Report]) -> Sequence[str]:
+def _record(site: Site, reports: list[Report]) -> Sequence[str]:
     try:
-        samples.hand_over_reports(database)  # They are older, and must not overrule these.
-        return samples.record(database, reports)
+        samples.hand_over_reports(site)  # They are older, and must not overrule these.
+        return samples.record(site, reports)
     except DatabaseError as error:
-        if not database.shared:
+        if not site.database.shared:
             raise
         warn(error)
     for report in reports:
-        leave_report(database.store, report)
+        leave_report(site.store, report)
     return ["waiting"] * len(reports)
 
 
-def _scorer(database: Database) -> Callable[[bytes], float | None]:
+def _scorer(site: Site) -> Callable[[bytes], float | None]:
     """Give a function from a sample's reading to its score under the model that is current now."""
     from milterd.models.generations import load_generation
 
-    folder = current_folder(database.store)
+    folder = current_folder(site.store)
     with suppress(ModelError):  # The rebuild replaces a damaged model.
         if folder:
             model = load_generation(folder).model
@@ -75,13 +76,13 @@ def _scorer(database: Database) -> Callable[[bytes], float | None]:
     return lambda _: None
 
 
-def _apply(database: Database, wait: bool, author: Reporter) -> None:
+def _apply(site: Site, wait: bool, author: Reporter) -> None:
     """Build now if asked to, and say whatever keeps the labels from taking effect."""
     if wait:
         from milterd.learning.trainer import apply_corrections
 
-        apply_corrections(database)
-    with database.reading() as connection:
+        apply_corrections(site)
+    with site.database.reading() as connection:
         learning, counts = LEARNING.get(connection), samples.count(connection)
         given = dict(samples.reporters(connection)).get(author)
     if given and given.spam + given.ham > MAX_PER_REPORTER:
@@ -92,14 +93,14 @@ def _apply(database: Database, wait: bool, author: Reporter) -> None:
         warn(f"recorded, but not in effect: {learning.pinned}; `milterd model resume` lets corrections apply again")
     elif learning.held_back:
         warn(f"model {learning.candidate} is held back: {learning.held_back}; see `milterd status`")
-    elif not wait and not database.shared and not is_locked(database.store.locks / "daemon"):
+    elif not wait and not site.database.shared and not is_locked(site.store.locks / "daemon"):
         warn("recorded; no daemon is running on this store, so it takes effect when one starts, or at `milterd train`")
 
 
 def _undo(config: Config, author: Reporter, since: float, wait: bool, as_json: bool) -> None:
-    database, name = Database.existing(config), author.name
-    samples.hand_over_reports(database)
-    withdrawn = samples.undo(database, name, since)
+    site, name = Site.existing(config), author.name
+    samples.hand_over_reports(site)
+    withdrawn = samples.undo(site, name, since)
     if as_json:
         say_json({"reporter": name, "withdrawn": withdrawn})
     else:
@@ -108,7 +109,7 @@ def _undo(config: Config, author: Reporter, since: float, wait: bool, as_json: b
             + ("" if withdrawn else " `milterd status` lists the reporters.")
         )
     if withdrawn:
-        _apply(database, wait, author)
+        _apply(site, wait, author)
 
 
 @click.command()
@@ -150,24 +151,24 @@ def learn(
     if undo:
         _undo(config, author, since, wait, as_json)
         return
-    database, reader = Database.existing(config) if forget else Database(config), Reader()
+    site, reader = Site.existing(config) if forget else Site(config), Reader()
     label = "forget" if forget else "spam" if spam else "ham"
     sources = sources_at(paths or ["-"], None if forget else "spam" if spam else "ham")
     read = reader.each("Reading", sources, lambda source: _samples_in(source, attached))
     reports = (Report(sample, None if forget else spam, author) for _, found in read for sample in found)
     results: list[dict[str, object]] = []
     readings: list[bytes] = []
-    before = _scorer(database) if wait else None  # A daemon may rebuild as soon as the first label is in.
+    before = _scorer(site) if wait else None  # A daemon may rebuild as soon as the first label is in.
     while batch := list(islice(reports, samples.BATCH)):
-        for report, outcome in zip(batch, _record(database, batch), strict=True):
+        for report, outcome in zip(batch, _record(site, batch), strict=True):
             results.append({"source": report.sample.name, "label": label, "outcome": outcome})
             if wait:
                 readings.append(report.sample.reading)
     outcomes = Counter(result["outcome"] for result in results)
     if not outcomes["waiting"] and (wait or outcomes.keys() & {"learned", "moved", "forgotten"}):
-        _apply(database, wait, author)
+        _apply(site, wait, author)
     if before:
-        after = _scorer(database)
+        after = _scorer(site)
         for result, reading in zip(results, readings, strict=True):
             result |= {"score_before": before(reading), "score_after": after(reading)}
     for result in results:

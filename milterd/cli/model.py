@@ -16,21 +16,21 @@ from milterd.models.generations import load_current
 from milterd.models.manifests import current_folder, list_manifests
 from milterd.models.probability_files import probability_files
 from milterd.models.registry import follow_site, read_learning, update_learning
-from milterd.storage.database import Database
 from milterd.storage.files import write_file
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from milterd.text import local_time
 
 
-def _open(config: Config) -> Database:
-    database = Database.existing(config)
-    if database.shared:
-        follow_site(database)
-    return database
+def _open(config: Config) -> Site:
+    site = Site.existing(config)
+    if site.database.shared:
+        follow_site(site)
+    return site
 
 
-def _active(database: Database) -> str:
-    folder = current_folder(database.store)
+def _active(site: Site) -> str:
+    folder = current_folder(site.store)
     return folder.name if folder else ""
 
 
@@ -44,10 +44,10 @@ def model() -> None:
 @site_options
 def list_generations(config: Config, as_json: bool) -> None:
     """Show each generation's samples and estimated errors, oldest first."""
-    database = _open(config)
-    learning, active = read_learning(database), _active(database)
+    site = _open(config)
+    learning, active = read_learning(site), _active(site)
     states = {learning.candidate: "held back", active: "pinned" if learning.pinned else "active"}
-    manifests = list_manifests(database.store)
+    manifests = list_manifests(site.store)
     if as_json:
         for manifest in manifests:
             shown = {name: getattr(manifest, name) for name in ("id", "created", "kind", "origin", "estimate")}
@@ -84,11 +84,11 @@ def list_generations(config: Config, as_json: bool) -> None:
 @site_options
 def rollback(config: Config, generation: str | None) -> None:
     """Go back to the generation before the active one, or to GENERATION, and stay there."""
-    database = _open(config)
-    with database.lock("trainer"):
-        known = [manifest.id for manifest in list_manifests(database.store)]
+    site = _open(config)
+    with site.database.lock("trainer"):
+        known = [manifest.id for manifest in list_manifests(site.store)]
         if generation is None:
-            active, candidate = _active(database), read_learning(database).candidate
+            active, candidate = _active(site), read_learning(site).candidate
             generation = max((name for name in known if name < active and name != candidate), default=None)
             if generation is None:
                 raise MilterdError(
@@ -96,7 +96,7 @@ def rollback(config: Config, generation: str | None) -> None:
                 )
         if generation not in known:
             raise MilterdError(f"there is no generation {generation!r}; `milterd model list` shows them")
-        switch_to(database, generation, pinned=f"rolled back to {generation}")
+        switch_to(site, generation, pinned=f"rolled back to {generation}")
     say(f"Model {generation} is active, and stays until `milterd model resume` or `milterd train`.")
 
 
@@ -104,11 +104,11 @@ def rollback(config: Config, generation: str | None) -> None:
 @site_options
 def resume(config: Config) -> None:
     """Lift a rollback or an import, and rebuild from the stored samples."""
-    database = _open(config)
-    with database.lock("trainer"):
-        update_learning(database, pinned="")
-    trainer.apply_corrections(database)
-    learning = read_learning(database)
+    site = _open(config)
+    with site.database.lock("trainer"):
+        update_learning(site, pinned="")
+    trainer.apply_corrections(site)
+    learning = read_learning(site)
     if learning.pinned:
         raise MilterdError(f"{learning.pinned}; add samples with `milterd train`")
     say(f"Corrections apply again. The active model is {learning.active or 'none'}.")
@@ -120,12 +120,12 @@ def resume(config: Config) -> None:
 @site_options
 def accept(config: Config) -> None:
     """Activate the generation that was held back."""
-    database = _open(config)
-    with database.lock("trainer"):
-        candidate = read_learning(database).candidate
+    site = _open(config)
+    with site.database.lock("trainer"):
+        candidate = read_learning(site).candidate
         if not candidate:
             raise MilterdError("no generation is held back; `milterd model list` shows them all")
-        switch_to(database, candidate, pinned="")
+        switch_to(site, candidate, pinned="")
     say(f"Model {candidate} is active.")
 
 
@@ -151,7 +151,7 @@ def export(config: Config, folder: Path) -> None:
 @site_options
 def import_files(config: Config, folder: Path) -> None:
     """Activate the probability files in DIR. They stay in service until the next `milterd train`."""
-    manifest = import_model(Database(config), folder)
+    manifest = import_model(Site(config), folder)
     say(
         f"Model {manifest.id} is active"
         + ("." if manifest.scale.can_enforce else "; until it is calibrated on 1,000 ham samples, it only tags.")

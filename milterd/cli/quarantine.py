@@ -30,19 +30,19 @@ from milterd.quarantine.index import FATES, Entry, Filter, Order
 from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.review import FATE_OF, LABEL_OF, Action, review
 from milterd.quarantine.spool import damage_note
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.system.processes import start_logging
 from milterd.text import counted, local_time
 
 _EVIDENCE_SHOWN = 10
 
 
-def _open(config: Config) -> Database:
+def _open(config: Config) -> Site:
     start_logging()
-    database = Database.existing(config)
-    for note in filter(None, (catch_up(database), damage_note(database.store))):
+    site = Site.existing(config)
+    for note in filter(None, (catch_up(site), damage_note(site.store))):
         warn(note)
-    return database
+    return site
 
 
 def _filter_options(command: Command) -> Command:
@@ -59,12 +59,12 @@ def _filter_options(command: Command) -> Command:
     @site_options
     @functools.wraps(command)
     def with_filter(config: Config, like: str, **options: Any) -> Any:
-        database = _open(config)
+        site = _open(config)
         wanted = Filter(**{name: options.pop(name) for name in Filter._fields if name in options})
         if like:
-            with database.reading() as connection:
+            with site.database.reading() as connection:
                 wanted = wanted._replace(family=index.get(connection, like).family)
-        return command(database, wanted, **options)
+        return command(site, wanted, **options)
 
     return with_filter
 
@@ -105,11 +105,11 @@ def quarantine() -> None:
 @click.option("--state", type=click.Choice(["held", *FATES]), default="held", help="Mail that was dealt with instead.")
 @json_option
 @_filter_options
-def list_held(database: Database, wanted: Filter, sort: Order, limit: int | None, as_json: bool) -> None:
+def list_held(site: Site, wanted: Filter, sort: Order, limit: int | None, as_json: bool) -> None:
     """List held mail, the least certain first."""
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         entries = index.find(connection, wanted, sort, limit)
-    _say_entries(database.config, entries, as_json)
+    _say_entries(site.config, entries, as_json)
 
 
 @quarantine.command()
@@ -123,13 +123,13 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
 
     if raw and (as_json or sys.stdout.isatty()):
         raise click.UsageError("--raw writes the sender's own bytes: send them to a file or a pipe, without --json")
-    database = _open(config)
-    with database.reading() as connection:
+    site = _open(config)
+    with site.database.reading() as connection:
         entry = index.get(connection, held_id)
     if raw:
-        sys.stdout.buffer.write(index.read(database, entry)[1])
+        sys.stdout.buffer.write(index.read(site, entry)[1])
         return
-    seen = preview(database, entry)
+    seen = preview(site, entry)
     envelope, evidence = seen.envelope, seen.evidence[:_EVIDENCE_SHOWN]
     if as_json:
         say_json(_fields(config, entry) | seen._asdict() | {"evidence": [item._asdict() for item in evidence]})
@@ -160,14 +160,14 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
         warn("the text goes on; --raw gives the whole message")
 
 
-def _chosen(database: Database, wanted: Filter, ids: tuple[str, ...], everything: bool) -> list[str]:
+def _chosen(site: Site, wanted: Filter, ids: tuple[str, ...], everything: bool) -> list[str]:
     if bool(ids) == (everything or wanted != Filter()):
         raise click.UsageError("give either IDs, or filters such as --from, or --all")
     if ids == ("-",):
         return sys.stdin.buffer.read().decode("utf-8-sig", "replace").split()
     if ids:
         return list(ids)
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         return [entry.id for entry in index.find(connection, wanted)]
 
 
@@ -180,7 +180,7 @@ def _add_action(action: Action, summary: str) -> None:
     @json_option
     @_filter_options
     def act(
-        database: Database,
+        site: Site,
         wanted: Filter,
         ids: tuple[str, ...],
         everything: bool,
@@ -188,16 +188,16 @@ def _add_action(action: Action, summary: str) -> None:
         dry_run: bool,
         as_json: bool,
     ) -> None:
-        chosen, failures = _chosen(database, wanted, ids, everything), 0
+        chosen, failures = _chosen(site, wanted, ids, everything), 0
         if dry_run or not chosen:
-            with database.reading() as connection:
-                _say_entries(database.config, [index.get(connection, held_id) for held_id in chosen], as_json)
+            with site.database.reading() as connection:
+                _say_entries(site.config, [index.get(connection, held_id) for held_id in chosen], as_json)
             return
         if not (ids or yes) and sys.stdin.isatty():
             click.confirm(f"{action.title()} {counted(len(chosen), 'message')}?", abort=True, err=True)
         learned = f", and learned as {LABEL_OF.get(action)}"
         with progress("Working", len(chosen)) as advance:
-            for result in review(database, action, chosen, login_name()):
+            for result in review(site, action, chosen, login_name()):
                 advance()
                 failures += not result.ok
                 if as_json:

@@ -16,7 +16,7 @@ from milterd.decisions import history
 @site_options
 def shadow(config: Config, limit: int, as_json: bool) -> None:
     """Show where milterd, in shadow mode, and the current filter disagree."""
-    with open_log(config).reading() as connection:
+    with open_log(config).database.reading() as connection:
         hours, records = history.hourly_counts(connection), history.disagreements(connection, limit)
     totals: Counter[tuple[bool, str]] = Counter()
     for hour in hours:

@@ -6,8 +6,8 @@ from milterd.bayes.scale import Estimate
 from milterd.cli.common import json_option, say, say_json, site_options
 from milterd.config import Config
 from milterd.status import missing_store_status, site_status
-from milterd.storage.database import Database
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from milterd.text import local_time
 
 _REPORTERS_SHOWN = 5
@@ -25,7 +25,7 @@ def status(config: Config, as_json: bool) -> None:
     store = Store(config.store)
     # Asking must not make a store, perhaps in a mistyped folder.
     site = (
-        site_status(Database(config), check_model=True)
+        site_status(Site(config), check_model=True)
         if config.database or store.generations.exists()
         else missing_store_status(store)
     )

@@ -10,7 +10,7 @@ from milterd.config import Config
 from milterd.decisions import history
 from milterd.decisions.records import Record
 from milterd.errors import MilterdError
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.text import local_time
 
 limit_option = click.option(
@@ -18,10 +18,10 @@ limit_option = click.option(
 )
 
 
-def open_log(config: Config) -> Database:
-    database = Database.existing(config)
-    history.hand_over_records(database)
-    return database
+def open_log(config: Config) -> Site:
+    site = Site.existing(config)
+    history.hand_over_records(site)
+    return site
 
 
 def record_fields(record: Record) -> dict[str, object]:
@@ -53,7 +53,7 @@ def trace(config: Config, term: str, limit: int, as_json: bool) -> None:
 
     TERM is a whole queue ID, address, Message-ID, or the reference from X-Milterd or a rejection.
     """
-    with open_log(config).reading() as connection:
+    with open_log(config).database.reading() as connection:
         records = history.trace(connection, term, limit)
     if not records:
         raise MilterdError(

@@ -18,7 +18,7 @@ from milterd.errors import MilterdError
 from milterd.learning import samples, trainer
 from milterd.learning.reports import Rank, Report, Reporter, Sample
 from milterd.status import site_status
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.text import counted
 
 
@@ -50,28 +50,28 @@ def train(
 ) -> None:
     """Add samples, build a model from all samples, and activate it."""
     labelled = labelled_sources(spam, ham, index)
-    database, reader, admin = Database(config), Reader(), Reporter(Rank.ADMIN, login_name())
+    site, reader, admin = Site(config), Reader(), Reporter(Rank.ADMIN, login_name())
     outcomes: Counter[str] = Counter()
     sources = [source for _, source in labelled]
     read = reader.each("Reading", sources, lambda source: Sample.of(source.outline(), source.name, source.received))
     reports = _without_contradictions(Report(sample, labelled[at][0], admin) for at, sample in read)
     while batch := list(islice(reports, samples.BATCH)):
-        for report, outcome in zip(batch, samples.record(database, batch, bulk=True), strict=True):
+        for report, outcome in zip(batch, samples.record(site, batch, bulk=True), strict=True):
             outcomes[outcome] += 1
             if outcome == "outranked":
                 warn(f"{report.sample.name} keeps the label that `milterd learn` or a review gave it")
     if not outcomes:
         reader.finish()
-    samples.hand_over_reports(database)
-    with database.reading() as connection:
+    samples.hand_over_reports(site)
+    with site.database.reading() as connection:
         stored = samples.count(connection)
     if (excess := stored.spam + stored.ham - config.learning.max_samples) > 0:
         warn(f"{counted(excess, 'older sample')} will age out; raise learning.max_samples to keep more")
     with progress("Fitting", FOLDS + 1) as advance:
-        manifest = trainer.train(database, kind, advance)
-    status = site_status(database)
+        manifest = trainer.train(site, kind, advance)
+    status = site_status(site)
     if not manifest and not outcomes:
-        raise MilterdError(f"{database.store.path} lacks spam or ham to train on; give --spam and --ham, or --index")
+        raise MilterdError(f"{site.store.path} lacks spam or ham to train on; give --spam and --ham, or --index")
     if as_json:
         added = {"added": outcomes["learned"], "moved": outcomes["moved"], "known": outcomes["unchanged"]}
         say_json(

@@ -8,7 +8,7 @@ import click
 from milterd.cli.common import config_option, json_option, say, say_json, site_options, store_option
 from milterd.config import Config, load_config
 from milterd.errors import MilterdError
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.system.processes import start_logging
 from milterd.system.sockets import parse_host_port
 from milterd.web import logins
@@ -28,11 +28,11 @@ def web(context: click.Context, listen: str | None, config_path: Path | None, st
     from milterd.web.server import serve
 
     config = load_config(config_path, store_path)
-    address, database = parse_host_port(listen or config.web.listen), Database.existing(config)
-    if not logins.names(database):
+    address, site = parse_host_port(listen or config.web.listen), Site.existing(config)
+    if not logins.names(site):
         raise MilterdError("the review page has no login yet; create one with `milterd web passwd NAME`")
     start_logging()
-    serve(database, address)
+    serve(site, address)
 
 
 @web.command()
@@ -43,13 +43,13 @@ def passwd(config: Config, name: str) -> None:
 
     The password is asked for at a terminal, and otherwise read from standard input.
     """
-    name, database = logins.checked_name(name), Database.existing(config)
+    name, site = logins.checked_name(name), Site.existing(config)
     if sys.stdin.isatty():
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
     else:
         given = sys.stdin.buffer.read(8 * logins.MAX_PASSWORD_CHARACTERS)
         password = given.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
-    logins.set_password(database, name, password)
+    logins.set_password(site, name, password)
     say(f"{name} can now log in")
 
 
@@ -58,7 +58,7 @@ def passwd(config: Config, name: str) -> None:
 @site_options
 def users(config: Config, as_json: bool) -> None:
     """List the logins."""
-    for name in logins.names(Database.existing(config)):
+    for name in logins.names(Site.existing(config)):
         if as_json:
             say_json({"name": name})
         else:
@@ -71,5 +71,5 @@ def users(config: Config, as_json: bool) -> None:
 def remove(config: Config, name: str) -> None:
     """Remove a login, and end its sessions."""
     name = logins.checked_name(name)
-    logins.remove(Database.existing(config), name)
+    logins.remove(Site.existing(config), name)
     say(f"{name} can no longer log in")

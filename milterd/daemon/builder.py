@@ -9,7 +9,7 @@ import msgspec
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.learning.trainer import apply_corrections
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.system.processes import die_with_parent, start_logging
 from milterd.text import printable
 
@@ -18,7 +18,7 @@ if __name__ == "__main__":
     os.nice(10)
     start_logging()
     try:
-        apply_corrections(Database(msgspec.json.decode(sys.stdin.buffer.read(), type=Config)), wait=False)
+        apply_corrections(Site(msgspec.json.decode(sys.stdin.buffer.read(), type=Config)), wait=False)
     except (MilterdError, OSError, MemoryError) as error:
         cause = printable(error) or "out of memory"
         logging.getLogger("milterd").error("the build failed: %s", cause)

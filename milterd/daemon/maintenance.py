@@ -28,9 +28,9 @@ from milterd.models.registry import LEARNING, Learning, follow_site, prune_gener
 from milterd.quarantine.digest import send_daily_digest
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
-from milterd.storage.database import Database
 from milterd.storage.files import file_lock, write_file
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from milterd.system.watch import watch
 from milterd.text import printable
 
@@ -103,33 +103,33 @@ class Allowance:
 
 
 class Keeper:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, site: Site) -> None:
+        self._site = site
         self._revision = -1
         self._allowance = Allowance()
         self._waiting_since = 0.0
         self._last_failure = -2 * _RETRY_SECONDS
 
     def take_labels(self) -> None:
-        database = self._database
-        samples.hand_over_reports(database)
-        if database.shared:
-            follow_site(database)
+        site = self._site
+        samples.hand_over_reports(site)
+        if site.database.shared:
+            follow_site(site)
 
     def build(self) -> None:
         """Start a build once labels have stopped coming, or have been coming for a while."""
-        with self._database.reading() as connection:
+        with self._site.database.reading() as connection:
             revision, learning = samples.REVISION.get(connection), LEARNING.get(connection)
             settled, self._revision = revision == self._revision, revision
             counts = None if settled else samples.count(connection)
         if counts:
-            write_file(self._database.store.counts, msgspec.json.encode((counts.spam, counts.ham)), sync=False)
+            write_file(self._site.store.counts, msgspec.json.encode((counts.spam, counts.ham)), sync=False)
         if learning.pinned or (revision == learning.built_revision and not self._is_outdated(learning)):
             self._waiting_since = 0
             return
         self._waiting_since = self._waiting_since or time.monotonic()
         if settled or time.monotonic() - self._waiting_since > _BATCH_SECONDS:
-            with self._database.lock("trainer", wait=False) as is_free:
+            with self._site.database.lock("trainer", wait=False) as is_free:
                 if not (is_free and self._allowance.take(time.monotonic())):
                     return
             self._waiting_since = 0
@@ -137,7 +137,7 @@ class Keeper:
 
     def _is_outdated(self, learning: Learning) -> bool:
         """Judged by the last build, since building again would not get one that was held back past the gate."""
-        store = self._database.store
+        store = self._site.store
         with suppress(ModelError):
             folder = store.generations / learning.candidate if learning.candidate else current_folder(store)
             return folder is not None and read_manifest(folder).outdated
@@ -145,58 +145,58 @@ class Keeper:
 
     def _run_builder(self) -> None:
         command = [sys.executable, "-P", "-m", "milterd.daemon.builder"]
-        result = subprocess.run(command, input=msgspec.json.encode(self._database.config), stdout=subprocess.PIPE)
+        result = subprocess.run(command, input=msgspec.json.encode(self._site.config), stdout=subprocess.PIPE)
         if result.returncode:
             cause = (
                 result.stdout.decode(errors="replace").strip() or f"the trainer ended with status {result.returncode}"
             )
-            update_learning(self._database, last_error=cause)
+            update_learning(self._site, last_error=cause)
             log.error("%s; trying again", cause)
             # Being killed once is no reason to keep corrections waiting, but a fault that lasts must not spin.
             time.sleep(_RETRY_SECONDS if time.monotonic() - self._last_failure < 2 * _RETRY_SECONDS else 0)
             self._last_failure = time.monotonic()
 
     def take_incoming(self) -> None:
-        if (self._database.store.incoming / READY).exists():
-            import_incoming(self._database)
+        if (self._site.store.incoming / READY).exists():
+            import_incoming(self._site)
 
     def expire_held(self) -> None:
-        index_spool(self._database, in_full=True)
-        expire(self._database, time.time())
+        index_spool(self._site, in_full=True)
+        expire(self._site, time.time())
 
     def tidy(self) -> None:
-        store = self._database.store
+        store = self._site.store
         history.drop_excess_records(store)
         with file_lock(store.locks / "backup", wait=False) as is_free:
             if is_free:  # A long backup's files would look like leftovers.
                 _remove_leftovers(store)
-        history.prune(self._database)
-        with self._database.lock("trainer", wait=False) as is_free:
+        history.prune(self._site)
+        with self._site.database.lock("trainer", wait=False) as is_free:
             if is_free:
-                prune_generations(self._database)
-                if read_learning(self._database).pinned:  # Labels still come, and no build ages them out.
-                    age_out(self._database)
+                prune_generations(self._site)
+                if read_learning(self._site).pinned:  # Labels still come, and no build ages them out.
+                    age_out(self._site)
 
 
 def run_keeper(link: Link, config: Config, tally: Tally, metrics_socket: socket.socket | None) -> None:
-    database = Database(config)
+    site = Site(config)
     if metrics_socket:
         from milterd.daemon.metrics import serve_metrics  # Its libraries are loaded only by sites that use them.
 
-        threading.Thread(target=serve_metrics, args=(metrics_socket, tally, database), daemon=True).start()
-    keeper = Keeper(database)
+        threading.Thread(target=serve_metrics, args=(metrics_socket, tally, site), daemon=True).start()
+    keeper = Keeper(site)
     Chore("recording labels", 0.5, keeper.take_labels)
-    Chore("recording decisions", 1, lambda: history.hand_over_records(database))
-    Chore("indexing held mail", 1, lambda: index_spool(database))
-    Chore("sending the digest", 300, lambda: send_daily_digest(database, time.time()))
+    Chore("recording decisions", 1, lambda: history.hand_over_records(site))
+    Chore("indexing held mail", 1, lambda: index_spool(site))
+    Chore("sending the digest", 300, lambda: send_daily_digest(site, time.time()))
     Chore("expiring held mail", 3600, keeper.expire_held)
     Chore("training", 0.5, keeper.build)
     Chore("tidying", 600, keeper.tidy)
-    watch(database.store.incoming / READY, Chore("importing", 0.5, keeper.take_incoming).wake)
+    watch(site.store.incoming / READY, Chore("importing", 0.5, keeper.take_incoming).wake)
     while True:
         link.report()
         order = link.wait(1)
         if order == "stop":
             return
         if isinstance(order, Config):
-            database.config = order
+            site.config = order

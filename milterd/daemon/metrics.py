@@ -22,7 +22,7 @@ from milterd.models.manifests import Manifest, ModelError, current_manifest
 from milterd.quarantine import index
 from milterd.quarantine.spool import MEGABYTE
 from milterd.status import Status, site_status
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.system.sockets import parse_socket
 from milterd.system.threads import Lane
 
@@ -38,7 +38,7 @@ _EVENT_HELP = {
 }
 
 
-class _Site(NamedTuple):
+class _Stored(NamedTuple):
     status: Status
     corrections: int
     held_messages: int
@@ -66,41 +66,41 @@ def _traffic(totals: dict[str, float]) -> Iterator[Metric]:
         yield CounterMetricFamily(f"milterd_{event}", _EVENT_HELP[event], totals[event])
 
 
-def _site_metrics(site: _Site) -> Iterator[Metric]:
-    status = site.status
-    stored = GaugeMetricFamily("milterd_samples", "Stored samples.", labels=["label"])
-    stored.add_metric(["spam"], status.samples.spam)
-    stored.add_metric(["ham"], status.samples.ham)
-    yield stored
-    yield _gauge("corrections", "Stored samples that were taught singly.", site.corrections)
+def _stored_metrics(stored: _Stored) -> Iterator[Metric]:
+    status = stored.status
+    by_label = GaugeMetricFamily("milterd_samples", "Stored samples.", labels=["label"])
+    by_label.add_metric(["spam"], status.samples.spam)
+    by_label.add_metric(["ham"], status.samples.ham)
+    yield by_label
+    yield _gauge("corrections", "Stored samples that were taught singly.", stored.corrections)
     yield _gauge("pending_labels", "Labels that no model has used yet.", status.pending_labels)
     yield _gauge("learning_paused", "1 if a rollback, an import or lost samples pin the model.", bool(status.pinned))
     yield _gauge("model_held_back", "1 if a rebuilt model was worse, and was not used.", bool(status.held_back))
-    yield _gauge("quarantine_messages", "Messages held, on all hosts.", site.held_messages)
-    yield _gauge("quarantine_bytes", "Size of the messages held, on all hosts.", site.held_bytes)
+    yield _gauge("quarantine_messages", "Messages held, on all hosts.", stored.held_messages)
+    yield _gauge("quarantine_bytes", "Size of the messages held, on all hosts.", stored.held_bytes)
 
 
 class _Monitor(Collector):
-    def __init__(self, tally: Tally, database: Database) -> None:
-        self._tally, self._database = tally, database
+    def __init__(self, tally: Tally, site: Site) -> None:
+        self._tally, self._site = tally, site
         self._lane = Lane("metrics")
 
-    def _read_site(self) -> _Site:
-        with self._database.reading() as connection:
+    def _read_stored(self) -> _Stored:
+        with self._site.database.reading() as connection:
             counts = (samples.count_taught_singly(connection), *index.usage(connection))
-        return _Site(site_status(self._database), *counts)
+        return _Stored(site_status(self._site), *counts)
 
-    def _site(self) -> _Site | None:
+    def _stored(self) -> _Stored | None:
         """None if the database is down or slow."""
         with suppress(MilterdError, OSError):
             if self._lane.busy_seconds() < _PATIENCE_SECONDS:
-                site = self._lane.call(_PATIENCE_SECONDS, self._read_site)
-                return None if site.status.database_error else site
+                stored = self._lane.call(_PATIENCE_SECONDS, self._read_stored)
+                return None if stored.status.database_error else stored
         return None
 
     def _manifest(self) -> Manifest | None:
         with suppress(ModelError):
-            return current_manifest(self._database.store)
+            return current_manifest(self._site.store)
         return None
 
     def _is_ready(self) -> bool:
@@ -108,32 +108,37 @@ class _Monitor(Collector):
 
     def _worker_answers(self) -> bool:
         with suppress(OSError):
-            MilterClient(parse_socket(self._database.config.milter.socket), timeout=_PATIENCE_SECONDS).close()
+            MilterClient(parse_socket(self._site.config.milter.socket), timeout=_PATIENCE_SECONDS).close()
             return True
         return False
 
     def collect(self) -> Iterator[Metric]:
         yield from _traffic(self._tally.totals())
-        manifest, site = self._manifest(), self._site()
+        manifest, stored = self._manifest(), self._stored()
         yield _gauge("answering", "1 if a worker answers on the milter socket.", self._worker_answers())
         yield _gauge("ready", "1 if a worker has a model with enough samples.", self._is_ready())
         if manifest:
             yield _gauge("model_age_seconds", "Time since the current model was built.", time.time() - manifest.created)
-        limit = self._database.config.quarantine.max_total_mb * MEGABYTE
+        limit = self._site.config.quarantine.max_total_mb * MEGABYTE
         yield _gauge("quarantine_limit_bytes", "The size at which holding falls back to tagging.", limit)
-        yield _gauge("database_up", "1 if the database answers.", site is not None)
-        if site:
-            yield from _site_metrics(site)
+        yield _gauge("database_up", "1 if the database answers.", stored is not None)
+        if stored:
+            yield from _stored_metrics(stored)
 
     def health(self) -> dict[str, bool]:
         """Healthy means that mail is being filtered, which takes no database."""
         answering, ready = self._worker_answers(), self._is_ready()
-        return {"healthy": answering and ready, "answering": answering, "ready": ready, "database": bool(self._site())}
+        return {
+            "healthy": answering and ready,
+            "answering": answering,
+            "ready": ready,
+            "database": bool(self._stored()),
+        }
 
 
-def serve_metrics(listening_socket: socket.socket, tally: Tally, database: Database) -> None:
+def serve_metrics(listening_socket: socket.socket, tally: Tally, site: Site) -> None:
     """Answer /metrics and /health for ever."""
-    monitor, registry = _Monitor(tally, database), CollectorRegistry()
+    monitor, registry = _Monitor(tally, site), CollectorRegistry()
     registry.register(monitor)
     metrics = make_wsgi_app(registry)
 

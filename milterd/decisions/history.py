@@ -12,9 +12,10 @@ import msgspec
 import sqlalchemy as sa
 
 from milterd.decisions.records import RANDOM_BITS, Record
-from milterd.storage.database import Database, Serial, metadata
+from milterd.storage.database import Serial, metadata
 from milterd.storage.files import file_lock, finished_files
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 
 MAX_WAITING_FILES = 100_000
 _FILES_PER_TRANSACTION = 200
@@ -72,25 +73,25 @@ def _add_counts(connection: sa.Connection, added: Counter[tuple[int, str, int, s
     connection.execute(counts.insert(), [HourlyCount(*key, messages)._asdict() for key, messages in added.items()])
 
 
-def add_records(database: Database, records: Sequence[Record]) -> None:
+def add_records(site: Site, records: Sequence[Record]) -> None:
     """Store records, ignoring those that are there already."""
     fresh = {int(record.reference, 16): record for record in records}
     if not fresh:
         return
-    with database.writing() as connection:
+    with site.database.writing() as connection:
         for known in connection.scalars(
             sa.select(decisions.c.id).where(decisions.c.id.between(min(fresh), max(fresh)))
         ):
             fresh.pop(known, None)
         encode = msgspec.msgpack.Encoder().encode
         rows = [(number, record.disagrees, encode(record)) for number, record in fresh.items()]
-        database.insert_many(connection, decisions, rows)
+        site.database.insert_many(connection, decisions, rows)
         found = {
             (number // _HOUR << 32 | zlib.crc32(term.encode()), number)
             for number, record in fresh.items()
             for term in _terms(record)
         }
-        database.insert_many(connection, keys, sorted(found))
+        site.database.insert_many(connection, keys, sorted(found))
         other = {None: "", True: "spam", False: "ham"}
         if added := Counter(
             (
@@ -104,17 +105,17 @@ def add_records(database: Database, records: Sequence[Record]) -> None:
             _add_counts(connection, added)
 
 
-def hand_over_records(database: Database) -> None:
+def hand_over_records(site: Site) -> None:
     """Move the records that wait on this host's disk into the database."""
-    with file_lock(database.store.locks / "decisions"):
-        waiting = finished_files(database.store.decision_outbox)
+    with file_lock(site.store.locks / "decisions"):
+        waiting = finished_files(site.store.decision_outbox)
         for start in range(0, len(waiting), _FILES_PER_TRANSACTION):
             paths = waiting[start : start + _FILES_PER_TRANSACTION]
             records = []
             for path in paths:
                 with suppress(msgspec.DecodeError):  # They are not synced, so a power cut can leave one empty.
                     records += msgspec.msgpack.decode(path.read_bytes(), type=list[Record])
-            add_records(database, records)
+            add_records(site, records)
             for path in paths:
                 path.unlink()
 
@@ -125,13 +126,13 @@ def drop_excess_records(store: Store) -> None:
         path.unlink(missing_ok=True)
 
 
-def prune(database: Database) -> None:
-    limits = database.config.decisions
+def prune(site: Site) -> None:
+    limits = site.config.decisions
     oldest = int(time.time() - limits.keep_days * 86400) * 1000 << RANDOM_BITS
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         newest_first = sa.select(decisions.c.id).order_by(decisions.c.id.desc())
         kept = max(oldest, (connection.scalar(newest_first.offset(limits.max_entries).limit(1)) or 0) + 1)
-    with database.writing() as connection:
+    with site.database.writing() as connection:
         connection.execute(decisions.delete().where(decisions.c.id < kept))
         connection.execute(keys.delete().where(keys.c.key < kept // _HOUR + 1 << 32, keys.c.decision < kept))
         connection.execute(counts.delete().where(counts.c.hour < oldest // _HOUR))

@@ -16,8 +16,9 @@ from milterd.filtering.policy import not_ready_reason
 from milterd.models.generations import load_current
 from milterd.quarantine.spool import MEGABYTE
 from milterd.status import site_status
-from milterd.storage.database import SCHEMA_VERSION, Database
+from milterd.storage.database import SCHEMA_VERSION
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 
 SERVICE_USER = "milterd"
 _MIN_FREE_MB = 200  # A build writes a new model before it removes an old one.
@@ -96,11 +97,11 @@ def check_database(config: Config) -> Iterator[Finding]:
     if missing := next((path for path in expected if not path.exists()), None):
         yield warning("database", f"not checked, as there is no {missing} yet", start)
         return
-    with closing(Database(config)) as database:
-        if (database.stored_schema() or "") < SCHEMA_VERSION:
-            yield warning("database", f"{database.name} is empty, or from an older milterd", start)
+    with closing(Site(config)) as site:
+        if (site.database.stored_schema() or "") < SCHEMA_VERSION:
+            yield warning("database", f"{site.database.name} is empty, or from an older milterd", start)
             return
-        status = site_status(database)
+        status = site_status(site)
     yield ok("database", f"{status.database} has {status.samples.spam:,} spam and {status.samples.ham:,} ham")
     for note in status.notes if status.ready else []:  # Otherwise the model's check has said the first thing to do.
         yield warning("status", *cause_and_fix(note))

@@ -14,8 +14,8 @@ from milterd.learning.reports import Rank
 from milterd.learning.snapshot import Snapshot, labels_of
 from milterd.models.manifests import Manifest, ModelError
 from milterd.models.probability_files import READY, read_probability_files
-from milterd.storage.database import Database
 from milterd.storage.files import write_file
+from milterd.storage.site import Site
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -23,19 +23,19 @@ log = logging.getLogger(__name__)
 _MAX_CALIBRATION_SAMPLES = 4000  # For an import, which must go live in a moment.
 
 
-def textbook_from_samples(database: Database) -> Textbook:
-    snapshot = Snapshot(database, "textbook")
+def textbook_from_samples(site: Site) -> Textbook:
+    snapshot = Snapshot(site, "textbook")
     classifier = snapshot.training.build().model.classifier if snapshot.training else None
     if not isinstance(classifier, Textbook):
-        raise MilterdError(f"the store {database.store.path} lacks spam or ham samples; run `milterd train` first")
+        raise MilterdError(f"the store {site.store.path} lacks spam or ham samples; run `milterd train` first")
     return classifier
 
 
-def import_model(database: Database, folder: Path) -> Manifest:
+def import_model(site: Site, folder: Path) -> Manifest:
     """Activate probability files, calibrated on the trusted samples if there are enough."""
     classifier = read_probability_files(folder)
-    with database.lock("trainer"):
-        with database.reading() as connection:
+    with site.database.lock("trainer"):
+        with site.database.reading() as connection:
             trusted = [entry for entry in samples.entries(connection) if entry.rank == Rank.ADMIN]
             classes = [[entry for entry in trusted if entry.spam == spam] for spam in (True, False)]
             entries = [entry for members in classes for entry in members[-_MAX_CALIBRATION_SAMPLES // 2 :]]
@@ -46,18 +46,18 @@ def import_model(database: Database, folder: Path) -> Manifest:
         if entries:
             log_odds = (classifier.log_odds(classifier.tokenize(message)) for message in messages)
             build = TrainingSet(labels_of(entries), messages).calibrated(classifier, dict(enumerate(log_odds)))
-        manifest = save(database, build, labels_of(entries), "import")
-        publish(database, active=manifest.id, pinned="an imported model is in service")
+        manifest = save(site, build, labels_of(entries), "import")
+        publish(site, active=manifest.id, pinned="an imported model is in service")
         return manifest
 
 
-def import_incoming(database: Database) -> None:
+def import_incoming(site: Site) -> None:
     """Import what an outside program has left in incoming/. `ready` goes, and `refused` says if it was no good."""
-    folder = database.store.incoming
+    folder = site.store.incoming
     marker, refusal = folder / READY, folder / "refused"
     written = marker.stat().st_mtime_ns
     try:
-        manifest = import_model(database, folder)
+        manifest = import_model(site, folder)
     except ModelError as error:
         log.error("refused the probability files: %s", printable(error))
         write_file(refusal, f"{error}\n".encode(errors="replace"))

@@ -10,7 +10,7 @@ from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.generations import load_generation, write_generation
 from milterd.models.manifests import Manifest, Origin
 from milterd.models.registry import prune_generations, read_learning, share_generation, update_learning
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 
 
 def describe(
@@ -34,7 +34,7 @@ def describe(
 
 
 def save(
-    database: Database,
+    site: Site,
     build: Build,
     labels: Sequence[Label],
     origin: Origin,
@@ -42,22 +42,22 @@ def save(
     held_back: bool = False,
 ) -> Manifest:
     manifest = describe(build, labels, origin, fingerprint, held_back)
-    manifest = write_generation(database.store.generations / manifest.id, build.model.classifier, manifest)
-    share_generation(database, manifest.id)
+    manifest = write_generation(site.store.generations / manifest.id, build.model.classifier, manifest)
+    share_generation(site, manifest.id)
     return manifest
 
 
-def publish(database: Database, candidate: str = "", held_back: str = "", **changes: object) -> None:
-    superseded = read_learning(database).candidate
-    update_learning(database, candidate=candidate, held_back=held_back, last_error="", **changes)
-    prune_generations(database, also=superseded)
+def publish(site: Site, candidate: str = "", held_back: str = "", **changes: object) -> None:
+    superseded = read_learning(site).candidate
+    update_learning(site, candidate=candidate, held_back=held_back, last_error="", **changes)
+    prune_generations(site, also=superseded)
 
 
-def switch_to(database: Database, generation: str, pinned: str) -> None:
+def switch_to(site: Site, generation: str, pinned: str) -> None:
     """Activate a generation that is in the store."""
-    manifest = load_generation(database.store.generations / generation).manifest
-    learning = read_learning(database)
+    manifest = load_generation(site.store.generations / generation).manifest
+    learning = read_learning(site)
     accepted = (
         {"candidate": "", "held_back": "", "benchmark": manifest.estimate} if generation == learning.candidate else {}
     )
-    update_learning(database, active=generation, pinned=pinned, **accepted)
+    update_learning(site, active=generation, pinned=pinned, **accepted)

@@ -13,8 +13,9 @@ import sqlalchemy as sa
 
 from milterd.learning.reports import Rank, Report, Reporter, stored_outline
 from milterd.mail.message import TOKENIZER_VERSION, Message, read_outline
-from milterd.storage.database import Database, metadata, storable
+from milterd.storage.database import metadata, storable
 from milterd.storage.files import file_lock, finished_files
+from milterd.storage.site import Site
 from milterd.storage.state import Value
 from milterd.text import printable
 
@@ -126,10 +127,10 @@ def _relabel(connection: sa.Connection, report: Report, before: Entry, bulk: boo
     return "unchanged" if report.spam == before.spam else "moved", changed
 
 
-def record(database: Database, reports: Sequence[Report], bulk: bool = False) -> list[Outcome]:
+def record(site: Site, reports: Sequence[Report], bulk: bool = False) -> list[Outcome]:
     """Apply up to BATCH reports in one transaction. `bulk` marks whole folders, as against picked-out mistakes."""
     outcomes: list[Outcome] = []
-    with database.writing() as connection:
+    with site.database.writing() as connection:
         revision = REVISION.get(connection)
         query = samples.select().where(samples.c.digest.in_([report.sample.digest for report in reports]))
         known = {row.digest: Entry(*row) for row in connection.execute(query)}
@@ -137,7 +138,7 @@ def record(database: Database, reports: Sequence[Report], bulk: bool = False) ->
 
         def flush() -> None:
             for table, pending in rows.items():
-                database.insert_many(connection, table, pending)
+                site.database.insert_many(connection, table, pending)
                 pending.clear()
 
         for report in reports:
@@ -171,10 +172,10 @@ def record(database: Database, reports: Sequence[Report], bulk: bool = False) ->
     return outcomes
 
 
-def undo(database: Database, name: str, since: float = 0) -> int:
+def undo(site: Site, name: str, since: float = 0) -> int:
     """Withdraw the labels that a user, or the spam trap, gave since a time. Returns how many."""
     theirs = (labels.c.rank != Rank.ADMIN) & (labels.c.reporter == name) & (labels.c.time >= since)
-    with database.writing() as connection:
+    with site.database.writing() as connection:
         digests = connection.scalars(labels.delete().where(theirs).returning(labels.c.digest)).all()
         for digest in digests:
             _settle(connection, digest)
@@ -182,16 +183,16 @@ def undo(database: Database, name: str, since: float = 0) -> int:
     return len(digests)
 
 
-def hand_over_reports(database: Database) -> None:
+def hand_over_reports(site: Site) -> None:
     """Move the reports that wait on this host's disk into the database."""
-    with file_lock(database.store.locks / "reports"):
-        for path in finished_files(database.store.label_outbox):
+    with file_lock(site.store.locks / "reports"):
+        for path in finished_files(site.store.label_outbox):
             try:
                 report = msgspec.msgpack.decode(path.read_bytes(), type=Report)
             except msgspec.DecodeError as error:
                 log.error("dropped the damaged label file %s: %s", path, error)
             else:
-                (outcome,) = record(database, [report])
+                (outcome,) = record(site, [report])
                 label = {True: "spam", False: "ham", None: "forget"}[report.spam]
                 log.info("label from %s: %s, %s", printable(report.reporter.name), label, outcome)
             path.unlink()
@@ -203,19 +204,19 @@ def remove(connection: sa.Connection, digests: Sequence[str]) -> None:
             connection.execute(table.delete().where(table.c.digest.in_(batch)))
 
 
-def read_again(database: Database) -> None:
+def read_again(site: Site) -> None:
     """Replace the readings that an older tokenizer made, so that only one build has to parse that mail."""
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         stale = connection.scalars(sa.select(contents.c.digest).where(contents.c.tokenizer < TOKENIZER_VERSION)).all()
     for batch in _batches(stale):
-        with database.reading() as connection:
+        with site.database.reading() as connection:
             query = sa.select(contents.c.digest, contents.c.outline).where(contents.c.digest.in_(batch))
             rows = [
                 {"sample": digest, "reading": msgspec.msgpack.encode(read_outline(stored_outline(outline)))}
                 for digest, outline in connection.execute(query)
             ]
         if rows:
-            with database.writing() as connection:
+            with site.database.writing() as connection:
                 update = contents.update().where(contents.c.digest == sa.bindparam("sample"))
                 connection.execute(update.values(tokenizer=TOKENIZER_VERSION), rows)
 

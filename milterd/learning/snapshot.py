@@ -16,7 +16,7 @@ from milterd.learning.samples import Entry
 from milterd.learning.selection import within_bounds
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import Manifest, Origin
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 
 
 def labels_of(entries: Sequence[Entry]) -> list[Label]:
@@ -24,9 +24,9 @@ def labels_of(entries: Sequence[Entry]) -> list[Label]:
 
 
 class Snapshot:
-    def __init__(self, database: Database, kind: ModelKind) -> None:
-        settings = database.config.learning
-        with database.reading() as connection:
+    def __init__(self, site: Site, kind: ModelKind) -> None:
+        settings = site.config.learning
+        with site.database.reading() as connection:
             revision = samples.REVISION.get(connection)
             stored = samples.entries(connection)
             self.entries = within_bounds(stored)
@@ -47,7 +47,7 @@ class Snapshot:
         return hashlib.sha256(msgspec.msgpack.encode(inputs)).hexdigest()[:32]
 
     def save(
-        self, database: Database, build: Build, chosen: Sequence[int], origin: Origin, held_back: bool = False
+        self, site: Site, build: Build, chosen: Sequence[int], origin: Origin, held_back: bool = False
     ) -> Manifest:
         labels = [self.labels[at] for at in chosen]
-        return save(database, build, labels, origin, self.fingerprint(chosen), held_back)
+        return save(site, build, labels, origin, self.fingerprint(chosen), held_back)

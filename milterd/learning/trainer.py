@@ -13,7 +13,7 @@ from milterd.learning.selection import aged_out
 from milterd.learning.snapshot import Snapshot
 from milterd.models.manifests import Manifest, ModelError, Origin, current_manifest
 from milterd.models.registry import follow_site, read_learning, update_learning
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.text import counted, printable
 
 log = logging.getLogger(__name__)
@@ -21,60 +21,60 @@ log = logging.getLogger(__name__)
 _MAX_SUSPECTS = 3
 
 
-def train(database: Database, kind: ModelKind | None, step: Callable[[], object] = lambda: None) -> Manifest | None:
+def train(site: Site, kind: ModelKind | None, step: Callable[[], object] = lambda: None) -> Manifest | None:
     """Build and activate a model as the admin has asked: only users' labels can be held back from it.
 
     Returns None if a class has no samples.
     """
-    with database.lock("trainer"):
-        follow_site(database)
-        snapshot, active = _begin(database, kind or read_learning(database).kind)
+    with site.database.lock("trainer"):
+        follow_site(site)
+        snapshot, active = _begin(site, kind or read_learning(site).kind)
         if not snapshot.training:
-            update_learning(database, **snapshot.progress())
+            update_learning(site, **snapshot.progress())
             return None
-        _publish_through_gate(database, snapshot, snapshot.training, active, "train", step)
-        return current_manifest(database.store)
+        _publish_through_gate(site, snapshot, snapshot.training, active, "train", step)
+        return current_manifest(site.store)
 
 
-def age_out(database: Database) -> None:
+def age_out(site: Site) -> None:
     """Remove the samples that exceed the store's bound. Call it holding the "trainer" lock."""
-    with database.writing() as connection:
-        if leaving := aged_out(samples.entries(connection), database.config.learning.max_samples):
+    with site.database.writing() as connection:
+        if leaving := aged_out(samples.entries(connection), site.config.learning.max_samples):
             samples.remove(connection, [entry.digest for entry in leaving])
             log.info("%s aged out, to keep to learning.max_samples", counted(len(leaving), "sample"))
 
 
-def _begin(database: Database, kind: ModelKind) -> tuple[Snapshot, Manifest | None]:
+def _begin(site: Site, kind: ModelKind) -> tuple[Snapshot, Manifest | None]:
     """Put the samples in order for a build. Returns them, and the model in service if it is sound."""
     try:
-        active = current_manifest(database.store, check=True)
+        active = current_manifest(site.store, check=True)
     except ModelError:
         active = None
-    age_out(database)
+    age_out(site)
     if not active or active.outdated or active.origin == "import":
-        samples.read_again(database)
-    return Snapshot(database, kind), active
+        samples.read_again(site)
+    return Snapshot(site, kind), active
 
 
-def apply_corrections(database: Database, wait: bool = True) -> None:
+def apply_corrections(site: Site, wait: bool = True) -> None:
     """Rebuild with the labels that have come since the last build, and publish what passes the gate."""
-    with database.lock("trainer", wait) as is_trainer:
+    with site.database.lock("trainer", wait) as is_trainer:
         if not is_trainer:
             return
-        follow_site(database)
-        learning = read_learning(database)
+        follow_site(site)
+        learning = read_learning(site)
         if learning.pinned:
             return
-        snapshot, active = _begin(database, learning.kind)
+        snapshot, active = _begin(site, learning.kind)
         if active and active.fingerprint == snapshot.fingerprint(range(len(snapshot.labels))):
-            publish(database, **snapshot.progress())
+            publish(site, **snapshot.progress())
         elif active and (reason := gate.lost_samples(active, snapshot.labels)):
             log.warning("keeping model %s: %s", active.id, reason)
-            publish(database, pinned=reason, **snapshot.progress())
+            publish(site, pinned=reason, **snapshot.progress())
         elif snapshot.training:
-            _publish_through_gate(database, snapshot, snapshot.training, active, "corrections")
+            _publish_through_gate(site, snapshot, snapshot.training, active, "corrections")
         else:
-            publish(database, active="", **snapshot.progress())
+            publish(site, active="", **snapshot.progress())
 
 
 def _selections(snapshot: Snapshot, suspects: list[str]) -> Iterator[tuple[str, list[int]]]:
@@ -90,19 +90,19 @@ def _selections(snapshot: Snapshot, suspects: list[str]) -> Iterator[tuple[str, 
             yield ", ".join(map(printable, suspects[:number])) if number <= _MAX_SUSPECTS else "all users", chosen
 
 
-def _benchmark(database: Database, snapshot: Snapshot, training: TrainingSet, whole: Build) -> Estimate | None:
+def _benchmark(site: Site, snapshot: Snapshot, training: TrainingSet, whole: Build) -> Estimate | None:
     """What to hold users' labels against. The model in service would not do: a trickle of bad labels would move it."""
     trusted = [at for at, label in enumerate(snapshot.labels) if label.trusted]
     if len(trusted) == len(snapshot.labels) or not whole.estimate:
         return whole.estimate
-    learning = read_learning(database)
+    learning = read_learning(site)
     if learning.kind == snapshot.kind and gate.is_on_similar_samples(learning.benchmark, whole.estimate):
         return learning.benchmark
     return training.build(trusted).estimate
 
 
 def _publish_through_gate(
-    database: Database,
+    site: Site,
     snapshot: Snapshot,
     training: TrainingSet,
     active: Manifest | None,
@@ -111,7 +111,7 @@ def _publish_through_gate(
 ) -> None:
     everything = range(len(snapshot.labels))
     build = training.build(step=step)
-    benchmark = _benchmark(database, snapshot, training, build)
+    benchmark = _benchmark(site, snapshot, training, build)
     comparable = origin != "train" and active and active.origin != "import" and active.kind == snapshot.kind
     in_service = active.estimate if active and comparable else None
 
@@ -121,10 +121,10 @@ def _publish_through_gate(
         return by_users or gate.objection(in_service, build.estimate)
 
     reason = objection(build, everything)
-    whole = snapshot.save(database, build, everything, origin, held_back=bool(reason))
+    whole = snapshot.save(site, build, everything, origin, held_back=bool(reason))
     changes = {**snapshot.progress(), "pinned": "", "benchmark": benchmark}
     if not reason:
-        publish(database, active=whole.id, **changes)
+        publish(site, active=whole.id, **changes)
         log.info("published model %s, from %d spam and %d ham", whole.id, whole.spam, whole.ham)
         return
     for names, chosen in _selections(snapshot, gate.suspects(snapshot.entries, build)):
@@ -132,8 +132,8 @@ def _publish_through_gate(
             build = training.build(chosen)
             if objection(build, chosen):
                 continue
-            changes["active"] = snapshot.save(database, build, chosen, origin).id
+            changes["active"] = snapshot.save(site, build, chosen, origin).id
         reason += f"; the model in service leaves out the labels from {names}"
         break
-    publish(database, whole.id, reason, **changes)
+    publish(site, whole.id, reason, **changes)
     log.warning("held back model %s: %s", whole.id, reason)

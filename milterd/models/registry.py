@@ -9,9 +9,10 @@ import sqlalchemy as sa
 from milterd.bayes import ModelKind
 from milterd.bayes.scale import Estimate
 from milterd.models.manifests import generation_ids, make_current, remove_generation
-from milterd.storage.database import Database, metadata
+from milterd.storage.database import metadata
 from milterd.storage.files import appearing, file_lock, write_file
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from milterd.storage.state import Value
 
 shared_generations = sa.Table(
@@ -43,21 +44,21 @@ class Learning(msgspec.Struct):
 LEARNING = Value("learning", Learning())
 
 
-def read_learning(database: Database) -> Learning:
-    with database.reading() as connection:
+def read_learning(site: Site) -> Learning:
+    with site.database.reading() as connection:
         return LEARNING.get(connection)
 
 
-def update_learning(database: Database, **changes: object) -> None:
+def update_learning(site: Site, **changes: object) -> None:
     """Change the site's state, and with it this host's current generation.
 
     Hold the "trainer" lock to change anything but `last_error`.
     """
-    with database.writing() as connection:
+    with site.database.writing() as connection:
         LEARNING.set(connection, msgspec.structs.replace(LEARNING.get(connection), **changes))
     if changes.get("active") == "":
-        database.store.current.unlink(missing_ok=True)
-    follow_site(database)
+        site.store.current.unlink(missing_ok=True)
+    follow_site(site)
 
 
 def add_shared_generation(connection: sa.Connection, store: Store, generation: str) -> None:
@@ -68,61 +69,61 @@ def add_shared_generation(connection: sa.Connection, store: Store, generation: s
     connection.execute(shared_generations.insert().values(id=generation, archive=buffer.getvalue()))
 
 
-def share_generation(database: Database, generation: str) -> None:
-    if database.shared:
-        with database.writing() as connection:
-            add_shared_generation(connection, database.store, generation)
+def share_generation(site: Site, generation: str) -> None:
+    if site.database.shared:
+        with site.database.writing() as connection:
+            add_shared_generation(connection, site.store, generation)
 
 
 def _shared_ids(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(shared_generations.c.id)))
 
 
-def _fetch(connection: sa.Connection, database: Database, generation: str) -> None:
+def _fetch(connection: sa.Connection, site: Site, generation: str) -> None:
     packed = connection.scalar(sa.select(shared_generations.c.archive).where(shared_generations.c.id == generation))
     with (
         zipfile.ZipFile(io.BytesIO(packed or b"")) as archive,
-        appearing(database.store.generations / generation) as folder,
+        appearing(site.store.generations / generation) as folder,
     ):
         for name in archive.namelist():
             write_file(folder / name.rpartition("/")[2], archive.read(name))
 
 
-def _drop_unshared(database: Database) -> None:
+def _drop_unshared(site: Site) -> None:
     """Remove what another host has pruned, unless a trainer on this one may have a generation yet to share."""
-    store = database.store
-    with file_lock(store.locks / "trainer", wait=False) as is_idle, database.reading() as connection:
+    store = site.store
+    with file_lock(store.locks / "trainer", wait=False) as is_idle, site.database.reading() as connection:
         if is_idle:
             for generation in set(generation_ids(store)) - _shared_ids(connection) - {store.current.resolve().name}:
                 remove_generation(store, generation)
 
 
-def follow_site(database: Database) -> None:
+def follow_site(site: Site) -> None:
     """Bring this host's generations, and `current`, into line with the site's."""
-    store = database.store
+    store = site.store
     with file_lock(store.locks / "generations"):
-        with database.reading() as connection:
+        with site.database.reading() as connection:
             active = LEARNING.get(connection).active
             shared, local = _shared_ids(connection), set(generation_ids(store))
             if active in shared - local:
-                _fetch(connection, database, active)
+                _fetch(connection, site, active)
             if active and not (store.current.is_symlink() and store.current.readlink().name == active):
                 make_current(store, active)
             elif not active and store.current.resolve().name in shared:  # The site has withdrawn its model.
                 store.current.unlink()
             for generation in shared - local - {active}:
-                _fetch(connection, database, generation)
+                _fetch(connection, site, generation)
         if active in shared and local - shared:
-            _drop_unshared(database)
+            _drop_unshared(site)
 
 
-def prune_generations(database: Database, also: str = "") -> None:
+def prune_generations(site: Site, also: str = "") -> None:
     """Remove the oldest generations, but never the active one, and the one named."""
-    learning = read_learning(database)
-    served = [name for name in generation_ids(database.store) if name not in (learning.candidate, also)]
-    unwanted = {*served[: -database.config.learning.keep_generations], also} - {learning.active, ""}
+    learning = read_learning(site)
+    served = [name for name in generation_ids(site.store) if name not in (learning.candidate, also)]
+    unwanted = {*served[: -site.config.learning.keep_generations], also} - {learning.active, ""}
     if unwanted:
-        with database.writing() as connection:
+        with site.database.writing() as connection:
             connection.execute(shared_generations.delete().where(shared_generations.c.id.in_(unwanted)))
     for generation in unwanted:
-        remove_generation(database.store, generation)
+        remove_generation(site.store, generation)

@@ -15,7 +15,7 @@ from milterd.quarantine import index
 from milterd.quarantine.index import Entry, Filter
 from milterd.quarantine.smtp import Courier
 from milterd.quarantine.spool import damage_note
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.storage.state import Value
 from milterd.text import counted, local_time, printable
 
@@ -45,8 +45,8 @@ def _entry_text(entry: Entry) -> str:
     )
 
 
-def _compose(database: Database, entries: Sequence[Entry], total: int, unlisted: int, now: float) -> bytes:
-    config, host = database.config.quarantine, socket.gethostname()
+def _compose(site: Site, entries: Sequence[Entry], total: int, unlisted: int, now: float) -> bytes:
+    config, host = site.config.quarantine, socket.gethostname()
     paragraphs = [
         f"{counted(len(entries), 'message')} newly held as spam, the least certain first.\n"
         f"In all, {total:,} await review. Each expires {counted(config.keep_days, 'day')} after it was held.\n",
@@ -55,7 +55,7 @@ def _compose(database: Database, entries: Sequence[Entry], total: int, unlisted:
         "  milterd quarantine release ID    delivers it, and learns it as good mail\n"
         "  milterd quarantine confirm ID    removes it, and learns it as spam\n",
     ]
-    if note := damage_note(database.store):
+    if note := damage_note(site.store):
         paragraphs.append(f"Attention: {printable(note)}.\n")
     paragraphs += map(_entry_text, entries)
     if unlisted > len(entries):
@@ -73,19 +73,19 @@ def _compose(database: Database, entries: Sequence[Entry], total: int, unlisted:
     return mail.as_bytes()
 
 
-def _send(database: Database, now: float) -> int:
-    config, listed = database.config.quarantine, 0
+def _send(site: Site, now: float) -> int:
+    config, listed = site.config.quarantine, 0
     if not config.digest_to:
         raise MilterdError("quarantine.digest_to is empty, so there is no digest and nothing expires; name a recipient")
     options = [] if "".join(config.digest_to).isascii() else ["SMTPUTF8"]
     with closing(Courier(config)) as courier:
         for _ in range(MAX_MAILS):
-            with database.reading() as connection:
+            with site.database.reading() as connection:
                 entries = index.find(connection, Filter(unlisted=True), limit=MAX_ENTRIES)
                 total, unlisted = (index.count(connection, Filter(unlisted=only)) for only in (False, True))
             if not entries:
                 break
-            mail = _compose(database, entries, total, unlisted, now)
+            mail = _compose(site, entries, total, unlisted, now)
             receipt = courier.send("", options, dict.fromkeys(config.digest_to, ()), mail)
             if not receipt.accepted:
                 raise MilterdError(
@@ -93,7 +93,7 @@ def _send(database: Database, now: float) -> int:
                 )
             if receipt.refused:
                 log.warning("the digest did not reach %s", printable(receipt.refusals))
-            with database.writing() as connection:
+            with site.database.writing() as connection:
                 index.mark_listed(connection, [entry.id for entry in entries], now)
             listed += len(entries)
             if unlisted == len(entries):
@@ -101,24 +101,24 @@ def _send(database: Database, now: float) -> int:
     return listed
 
 
-def send_digest(database: Database, now: float) -> int:
+def send_digest(site: Site, now: float) -> int:
     """List the held mail that no digest has listed yet. Returns how many messages that was."""
-    with database.lock("digest"):
-        return _send(database, now)
+    with site.database.lock("digest"):
+        return _send(site, now)
 
 
-def send_daily_digest(database: Database, now: float) -> None:
+def send_daily_digest(site: Site, now: float) -> None:
     """Send the site's one digest of the day, if it is due and mail was waiting when it fell due."""
-    if not database.config.quarantine.digest_to:
+    if not site.config.quarantine.digest_to:
         return
     morning = datetime.fromtimestamp(now).replace(hour=HOUR_OF_DAY, minute=0, second=0, microsecond=0)
     due = (morning if morning.timestamp() <= now else morning - timedelta(days=1)).timestamp()
-    with database.lock("digest"):
-        with database.reading() as connection:
+    with site.database.lock("digest"):
+        with site.database.reading() as connection:
             # A time ahead of ours by more than a day came from a wrong clock, and must not stop digests.
             is_sent = due <= _LAST_DAILY.get(connection) < due + 2 * 86400
             if is_sent or not index.count(connection, Filter(unlisted=True, before=due)):
                 return
-        log.info("sent a digest of %s", counted(_send(database, now), "held message"))
-        with database.writing() as connection:
+        log.info("sent a digest of %s", counted(_send(site, now), "held message"))
+        with site.database.writing() as connection:
             _LAST_DAILY.set(connection, now)

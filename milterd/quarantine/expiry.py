@@ -5,7 +5,7 @@ import logging
 from milterd.config import QuarantineConfig
 from milterd.quarantine import index, indexing
 from milterd.quarantine.index import Entry
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.text import counted
 
 log = logging.getLogger(__name__)
@@ -24,17 +24,17 @@ def expiry_time(config: QuarantineConfig, entry: Entry) -> float | None:
     return entry.listed and max(entry.time + config.keep_days * DAY, entry.listed + _notice_seconds(config))
 
 
-def expire(database: Database, now: float) -> None:
+def expire(site: Site, now: float) -> None:
     """Expired mail is not learned: nobody has said what it is."""
-    config = database.config.quarantine
+    config = site.config.quarantine
     limits = (now - config.keep_days * DAY, now - _notice_seconds(config), indexing.BATCH)
     while True:
-        with database.lock("review"):
-            with database.reading() as connection:
+        with site.database.lock("review"):
+            with site.database.reading() as connection:
                 ids = index.overdue(connection, *limits)
-            indexing.close(database, ids, "expired", "", now)
+            indexing.close(site, ids, "expired", "", now)
         if not ids:
             break
         log.info("%s expired unreviewed", counted(len(ids), "held message"))
-    with database.writing() as connection:
+    with site.database.writing() as connection:
         index.prune_tombstones(connection, now - TOMBSTONE_DAYS * DAY)

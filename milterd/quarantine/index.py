@@ -12,7 +12,8 @@ import sqlalchemy as sa
 
 from milterd.errors import MilterdError
 from milterd.quarantine.spool import HELD_ID, Envelope, parse_held
-from milterd.storage.database import Database, metadata
+from milterd.storage.database import metadata
+from milterd.storage.site import Site
 from milterd.text import printable
 
 Fate = Literal["released", "confirmed", "deleted", "expired"]
@@ -224,13 +225,13 @@ def usage(connection: sa.Connection) -> tuple[int, int]:
     return messages, int(size or 0)
 
 
-def read(database: Database, entry: Entry) -> tuple[Envelope, bytes]:
+def read(site: Site, entry: Entry) -> tuple[Envelope, bytes]:
     """Return a held message's envelope and its bytes."""
     if entry.state != "held":
         raise MilterdError(f"{entry.id} is no longer held: it was {describe_fate(entry)}")
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         content = connection.scalar(sa.select(contents.c.content).where(contents.c.id == entry.id))
-    path = database.store.held_indexed / entry.id
+    path = site.store.held_indexed / entry.id
     try:
         content = content or path.read_bytes()
         if len(content) != entry.size:

@@ -26,8 +26,9 @@ from milterd.mail.outline import split_message
 from milterd.quarantine import index
 from milterd.quarantine.index import FATES, IS_HELD, Fate, Summary, contents, families, held
 from milterd.quarantine.spool import MEGABYTE, damaged_folder, parse_held
-from milterd.storage.database import Database, DatabaseError
+from milterd.storage.database import DatabaseError
 from milterd.storage.files import file_lock, finished_files, make_directory, write_file
+from milterd.storage.site import Site
 from milterd.storage.state import Value
 from milterd.text import printable
 
@@ -96,21 +97,21 @@ def _assign_families(connection: sa.Connection, arrivals: Sequence[_Arrival]) ->
 class _Spool:
     """This host's spool, while its lock is held."""
 
-    def __init__(self, database: Database) -> None:
-        self._database, self._store = database, database.store
+    def __init__(self, site: Site) -> None:
+        self._site, self._store = site, site.store
         folder = self._store.held_indexed
         # A new name costs only a full comparison, which a change of database needs too: it uploads the contents.
-        identity = (socket.gethostname(), folder.resolve(), folder.stat().st_ino, database.shared)
+        identity = (socket.gethostname(), folder.resolve(), folder.stat().st_ino, site.database.shared)
         self._name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
         self._stored_mark = Value(f"spool {self._name}", _Mark())
-        with database.reading() as connection:
+        with site.database.reading() as connection:
             mark = self._stored_mark.get(connection)
         self._size = mark.size
         self.in_step = mark.changed == folder.stat().st_mtime_ns
 
     @contextmanager
     def _changing(self) -> Iterator[sa.Connection]:
-        with self._database.writing() as connection:
+        with self._site.database.writing() as connection:
             yield connection
             changed = self._store.held_indexed.stat().st_mtime_ns if self.in_step else 0
             self._stored_mark.set(connection, _Mark(changed, self._size))
@@ -145,9 +146,9 @@ class _Spool:
             self._add(batch)
 
     def _add(self, arrivals: Sequence[_Arrival]) -> None:
-        database, folder = self._database, self._store.held_indexed
+        site, folder = self._site, self._store.held_indexed
         ids = [arrival.path.name for arrival in arrivals]
-        with database.writing() as connection:
+        with site.database.writing() as connection:
             claim = held.update().where(held.c.id.in_(ids)).values(spool=self._name).returning(held.c.id, held.c.state)
             known = {row.id: row.state == "held" for row in connection.execute(claim)}
             fresh = [arrival for arrival in arrivals if arrival.path.name not in known]
@@ -160,11 +161,11 @@ class _Spool:
                     fresh, _assign_families(connection, fresh) if fresh else [], strict=True
                 )
             ]
-            database.insert_many(connection, held, rows)
-            if database.shared:
+            site.database.insert_many(connection, held, rows)
+            if site.database.shared:
                 connection.execute(contents.delete().where(contents.c.id.in_(ids)))
                 wanted = [(path.name, content) for path, content, *_ in arrivals if known.get(path.name, True)]
-                database.insert_many(connection, contents, wanted)
+                site.database.insert_many(connection, contents, wanted)
         with self._changing():
             # Counted before they move, so that the quota never misses them.
             self._count_bytes(sum(len(content) for path, content, *_ in arrivals if not (folder / path.name).exists()))
@@ -192,7 +193,7 @@ class _Spool:
         """Remove the files of messages that were dealt with on another host."""
         query = sa.select(held.c.id).where(held.c.state.in_(FATES), held.c.spool == self._name).limit(BATCH)
         while True:
-            with self._database.reading() as connection:
+            with self._site.database.reading() as connection:
                 ids = connection.scalars(query).all()
             if not ids:
                 return
@@ -203,7 +204,7 @@ class _Spool:
     def compare(self) -> None:
         """Index the files that the database lacks, and drop the rows whose message is nowhere."""
         folder = self._store.held_indexed
-        with self._database.reading() as connection:
+        with self._site.database.reading() as connection:
             ours = set(connection.scalars(sa.select(held.c.id).where(held.c.spool == self._name)))
         self.take([path for path in finished_files(folder) if path.name not in ours])
         with os.scandir(folder) as files:
@@ -213,7 +214,7 @@ class _Spool:
         with self._changing() as connection:
             for start in range(0, len(gone), BATCH):
                 self._disown(connection, gone[start : start + BATCH])
-            unseen = held.c.spool == "" if self._database.shared else held.c.spool != self._name
+            unseen = held.c.spool == "" if self._site.database.shared else held.c.spool != self._name
             has_copy = sa.exists().where(contents.c.id == held.c.id)
             for held_id in connection.scalars(held.delete().where(IS_HELD, unseen, ~has_copy).returning(held.c.id)):
                 log.warning("the held message %s has left %s, so it is no longer listed", held_id, folder)
@@ -221,33 +222,33 @@ class _Spool:
 
 
 @contextmanager
-def _locked_spool(database: Database) -> Iterator[_Spool]:
-    with file_lock(database.store.locks / "spool"):
-        yield _Spool(database)
+def _locked_spool(site: Site) -> Iterator[_Spool]:
+    with file_lock(site.store.locks / "spool"):
+        yield _Spool(site)
 
 
-def index_spool(database: Database, in_full: bool = False) -> None:
+def index_spool(site: Site, in_full: bool = False) -> None:
     """Make the index show all that this host holds. With nothing to do, it takes two small queries."""
-    with _locked_spool(database) as spool:
+    with _locked_spool(site) as spool:
         if in_full or not spool.in_step:
             spool.compare()
-        spool.take(finished_files(database.store.held_new))
+        spool.take(finished_files(site.store.held_new))
         spool.sweep()
 
 
-def catch_up(database: Database) -> str:
+def catch_up(site: Site) -> str:
     """Index the spool for a reviewer, or say why that failed: on a full disk, deleting must still work."""
     try:
-        index_spool(database)
+        index_spool(site)
     except (DatabaseError, OSError) as error:
-        if isinstance(error, DatabaseError) and database.shared:
+        if isinstance(error, DatabaseError) and site.database.shared:
             raise
         return f"the newest held mail may be missing here: {error}"
     return ""
 
 
-def close(database: Database, ids: Sequence[str], fate: Fate, by: str, now: float) -> None:
+def close(site: Site, ids: Sequence[str], fate: Fate, by: str, now: float) -> None:
     """Remove up to BATCH messages for good, leaving their tombstones. Call it holding the "review" lock."""
     if ids:
-        with _locked_spool(database) as spool:
+        with _locked_spool(site) as spool:
             spool.close(ids, fate, by, now)

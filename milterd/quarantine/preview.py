@@ -15,8 +15,8 @@ from milterd.models.manifests import generation_ids
 from milterd.quarantine import index
 from milterd.quarantine.index import Entry
 from milterd.quarantine.spool import Envelope
-from milterd.storage.database import Database
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 
 MAX_TEXT_CHARACTERS = 20_000
 MAX_LISTED = 100  # Of headers, of links, and of attachments.
@@ -49,12 +49,12 @@ def _generation(store: Store, wanted: str) -> Generation | None:
     return None
 
 
-def preview(database: Database, entry: Entry) -> Preview:
-    envelope, raw = index.read(database, entry)
+def preview(site: Site, entry: Entry) -> Preview:
+    envelope, raw = index.read(site, entry)
     outline, markup = split_message(raw), list[str]()
     message, shown = read_outline(outline), visible_text(outline.parts, set(), markup)
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(" ".join(line.split()) for line in shown.split("\n"))).strip()
-    generation = _generation(database.store, envelope.model)
+    generation = _generation(site.store, envelope.model)
     return Preview(
         envelope=envelope,
         headers=[(name[:100], header_text(value)) for name, value in outline.headers[:MAX_LISTED]],

@@ -12,7 +12,7 @@ from milterd.quarantine import index
 from milterd.quarantine.index import Entry
 from milterd.quarantine.smtp import Courier
 from milterd.quarantine.spool import Envelope
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.:\[\]-]")
 
@@ -37,7 +37,7 @@ def as_released(envelope: Envelope, message: bytes) -> bytes:
     return b"".join([_received_line(envelope), *kept, message[end:]])
 
 
-def deliver(database: Database, courier: Courier, entry: Entry, envelope: Envelope, message: bytes) -> str:
+def deliver(site: Site, courier: Courier, entry: Entry, envelope: Envelope, message: bytes) -> str:
     """Send to each recipient who does not have it yet. Raises if nobody has it; returns the refusals, if some do."""
     summary, released = entry.summary, as_released(envelope, message)
     waiting = dict(envelope.recipients)
@@ -50,7 +50,7 @@ def deliver(database: Database, courier: Courier, entry: Entry, envelope: Envelo
                 return receipt.refusals
             raise MilterdError(f"the mail server refused it ({receipt.refusals}); it is still held, so try again later")
         summary = msgspec.structs.replace(summary, released_to=summary.released_to + receipt.accepted)
-        with database.writing() as connection:
+        with site.database.writing() as connection:
             index.set_summary(connection, entry.id, summary)
         waiting = {recipient: waiting[recipient] for recipient in receipt.refused}
     return ""

@@ -16,7 +16,8 @@ from milterd.quarantine import index, indexing
 from milterd.quarantine.index import Entry, Fate
 from milterd.quarantine.release import deliver
 from milterd.quarantine.smtp import Courier, Unreachable
-from milterd.storage.database import Database, DatabaseError
+from milterd.storage.database import DatabaseError
+from milterd.storage.site import Site
 
 Action = Literal["release", "confirm", "delete"]
 FATE_OF: dict[Action, Fate] = {"release": "released", "confirm": "confirmed", "delete": "deleted"}
@@ -33,16 +34,16 @@ class Result(NamedTuple):
 
 
 class _Review:
-    def __init__(self, database: Database, action: Action, reviewer: str, courier: Courier | None) -> None:
-        self._database, self._action, self._reviewer, self._courier = database, action, reviewer, courier
+    def __init__(self, site: Site, action: Action, reviewer: str, courier: Courier | None) -> None:
+        self._site, self._action, self._reviewer, self._courier = site, action, reviewer, courier
         self._reports: list[Report] = []
         self._unreachable = ""
 
     def _decide(self, entry: Entry) -> Result:
         if self._action == "delete":
             return Result(entry.id, True)
-        envelope, message = index.read(self._database, entry)
-        refusals = deliver(self._database, self._courier, entry, envelope, message) if self._courier else ""
+        envelope, message = index.read(self._site, entry)
+        refusals = deliver(self._site, self._courier, entry, envelope, message) if self._courier else ""
         note = refusals and f"the others have it, but it is still held for {refusals}; release it again, or delete it"
         try:
             sample = Sample.of(split_message(message), f"held message {entry.id}", int(entry.time))
@@ -69,23 +70,23 @@ class _Review:
 
     def batch(self, ids: Sequence[str]) -> list[Result]:
         """A message goes only after its label is stored, so whatever a crash interrupts can be done again."""
-        database, self._reports = self._database, []
-        with database.lock("review"):
-            with database.reading() as connection:
+        site, self._reports = self._site, []
+        with site.database.lock("review"):
+            with site.database.reading() as connection:
                 entries = index.get_many(connection, ids)
             results = [self._try(held_id, entries.get(held_id)) for held_id in ids]
             if self._reports:
-                samples.record(database, self._reports)
+                samples.record(site, self._reports)
             done = [result.id for result in results if result.ok and entries[result.id].state == "held"]
-            indexing.close(database, done, FATE_OF[self._action], self._reviewer, time.time())
+            indexing.close(site, done, FATE_OF[self._action], self._reviewer, time.time())
         return results
 
 
-def review(database: Database, action: Action, ids: Sequence[str], reviewer: str) -> Iterator[Result]:
+def review(site: Site, action: Action, ids: Sequence[str], reviewer: str) -> Iterator[Result]:
     """Act on each message, and yield how it went. One that fails stays held, and does not stop the rest."""
     ids = list(dict.fromkeys(map(index.checked_id, ids)))
     with ExitStack() as stack:
-        courier = stack.enter_context(closing(Courier(database.config.quarantine))) if action == "release" else None
-        decisions = _Review(database, action, reviewer, courier)
+        courier = stack.enter_context(closing(Courier(site.config.quarantine))) if action == "release" else None
+        decisions = _Review(site, action, reviewer, courier)
         for start in range(0, len(ids), _BATCH):
             yield from decisions.batch(ids[start : start + _BATCH])

@@ -10,7 +10,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.storage.files import file_lock, open_private
 from milterd.storage.layout import Store
@@ -73,21 +72,15 @@ def _postgresql_engine(url: str) -> sa.Engine:
 class Database:
     """Connects at first use, and brings the schema up to date. Faults of the database are DatabaseErrors."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.store = Store(config.store).create()
-        self.shared = config.database is not None
+    def __init__(self, url: str | None, store: Store) -> None:
+        """Without a URL, the database is the SQLite file in the store."""
+        self._store = store
+        self.shared = url is not None
         """Other hosts may use it, and they cannot see this host's files."""
-        self._engine = _postgresql_engine(config.database) if config.database else _sqlite_engine(self.store.database)
+        self._engine = _postgresql_engine(url) if url else _sqlite_engine(store.database)
         without_secrets = self._engine.url.set(drivername="postgresql", query={}).render_as_string()
-        self.name = without_secrets if self.shared else str(self.store.database)
+        self.name = without_secrets if self.shared else str(store.database)
         self._checked = False
-
-    @classmethod
-    def existing(cls, config: Config) -> "Database":
-        """For a command that has no business making a store."""
-        Store(config.store).require()
-        return cls(config)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -129,7 +122,7 @@ class Database:
     @contextmanager
     def lock(self, name: str, wait: bool = True) -> Iterator[bool]:
         """Hold a site-wide lock that ends with the process. Without `wait`, gives False if another has it."""
-        with file_lock(self.store.locks / name, wait) as locked:
+        with file_lock(self._store.locks / name, wait) as locked:
             if not (locked and self.shared):
                 yield locked
                 return
@@ -165,7 +158,7 @@ class Database:
     def _migrate(self) -> None:
         from alembic import command, config
 
-        with file_lock(self.store.locks / "schema"), self.connect() as connection:
+        with file_lock(self._store.locks / "schema"), self.connect() as connection:
             if not self.shared:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             settings = config.Config(attributes={"connection": connection})

@@ -66,7 +66,7 @@ def _check_request() -> Response | None:
         is_own = request.headers.get("Sec-Fetch-Site", "same-origin") in ("same-origin", "none")
         if not (is_own and hmac.compare_digest(request.form.get("csrf", "").encode(), g.csrf.encode())):
             abort(403, "That form is out of date, or came from another site. Nothing was changed; reload the page.")
-    g.user = logins.session_owner(g.database, g.token)
+    g.user = logins.session_owner(g.site, g.token)
     if g.user or request.endpoint == "access.login":
         return None
     return redirect(url_for("access.login", next=request.path if _OWN_PATH.fullmatch(request.path) else None), 303)
@@ -86,7 +86,7 @@ def login() -> Response:
         response = _login_form(429, f"Too many failed attempts. Try again in {FAILURE_SECONDS // 60} minutes.")
         response.headers["Retry-After"] = str(FAILURE_SECONDS)
         return response
-    token = logins.log_in(g.database, name, request.form.get("password", ""))
+    token = logins.log_in(g.site, name, request.form.get("password", ""))
     if token is None:
         log.warning("failed login from %s", printable(client))  # Not the name: people type passwords there.
         return _login_form(403, "That name and password do not match.")
@@ -98,5 +98,5 @@ def login() -> Response:
 
 @views.post("/logout")
 def logout() -> Response:
-    logins.log_out(g.database, g.token)
+    logins.log_out(g.site, g.token)
     return _with_cookie(redirect(url_for("access.login"), 303), logins.new_token())

@@ -6,7 +6,8 @@ from flask import Flask, Response, g, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from milterd.errors import MilterdError
-from milterd.storage.database import Database, DatabaseError
+from milterd.storage.database import DatabaseError
+from milterd.storage.site import Site
 from milterd.text import counted, local_time, printable
 from milterd.web import access, overview, queue
 from milterd.web.proxy import Front
@@ -56,7 +57,7 @@ def _add_headers(response: Response) -> Response:
     return response
 
 
-def create_app(database: Database, listen_host: str) -> Front:
+def create_app(site: Site, listen_host: str) -> Front:
     app = Flask(__name__)
     app.jinja_options = {"finalize": _as_text, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters |= {
@@ -70,11 +71,11 @@ def create_app(database: Database, listen_host: str) -> Front:
 
     @app.before_request
     def share_database() -> None:
-        g.database = database
+        g.site = site
 
     for views in (access.views, queue.views, overview.views):
         app.register_blueprint(views)
     for kind in (HTTPException, MilterdError, OSError):
         app.register_error_handler(kind, _error_page)
     app.after_request(_add_headers)
-    return Front(app, listen_host, database.config.web.proxy)
+    return Front(app, listen_host, site.config.web.proxy)

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from milterd.errors import MilterdError
-from milterd.storage.database import Database, metadata
+from milterd.storage.database import metadata
+from milterd.storage.site import Site
 
 MIN_PASSWORD_CHARACTERS = 10
 MAX_PASSWORD_CHARACTERS = 1000
@@ -39,8 +40,8 @@ def checked_name(text: str) -> str:
     return name
 
 
-def names(database: Database) -> list[str]:
-    with database.reading() as connection:
+def names(site: Site) -> list[str]:
+    with site.database.reading() as connection:
         return list(connection.scalars(sa.select(logins.c.name).order_by(logins.c.name)))
 
 
@@ -49,7 +50,7 @@ def _remove(connection: sa.Connection, name: str) -> bool:
     return connection.execute(logins.delete().where(logins.c.name == name)).rowcount > 0
 
 
-def set_password(database: Database, name: str, password: str) -> None:
+def set_password(site: Site, name: str, password: str) -> None:
     """Create the login if need be, and end its sessions."""
     if not (MIN_PASSWORD_CHARACTERS <= len(password) <= MAX_PASSWORD_CHARACTERS and password.isprintable()):
         raise MilterdError(
@@ -57,13 +58,13 @@ def set_password(database: Database, name: str, password: str) -> None:
             "printable characters, on one line"
         )
     password_hash = generate_password_hash(password, "scrypt")
-    with database.writing() as connection:
+    with site.database.writing() as connection:
         _remove(connection, name)
         connection.execute(logins.insert().values(name=name, password_hash=password_hash))
 
 
-def remove(database: Database, name: str) -> None:
-    with database.writing() as connection:
+def remove(site: Site, name: str) -> None:
+    with site.database.writing() as connection:
         if not _remove(connection, name):
             raise MilterdError(f"there is no login named {name}; see `milterd web users`")
 
@@ -81,15 +82,15 @@ def _nobodys_hash() -> str:
     return generate_password_hash(new_token(), "scrypt")
 
 
-def log_in(database: Database, name: str, password: str) -> str | None:
+def log_in(site: Site, name: str, password: str) -> str | None:
     """Return a new session's token if the password is right. An unknown name takes as long as a known one."""
     query = sa.select(logins.c.password_hash).where(logins.c.name == (name if _NAME.fullmatch(name) else ""))
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         stored = connection.scalar(query)
     if not check_password_hash(stored or _nobodys_hash(), password):
         return None
     token, now = new_token(), time.time()
-    with database.writing() as connection:
+    with site.database.writing() as connection:
         if connection.scalar(query) != stored:  # It was changed while we checked it.
             return None
         connection.execute(sessions.delete().where(sessions.c.expires < now))
@@ -97,12 +98,12 @@ def log_in(database: Database, name: str, password: str) -> str | None:
     return token
 
 
-def log_out(database: Database, token: str) -> None:
-    with database.writing() as connection:
+def log_out(site: Site, token: str) -> None:
+    with site.database.writing() as connection:
         connection.execute(sessions.delete().where(sessions.c.token_hash == _hashed(token)))
 
 
-def session_owner(database: Database, token: str) -> str | None:
+def session_owner(site: Site, token: str) -> str | None:
     query = sa.select(sessions.c.name).where(sessions.c.token_hash == _hashed(token), sessions.c.expires > time.time())
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         return connection.scalars(query).first()

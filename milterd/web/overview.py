@@ -60,8 +60,8 @@ def _score_chart(counts: list[HourlyCount]) -> Chart:
 @views.get("/overview")
 def overview() -> str:
     days = next((days for days in SPANS if days == request.args.get("days", type=int)), 30)
-    period, status = _Period(days), site_status(g.database)
-    with g.database.reading() as connection:
+    period, status = _Period(days), site_status(g.site)
+    with g.site.database.reading() as connection:
         counts = [count for count in history.hourly_counts(connection) if count.hour * 3600 >= period.start]
         corrections = [
             (moment, _CORRECTIONS[spam], 1) for moment, spam in samples.corrections(connection, period.start)
@@ -80,5 +80,5 @@ def overview() -> str:
         volumes=period.chart(volumes, [*_VERDICTS.values(), _UNJUDGED]),
         scores=_score_chart(counts),
         corrections=period.chart(corrections, list(_CORRECTIONS.values())),
-        generations=list_manifests(g.database.store)[::-1][:_GENERATIONS_SHOWN],
+        generations=list_manifests(g.site.store)[::-1][:_GENERATIONS_SHOWN],
     )

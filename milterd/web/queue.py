@@ -73,7 +73,7 @@ def _notices() -> list[Notice]:
 
 
 def _refresh() -> list[Notice]:
-    fault = catch_up(g.database)
+    fault = catch_up(g.site)
     return [Notice(False, fault[0].upper() + fault[1:])] if fault else []
 
 
@@ -81,7 +81,7 @@ def _refresh() -> list[Notice]:
 def front_page() -> str | Response:
     place, problems = Place.of_request(), _refresh()
     wanted, offset = place.filter, (place.page - 1) * PAGE
-    with g.database.reading() as connection:
+    with g.site.database.reading() as connection:
         if place.family or place.state != "held":
             order = place.sort if place.state == "held" else "time"
             rows = [Family(entry, 1) for entry in index.find(connection, wanted, order, PAGE + 1, offset)]
@@ -91,7 +91,7 @@ def front_page() -> str | Response:
         total = sum(row.messages for row in rows) if is_whole else index.count(connection, wanted)
     if not rows and (place.page > 1 or place.family):
         return redirect(place.url(page=1) if total else place.url(page=1, family=""))
-    if note := damage_note(g.database.store):
+    if note := damage_note(g.site.store):
         problems.append(Notice(False, note))
     return render_template(
         "queue.html",
@@ -102,20 +102,20 @@ def front_page() -> str | Response:
         states=("held", *FATES),
         up_to=new_reference(),
         notices=_notices() + problems,
-        is_holding=g.database.config.policy.quarantine_at is not None,
+        is_holding=g.site.config.policy.quarantine_at is not None,
     )
 
 
 @views.get("/message/<held_id>")
 def message(held_id: str) -> str:
     problems, seen = _refresh(), None
-    with g.database.reading() as connection:
+    with g.site.database.reading() as connection:
         entry = index.get_many(connection, [index.checked_id(held_id)]).get(held_id)
         if entry is None:
             abort(404, "No held message has that ID. It may have expired long ago.")
         copies = index.count(connection, Filter(family=entry.family))
     try:
-        seen = preview(g.database, entry)
+        seen = preview(g.site, entry)
     except MilterdError as error:
         problems.append(Notice(entry.state != "held", str(error)))
     return render_template(
@@ -124,7 +124,7 @@ def message(held_id: str) -> str:
         entry=entry,
         seen=seen,
         copies=copies,
-        expires=expiry_time(g.database.config.quarantine, entry),
+        expires=expiry_time(g.site.config.quarantine, entry),
         highlighter=Highlighter(seen.evidence if seen else []),
         notices=problems,
     )
@@ -135,7 +135,7 @@ def _selection(place: Place) -> list[str]:
     ids = request.form.getlist("id")
     ticked = [index.checked_id(family) for family in request.form.getlist("family")[:PAGE]]
     groups = [place.family] if "all" in request.form else ticked
-    with g.database.reading() as connection:
+    with g.site.database.reading() as connection:
         for family in groups:
             if len(ids) < MAX_AT_ONCE:
                 wanted = Filter(search=place.q, family=family, up_to=index.checked_id(request.form["up_to"]))
@@ -145,7 +145,7 @@ def _selection(place: Place) -> list[str]:
 
 def _ask(action: Action, place: Place, ids: list[str]) -> str:
     """A near copy can be a forgery of a good message, so show who sent what before acting on many."""
-    with g.database.reading() as connection:
+    with g.site.database.reading() as connection:
         entries = index.get_many(connection, ids).values()
     kinds = Counter((entry.summary.author or entry.summary.sender, entry.summary.subject) for entry in entries)
     return render_template(
@@ -161,7 +161,7 @@ def _ask(action: Action, place: Place, ids: list[str]) -> str:
 
 
 def _carry_out(action: Action, ids: list[str]) -> list[Notice]:
-    results = list(review(g.database, action, ids, g.user))
+    results = list(review(g.site, action, ids, g.user))
     done, learned = sum(result.ok for result in results), sum(result.learned for result in results)
     log.info("%s %s %d of %s", g.user, FATE_OF[action], done, counted(len(ids), "message"))
     notices = []

@@ -6,7 +6,7 @@ import sys
 
 from waitress.server import create_server
 
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from milterd.system.notify import notify
 from milterd.system.sockets import HostPort, listen
 from milterd.web.app import MAX_REQUEST_BYTES, create_app
@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 _WATCHDOG_SECONDS = 5
 
 
-def serve(database: Database, address: HostPort) -> None:
+def serve(site: Site, address: HostPort) -> None:
     server = create_server(
-        create_app(database, address.host),
+        create_app(site, address.host),
         sockets=[listen(address)],
         threads=4,
         ident="milterd",

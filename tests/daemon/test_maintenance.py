@@ -20,7 +20,7 @@ from tests.teaching import entries, teach
 def as_from_an_older_tokenizer(small_site):
     path = small_site.store.current / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"tokenizer": 1, "fingerprint": "other"}))
-    with small_site.writing() as connection:
+    with small_site.database.writing() as connection:
         connection.execute(samples.contents.update().values(tokenizer=1, reading=b"of no use now"))
 
 
@@ -37,7 +37,7 @@ def test_an_older_tokenizers_model_is_rebuilt_once_and_its_samples_are_read_agai
     let_it_build(small_site)
 
     assert (current_manifest(small_site.store).outdated, len(generation_ids(small_site.store))) == (False, 2)
-    with small_site.reading() as connection:
+    with small_site.database.reading() as connection:
         assert set(connection.scalars(sa.select(samples.contents.c.tokenizer))) == {TOKENIZER_VERSION}
         assert all(message.text for message in samples.messages(connection, samples.entries(connection)))
 
@@ -67,14 +67,14 @@ def test_samples_stay_bounded_while_the_model_is_pinned(small_site):
     assert len(entries(small_site)) == 200
 
 
-def test_old_leftovers_go_but_not_the_files_of_a_backup_under_way(database):
-    leftover = database.store.held_new / ".message.12345678"
+def test_old_leftovers_go_but_not_the_files_of_a_backup_under_way(site):
+    leftover = site.store.held_new / ".message.12345678"
     leftover.touch()
-    with archive._stage(database.store) as stage:
+    with archive._stage(site.store) as stage:
         for path in (leftover, stage.path):
             os.utime(path, (0, 0))
-        Keeper(database).tidy()
+        Keeper(site).tidy()
         assert stage.path.exists()
 
-    Keeper(database).tidy()
+    Keeper(site).tidy()
     assert not leftover.exists()

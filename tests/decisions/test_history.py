@@ -16,14 +16,14 @@ def record(number, days_ago=0.0, **changes):
     return replace(made, **changes)
 
 
-def found(database, term, limit=10):
-    with database.reading() as connection:
+def found(site, term, limit=10):
+    with site.database.reading() as connection:
         return [record.queue_id for record in history.trace(connection, term, limit)]
 
 
-def test_a_decision_is_found_by_each_of_its_terms(database):
+def test_a_decision_is_found_by_each_of_its_terms(site):
     wanted = record(1, days_ago=5)
-    history.add_records(database, [wanted, record(2)])
+    history.add_records(site, [wanted, record(2)])
     for term in (
         "q1",
         "FROM1@example.net",
@@ -32,21 +32,21 @@ def test_a_decision_is_found_by_each_of_its_terms(database):
         "<id1@example.net>",
         wanted.reference,
     ):
-        assert found(database, term) == ["Q1"]
-    assert found(database, "%") == found(database, "' or 1=1 --\0") == []
+        assert found(site, term) == ["Q1"]
+    assert found(site, "%") == found(site, "' or 1=1 --\0") == []
 
 
-def test_the_newest_come_first_up_to_the_limit(database):
-    history.add_records(database, [record(number, days_ago=number) for number in range(8)])
-    assert found(database, "bob@example.com", 4) == ["Q0", "Q1", "Q2", "Q3"]
+def test_the_newest_come_first_up_to_the_limit(site):
+    history.add_records(site, [record(number, days_ago=number) for number in range(8)])
+    assert found(site, "bob@example.com", 4) == ["Q0", "Q1", "Q2", "Q3"]
 
 
-def test_records_handed_over_twice_count_once(database):
+def test_records_handed_over_twice_count_once(site):
     batch = [record(1), record(2, action="pass", score=0.4, other_filter=True)]
     for _ in range(2):
-        leave_records(database.store, batch)
-        history.hand_over_records(database)
-    with database.reading() as connection:
+        leave_records(site.store, batch)
+        history.hand_over_records(site)
+    with site.database.reading() as connection:
         assert sorted(hour[1:] for hour in history.hourly_counts(connection)) == [
             ("pass", 0, "spam", 1),
             ("tag", 7, "", 1),
@@ -54,13 +54,13 @@ def test_records_handed_over_twice_count_once(database):
         assert history.disagreements(connection, 10) == batch[1:]
 
 
-def test_the_log_is_bounded_by_age_and_by_number(database):
-    history.add_records(database, [record(number, days_ago=days) for number, days in enumerate((0, 1, 2, 40))])
-    history.prune(database)
-    assert found(database, "bob@example.com") == ["Q0", "Q1", "Q2"]
+def test_the_log_is_bounded_by_age_and_by_number(site):
+    history.add_records(site, [record(number, days_ago=days) for number, days in enumerate((0, 1, 2, 40))])
+    history.prune(site)
+    assert found(site, "bob@example.com") == ["Q0", "Q1", "Q2"]
 
-    database.config = replace(database.config, decisions=DecisionsConfig(max_entries=2))
-    history.prune(database)
-    assert found(database, "bob@example.com") == ["Q0", "Q1"]
-    with database.reading() as connection:
+    site.config = replace(site.config, decisions=DecisionsConfig(max_entries=2))
+    history.prune(site)
+    assert found(site, "bob@example.com") == ["Q0", "Q1"]
+    with site.database.reading() as connection:
         assert len(connection.execute(history.keys.select()).all()) == 2 * 6

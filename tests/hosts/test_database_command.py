@@ -19,8 +19,9 @@ from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
 from milterd.models.generations import load_current
 from milterd.quarantine import index
-from milterd.storage.database import SCHEMA_VERSION, Database, metadata
+from milterd.storage.database import SCHEMA_VERSION, metadata
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from milterd.web import logins
 from tests import made_up
 from tests.rigs.daemon import Milterd, json_lines, run_milterd
@@ -49,7 +50,7 @@ def url(request):
     return request.getfixturevalue("server").fresh_database() if request.param == "postgresql" else None
 
 
-class Site:
+class Host:
     def __init__(self, store, url=None):
         self.store, self.url = store, url
         self._config = store.with_suffix(".yaml")
@@ -64,12 +65,12 @@ class Site:
         return result.stderr
 
     def open(self):
-        return closing(Database(Config(store=str(self.store), database=self.url)))
+        return closing(Site(Config(store=str(self.store), database=self.url)))
 
     def rows(self):
         """All that the database holds, less what depends on where the files lie."""
         found = {}
-        with self.open() as database, database.reading() as connection:
+        with self.open() as opened, opened.database.reading() as connection:
             for name in metadata.tables.keys() - {"shared_generations", "held_contents"}:
                 columns = [column for column in metadata.tables[name].columns if column.name != "spool"]
                 rows = map(tuple, connection.execute(sa.select(*columns)))
@@ -80,9 +81,9 @@ class Site:
         return {entry["queue_id"]: entry["id"] for entry in json_lines(self.run("quarantine", "list", "--json").stdout)}
 
     def held_message(self, queue_id):
-        with self.open() as database, database.reading() as connection:
+        with self.open() as opened, opened.database.reading() as connection:
             (entry,) = index.find(connection, index.Filter(search=queue_id))
-            return index.read(database, entry)[1]
+            return index.read(opened, entry)[1]
 
     def verdict(self):
         generation = load_current(Store(self.store))
@@ -94,14 +95,14 @@ def used_original(once, trained_original):
     """A store with a user's label, two generations, decisions, held mail and a login, and a backup of it."""
 
     def fill(folder):
-        site = Site(shutil.copytree(trained_original, folder / "store", symlinks=True))
+        site = Host(shutil.copytree(trained_original, folder / "store", symlinks=True))
         site.run("learn", "--spam", "--reporter", "renée", "--wait", stdin=made_up.message(True, 9000))
         with Milterd(site.store, HOLDING) as daemon:
             daemon.send(HAM)
             daemon.send(SPAM, queue_id="HELD1")
         site.run("trace", "HELD1")
         site.held()
-        with site.open() as database, database.writing() as connection:
+        with site.open() as opened, opened.database.writing() as connection:
             connection.execute(logins.logins.insert().values(name="admin", password_hash="none"))
         site.run("database", "backup", folder / "backup.zip")
 
@@ -110,16 +111,16 @@ def used_original(once, trained_original):
 
 @pytest.fixture
 def used(used_original, tmp_path):
-    return Site(shutil.copytree(used_original / "store", tmp_path / "used", symlinks=True))
+    return Host(shutil.copytree(used_original / "store", tmp_path / "used", symlinks=True))
 
 
 def test_the_migrations_make_the_tables_that_the_code_expects_even_when_hosts_race(url, tmp_path):
-    sites = [Site(tmp_path / f"host{number if url else ''}", url) for number in range(3)]
+    sites = [Host(tmp_path / f"host{number if url else ''}", url) for number in range(3)]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda site: site.run("learn", "--spam", stdin=SPAM), sites))
 
-    with sites[0].open() as database, database.connect() as connection:
-        assert database.stored_schema() == SCHEMA_VERSION
+    with sites[0].open() as opened, opened.database.connect() as connection:
+        assert opened.database.stored_schema() == SCHEMA_VERSION
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
@@ -128,7 +129,7 @@ def test_a_move_copies_everything_and_leaves_the_source_working(used, server, tm
 
     result = used.run("database", "move", url)
 
-    other_host = Site(tmp_path / "other", url)
+    other_host = Host(tmp_path / "other", url)
     assert "1,301 samples, 2 generations and 1 held message" in result.stdout
     assert [name for name, rows in before.items() if not rows] == ["sessions"]
     assert other_host.rows() == used.rows() == before
@@ -142,13 +143,13 @@ def test_a_move_copies_everything_and_leaves_the_source_working(used, server, tm
 
 def test_a_move_leaves_another_programs_database_alone(used, server):
     url = server.fresh_database()
-    with Site(used.store, url).open() as database:
-        with database.connect() as connection:
+    with Host(used.store, url).open() as opened:
+        with opened.database.connect() as connection:
             connection.exec_driver_sql("CREATE TABLE invoices AS SELECT 1 AS number")
             connection.commit()
 
         assert "invoices" in used.refusal("database", "move", url)
-        assert database.stored_schema() is None
+        assert opened.database.stored_schema() is None
 
 
 def test_a_move_that_cannot_be_made_says_why_and_shows_no_password(used, tmp_path):
@@ -158,11 +159,11 @@ def test_a_move_that_cannot_be_made_says_why_and_shows_no_password(used, tmp_pat
     assert "check that it is running" in unreachable
     assert "secret" not in unreachable
     assert "not a PostgreSQL URL" in used.refusal("database", "move", "mysql://localhost/mail")
-    assert "there is no store" in Site(tmp_path / "mistyped").refusal("database", "move", nowhere)
+    assert "there is no store" in Host(tmp_path / "mistyped").refusal("database", "move", nowhere)
 
 
 def test_a_backup_restores_to_either_database(used, used_original, url, tmp_path):
-    restored = Site(tmp_path / "restored", url)
+    restored = Host(tmp_path / "restored", url)
 
     restored.run("database", "restore", used_original / "backup.zip")
 
@@ -185,7 +186,7 @@ def test_a_backup_of_a_busy_site_has_all_that_was_acknowledged_before_it(used, u
             load.wait_for_more(30)
             acknowledged = len(load.replies)
             path = daemon.run("database", "backup", backups).stdout.strip()
-    restored = Site(tmp_path / "restored")
+    restored = Host(tmp_path / "restored")
     restored.run("database", "restore", backups)
 
     status = json.loads(restored.run("status", "--json").stdout)
@@ -199,7 +200,7 @@ def test_a_backup_of_a_busy_site_has_all_that_was_acknowledged_before_it(used, u
 def test_a_backup_from_one_host_has_the_mail_that_another_holds(used, server, tmp_path):
     url = server.fresh_database()
     used.run("database", "move", url)
-    other_host, restored = Site(tmp_path / "other", url), Site(tmp_path / "restored")
+    other_host, restored = Host(tmp_path / "other", url), Host(tmp_path / "restored")
     other_host.store.mkdir()
 
     other_host.run("database", "backup", tmp_path / "backup.zip")
@@ -215,7 +216,7 @@ def test_pg_dump_covers_the_model_and_the_held_mail(used, server, tmp_path):
 
     output_of(server.programs / "psql", "--dbname", other_url, input=output_of(server.programs / "pg_dump", url))
 
-    restored = Site(tmp_path / "restored", other_url)
+    restored = Host(tmp_path / "restored", other_url)
     assert restored.rows() == used.rows()
     restored.run("model", "list")
     assert restored.verdict() == used.verdict()
@@ -248,7 +249,7 @@ def flip_a_byte(path):
 
 
 def test_a_damaged_backup_is_refused_and_nothing_is_restored(used_original, tmp_path):
-    site = Site(tmp_path / "restored")
+    site = Host(tmp_path / "restored")
     for damage, cause in (
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "cut short"),
         (flip_a_byte, "is damaged"),
@@ -265,7 +266,7 @@ def test_the_newest_backup_in_a_folder_is_chosen_by_its_time_alone(used_original
     shutil.copy(used_original / "backup.zip", tmp_path / "milterd-20270101-000000.zip")
     for other in ("milterd-20261231-000000.zip", "milterd-old.zip"):
         (tmp_path / other).touch()
-    assert "milterd-20270101-000000.zip" in Site(tmp_path / "restored").run("database", "restore", tmp_path).stdout
+    assert "milterd-20270101-000000.zip" in Host(tmp_path / "restored").run("database", "restore", tmp_path).stdout
 
 
 def test_a_backup_replaces_an_earlier_one_but_no_other_file(used, used_original, tmp_path):

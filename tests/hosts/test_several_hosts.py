@@ -15,8 +15,8 @@ import sqlalchemy as sa
 from milterd.config import Config
 from milterd.learning import samples
 from milterd.models.manifests import ModelError, generation_ids, read_manifest
-from milterd.storage.database import Database
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from tests import made_up
 from tests.rigs.daemon import json_lines, run_milterd
 from tests.rigs.hosts import HostMilterd, HostPostfix, HubPostgreSQL, Network
@@ -48,7 +48,7 @@ def site(trained_original, tmp_path_factory):
 
         first, second = (stack.enter_context(add_host(name)) for name in ("first", "second"))
         second.wait_for_log("using model")
-        database = stack.enter_context(closing(Database(Config(store=str(folder / "test"), database=url))))
+        database = stack.enter_context(closing(Site(Config(store=str(folder / "test"), database=url)))).database
         yield SimpleNamespace(
             network=network, server=server, database=database, first=first, second=second, add_host=add_host
         )

@@ -12,7 +12,7 @@ from milterd.mailboxes.folders import find_messages
 from milterd.models.manifests import generation_ids
 from milterd.models.registry import read_learning
 from milterd.status import site_status
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from tests import made_up
 from tests.made_up import case
 from tests.rigs import corpora
@@ -109,7 +109,7 @@ def test_training_again_does_not_let_held_back_labels_in(small_site):
 
 
 def test_losing_the_samples_does_not_switch_filtering_off(small_site):
-    with small_site.writing() as connection:
+    with small_site.database.writing() as connection:
         samples.remove(connection, [entry.digest for entry in samples.entries(connection)])
     teach(small_site, True, MISSED)
 
@@ -137,7 +137,7 @@ def test_the_store_stays_bounded(small_site):
 
 @pytest.mark.parametrize("names", [1, 30])
 def test_three_hundred_good_messages_called_spam_do_little_harm(corpus_store, names):
-    site = Database(Config(store=str(corpus_store)))
+    site = Site(Config(store=str(corpus_store)))
     _, test = corpora.split(corpora.entries("spamassassin"), "holdout")
     ham, spam = (
         [find_messages(str(entry.path))[0].read() for entry in test if entry.label == label]

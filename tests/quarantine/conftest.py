@@ -17,11 +17,11 @@ def listener():
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path, listener):
+def site(request, tmp_path, listener):
     url = request.getfixturevalue("postgresql").fresh_database() if request.param == "postgresql" else None
-    database = open_site(tmp_path / "store", url, listener)
-    yield database
-    database.close()
+    site = open_site(tmp_path / "store", url, listener)
+    yield site
+    site.close()
 
 
 @pytest.fixture

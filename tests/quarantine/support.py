@@ -15,7 +15,7 @@ from milterd.quarantine import index
 from milterd.quarantine.index import Filter
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.spool import Envelope, hold
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from tests import made_up
 from tests.rigs.daemon import Milterd, json_lines
 from tests.rigs.machine import CHECKOUT, LOOPBACK, free_port
@@ -29,10 +29,10 @@ _numbers = itertools.count(10_000)
 
 def open_site(store, url=None, listener=None, **settings):
     limits = QuarantineConfig(smtp=listener and listener.address, **settings)
-    return Database(Config(store=str(store), database=url, quarantine=limits))
+    return Site(Config(store=str(store), database=url, quarantine=limits))
 
 
-def put(database, raw=None, *, age=0, to=(RECIPIENT,), **envelope):
+def put(site, raw=None, *, age=0, to=(RECIPIENT,), **envelope):
     """Hold a message as the daemon does, and return its ID. By default it is new spam, unlike any other."""
     number = next(_numbers)
     held_id = f"{int((time.time() - age) * 1000) << RANDOM_BITS | number:016x}"
@@ -48,11 +48,11 @@ def put(database, raw=None, *, age=0, to=(RECIPIENT,), **envelope):
         "score": 9.0,
         "model": "none",
     }
-    hold(database.store, database.config.quarantine, Envelope(id=held_id, **usual | envelope), [message], len(message))
+    hold(site.store, site.config.quarantine, Envelope(id=held_id, **usual | envelope), [message], len(message))
     return held_id
 
 
-def put_hostile(database):
+def put_hostile(site):
     """Hold a message with markup and terminal escapes in every field that is shown."""
     encoded = f"=?utf-8?B?{base64.b64encode(HOSTILE.encode()).decode()}?="
     raw = (
@@ -65,18 +65,18 @@ def put_hostile(database):
         f'--b\nContent-Type: image/svg+xml; name="{encoded}"\n\n<svg onload=alert(1)>\n--b--\n'
     )
     fields = dict.fromkeys(("host", "queue_id", "client_address", "client_name", "sender", "model"), HOSTILE)
-    return put(database, raw.encode(), to=[HOSTILE], **fields)
+    return put(site, raw.encode(), to=[HOSTILE], **fields)
 
 
-def listed(database, **conditions):
+def listed(site, **conditions):
     """Index the spool, and return the IDs that match, the least certain first."""
-    index_spool(database)
-    with database.reading() as connection:
+    index_spool(site)
+    with site.database.reading() as connection:
         return [entry.id for entry in index.find(connection, Filter(**conditions))]
 
 
-def entry_of(database, held_id):
-    with database.reading() as connection:
+def entry_of(site, held_id):
+    with site.database.reading() as connection:
         return index.get(connection, held_id)
 
 

@@ -25,28 +25,28 @@ def ids_in(mail):
     return re.findall(r"(?m)^[0-9a-f]{16}", text_of(mail))
 
 
-def test_the_digest_lists_each_message_once_least_certain_first(database, listener):
-    sure, unsure = put(database, score=25.0), put(database, score=8.1)
-    index_spool(database)
+def test_the_digest_lists_each_message_once_least_certain_first(site, listener):
+    sure, unsure = put(site, score=25.0), put(site, score=8.1)
+    index_spool(site)
 
-    assert [send_digest(database, time.time()) for _ in range(2)] == [2, 0]
+    assert [send_digest(site, time.time()) for _ in range(2)] == [2, 0]
 
     (mail,) = listener.received
     assert (mail.mail, mail.recipients, ids_in(mail)) == ("MAIL FROM:<>", ["RCPT TO:<postmaster>"], [unsure, sure])
 
 
-def test_nothing_expires_until_an_accepted_digest_has_listed_it(database, listener):
-    old, young, now = put(database, age=90 * DAY), put(database), time.time()
-    index_spool(database)
+def test_nothing_expires_until_an_accepted_digest_has_listed_it(site, listener):
+    old, young, now = put(site, age=90 * DAY), put(site), time.time()
+    index_spool(site)
     listener.refuse(".", "451 later")
     with pytest.raises(MilterdError, match="451 later"):
-        send_digest(database, now)
-    expire(database, now + 365 * DAY)
-    assert set(listed(database)) == {old, young}
+        send_digest(site, now)
+    expire(site, now + 365 * DAY)
+    assert set(listed(site)) == {old, young}
 
     listener.accept_all()
-    send_digest(database, now)
-    ends = [expiry_time(database.config.quarantine, entry_of(database, held_id)) for held_id in (old, young)]
+    send_digest(site, now)
+    ends = [expiry_time(site.config.quarantine, entry_of(site, held_id)) for held_id in (old, young)]
     assert ends == pytest.approx([now + NOTICE_DAYS * DAY, now + 30 * DAY], abs=60)
     for moment, left in (
         (ends[0] - 1, {old, young}),
@@ -54,26 +54,26 @@ def test_nothing_expires_until_an_accepted_digest_has_listed_it(database, listen
         (ends[1] - 1, {young}),
         (ends[1] + 1, set()),
     ):
-        expire(database, moment)
-        assert set(listed(database)) == left
+        expire(site, moment)
+        assert set(listed(site)) == left
 
-    assert not finished_files(database.store.held_indexed)
-    with database.reading() as connection:
+    assert not finished_files(site.store.held_indexed)
+    with site.database.reading() as connection:
         assert samples.entries(connection) == []
 
 
-def test_mail_beyond_the_bounds_of_a_digest_is_not_counted_as_listed(database, listener, monkeypatch):
+def test_mail_beyond_the_bounds_of_a_digest_is_not_counted_as_listed(site, listener, monkeypatch):
     monkeypatch.setattr(digest, "MAX_ENTRIES", 2)
     monkeypatch.setattr(digest, "MAX_MAILS", 2)
-    ids = [put(database, score=8.0 + number) for number in range(5)]
-    index_spool(database)
+    ids = [put(site, score=8.0 + number) for number in range(5)]
+    index_spool(site)
 
-    send_digest(database, time.time())
-    expire(database, time.time() + 40 * DAY)
+    send_digest(site, time.time())
+    expire(site, time.time() + 40 * DAY)
 
     assert [ids_in(mail) for mail in listener.received] == [ids[:2], ids[2:4]]
     assert "1 more will be in a later digest" in text_of(listener.received[1])
-    assert listed(database) == ids[4:]
+    assert listed(site) == ids[4:]
 
 
 def test_a_site_gets_one_digest_a_day(two_hosts, listener):
@@ -89,33 +89,33 @@ def test_a_site_gets_one_digest_a_day(two_hosts, listener):
 
 
 def test_mail_held_today_waits_for_the_next_morning(tmp_path, listener):
-    database, before = open_site(tmp_path, listener=listener), time.time() - 1
-    put(database)
-    index_spool(database)
+    site, before = open_site(tmp_path, listener=listener), time.time() - 1
+    put(site)
+    index_spool(site)
 
-    send_daily_digest(database, before)
+    send_daily_digest(site, before)
 
     assert not listener.received
 
 
 def test_a_site_that_wants_no_digest_gets_no_daily_error(tmp_path, listener):
-    database = open_site(tmp_path, listener=listener, digest_to=())
-    put(database, age=2 * DAY)
-    index_spool(database)
+    site = open_site(tmp_path, listener=listener, digest_to=())
+    put(site, age=2 * DAY)
+    index_spool(site)
 
-    send_daily_digest(database, time.time())
+    send_daily_digest(site, time.time())
 
     assert not listener.received
 
 
 def test_the_digest_offers_no_link_and_no_forged_entry(tmp_path, listener):
-    database = open_site(tmp_path, listener=listener, digest_to=("ann@example.test", "bob@example.test"))
+    site = open_site(tmp_path, listener=listener, digest_to=("ann@example.test", "bob@example.test"))
     subject = "=?utf-8?q?=0A0123456789abcdef_=1B[2J_http://a.example_WWW.b.example_é?=" + " long" * 500
-    held_id = put(database, made_up.compose("x@example.net", subject, "body"), to=["a\n0123456789abcdef"])
-    index_spool(database)
+    held_id = put(site, made_up.compose("x@example.net", subject, "body"), to=["a\n0123456789abcdef"])
+    index_spool(site)
     listener.refuse("ann@", "550 unknown")
 
-    assert send_digest(database, time.time()) == 1
+    assert send_digest(site, time.time()) == 1
 
     (mail,) = listener.received
     assert ids_in(mail) == [held_id]

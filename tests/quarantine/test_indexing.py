@@ -21,47 +21,47 @@ from tests import made_up
 from tests.quarantine.support import DAY, entry_of, listed, open_site, put
 
 
-def test_indexing_moves_files_and_counts_their_bytes(database):
-    store, ids = database.store, [put(database, score=score) for score in (12.0, 8.5, 30.0)]
+def test_indexing_moves_files_and_counts_their_bytes(site):
+    store, ids = site.store, [put(site, score=score) for score in (12.0, 8.5, 30.0)]
 
-    assert listed(database) == [ids[1], ids[0], ids[2]]
+    assert listed(site) == [ids[1], ids[0], ids[2]]
 
     size = sum(path.stat().st_size for path in finished_files(store.held_indexed))
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         assert index.usage(connection) == (3, size)
     assert int(store.held_bytes.read_bytes()) == size
     assert not finished_files(store.held_new)
 
 
 def test_the_quota_counts_indexed_mail_and_deleting_frees_it(tmp_path):
-    database, large = open_site(tmp_path, max_total_mb=1), b"Subject: large\n\n" + b"word\n" * 100_000
-    first = put(database, large)
-    index_spool(database)
+    site, large = open_site(tmp_path, max_total_mb=1), b"Subject: large\n\n" + b"word\n" * 100_000
+    first = put(site, large)
+    index_spool(site)
     with pytest.raises(MilterdError, match="full"):
-        put(database, large)
+        put(site, large)
 
-    list(review(database, "delete", [first], "ann"))
+    list(review(site, "delete", [first], "ann"))
 
-    assert [put(database, large)] == listed(database)
+    assert [put(site, large)] == listed(site)
 
 
 def test_holding_stops_when_too_many_messages_wait_for_the_database(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "MAX_UNINDEXED", 3)
-    database = open_site(tmp_path)
-    ids = {put(database) for _ in range(3)}
+    site = open_site(tmp_path)
+    ids = {put(site) for _ in range(3)}
     with pytest.raises(MilterdError, match="3 held messages are already waiting"):
-        put(database)
-    assert set(listed(database)) == ids
-    assert put(database) in listed(database)
+        put(site)
+    assert set(listed(site)) == ids
+    assert put(site) in listed(site)
 
 
 def test_a_shortage_of_descriptors_does_not_condemn_a_file(tmp_path, monkeypatch):
-    database = open_site(tmp_path)
-    held_id = put(database)
+    site = open_site(tmp_path)
+    held_id = put(site)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="Too many"):
         patch.setattr(Path, "read_bytes", Mock(side_effect=OSError(errno.EMFILE, "Too many open files")))
-        index_spool(database)
-    assert listed(database) == [held_id]
+        index_spool(site)
+    assert listed(site) == [held_id]
 
 
 @pytest.mark.parametrize(
@@ -75,108 +75,108 @@ def test_a_shortage_of_descriptors_does_not_condemn_a_file(tmp_path, monkeypatch
     ],
 )
 def test_the_author_is_found_by_address_whatever_the_name(tmp_path, author):
-    database = open_site(tmp_path)
-    held_id = put(database, f"From: {author}\n\nhello".encode())
-    assert [listed(database, sender=address) for address in ("jo@example.net", "boss@example.test")] == [[held_id], []]
+    site = open_site(tmp_path)
+    held_id = put(site, f"From: {author}\n\nhello".encode())
+    assert [listed(site, sender=address) for address in ("jo@example.net", "boss@example.test")] == [[held_id], []]
 
 
-def test_a_lost_index_is_rebuilt_from_the_spool(database):
-    ids = {put(database) for _ in range(3)}
-    index_spool(database)
-    with database.writing() as connection:
+def test_a_lost_index_is_rebuilt_from_the_spool(site):
+    ids = {put(site) for _ in range(3)}
+    index_spool(site)
+    with site.database.writing() as connection:
         for table in (index.held, index.contents, index.families, state.state):
             connection.execute(table.delete())
 
-    assert set(listed(database)) == ids
-    assert all(index.read(database, entry_of(database, held_id))[0].id == held_id for held_id in ids)
+    assert set(listed(site)) == ids
+    assert all(index.read(site, entry_of(site, held_id))[0].id == held_id for held_id in ids)
 
 
 def test_an_older_copy_of_the_database_neither_hides_nor_invents_mail(tmp_path):
-    database = open_site(tmp_path / "store")
-    deleted = put(database)
-    index_spool(database)
-    database.close()
-    shutil.copy(database.store.database, tmp_path / "backup")
-    list(review(database, "delete", [deleted], "ann"))
-    later = put(database)
-    index_spool(database)
-    database.close()
+    site = open_site(tmp_path / "store")
+    deleted = put(site)
+    index_spool(site)
+    site.close()
+    shutil.copy(site.store.database, tmp_path / "backup")
+    list(review(site, "delete", [deleted], "ann"))
+    later = put(site)
+    index_spool(site)
+    site.close()
 
-    shutil.copy(tmp_path / "backup", database.store.database)
+    shutil.copy(tmp_path / "backup", site.store.database)
 
-    assert listed(database) == [later]
+    assert listed(site) == [later]
 
 
 def test_a_store_that_is_copied_elsewhere_keeps_its_held_mail(tmp_path):
-    database = open_site(tmp_path / "old")
-    held_id = put(database)
-    index_spool(database)
-    database.close()
+    site = open_site(tmp_path / "old")
+    held_id = put(site)
+    index_spool(site)
+    site.close()
 
     moved = open_site(shutil.copytree(tmp_path / "old", tmp_path / "new"))
 
     assert listed(moved) == [held_id]
 
 
-def test_damaged_files_are_kept_and_reported_and_block_nothing(database, caplog):
-    new = database.store.held_new
-    good, newer, copied = put(database), put(database, format=2), put(database)
+def test_damaged_files_are_kept_and_reported_and_block_nothing(site, caplog):
+    new = site.store.held_new
+    good, newer, copied = put(site), put(site, format=2), put(site)
     (new / copied).rename(new / f"{copied}.bak")
     (new / "0000000000000001").write_bytes(b"")
     (new / "0000000000000002").write_bytes(b'{"id": "\xff"}\nSubject: x\r\n')
     (new / "folder").mkdir()
 
-    assert listed(database) == [good]
+    assert listed(site) == [good]
 
-    assert len(finished_files(damaged_folder(database.store))) == 5
-    assert "5 damaged spool files" in damage_note(database.store)
+    assert len(finished_files(damaged_folder(site.store))) == 5
+    assert "5 damaged spool files" in damage_note(site.store)
     assert f"{newer} is damaged (a newer milterd wrote it)" in caplog.text
-    (damaged_folder(database.store) / f"{copied}.bak").rename(new / copied)
-    assert set(listed(database)) == {good, copied}
+    (damaged_folder(site.store) / f"{copied}.bak").rename(new / copied)
+    assert set(listed(site)) == {good, copied}
 
 
 def test_a_file_cut_short_after_indexing_is_never_released(tmp_path, listener):
-    database = open_site(tmp_path, listener=listener)
-    cut, whole = put(database), put(database)
-    index_spool(database)
-    path = database.store.held_indexed / cut
+    site = open_site(tmp_path, listener=listener)
+    cut, whole = put(site), put(site)
+    index_spool(site)
+    path = site.store.held_indexed / cut
     path.write_bytes(path.read_bytes()[:-20])
 
-    first, second = review(database, "release", [cut, whole], "ann")
+    first, second = review(site, "release", [cut, whole], "ann")
 
     assert (first.ok, second.ok, len(listener.received)) == (False, True, 1)
     assert "damaged" in first.note and path.exists()
 
 
-def test_filters(database):
-    ann = put(database, made_up.compose("Ann <ann@shop.example>", "50% off Straße", "x"), to=["Bob@example.test"])
-    bounce = put(database, sender="", to=["jimbob@example.test", "eve@other.test"], score=20.0, age=3 * DAY)
+def test_filters(site):
+    ann = put(site, made_up.compose("Ann <ann@shop.example>", "50% off Straße", "x"), to=["Bob@example.test"])
+    bounce = put(site, sender="", to=["jimbob@example.test", "eve@other.test"], score=20.0, age=3 * DAY)
 
-    assert listed(database, search="STRASSE ann") == listed(database, search="%") == [ann]
-    assert listed(database, search="_") == listed(database, search="\0 ' \udcff") == []
-    assert listed(database, recipient="bob@example.test") == listed(database, sender="@shop.example") == [ann]
-    assert listed(database, recipient="@example.test") == [ann, bounce]
-    assert listed(database, recipient="ann@shop.example") == listed(database, sender="@shop") == []
-    assert listed(database, sender="<>") == listed(database, min_score=20) == [bounce]
-    assert listed(database, max_score=9) == listed(database, since=time.time() - DAY) == [ann]
-    assert listed(database, before=time.time() - DAY) == listed(database, up_to=bounce) == [bounce]
+    assert listed(site, search="STRASSE ann") == listed(site, search="%") == [ann]
+    assert listed(site, search="_") == listed(site, search="\0 ' \udcff") == []
+    assert listed(site, recipient="bob@example.test") == listed(site, sender="@shop.example") == [ann]
+    assert listed(site, recipient="@example.test") == [ann, bounce]
+    assert listed(site, recipient="ann@shop.example") == listed(site, sender="@shop") == []
+    assert listed(site, sender="<>") == listed(site, min_score=20) == [bounce]
+    assert listed(site, max_score=9) == listed(site, since=time.time() - DAY) == [ann]
+    assert listed(site, before=time.time() - DAY) == listed(site, up_to=bounce) == [bounce]
     with pytest.raises(MilterdError, match="too long"):
-        listed(database, search="word " * 11)
+        listed(site, search="word " * 11)
 
 
-def test_near_copies_form_a_family_across_rounds_of_indexing(database):
+def test_near_copies_form_a_family_across_rounds_of_indexing(site):
     original = made_up.case("00-base-spam").read_bytes()
-    first, other = put(database, original, score=11.0), put(database, score=10.0)
-    index_spool(database)
-    second = put(database, original.replace(b"midnight", b"noon"), score=9.5)
-    third = put(database, original + b"ref 7\n", score=12.0)
-    index_spool(database)
+    first, other = put(site, original, score=11.0), put(site, score=10.0)
+    index_spool(site)
+    second = put(site, original.replace(b"midnight", b"noon"), score=9.5)
+    third = put(site, original + b"ref 7\n", score=12.0)
+    index_spool(site)
 
-    with database.reading() as connection:
+    with site.database.reading() as connection:
         found = index.find_families(connection, Filter(), "score", 10, 0)
 
     assert [(entry.id, messages) for entry, messages in found] == [(second, 3), (other, 1)]
-    assert listed(database, family=first) == [second, first, third]
+    assert listed(site, family=first) == [second, first, third]
 
 
 def test_any_host_releases_and_the_origin_then_removes_its_file(two_hosts, listener):
@@ -192,20 +192,20 @@ def test_any_host_releases_and_the_origin_then_removes_its_file(two_hosts, liste
     assert (listed(origin), finished_files(origin.store.held_indexed), len(listener.received)) == ([], [], 1)
     assert origin.store.held_bytes.read_bytes() == b"0"
     expire(other, time.time() + 2 * TOMBSTONE_DAYS * DAY)
-    with other.reading() as connection:
+    with other.database.reading() as connection:
         for table in (index.held, index.contents):
             assert connection.scalar(sa.select(sa.func.count()).select_from(table)) == 0
 
 
-def test_a_file_restored_after_its_release_is_not_held_again(database):
-    held_id = put(database)
-    content = (database.store.held_new / held_id).read_bytes()
-    index_spool(database)
-    list(review(database, "release", [held_id], "ann"))
+def test_a_file_restored_after_its_release_is_not_held_again(site):
+    held_id = put(site)
+    content = (site.store.held_new / held_id).read_bytes()
+    index_spool(site)
+    list(review(site, "release", [held_id], "ann"))
 
-    (database.store.held_new / held_id).write_bytes(content)
+    (site.store.held_new / held_id).write_bytes(content)
 
-    assert listed(database) == finished_files(database.store.held_indexed) == []
+    assert listed(site) == finished_files(site.store.held_indexed) == []
 
 
 def test_the_shared_copy_outlives_the_origins_file(two_hosts):

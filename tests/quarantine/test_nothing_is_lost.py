@@ -37,9 +37,9 @@ def numbers_of(copies):
 def whereabouts(daemon, postfix):
     """The numbers of the messages that were delivered, and of those that are held."""
     postfix.wait_until(lambda: not postfix.queued(), "the queue to empty")
-    database = open_site(daemon.store)
-    held = [index.read(database, entry_of(database, held_id))[1] for held_id in held_by(daemon)]
-    database.close()
+    site = open_site(daemon.store)
+    held = [index.read(site, entry_of(site, held_id))[1] for held_id in held_by(daemon)]
+    site.close()
     return numbers_of(postfix.delivered()), numbers_of(held)
 
 

@@ -8,20 +8,21 @@ from milterd.learning import samples
 from milterd.learning.reports import Rank
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.review import review
-from milterd.storage.database import Database, DatabaseError
+from milterd.storage.database import DatabaseError
+from milterd.storage.site import Site
 from tests import made_up
 from tests.quarantine.support import entry_of, listed, open_site, put
 from tests.rigs.machine import free_port
 from tests.rigs.mta import wire_form
 
 
-def act(database, action, *ids):
-    index_spool(database)
-    return list(review(database, action, ids, "ann"))
+def act(site, action, *ids):
+    index_spool(site)
+    return list(review(site, action, ids, "ann"))
 
 
-def labels(database):
-    with database.reading() as connection:
+def labels(site):
+    with site.database.reading() as connection:
         return [(entry.spam, entry.rank, entry.reporter) for entry in samples.entries(connection)]
 
 
@@ -31,13 +32,13 @@ def split_received(data):
     return b"\r\n".join(lines), rest
 
 
-def test_release_sends_the_original_bytes_and_envelope(database, listener):
+def test_release_sends_the_original_bytes_and_envelope(site, listener):
     raw = b"Subject:no space\n\tfolded  \nX-Odd:  \xe9\n\n.\n..two\nFrom here\n>From there\nX-Spam-Flag: YES\n\xff\n"
     recipients = {"zoë@example.test": ["NOTIFY=NEVER"], '"a b>"@example.test': []}
     options = ["SIZE=10", "BODY=8BITMIME", "SMTPUTF8", "AUTH=<>", "ENVID=x"]
-    held_id = put(database, raw, sender="", sender_options=options, recipients=recipients, client_address="2001:db8::1")
+    held_id = put(site, raw, sender="", sender_options=options, recipients=recipients, client_address="2001:db8::1")
 
-    assert act(database, "release", held_id)[0].ok
+    assert act(site, "release", held_id)[0].ok
 
     (mail,) = listener.received
     assert mail.mail == "MAIL FROM:<> BODY=8BITMIME SMTPUTF8 ENVID=x"
@@ -45,15 +46,15 @@ def test_release_sends_the_original_bytes_and_envelope(database, listener):
     received, rest = split_received(mail.data)
     assert received.startswith(b"Received: from mail.example.net (mail.example.net [IPv6:2001:db8::1])\r\n\tby mx.")
     assert rest == wire_form(raw)
-    assert labels(database) == [(False, Rank.ADMIN, "ann")]
-    assert (listed(database), listed(database, state="released")) == ([], [held_id])
+    assert labels(site) == [(False, Rank.ADMIN, "ann")]
+    assert (listed(site), listed(site, state="released")) == ([], [held_id])
 
 
 def test_forged_verdict_headers_and_client_names_do_not_survive_release(tmp_path, listener):
-    database = open_site(tmp_path, listener=listener)
+    site = open_site(tmp_path, listener=listener)
     raw = b"x-spam-flag: YES\nSubject: a\nX-Spam-Status : No,\n\tfolded\nX-Milterd: ref=1\nX-Spammer: b\n\nbody\n"
 
-    act(database, "release", put(database, raw, client_name="x\r\nBcc: (é"))
+    act(site, "release", put(site, raw, client_name="x\r\nBcc: (é"))
 
     received, rest = split_received(listener.received[0].data)
     assert received.startswith(b"Received: from x??Bcc:??? (")
@@ -61,9 +62,9 @@ def test_forged_verdict_headers_and_client_names_do_not_survive_release(tmp_path
 
 
 def test_a_line_break_in_an_address_sends_no_command(tmp_path, listener):
-    database = open_site(tmp_path, listener=listener)
+    site = open_site(tmp_path, listener=listener)
 
-    (result,) = act(database, "release", put(database, to=["a@example.test>\r\nRCPT TO:<b@example.test"]))
+    (result,) = act(site, "release", put(site, to=["a@example.test>\r\nRCPT TO:<b@example.test"]))
 
     assert not result.ok and "line break" in result.note
     assert not listener.received
@@ -73,50 +74,50 @@ def test_a_line_break_in_an_address_sends_no_command(tmp_path, listener):
     ("stage", "answer"), [("MAIL", "452 full"), ("RCPT", "550 no"), (".", "452 full"), (".", None)]
 )
 def test_mail_that_the_server_does_not_accept_stays_held_and_unlearned(tmp_path, listener, stage, answer):
-    database = open_site(tmp_path, listener=listener)
-    held_id = put(database)
+    site = open_site(tmp_path, listener=listener)
+    held_id = put(site)
     listener.refuse(stage, answer)
 
-    (result,) = act(database, "release", held_id)
+    (result,) = act(site, "release", held_id)
 
     assert not result.ok and (answer or "cannot send") in result.note
-    assert (listed(database), labels(database), listener.received) == ([held_id], [], [])
+    assert (listed(site), labels(site), listener.received) == ([held_id], [], [])
     listener.accept_all()
-    assert act(database, "release", held_id)[0].ok and len(listener.received) == 1
+    assert act(site, "release", held_id)[0].ok and len(listener.received) == 1
 
 
-def test_only_accepted_recipients_are_marked_and_none_gets_it_twice(database, listener):
-    held_id = put(database, to=["ann@example.test", "bob@example.test"])
+def test_only_accepted_recipients_are_marked_and_none_gets_it_twice(site, listener):
+    held_id = put(site, to=["ann@example.test", "bob@example.test"])
     listener.refuse("bob@", "450 later")
 
     for _ in range(2):
-        (result,) = act(database, "release", held_id)
+        (result,) = act(site, "release", held_id)
         assert not result.ok and "bob@example.test: 450 later" in result.note
-    assert entry_of(database, held_id).summary.released_to == ["ann@example.test"]
+    assert entry_of(site, held_id).summary.released_to == ["ann@example.test"]
 
     listener.accept_all()
-    assert act(database, "release", held_id)[0].ok
+    assert act(site, "release", held_id)[0].ok
     assert [mail.recipients for mail in listener.received] == [
         [f"RCPT TO:<{to}@example.test>"] for to in ("ann", "bob")
     ]
 
 
 def test_a_limit_on_recipients_is_met_with_several_transactions(tmp_path, listener):
-    database = open_site(tmp_path, listener=listener)
+    site = open_site(tmp_path, listener=listener)
     listener.answer = lambda line, recipients: "452 too many" if "RCPT" in line and len(recipients) == 2 else "250 ok"
 
-    assert act(database, "release", put(database, to=[f"user{number}@example.test" for number in range(5)]))[0].ok
+    assert act(site, "release", put(site, to=[f"user{number}@example.test" for number in range(5)]))[0].ok
 
     assert [len(mail.recipients) for mail in listener.received] == [2, 2, 1]
 
 
-def test_two_people_releasing_at_once_deliver_once(database, listener):
-    held_id = put(database)
-    index_spool(database)
+def test_two_people_releasing_at_once_deliver_once(site, listener):
+    held_id = put(site)
+    index_spool(site)
     listener.answer = lambda *_: time.sleep(0.05) or "250 ok"
 
     def release(name):
-        own = Database(database.config)
+        own = Site(site.config)
         (result,) = review(own, "release", [held_id, held_id.upper()], name)
         own.close()
         return result
@@ -128,45 +129,45 @@ def test_two_people_releasing_at_once_deliver_once(database, listener):
     assert sorted(result.note[:19] for result in results) == ["", "already released by", "already released by"]
 
 
-def test_a_failure_after_delivery_is_finished_without_a_second_copy(database, listener, monkeypatch):
+def test_a_failure_after_delivery_is_finished_without_a_second_copy(site, listener, monkeypatch):
     def fail(*_):
         raise DatabaseError("the disk is full")
 
-    held_id = put(database)
+    held_id = put(site)
     with monkeypatch.context() as patch, pytest.raises(DatabaseError):
         patch.setattr(samples, "record", fail)
-        act(database, "release", held_id)
+        act(site, "release", held_id)
 
-    assert act(database, "release", held_id)[0].learned
-    assert (len(listener.received), listed(database)) == (1, [])
+    assert act(site, "release", held_id)[0].learned
+    assert (len(listener.received), listed(site)) == (1, [])
 
 
-def test_confirm_learns_spam_and_delete_learns_nothing(database, listener):
-    confirmed, deleted, waiting = (put(database) for _ in range(3))
+def test_confirm_learns_spam_and_delete_learns_nothing(site, listener):
+    confirmed, deleted, waiting = (put(site) for _ in range(3))
 
-    act(database, "confirm", confirmed)
-    act(database, "delete", deleted)
+    act(site, "confirm", confirmed)
+    act(site, "delete", deleted)
 
-    assert (labels(database), listed(database)) == ([(True, Rank.ADMIN, "ann")], [waiting])
-    late, unknown = act(database, "release", deleted, "0" * 16)
+    assert (labels(site), listed(site)) == ([(True, Rank.ADMIN, "ann")], [waiting])
+    late, unknown = act(site, "release", deleted, "0" * 16)
     assert (late.ok, late.note, unknown.ok, listener.received) == (False, "already deleted by ann", False, [])
 
 
 def test_gtube_is_released_but_never_learned(tmp_path, listener):
-    database = open_site(tmp_path, listener=listener)
+    site = open_site(tmp_path, listener=listener)
 
-    results = [act(database, action, put(database, made_up.GTUBE))[0] for action in ("release", "confirm")]
+    results = [act(site, action, put(site, made_up.GTUBE))[0] for action in ("release", "confirm")]
 
     assert [(result.ok, result.learned) for result in results] == [(True, False)] * 2
-    assert (len(listener.received), labels(database)) == (1, [])
+    assert (len(listener.received), labels(site)) == (1, [])
 
 
 def test_a_listener_that_is_down_or_unset_is_named(tmp_path, listener):
     listener.address = f"127.0.0.1:{free_port()}"
-    database = open_site(tmp_path, listener=listener)
-    ids = [put(database), put(database)]
+    site = open_site(tmp_path, listener=listener)
+    ids = [put(site), put(site)]
 
-    assert all("check that the mail server listens" in result.note for result in act(database, "release", *ids))
+    assert all("check that the mail server listens" in result.note for result in act(site, "release", *ids))
     with pytest.raises(MilterdError, match=r"quarantine\.smtp is not set"):
         act(open_site(tmp_path), "release", *ids)
-    assert set(listed(database)) == set(ids)
+    assert set(listed(site)) == set(ids)

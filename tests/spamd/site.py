@@ -6,7 +6,7 @@ import subprocess
 
 from milterd.config import Config
 from milterd.learning import samples
-from milterd.storage.database import Database
+from milterd.storage.site import Site
 from tests.rigs.daemon import Milterd
 from tests.rigs.machine import LOOPBACK, free_port, need_program
 
@@ -21,7 +21,7 @@ def read_reply(connection):
         return reply.read()
 
 
-class Site(Milterd):
+class SpamdSite(Milterd):
     """`spamd` is a unix socket's path, given to the group numbered `gid` if there is one, or a (host, port)."""
 
     def __init__(self, store, config=None, *, spamd_tcp=False, gid=None, **options):
@@ -56,9 +56,9 @@ class Site(Milterd):
 
     def labels(self):
         """Every acknowledged correction, as {subject: (is spam, rank, reporter)}."""
-        database = Database(Config(store=str(self.store)))
-        samples.hand_over_reports(database)
-        with database.reading() as connection:
+        site = Site(Config(store=str(self.store)))
+        samples.hand_over_reports(site)
+        with site.database.reading() as connection:
             entries = samples.entries(connection)
-        database.close()
+        site.close()
         return {entry.name: (entry.spam, entry.rank, entry.reporter) for entry in entries if not entry.bulk}

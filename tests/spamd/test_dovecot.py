@@ -13,7 +13,7 @@ from tests.rigs.dovecot import Dovecot
 from tests.rigs.machine import CHECKOUT, need_program, need_root, output_of
 from tests.rigs.mta import SENDER, wire_form
 from tests.rigs.postfix import Postfix
-from tests.spamd.site import Site
+from tests.spamd.site import SpamdSite
 
 SHIPPED = CHECKOUT / "config/dovecot"
 MORE_CONFIG = """
@@ -58,7 +58,7 @@ def site(trained_original, tmp_path_factory):
     need_root("Dovecot")
     store = shutil.copytree(trained_original, tmp_path_factory.mktemp("dovecot") / "store", symlinks=True)
     # A group that the mail user is not in, so that only mail_access_groups can let it reach the socket.
-    with Site(store, gid=grp.getgrnam("mail").gr_gid) as site:
+    with SpamdSite(store, gid=grp.getgrnam("mail").gr_gid) as site:
         yield site
 
 

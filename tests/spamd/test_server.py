@@ -25,7 +25,7 @@ from tests.rigs.daemon import json_lines
 from tests.rigs.exim import Exim
 from tests.rigs.machine import NOBODY, need_root
 from tests.rigs.mta import RECIPIENT, SENDER, wire_form
-from tests.spamd.site import Site, read_reply, request
+from tests.spamd.site import SpamdSite, read_reply, request
 
 SPAM, HAM = case("00-base-spam").read_bytes(), case("00-base-ham").read_bytes()
 EVERY_CASE = [path.read_bytes() for path in sorted(CASES.glob("*.eml"))]
@@ -36,7 +36,7 @@ LARGE_SPAM = SPAM + b"casino bonus jackpot\n" * 100_000
 def site(trained_original, tmp_path_factory):
     """Shared, so nothing may be learned on it."""
     store = shutil.copytree(trained_original, tmp_path_factory.mktemp("spamd") / "store", symlinks=True)
-    with Site(store, workers=2) as site:
+    with SpamdSite(store, workers=2) as site:
         yield site
 
 
@@ -147,7 +147,7 @@ def test_a_stalled_or_dripping_request_times_out(monkeypatch, limit):
 
 def test_a_request_under_way_is_answered_when_the_daemon_stops(tmp_path):
     raw = request("CHECK", GTUBE)
-    with Site(tmp_path / "store") as site, site.dial() as connection:
+    with SpamdSite(tmp_path / "store") as site, site.dial() as connection:
         connection.sendall(raw[:-5])
         site.ask(request("PING"))  # Connections are taken in order, so the worker has the first.
         site.signal(signal.SIGTERM)
@@ -160,7 +160,7 @@ def test_a_request_under_way_is_answered_when_the_daemon_stops(tmp_path):
 
 def test_tell_labels_as_a_user_on_a_guarded_socket_only(tmp_path):
     message = compose("ann@example.net", "told", "some words")
-    with Site(tmp_path / "store") as site:
+    with SpamdSite(tmp_path / "store") as site:
         assert stat.S_IMODE(Path(site.spamd).stat().st_mode) == 0o660
         for label, expected in (("spam", True), ("ham", False)):
             assert site.spamc(message, "-L", label, "-u", "root").stdout == b"Message successfully un/learned\n"
@@ -184,7 +184,7 @@ def test_tell_labels_as_a_user_on_a_guarded_socket_only(tmp_path):
 
 def test_a_full_outbox_asks_the_client_to_try_again(tmp_path):
     store = Store(tmp_path / "store").create()
-    with file_lock(store.locks / "reports"), Site(store.path) as site:
+    with file_lock(store.locks / "reports"), SpamdSite(store.path) as site:
         for number in range(MAX_WAITING):
             (store.label_outbox / str(number)).touch()
         assert b"EX_TEMPFAIL" in site.ask(request("TELL", SPAM, "Message-class: spam", "Set: local"))
@@ -192,7 +192,7 @@ def test_a_full_outbox_asks_the_client_to_try_again(tmp_path):
 
 def test_tcp_scores_but_does_not_learn_and_policy_never_goes_beyond_tagging(trained_store):
     policy = {"reject_at": 5.0, "tag_subject": True}
-    with Site(trained_store, {"policy": policy}, spamd_tcp=True) as site:
+    with SpamdSite(trained_store, {"policy": policy}, spamd_tcp=True) as site:
         assert site.ask(request("TELL", HAM, "Message-class: spam", "Set: local")).startswith(b"SPAMD/1.0 77 ")
         assert header(site.spamc(SPAM).stdout, "Subject") == f"***SPAM*** {header(SPAM, 'Subject')}"
         site.wait_for_log(r"spamd: tag \(spamd does not reject\)")
@@ -210,7 +210,7 @@ def test_exim_gets_the_milters_verdicts(corpus_store):
     need_root("Exim")
     _, held_out = corpora.split(corpora.entries("spamassassin"), "holdout")
     messages = [entry.read() for entry in held_out[::120]] + [GTUBE, LARGE_SPAM, case("12").read_bytes()]
-    with Site(corpus_store, gid=NOBODY) as site, Exim(site.spamd) as exim:
+    with SpamdSite(corpus_store, gid=NOBODY) as site, Exim(site.spamd) as exim:
         for number, raw in enumerate(messages):
             assert exim.send(raw, recipients=[f"{number}@example.test"]).code == 250
         exim.wait_for_mail(count=len(messages))
@@ -225,7 +225,7 @@ def test_exim_gets_the_milters_verdicts(corpus_store):
 
 def test_exim_gets_an_answer_when_there_is_no_model_or_no_disk(tmp_path):
     need_root("Exim")
-    with Site(tmp_path / "store", gid=NOBODY) as site, Exim(site.spamd) as exim:
+    with SpamdSite(tmp_path / "store", gid=NOBODY) as site, Exim(site.spamd) as exim:
         exim.send(SPAM)
         (delivered,) = exim.wait_for_mail()
         assert header(delivered, "X-Exim-Score") == "0.0"

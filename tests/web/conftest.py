@@ -35,10 +35,10 @@ def listener():
 
 @pytest.fixture
 def site(trained_store, listener):
-    database = open_site(trained_store, listener=listener)
-    logins.set_password(database, NAME, PASSWORD)
-    yield database
-    database.close()
+    opened = open_site(trained_store, listener=listener)
+    logins.set_password(opened, NAME, PASSWORD)
+    yield opened
+    opened.close()
 
 
 @pytest.fixture

@@ -123,10 +123,10 @@ def test_the_overview_counts_decisions_and_corrections(site, admin, days):
 
 def test_every_view_works_on_postgresql_and_says_when_it_is_down(tmp_path, visit):
     with PostgreSQL() as server:
-        database = open_site(tmp_path / "shared", server.url)
-        logins.set_password(database, NAME, PASSWORD)
-        held_id, _ = put(database, SPAM), put(database, SPAM + b"2\n")
-        visitor = visit(create_app(database, "127.0.0.1"))
+        opened = open_site(tmp_path / "shared", server.url)
+        logins.set_password(opened, NAME, PASSWORD)
+        held_id, _ = put(opened, SPAM), put(opened, SPAM + b"2\n")
+        visitor = visit(create_app(opened, "127.0.0.1"))
         visitor.log_in()
 
         for path in ("/", "/?q=casino%00&sort=time", f"/?family={held_id}", f"/message/{held_id}", "/overview"):
