@@ -95,7 +95,7 @@ def _check_network(text: str) -> None:
     try:
         parse_network(text)
     except ValueError:
-        raise MilterdError(f"{text!r} is not a network; write it like 192.0.2.0/24 or ::1") from None
+        raise MilterdError(f"{text!r} is not a network", "write it like 192.0.2.0/24 or ::1") from None
 
 
 def parse_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
@@ -109,19 +109,19 @@ def parse_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
 
 def _check_recipient(text: str) -> None:
     if not re.fullmatch(r"[^\s@<>,]*(@[^\s@<>,]+)?", text) or not text:
-        raise MilterdError(f"{text!r} is not a recipient; write user@domain, user or @domain, one to a list item")
+        raise MilterdError(f"{text!r} is not a recipient", "write user@domain, user or @domain, one to a list item")
 
 
 def _check_mailbox(text: str) -> None:
     if text.startswith("@"):
-        raise MilterdError(f"{text!r} is a whole domain; write user@domain or user")
+        raise MilterdError(f"{text!r} is a whole domain", "write user@domain or user")
     _check_recipient(text)
 
 
 def check_database_url(url: str) -> None:
     if not re.match(r"postgres(ql)?(\+psycopg)?://", url):
         raise MilterdError(
-            "this is not a PostgreSQL URL; write postgresql://USER@HOST/NAME, or leave it out for SQLite"
+            "this is not a PostgreSQL URL", "write postgresql://USER@HOST/NAME, or leave it out for SQLite"
         )
 
 
@@ -158,7 +158,7 @@ def _unknown_key(key: str) -> MilterdError:
     fix = f"did you mean {likely[0]}?" if likely else f"remove it, or use one of {', '.join(siblings)}"
     if key in known:
         fix = "write each part of the name on its own line, the second indented"
-    return MilterdError(f"{key!r} is not a setting; {fix}")
+    return MilterdError(f"{key!r} is not a setting", f"{fix}")
 
 
 def _allowed(kind: Any) -> str:
@@ -205,7 +205,7 @@ def _read_section(section: type[Section], given: object, prefix: str = "") -> An
                 else repr(value)
             )
             allowed = _allowed(msgspec.inspect.type_info(fields[name].type))
-            raise MilterdError(f"{key} is {found}; use {allowed}") from None
+            raise MilterdError(f"{key} is {found}", f"use {allowed}") from None
         if key in _CHECKS and value is not None:
             try:
                 for item in value if isinstance(value, tuple) else [value]:
@@ -224,7 +224,7 @@ def _parse_yaml(raw: bytes) -> object:
             for key, value in node.value:
                 name = str(key.value).lower() if isinstance(key, yaml.ScalarNode) else "?"
                 if name in mapping:  # PyYAML would keep the last, and drop the first in silence.
-                    raise MilterdError(f"line {key.start_mark.line + 1}: {name!r} appears twice; merge the two")
+                    raise MilterdError(f"line {key.start_mark.line + 1}: {name!r} appears twice", "merge the two")
                 mapping[name] = self.construct_object(value, deep=True)
             return mapping
 
@@ -240,23 +240,25 @@ def _parse_yaml(raw: bytes) -> object:
         fix = "indent with spaces, and quote text that holds : [ @ or *"
         if "\u00a0".encode() in raw:  # Pasted from a web page.
             fix = "the file has no-break spaces, so retype them as plain ones"
-        raise MilterdError(f"line {number + 1}: {error.problem}; {fix}") from None
+        raise MilterdError(f"line {number + 1}: {error.problem}", f"{fix}") from None
     except yaml.YAMLError:
-        raise MilterdError("this is not UTF-8 text; save it as UTF-8") from None
+        raise MilterdError("this is not UTF-8 text", "save it as UTF-8") from None
     except (RecursionError, ValueError, LookupError, AttributeError, TypeError):  # PyYAML lets these through.
-        raise MilterdError("a value is nested too deeply, or is not of its YAML type; put it in quotes") from None
+        raise MilterdError("a value is nested too deeply, or is not of its YAML type", "put it in quotes") from None
 
 
 def _check_together(config: Config) -> None:
     hold, reject = config.policy.quarantine_at, config.policy.reject_at
     if hold is not None and config.quarantine.smtp is None:
-        raise MilterdError("policy.quarantine_at needs quarantine.smtp; set it to a listener without milters")
+        raise MilterdError("policy.quarantine_at needs quarantine.smtp", "set it to a listener without milters")
     if hold is not None and reject is not None and reject <= hold:
-        raise MilterdError(f"policy.reject_at is {reject}, so nothing would be held; put it above policy.quarantine_at")
+        raise MilterdError(
+            f"policy.reject_at is {reject}, so nothing would be held", "put it above policy.quarantine_at"
+        )
     if config.spamd.socket and parse_socket(config.spamd.socket) == parse_socket(config.milter.socket):
-        raise MilterdError("spamd.socket is the same as milter.socket; give each its own")
+        raise MilterdError("spamd.socket is the same as milter.socket", "give each its own")
     if not config.store or config.store[0] == "~" or "\0" in config.store:
-        raise MilterdError(f"store is {config.store!r}; write the folder's path in full")
+        raise MilterdError(f"store is {config.store!r}", "write the folder's path in full")
 
 
 def read_config(path: Path) -> Config:
@@ -264,11 +266,11 @@ def read_config(path: Path) -> Config:
         with path.open("rb") as file:
             raw = file.read(_MAX_FILE_BYTES + 1)
         if len(raw) > _MAX_FILE_BYTES:
-            raise MilterdError("it is over 1 MiB, so it cannot be a config file; check the path")
+            raise MilterdError("it is over 1 MiB, so it cannot be a config file", "check the path")
         config: Config = _read_section(Config, _parse_yaml(raw))
         _check_together(config)
     except OSError as error:
-        raise MilterdError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from None
+        raise MilterdError(f"cannot read {path}: {error.strerror}", "check the path and its permissions") from None
     except MilterdError as error:
         raise MilterdError(f"{path}: {error}") from None
     return msgspec.structs.replace(config, store=str(path.absolute().parent / config.store))

@@ -88,14 +88,14 @@ def is_backup(path: Path) -> bool:
 def back_up(site: Site, path: Path) -> None:
     """Write `path` whole or not at all. It replaces an earlier backup, but no other file."""
     if os.path.lexists(path) and not (path.is_file() and is_backup(path)):
-        raise MilterdError(f"{path} exists and is not a milterd backup; name another file")
+        raise MilterdError(f"{path} exists and is not a milterd backup", "name another file")
     if not path.parent.is_dir():
-        raise MilterdError(f"there is no folder {path.parent}; create it, or name another file")
+        raise MilterdError(f"there is no folder {path.parent}", "create it, or name another file")
     with writing(path) as file, _stage(site.store) as stage:
         try:
             _snapshot(site, stage)
         except sqlite3.Error as error:
-            raise MilterdError(f"cannot copy {site.database.name}: {error}; check the store's free space") from None
+            raise MilterdError(f"cannot copy {site.database.name}: {error}", "check the store's free space") from None
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             archive.comment = _MARK
             for member in sorted(stage.path.rglob("*")):
@@ -116,20 +116,20 @@ def _unpack(path: Path, stage: Store) -> None:
                 with archive.open(name) as packed, writing(stage.path / name) as file:
                     shutil.copyfileobj(packed, file)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError) as error:
-        raise MilterdError(f"the backup {path} is damaged ({error}); use another") from None
+        raise MilterdError(f"the backup {path} is damaged ({error})", "use another") from None
 
 
 def restore(site: Site, path: Path) -> None:
     """Fill an empty database. Held mail and labels that are in the store are kept. A failed try can be repeated."""
     if not is_backup(path):
-        raise MilterdError(f"{path} is cut short, or no backup of this milterd; name one from `database backup`")
+        raise MilterdError(f"{path} is cut short, or no backup of this milterd", "name one from `database backup`")
     try:
         require_unused(site)
     except DatabaseError:
         if site.database.shared:
             raise
         raise MilterdError(
-            f"cannot restore over the damaged {site.database.name}; move {site.database.name}* away"
+            f"cannot restore over the damaged {site.database.name}", f"move {site.database.name}* away"
         ) from None
     with _stage(site.store) as stage:
         _unpack(path, stage)

@@ -28,13 +28,13 @@ def _require_empty(target: Site, connection: sa.Connection) -> None:
             fix = (
                 "create a new one" if target.database.shared else f"move {target.store.database}* away, or use --store"
             )
-            raise MilterdError(f"the database {target.database.name} is not empty: its table {name} has rows; {fix}")
+            raise MilterdError(f"the database {target.database.name} is not empty: its table {name} has rows", f"{fix}")
 
 
 def require_unused(target: Site) -> None:
     """Refuse a target that holds anything, before even its schema is touched."""
     if is_locked(target.store.locks / "daemon"):
-        raise MilterdError(f"a daemon is running on {target.store.path}; stop it first, as it would go on writing")
+        raise MilterdError(f"a daemon is running on {target.store.path}", "stop it first, as it would go on writing")
     with target.database.connect() as connection:
         _require_empty(target, connection)
 

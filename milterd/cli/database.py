@@ -49,9 +49,11 @@ def move(config: Config, url: str) -> None:
     """
     check_database_url(url)
     if config.database not in (None, url):
-        raise MilterdError("this site is on PostgreSQL already; use `database backup` and `restore` to change servers")
+        raise MilterdError(
+            "this site is on PostgreSQL already", "use `database backup` and `restore` to change servers"
+        )
     if not Store(config.store).require().database.exists():
-        raise MilterdError(f"{config.store} has no SQLite database to move; for a new site, just set `database`")
+        raise MilterdError(f"{config.store} has no SQLite database to move", "for a new site, just set `database`")
     source, target = (Site(replace(config, database=address)) for address in (None, url))
     require_unused(target)
     samples.hand_over_reports(source)  # So that going back to SQLite would lose none.
@@ -84,7 +86,7 @@ def restore(config: Config, source: Path) -> None:
     """
     path = max(source.glob(_FILE_NAME.format(_ANY_TIME)), default=None) if source.is_dir() else source
     if path is None:
-        raise MilterdError(f"{source} has no file named like {_FILE_NAME.format('TIME')}; name the backup itself")
+        raise MilterdError(f"{source} has no file named like {_FILE_NAME.format('TIME')}", "name the backup itself")
     site = Site(config)
     backups.restore(site, path)
     say(f"Restored {_settle_in(site)} from {path}.")

@@ -40,7 +40,7 @@ def _read(reader: Reader, labelled: list[tuple[bool, Source]]) -> Labelled:
 
 def _stored(config: Config) -> Labelled:
     if not config.database and not Store(config.store).require().database.exists():
-        raise MilterdError(f"{config.store} holds no samples; give --index, or --spam and --ham, or train it first")
+        raise MilterdError(f"{config.store} holds no samples", "give --index, or --spam and --ham, or train it first")
     with Site(config).database.reading() as connection:
         entries = within_bounds(samples.entries(connection))
         messages = samples.messages(connection, entries)
@@ -88,7 +88,7 @@ def evaluate(
     Part of the mail trains the models and the rest tests them. The store and the active model are left as they are.
     """
     if report and not os.access(report if report.exists() else report.parent, os.W_OK):  # Before the long part.
-        raise MilterdError(f"cannot write {report}; name a file in a folder that exists and that you may write to")
+        raise MilterdError(f"cannot write {report}", "name a file in a folder that exists and that you may write to")
     reader, labelled = Reader(), labelled_sources(spam, ham, index)
     entries, messages = _read(reader, labelled) if labelled else _stored(config)
     parts = split_index(entries, len(labelled), split) if index and not spam + ham else split_classes(entries, split)

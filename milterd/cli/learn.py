@@ -45,7 +45,7 @@ def _samples_in(source: Source, attached: bool) -> list[Sample]:
         return [Sample.of(source.outline(), source.name)]
     originals = attached_messages(source.read())
     if not originals:
-        raise MilterdError(f"{source.name} has no attached message; forward the original as an attachment")
+        raise MilterdError(f"{source.name} has no attached message", "forward the original as an attachment")
     return [
         Sample.of(split_message(raw), f"{source.name} (attachment {number})") for number, raw in enumerate(originals, 1)
     ]

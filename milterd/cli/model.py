@@ -92,10 +92,10 @@ def rollback(config: Config, generation: str | None) -> None:
             generation = max((name for name in known if name < active and name != candidate), default=None)
             if generation is None:
                 raise MilterdError(
-                    "there is no earlier generation; `milterd learn --undo` or `--forget` withdraws labels"
+                    "there is no earlier generation", "`milterd learn --undo` or `--forget` withdraws labels"
                 )
         if generation not in known:
-            raise MilterdError(f"there is no generation {generation!r}; `milterd model list` shows them")
+            raise MilterdError(f"there is no generation {generation!r}", "`milterd model list` shows them")
         switch_to(site, generation, pinned=f"rolled back to {generation}")
     say(f"Model {generation} is active, and stays until `milterd model resume` or `milterd train`.")
 
@@ -110,7 +110,7 @@ def resume(config: Config) -> None:
     trainer.apply_corrections(site)
     learning = read_learning(site)
     if learning.pinned:
-        raise MilterdError(f"{learning.pinned}; add samples with `milterd train`")
+        raise MilterdError(f"{learning.pinned}", "add samples with `milterd train`")
     say(f"Corrections apply again. The active model is {learning.active or 'none'}.")
     if learning.held_back:
         say(f"Model {learning.candidate} is held back: {learning.held_back}.")
@@ -124,7 +124,7 @@ def accept(config: Config) -> None:
     with site.database.lock("trainer"):
         candidate = read_learning(site).candidate
         if not candidate:
-            raise MilterdError("no generation is held back; `milterd model list` shows them all")
+            raise MilterdError("no generation is held back", "`milterd model list` shows them all")
         switch_to(site, candidate, pinned="")
     say(f"Model {candidate} is active.")
 

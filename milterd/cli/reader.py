@@ -50,7 +50,7 @@ def _chunks(count: int) -> Generator[list[Any], None, None]:
                 yield waiting.popleft().result()
                 waiting.extend(islice(submitted, 1))
         except BrokenProcessPool:
-            raise MilterdError("a reading process was killed, perhaps for want of memory; run this again") from None
+            raise MilterdError("a reading process was killed, perhaps for want of memory", "run this again") from None
 
 
 def _start_reading() -> None:

@@ -57,8 +57,8 @@ def trace(config: Config, term: str, limit: int, as_json: bool) -> None:
         records = history.trace(connection, term, limit)
     if not records:
         raise MilterdError(
-            f"no decision of the last {config.decisions.keep_days} days matches {term!r}; "
-            "give a whole queue ID, address, Message-ID or reference"
+            f"no decision of the last {config.decisions.keep_days} days matches {term!r}",
+            "give a whole queue ID, address, Message-ID or reference",
         )
     if as_json:
         for record in records:

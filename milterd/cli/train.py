@@ -71,7 +71,7 @@ def train(
         manifest = trainer.train(site, kind, advance)
     status = site_status(site)
     if not manifest and not outcomes:
-        raise MilterdError(f"{site.store.path} lacks spam or ham to train on; give --spam and --ham, or --index")
+        raise MilterdError(f"{site.store.path} lacks spam or ham to train on", "give --spam and --ham, or --index")
     if as_json:
         added = {"added": outcomes["learned"], "moved": outcomes["moved"], "known": outcomes["unchanged"]}
         say_json(

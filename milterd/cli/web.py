@@ -30,7 +30,7 @@ def web(context: click.Context, listen: str | None, config_path: Path | None, st
     config = load_config(config_path, store_path)
     address, site = parse_host_port(listen or config.web.listen), Site.existing(config)
     if not logins.names(site):
-        raise MilterdError("the review page has no login yet; create one with `milterd web passwd NAME`")
+        raise MilterdError("the review page has no login yet", "create one with `milterd web passwd NAME`")
     start_logging()
     serve(site, address)
 

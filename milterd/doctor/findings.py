@@ -28,7 +28,7 @@ def failure(check: str, message: str, fix: str) -> Finding:
 
 
 def cause_and_fix(text: object) -> tuple[str, str]:
-    """Split one of our errors or notes, which are worded "cause; fix"."""
+    """Split a note of `status`, which is worded "cause; fix"."""
     cause, _, fix = str(text).rpartition("; ")
     return (cause, fix) if cause else (fix, "mend that, and run `milterd doctor` again")
 
@@ -43,7 +43,7 @@ def guarded(check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
     try:
         yield from findings
     except MilterdError as error:
-        yield failure(check, *cause_and_fix(error))
+        yield failure(check, error.cause, error.fix or "mend that, and run `milterd doctor` again")
     except OSError as error:
         yield failure(
             check, f"cannot look at {error.filename}: {error.strerror}", "check the path, and run doctor as root"

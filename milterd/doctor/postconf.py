@@ -72,15 +72,15 @@ def find_postconf() -> str | None:
 def _ask(directory: Path | None, *options: str) -> dict[str, str]:
     program = find_postconf()
     if not program:
-        raise MilterdError("there is no `postconf`; install Postfix, or leave out --postfix-config")
+        raise MilterdError("there is no `postconf`", "install Postfix, or leave out --postfix-config")
     command = [program, *(["-c", str(directory)] if directory else []), *options]
     try:
         result = subprocess.run(command, capture_output=True, errors="replace", timeout=_PATIENCE_SECONDS)
     except subprocess.TimeoutExpired:
-        raise MilterdError("`postconf` did not finish; run `postfix check`") from None
+        raise MilterdError("`postconf` did not finish", "run `postfix check`") from None
     if result.returncode:
         cause = result.stderr.strip().rpartition("\n")[2]
-        raise MilterdError(f"{cause}; mend Postfix's configuration, or name its folder with --postfix-config")
+        raise MilterdError(f"{cause}", "mend Postfix's configuration, or name its folder with --postfix-config")
     lines = (line.partition(" =") for line in result.stdout.splitlines())
     return {name: value.strip() for name, _, value in lines}
 

@@ -85,5 +85,6 @@ def require_enough(parts: Parts, split: Split) -> None:
         fix = "put the index in order of arrival" + (", or use --split holdout" if split == "future" else "")
     raise MilterdError(
         f"the {split} split leaves {train.spam:,} spam and {train.ham:,} ham to train on, and {test.spam:,} spam and "
-        f"{test.ham:,} ham to test on, but each must be {MIN_PER_PART} or more; {fix}"
+        f"{test.ham:,} ham to test on, but each must be {MIN_PER_PART} or more",
+        f"{fix}",
     )

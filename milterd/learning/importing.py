@@ -27,7 +27,7 @@ def textbook_from_samples(site: Site) -> Textbook:
     snapshot = Snapshot(site, "textbook")
     classifier = snapshot.training.build().model.classifier if snapshot.training else None
     if not isinstance(classifier, Textbook):
-        raise MilterdError(f"the store {site.store.path} lacks spam or ham samples; run `milterd train` first")
+        raise MilterdError(f"the store {site.store.path} lacks spam or ham samples", "run `milterd train` first")
     return classifier
 
 

@@ -41,7 +41,7 @@ class Reporter(msgspec.Struct, frozen=True):
         name = name.strip().lower()
         if not name or len(name) > MAX_REPORTER_CHARACTERS or not name.isprintable():
             raise MilterdError(
-                f"{name[:40]!r} cannot name a reporter; use 1 to {MAX_REPORTER_CHARACTERS} printable characters"
+                f"{name[:40]!r} cannot name a reporter", f"use 1 to {MAX_REPORTER_CHARACTERS} printable characters"
             )
         return cls(Rank.USER, name)
 
@@ -66,10 +66,10 @@ class Sample(msgspec.Struct, frozen=True):
         message = read_outline(outline)
         if message.gtube:
             raise MilterdError(
-                f"{name or 'the message'} holds the GTUBE test string, which is never learned; leave it out"
+                f"{name or 'the message'} holds the GTUBE test string, which is never learned", "leave it out"
             )
         if not outline.headers and (not message.text or "\0" in message.text):
-            raise MilterdError(f"{name or 'the message'} has no headers and no text; check that it is a mail message")
+            raise MilterdError(f"{name or 'the message'} has no headers and no text", "check that it is a mail message")
         packed = msgspec.msgpack.encode(outline)
         return cls(
             digest(outline),
@@ -96,5 +96,5 @@ class Report(msgspec.Struct, frozen=True):
 def leave_report(store: Store, report: Report) -> None:
     """Keep a report on this host's disk, synced, for the daemon to hand over."""
     if len(finished_files(store.label_outbox)) >= MAX_WAITING:
-        raise OutboxFullError(f"{MAX_WAITING:,} labels are already waiting for the database; see `milterd status`")
+        raise OutboxFullError(f"{MAX_WAITING:,} labels are already waiting for the database", "see `milterd status`")
     write_file(store.label_outbox / f"{time.time_ns()}-{secrets.token_hex(4)}", msgspec.msgpack.encode(report))

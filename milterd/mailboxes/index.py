@@ -17,7 +17,9 @@ def read_index(index: Path) -> list[tuple[bool, str]]:
     except OSError as error:
         raise MilterdError(unreadable(index, error)) from None
     if len(text) > MAX_INDEX_BYTES or "\0" in text:
-        raise MilterdError(f"{index} is not UTF-8 text of at most 256 MiB; save it as UTF-8, with lines of 'spam PATH'")
+        raise MilterdError(
+            f"{index} is not UTF-8 text of at most 256 MiB", "save it as UTF-8, with lines of 'spam PATH'"
+        )
     entries: list[tuple[bool, str]] = []
     folder = str(index.parent)
     for number, line in enumerate(text.split("\n"), 1):
@@ -25,8 +27,8 @@ def read_index(index: Path) -> list[tuple[bool, str]]:
         if not words or words[0].startswith("#"):
             continue
         if len(words) < 2 or words[0].lower() not in ("spam", "ham"):
-            raise MilterdError(f"{index}, line {number}: found {line[:60]!r}; write 'spam PATH' or 'ham PATH'")
+            raise MilterdError(f"{index}, line {number}: found {line[:60]!r}", "write 'spam PATH' or 'ham PATH'")
         entries.append((words[0].lower() == "spam", os.path.join(folder, words[1].strip())))  # noqa: PTH118
     if not entries:
-        raise MilterdError(f"{index} names no messages; write lines of 'spam PATH' or 'ham PATH'")
+        raise MilterdError(f"{index} names no messages", "write lines of 'spam PATH' or 'ham PATH'")
     return entries

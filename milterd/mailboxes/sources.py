@@ -58,12 +58,14 @@ class Source(msgspec.Struct, gc=False):
 
     def _opening(self, chunk: bytes) -> bytes:
         if chunk.startswith(_PACKED):
-            raise MilterdError(f"{self.name} is compressed, or an Outlook file; unpack it, or export it as mbox")
+            raise MilterdError(f"{self.name} is compressed, or an Outlook file", "unpack it, or export it as mbox")
         if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise MilterdError(f"{self.name} is saved as UTF-16; save the message again from the mail program, as .eml")
+            raise MilterdError(
+                f"{self.name} is saved as UTF-16", "save the message again from the mail program, as .eml"
+            )
         chunk = chunk[from_lines(chunk)[1] :]
         if not chunk or chunk.isspace():
-            raise MilterdError(f"{self.name} is empty; {WHAT_TO_GIVE}")
+            raise MilterdError(f"{self.name} is empty", f"{WHAT_TO_GIVE}")
         return chunk
 
     def read(self) -> bytes:

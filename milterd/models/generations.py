@@ -66,6 +66,6 @@ def load_current(store: Store) -> Generation:
     folder = current_folder(store.require())
     if folder is None:
         raise MilterdError(
-            f"not ready: the store {store.path} has no model; run `milterd train --spam PATH --ham PATH`"
+            f"not ready: the store {store.path} has no model", "run `milterd train --spam PATH --ham PATH`"
         )
     return load_generation(folder)

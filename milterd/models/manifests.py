@@ -66,7 +66,7 @@ def read_manifest(folder: Path) -> Manifest:
         text = (folder / MANIFEST).read_bytes()
         if (version := msgspec.json.decode(text, type=_Version).format) > FORMAT_VERSION:
             raise ModelError(
-                f"{folder} has format {version}, newer than this milterd's {FORMAT_VERSION}; upgrade milterd"
+                f"{folder} has format {version}, newer than this milterd's {FORMAT_VERSION}", "upgrade milterd"
             )
         manifest = msgspec.json.decode(text, type=Manifest)
     except (OSError, msgspec.DecodeError) as error:
@@ -74,7 +74,7 @@ def read_manifest(folder: Path) -> Manifest:
     if not (_ID.match(manifest.id) and 0 < manifest.spam_prior < 1 and manifest.scale.decade > 0):
         raise damaged(folder, f"{MANIFEST} holds an impossible value")
     if manifest.kind == "weighted" and manifest.tokenizer > TOKENIZER_VERSION:
-        raise ModelError(f"{folder} was built by a newer milterd; upgrade this one, or run `milterd train`")
+        raise ModelError(f"{folder} was built by a newer milterd", "upgrade this one, or run `milterd train`")
     return manifest
 
 
@@ -99,7 +99,7 @@ def checked_manifest(folder: Path) -> Manifest:
 
 
 def damaged(folder: Path, cause: str) -> ModelError:
-    return ModelError(f"the model {folder} is damaged ({cause}); run `milterd model rollback` or `milterd train`")
+    return ModelError(f"the model {folder} is damaged ({cause})", "run `milterd model rollback` or `milterd train`")
 
 
 def current_folder(store: Store) -> Path | None:
@@ -109,7 +109,7 @@ def current_folder(store: Store) -> Path | None:
         return None
     except OSError as error:
         raise ModelError(
-            f"cannot follow {store.current}: {error.strerror}; remove it and run `milterd train`"
+            f"cannot follow {store.current}: {error.strerror}", "remove it and run `milterd train`"
         ) from None
 
 

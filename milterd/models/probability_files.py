@@ -23,14 +23,14 @@ def probability_files(classifier: Textbook) -> dict[str, bytes]:
 def _lines(path: Path) -> list[tuple[int, str]]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
-            raise ModelError(f"{path} is not a plain file of at most 32 MiB; use a smaller vocabulary")
+            raise ModelError(f"{path} is not a plain file of at most 32 MiB", "use a smaller vocabulary")
         text = path.read_text("utf-8-sig")
     except OSError as error:
         raise ModelError(
-            f"cannot read {path}: {error.strerror}; `milterd model export` shows the files needed"
+            f"cannot read {path}: {error.strerror}", "`milterd model export` shows the files needed"
         ) from None
     except UnicodeDecodeError:
-        raise ModelError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise ModelError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
     return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
@@ -42,10 +42,12 @@ def _numbers(path: Path, expected: int) -> list[float]:
         except ValueError:
             value = math.nan
         if not 0 < value <= 1:
-            raise ModelError(f"{path}, line {number}: found {line[:40]!r}; write one probability above 0, like 0.0125")
+            raise ModelError(
+                f"{path}, line {number}: found {line[:40]!r}", "write one probability above 0, like 0.0125"
+            )
         numbers.append(value)
     if len(numbers) != expected:
-        raise ModelError(f"{path} has {len(numbers)} numbers where {expected} belong; write the whole file again")
+        raise ModelError(f"{path} has {len(numbers)} numbers where {expected} belong", "write the whole file again")
     return numbers
 
 
@@ -54,12 +56,12 @@ def read_probability_files(folder: Path) -> Textbook:
     for number, line in _lines(folder / VOCABULARY):
         if len(line.split()) > 1 or words.setdefault(line.lower(), number) != number:
             raise ModelError(
-                f"{folder / VOCABULARY}, line {number}: found {line[:40]!r}; write each word once, one a line"
+                f"{folder / VOCABULARY}, line {number}: found {line[:40]!r}", "write each word once, one a line"
             )
     if not words:
-        raise ModelError(f"{folder / VOCABULARY} is empty; write one word a line")
+        raise ModelError(f"{folder / VOCABULARY} is empty", "write one word a line")
     (prior,) = _numbers(folder / PRIOR, 1)
     if prior == 1:
-        raise ModelError(f"{folder / PRIOR} says that all mail is spam; write the share that is, like 0.55")
+        raise ModelError(f"{folder / PRIOR} says that all mail is spam", "write the share that is, like 0.55")
     columns = [_numbers(folder / name, len(words)) for name in PROBABILITIES]
     return Textbook(prior, Vocabulary(list(words)), np.log(np.array(columns).T))

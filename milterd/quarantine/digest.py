@@ -76,7 +76,9 @@ def _compose(site: Site, entries: Sequence[Entry], total: int, unlisted: int, no
 def _send(site: Site, now: float) -> int:
     config, listed = site.config.quarantine, 0
     if not config.digest_to:
-        raise MilterdError("quarantine.digest_to is empty, so there is no digest and nothing expires; name a recipient")
+        raise MilterdError(
+            "quarantine.digest_to is empty, so there is no digest and nothing expires", "name a recipient"
+        )
     options = [] if "".join(config.digest_to).isascii() else ["SMTPUTF8"]
     with closing(Courier(config)) as courier:
         for _ in range(MAX_MAILS):
@@ -89,7 +91,7 @@ def _send(site: Site, now: float) -> int:
             receipt = courier.send("", options, dict.fromkeys(config.digest_to, ()), mail)
             if not receipt.accepted:
                 raise MilterdError(
-                    f"the mail server refused the digest ({receipt.refusals}); check quarantine.digest_to"
+                    f"the mail server refused the digest ({receipt.refusals})", "check quarantine.digest_to"
                 )
             if receipt.refused:
                 log.warning("the digest did not reach %s", printable(receipt.refusals))

@@ -129,7 +129,9 @@ def search_text(held_id: str, summary: Summary, author_address: str, message_id:
 def _conditions(wanted: Filter) -> list[sa.ColumnElement[bool]]:
     words = wanted.search.split()
     if len(words) > MAX_SEARCH_WORDS or len(wanted.search + wanted.sender + wanted.recipient) > MAX_SEARCH_CHARACTERS:
-        raise MilterdError(f"the search is too long; use {MAX_SEARCH_WORDS} words and {MAX_SEARCH_CHARACTERS} letters")
+        raise MilterdError(
+            "the search is too long", f"use {MAX_SEARCH_WORDS} words and {MAX_SEARCH_CHARACTERS} letters"
+        )
     pieces = [_folded(word.removeprefix("<").removesuffix(">") or word) for word in words]
     for address, (opening, closing) in ((wanted.sender, _SENDER_FENCE), (wanted.recipient, _RECIPIENT_FENCE)):
         if address:
@@ -158,7 +160,7 @@ def _conditions(wanted: Filter) -> list[sa.ColumnElement[bool]]:
 def checked_id(text: str) -> str:
     held_id = text.strip().lower()
     if not HELD_ID.fullmatch(held_id):
-        raise MilterdError(f"{text[:40]!r} is not the ID of held mail; take one from `milterd quarantine list`")
+        raise MilterdError(f"{text[:40]!r} is not the ID of held mail", "take one from `milterd quarantine list`")
     return held_id
 
 
@@ -175,7 +177,7 @@ def get_many(connection: sa.Connection, ids: Sequence[str]) -> dict[str, Entry]:
 
 
 def unknown(held_id: str) -> MilterdError:
-    return MilterdError(f"no held message has the ID {held_id}; see `milterd quarantine list`")
+    return MilterdError(f"no held message has the ID {held_id}", "see `milterd quarantine list`")
 
 
 def get(connection: sa.Connection, held_id: str) -> Entry:
@@ -239,7 +241,7 @@ def read(site: Site, entry: Entry) -> tuple[Envelope, bytes]:
         return parse_held(entry.id, content)
     except (OSError, MilterdError) as error:
         cause = getattr(error, "strerror", error)
-        raise MilterdError(f"the spool file {path} is damaged ({cause}); restore it, or delete the message") from None
+        raise MilterdError(f"the spool file {path} is damaged ({cause})", "restore it, or delete the message") from None
 
 
 def describe_fate(entry: Entry) -> str:

@@ -48,7 +48,9 @@ def deliver(site: Site, courier: Courier, entry: Entry, envelope: Envelope, mess
         if not receipt.accepted:
             if summary.released_to:
                 return receipt.refusals
-            raise MilterdError(f"the mail server refused it ({receipt.refusals}); it is still held, so try again later")
+            raise MilterdError(
+                f"the mail server refused it ({receipt.refusals})", "it is still held, so try again later"
+            )
         summary = msgspec.structs.replace(summary, released_to=summary.released_to + receipt.accepted)
         with site.database.writing() as connection:
             index.set_summary(connection, entry.id, summary)

@@ -39,7 +39,9 @@ class Courier:
 
     def __init__(self, config: QuarantineConfig) -> None:
         if config.smtp is None:
-            raise MilterdError("quarantine.smtp is not set; set it to a listener without milters, like 127.0.0.1:10026")
+            raise MilterdError(
+                "quarantine.smtp is not set", "set it to a listener without milters, like 127.0.0.1:10026"
+            )
         self._address = parse_host_port(config.smtp)
         self._session: smtplib.SMTP | None = None
 
@@ -94,8 +96,8 @@ class Courier:
         except OSError as error:
             self.close()
             raise Unreachable(
-                f"cannot send to {self._address}: {error.strerror or error}; "
-                "check that the mail server listens at quarantine.smtp"
+                f"cannot send to {self._address}: {error.strerror or error}",
+                "check that the mail server listens at quarantine.smtp",
             ) from None
         if receipt.refused:
             self.close()  # Servers slow down, and then hang up on, a client that has had many refusals.

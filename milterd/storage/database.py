@@ -53,13 +53,13 @@ def _postgresql_engine(url: str) -> sa.Engine:
     try:
         address = sa.make_url(url).set(drivername="postgresql+psycopg")
     except (sa.exc.ArgumentError, ValueError):
-        raise MilterdError("the database URL is malformed; write postgresql://USER:PASSWORD@HOST:PORT/NAME") from None
+        raise MilterdError("the database URL is malformed", "write postgresql://USER:PASSWORD@HOST:PORT/NAME") from None
     # Each end must notice within seconds that the other's host has gone: the server then frees the trainer's lock.
     options = {"connect_timeout": 5, "keepalives_idle": 4, "keepalives_interval": 2, "tcp_user_timeout": 10_000}
     try:
         engine = sa.create_engine(address, pool_pre_ping=True, connect_args=options, client_encoding="utf8")
     except ImportError:
-        raise MilterdError("PostgreSQL needs psycopg; install milterd with its [postgresql] extra") from None
+        raise MilterdError("PostgreSQL needs psycopg", "install milterd with its [postgresql] extra") from None
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
@@ -96,7 +96,7 @@ class Database:
         except sa.exc.DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]
             fix = "check that it is running, and the URL" if self.shared else "check the disk, or restore a backup"
-            raise DatabaseError(f"cannot use the database {self.name}: {cause}; {fix}") from None
+            raise DatabaseError(f"cannot use the database {self.name}: {cause}", f"{fix}") from None
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -150,7 +150,7 @@ class Database:
             return
         version = self.stored_schema()
         if version and version > SCHEMA_VERSION:
-            raise MilterdError(f"the database {self.name} was written by a newer milterd; upgrade this one")
+            raise MilterdError(f"the database {self.name} was written by a newer milterd", "upgrade this one")
         if version != SCHEMA_VERSION:
             self._migrate()
         self._checked = True

@@ -43,7 +43,7 @@ class Store:
             os.scandir(self.path).close()
         except FileNotFoundError:
             raise MilterdError(
-                f"there is no store at {self.path}; run `milterd train`, or name one with --store"
+                f"there is no store at {self.path}", "run `milterd train`, or name one with --store"
             ) from None
         except OSError as error:
             raise self._unusable(error) from None
@@ -61,5 +61,5 @@ class Store:
 
     def _unusable(self, error: OSError) -> MilterdError:
         return MilterdError(
-            f"cannot use the store {self.path}: {error.strerror}; run as its owner or root, or use --store"
+            f"cannot use the store {self.path}: {error.strerror}", "run as its owner or root, or use --store"
         )

@@ -33,7 +33,7 @@ def parse_host_port(text: str, loopback: str = "127.0.0.1") -> HostPort:
     """Read HOST:PORT or PORT@HOST. A bare port is on loopback."""
     found = _SENDMAIL_FORM.fullmatch(text) or _POSTFIX_FORM.fullmatch(text)
     if not found or not 0 < int(found["port"]) < 65536:
-        raise MilterdError(f"{text!r} is not an address; write HOST:PORT, with a port from 1 to 65535")
+        raise MilterdError(f"{text!r} is not an address", "write HOST:PORT, with a port from 1 to 65535")
     return HostPort(found["host"] or loopback, int(found["port"]))
 
 
@@ -44,9 +44,11 @@ def parse_socket(spec: str) -> Address:
     if kind.lower() == "inet6":
         return parse_host_port(rest, "::1")
     if kind.lower() not in ("unix", "local") or not rest or "\0" in rest:
-        raise MilterdError(f"{spec!r} is not a socket; write {_FORMS}")
+        raise MilterdError(f"{spec!r} is not a socket", f"write {_FORMS}")
     if len(os.fsencode(rest)) > _MAX_PATH_BYTES:
-        raise MilterdError(f"{spec!r} is longer than the {_MAX_PATH_BYTES} bytes of a unix socket; use a shorter path")
+        raise MilterdError(
+            f"{spec!r} is longer than the {_MAX_PATH_BYTES} bytes of a unix socket", "use a shorter path"
+        )
     return rest
 
 
@@ -72,9 +74,11 @@ def give_to_group(path: str, group: str) -> None:
     try:
         os.chown(path, -1, grp.getgrnam(group).gr_gid)
     except KeyError:
-        raise MilterdError(f"cannot give {path} to the group {group!r}: there is none; name one that exists") from None
+        raise MilterdError(
+            f"cannot give {path} to the group {group!r}: there is none", "name one that exists"
+        ) from None
     except PermissionError:
-        raise MilterdError(f"cannot give {path} to the group {group!r}; add milterd's user to that group") from None
+        raise MilterdError(f"cannot give {path} to the group {group!r}", "add milterd's user to that group") from None
 
 
 def listen(address: Address, group: str | None = None) -> socket.socket:
@@ -92,5 +96,7 @@ def listen(address: Address, group: str | None = None) -> socket.socket:
         listener.listen(BACKLOG)
     except OSError as error:
         fix = "stop the program that has it, or choose" if error.errno == errno.EADDRINUSE else "mend that, or choose"
-        raise MilterdError(f"cannot listen on {describe(address)}: {error.strerror}; {fix} another address") from None
+        raise MilterdError(
+            f"cannot listen on {describe(address)}: {error.strerror}", f"{fix} another address"
+        ) from None
     return listener

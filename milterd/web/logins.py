@@ -36,7 +36,7 @@ sessions = sa.Table(
 def checked_name(text: str) -> str:
     name = text.strip().lower()
     if not _NAME.fullmatch(name):
-        raise MilterdError(f"{text[:40]!r} cannot name a login; use up to 100 letters, digits and . _ - + @")
+        raise MilterdError(f"{text[:40]!r} cannot name a login", "use up to 100 letters, digits and . _ - + @")
     return name
 
 
@@ -54,8 +54,8 @@ def set_password(site: Site, name: str, password: str) -> None:
     """Create the login if need be, and end its sessions."""
     if not (MIN_PASSWORD_CHARACTERS <= len(password) <= MAX_PASSWORD_CHARACTERS and password.isprintable()):
         raise MilterdError(
-            f"that cannot be a password; use {MIN_PASSWORD_CHARACTERS} to {MAX_PASSWORD_CHARACTERS:,} "
-            "printable characters, on one line"
+            "that cannot be a password",
+            f"use {MIN_PASSWORD_CHARACTERS} to {MAX_PASSWORD_CHARACTERS:,} printable characters, on one line",
         )
     password_hash = generate_password_hash(password, "scrypt")
     with site.database.writing() as connection:
@@ -66,7 +66,7 @@ def set_password(site: Site, name: str, password: str) -> None:
 def remove(site: Site, name: str) -> None:
     with site.database.writing() as connection:
         if not _remove(connection, name):
-            raise MilterdError(f"there is no login named {name}; see `milterd web users`")
+            raise MilterdError(f"there is no login named {name}", "see `milterd web users`")
 
 
 def new_token() -> str:
