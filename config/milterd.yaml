@@ -25,10 +25,16 @@ milter:
   # scan_seconds: 10
 
 policy:
-  # Mail is tagged from 5 points, which aims at 1 good message in 1,000. Each further 5 points is 10 times safer.
+  # Mail is tagged from this many points. 5 aims at 1 good message in 1,000, and each further 5 is 10 times safer.
+  # tag_at: 5.0
+
   # Holding and rejecting are off unless set, and need 1,000 distinct ham samples. For example:
   # quarantine_at: 8.0
   # reject_at: 15.0
+
+  # Other levels for a domain or an address. The most specific entry wins, and what it leaves out comes from above.
+  # Write null to turn a level off. For example:
+  # recipients: {"@example.com": {reject_at: 20.0}, "sales@example.com": {tag_at: 10.0, quarantine_at: null}}
 
   # Put ***SPAM*** before the subject of tagged mail. This breaks its DKIM signature.
   # tag_subject: false
@@ -36,10 +42,19 @@ policy:
   # Add only X-Milterd and change nothing else, to try milterd beside another filter. See `milterd shadow`.
   # shadow: false
 
+  # Another spam filter runs before milterd, and what it calls spam is at least tagged.
+  # previous_filter: false
+
+  # Take 10 points off replies to the site's own mail, and off verified mail from people to whom a user has written.
+  # trust_replies: true
+
   # Mail from these clients passes unchanged, as does authenticated mail. Usually Postfix's mynetworks.
   # internal_networks: [127.0.0.0/8, "::1"]
 
-  # Mail to any of these is tagged, but never held or rejected. Each is user, user@domain or "@domain".
+  # Mail from these clients, such as a backup MX or a forwarder, is always scanned and never rejected.
+  # relays: []
+
+  # Mail is never held or rejected for these recipients. Each is user, user@domain or "@domain".
   # exempt_recipients: [postmaster, abuse]
 
   # Outside mail sent only to these addresses is learned as spam.
@@ -74,6 +89,10 @@ decisions:
   # keep_days: 30
   # max_entries: 2000000
 
+dns:
+  # The name servers that verify senders, such as "127.0.0.1:5353". Unless set, they are the system's own.
+  # nameservers: []
+
 spamd:
   # A socket for spamc, Exim and Dovecot; off unless set. Only a unix socket accepts reports. For example:
   # socket: unix:/run/milterd/spamd.sock
@@ -91,3 +110,6 @@ web:
 
   # The address of a reverse proxy whose X-Forwarded headers are to be believed. For example:
   # proxy: 127.0.0.1
+
+  # Where people reach the page. Once it is set, each recipient gets a digest of their own held mail. For example:
+  # url: https://mail.example.com/milterd/

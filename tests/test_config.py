@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from milterd import config
-from milterd.config import Config, find_config, load_config, parse_network, read_config
+from milterd import config_file
+from milterd.config import Config, parse_nameserver, parse_network
+from milterd.config_file import find_config, load_config, read_config
 from milterd.errors import MilterdError
 from milterd.system.sockets import parse_socket
 
@@ -22,7 +23,7 @@ def test_the_shipped_file_shows_every_setting_with_its_default(tmp_path):
 
     assert read_config(SHIPPED) == read(tmp_path, defaults) == Config()
     assert read(tmp_path, text).policy.reject_at == 15
-    assert len(re.findall(r"(?m)^ *\w+:", text)) == len(config._keys(Config))
+    assert len(re.findall(r"(?m)^ *\w+:", text)) == len(config_file._keys(Config))
 
 
 def test_a_file_is_read_as_people_save_it(tmp_path):
@@ -57,13 +58,53 @@ def test_a_file_is_read_as_people_save_it(tmp_path):
         ("quarantine: {keep_days: 1:30}", "quarantine.keep_days is '1:30'"),
         ("web: {listen: '::1'}", "write HOST:PORT"),
         ("{milter: {socket: 'inet:9@h'}, spamd: {socket: 'inet:h:9'}}", "give each its own"),
-        ("policy: 5", "policy must hold settings"),
+        ("policy: 5", "policy is 5; use settings, each written as 'key: value'"),
+        ("[1]", "the file is a list"),
+        ("policy: {spam_traps: [[a]]}", "policy.spam_traps is a list; use a list of text"),
+        ("policy: {tag_at: 9, reject_at: 8}", "policy.reject_at is 8; use a number of at least 9.0"),
+        ("policy: {recipients: [a]}", "policy.recipients is a list; use a line for each recipient"),
+        ("policy: {recipients: {'*@b.test': {}}}", "policy.recipients: '*@b.test' is not a recipient"),
+        ("policy: {recipients: {'@b.test': 8}}", "policy.recipients.@b.test is 8; use settings"),
+        ("policy: {recipients: {'@b.test': {tag: 8}}}", "did you mean policy.recipients.@b.test.tag_at"),
+        ("policy: {recipients: {'@b.test': {tag_at: null}}}", "policy.recipients.@b.test.tag_at is empty"),
+        ("policy: {recipients: {'@b.test': {tag_at: 9, reject_at: 8}}}", "@b.test.reject_at is 8"),
+        ("policy: {recipients: {'@b.test': {quarantine_at: 8}}}", "needs quarantine.smtp"),
+        ("policy: {relays: [backup-mx]}", "policy.relays: 'backup-mx' is not a network"),
+        ("dns: {nameservers: resolver.test}", "dns.nameservers: 'resolver.test' is not a name server"),
+        ("web: {url: mail.example.com}", "web.url: "),
+        ("policy: {whitelist: [a@b.test]}", "`milterd senders allow`"),
+        ("blacklist_from: a@b.test", "`milterd senders block`"),
         pytest.param("store: " + "[" * 3000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, text, advice):
     with pytest.raises(MilterdError, match=r"m\.yaml: .*" + re.escape(advice)):
         read(tmp_path, text)
+
+
+def test_a_recipients_levels_come_from_the_most_specific_entry_that_gives_them(tmp_path):
+    policy = read(
+        tmp_path,
+        """
+        quarantine: {smtp: 10026}
+        policy:
+          tag_at: 4
+          recipients:
+            "@Example.com": {quarantine_at: 8.0, reject_at: 15.0}
+            sales@example.com: {tag_at: 10.0, quarantine_at: null}
+            sales+web@example.com: {reject_at: null}
+            empty@example.com:
+        """,
+    ).policy
+
+    assert policy.levels_for("ann@other.test") == (4, None, None)
+    assert policy.levels_for("Ann@EXAMPLE.com") == policy.levels_for("empty@example.com") == (4, 8, 15)
+    assert policy.levels_for("sales+fair@example.com") == (10, None, 15)
+    assert policy.levels_for("sales+web@example.com") == (10, None, None)
+
+
+def test_a_name_server_may_have_a_port():
+    assert [*map(parse_nameserver, ["::1", "[::1]:54", "127.0.0.1"])] == [("::1", 53), ("::1", 54), ("127.0.0.1", 53)]
 
 
 def test_a_leading_zero_does_not_make_a_number_octal(tmp_path):
@@ -77,7 +118,7 @@ def test_a_mapped_network_is_the_one_that_clients_come_from():
 
 def test_the_machines_settings_are_for_its_own_store_alone(tmp_path, monkeypatch):
     machine = read(tmp_path, "store: site\ndatabase: postgresql://db/site")
-    monkeypatch.setattr(config, "DEFAULT_PATH", tmp_path / "m.yaml")
+    monkeypatch.setattr(config_file, "DEFAULT_PATH", tmp_path / "m.yaml")
     assert load_config() == load_config(store=tmp_path / "site") == machine
     assert load_config(store=tmp_path / "trial").database is None
     assert [find_config(None, tmp_path / name)[1] for name in ("site", "trial")] == [tmp_path / "m.yaml", None]

@@ -16,7 +16,7 @@ from benchmarks.speed import report
 from milterd.decisions import history
 from milterd.decisions.records import RANDOM_BITS, Record
 from milterd.quarantine.indexing import index_spool
-from milterd.quarantine.spool import Envelope
+from milterd.quarantine.spool import HeldEnvelope
 from milterd.web import logins
 from tests import made_up
 from tests.quarantine.support import DAY, open_site
@@ -40,7 +40,7 @@ def _references(count):
 def _fill_spool(store, chance):
     """A fifth of the messages are copies from long runs; the rest are all different, the worst case for grouping."""
     for number, reference in enumerate(references := _references(HELD)):
-        envelope = Envelope(
+        envelope = HeldEnvelope(
             id=reference,
             host="mx.example.test",
             queue_id=f"4A{number:08X}",

@@ -15,7 +15,7 @@ from typing import Any
 import click
 import msgspec
 
-from milterd.config import load_config
+from milterd.config_file import load_config
 from milterd.durations import parse_seconds
 from milterd.text import printable
 

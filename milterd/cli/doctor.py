@@ -8,7 +8,7 @@ import click
 from msgspec.structs import replace
 
 from milterd.cli.common import config_option, json_option, say, say_json, store_option
-from milterd.config import find_config
+from milterd.config_file import find_config
 from milterd.doctor.examine import examine
 from milterd.doctor.findings import Finding, guarded
 from milterd.system.sockets import parse_socket

@@ -9,7 +9,8 @@ import click
 from msgspec.structs import replace
 
 from milterd.cli.common import config_option, store_option
-from milterd.config import MAX_WORKERS, Config, load_config
+from milterd.config import MAX_WORKERS, Config
+from milterd.config_file import load_config
 from milterd.daemon.supervisor import Supervisor
 from milterd.storage.layout import Store
 from milterd.system.processes import start_logging

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from milterd.cli.common import config_option, json_option, say, say_json, site_options, store_option
-from milterd.config import Config, load_config
+from milterd.config import Config
+from milterd.config_file import load_config
 from milterd.errors import MilterdError
 from milterd.storage.site import Site
 from milterd.system.processes import start_logging

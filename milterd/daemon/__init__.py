@@ -1,1 +1,1 @@
-"""`milterd serve`: a supervisor, its scanning workers, and the keeper that does all the database work."""
+"""`milterd serve`: a supervisor, its scanning workers, and the maintenance process that does all the database work."""

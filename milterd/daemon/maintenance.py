@@ -1,4 +1,4 @@
-"""The keeper process does all of the daemon's database work, so that no worker ever waits for it."""
+"""The maintenance process does all of the daemon's database work, so that no worker ever waits for it."""
 
 import logging
 import shutil
@@ -18,7 +18,7 @@ from milterd.config import Config
 from milterd.daemon.process import Link
 from milterd.decisions import history
 from milterd.errors import MilterdError
-from milterd.filtering.counters import Tally
+from milterd.filtering.counters import Counters
 from milterd.learning import samples
 from milterd.learning.importing import import_incoming
 from milterd.learning.trainer import age_out
@@ -44,7 +44,7 @@ _RETRY_SECONDS = 30.0
 _LEFTOVER_SECONDS = 3600
 
 
-class Chore:
+class RepeatingJob:
     """Repeats a job on a thread of its own, so that a slow one delays no other. A lasting fault is logged once."""
 
     def __init__(self, name: str, seconds: float, job: Callable[[], None]) -> None:
@@ -89,7 +89,7 @@ def _remove_leftovers(store: Store) -> None:
                 _remove_if_old(leftover)
 
 
-class Allowance:
+class BuildRateLimit:
     """Permits BUILDS_AT_ONCE builds in a row, and earns one back every SECONDS_PER_BUILD."""
 
     def __init__(self) -> None:
@@ -102,11 +102,11 @@ class Allowance:
         return True
 
 
-class Keeper:
+class Maintenance:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._revision = -1
-        self._allowance = Allowance()
+        self._rate_limit = BuildRateLimit()
         self._waiting_since = 0.0
         self._last_failure = -2 * _RETRY_SECONDS
 
@@ -130,7 +130,7 @@ class Keeper:
         self._waiting_since = self._waiting_since or time.monotonic()
         if settled or time.monotonic() - self._waiting_since > _BATCH_SECONDS:
             with self._site.database.lock("trainer", wait=False) as is_free:
-                if not (is_free and self._allowance.take(time.monotonic())):
+                if not (is_free and self._rate_limit.take(time.monotonic())):
                     return
             self._waiting_since = 0
             self._run_builder()
@@ -178,21 +178,21 @@ class Keeper:
                     age_out(self._site)
 
 
-def run_keeper(link: Link, config: Config, tally: Tally, metrics_socket: socket.socket | None) -> None:
+def run_maintenance(link: Link, config: Config, counters: Counters, metrics_socket: socket.socket | None) -> None:
     site = Site(config)
     if metrics_socket:
         from milterd.daemon.metrics import serve_metrics  # Its libraries are loaded only by sites that use them.
 
-        threading.Thread(target=serve_metrics, args=(metrics_socket, tally, site), daemon=True).start()
-    keeper = Keeper(site)
-    Chore("recording labels", 0.5, keeper.take_labels)
-    Chore("recording decisions", 1, lambda: history.hand_over_records(site))
-    Chore("indexing held mail", 1, lambda: index_spool(site))
-    Chore("sending the digest", 300, lambda: send_daily_digest(site, time.time()))
-    Chore("expiring held mail", 3600, keeper.expire_held)
-    Chore("training", 0.5, keeper.build)
-    Chore("tidying", 600, keeper.tidy)
-    watch(site.store.incoming / READY, Chore("importing", 0.5, keeper.take_incoming).wake)
+        threading.Thread(target=serve_metrics, args=(metrics_socket, counters, site), daemon=True).start()
+    maintenance = Maintenance(site)
+    RepeatingJob("recording labels", 0.5, maintenance.take_labels)
+    RepeatingJob("recording decisions", 1, lambda: history.hand_over_records(site))
+    RepeatingJob("indexing held mail", 1, lambda: index_spool(site))
+    RepeatingJob("sending the digest", 300, lambda: send_daily_digest(site, time.time()))
+    RepeatingJob("expiring held mail", 3600, maintenance.expire_held)
+    RepeatingJob("training", 0.5, maintenance.build)
+    RepeatingJob("tidying", 600, maintenance.tidy)
+    watch(site.store.incoming / READY, RepeatingJob("importing", 0.5, maintenance.take_incoming).wake)
     while True:
         link.report()
         order = link.wait(1)

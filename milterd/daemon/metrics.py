@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from waitress.server import create_server
 
 from milterd.errors import MilterdError
-from milterd.filtering.counters import ACTIONS, EVENTS, LATENCY_BOUNDS, Tally
+from milterd.filtering.counters import ACTIONS, EVENTS, LATENCY_BOUNDS, Counters
 from milterd.learning import samples
 from milterd.milter.client import MilterClient
 from milterd.models.manifests import Manifest, ModelError, current_manifest
@@ -24,7 +24,7 @@ from milterd.quarantine.spool import MEGABYTE
 from milterd.status import Status, site_status
 from milterd.storage.site import Site
 from milterd.system.sockets import parse_socket
-from milterd.system.threads import Lane
+from milterd.system.threads import ThreadPool
 
 _PATIENCE_SECONDS = 2  # For the database, and for a worker. Prometheus waits 10.
 _MAX_CONNECTIONS = 50
@@ -81,9 +81,9 @@ def _stored_metrics(stored: _Stored) -> Iterator[Metric]:
 
 
 class _Monitor(Collector):
-    def __init__(self, tally: Tally, site: Site) -> None:
-        self._tally, self._site = tally, site
-        self._lane = Lane("metrics")
+    def __init__(self, counters: Counters, site: Site) -> None:
+        self._counters, self._site = counters, site
+        self._pool = ThreadPool("metrics")
 
     def _read_stored(self) -> _Stored:
         with self._site.database.reading() as connection:
@@ -93,8 +93,8 @@ class _Monitor(Collector):
     def _stored(self) -> _Stored | None:
         """None if the database is down or slow."""
         with suppress(MilterdError, OSError):
-            if self._lane.busy_seconds() < _PATIENCE_SECONDS:
-                stored = self._lane.call(_PATIENCE_SECONDS, self._read_stored)
+            if self._pool.busy_seconds() < _PATIENCE_SECONDS:
+                stored = self._pool.call(_PATIENCE_SECONDS, self._read_stored)
                 return None if stored.status.database_error else stored
         return None
 
@@ -104,7 +104,7 @@ class _Monitor(Collector):
         return None
 
     def _is_ready(self) -> bool:
-        return self._tally.totals()["ready"] > 0
+        return self._counters.totals()["ready"] > 0
 
     def _worker_answers(self) -> bool:
         with suppress(OSError):
@@ -113,7 +113,7 @@ class _Monitor(Collector):
         return False
 
     def collect(self) -> Iterator[Metric]:
-        yield from _traffic(self._tally.totals())
+        yield from _traffic(self._counters.totals())
         manifest, stored = self._manifest(), self._stored()
         yield _gauge("answering", "1 if a worker answers on the milter socket.", self._worker_answers())
         yield _gauge("ready", "1 if a worker has a model with enough samples.", self._is_ready())
@@ -136,9 +136,9 @@ class _Monitor(Collector):
         }
 
 
-def serve_metrics(listening_socket: socket.socket, tally: Tally, site: Site) -> None:
+def serve_metrics(listening_socket: socket.socket, counters: Counters, site: Site) -> None:
     """Answer /metrics and /health for ever."""
-    monitor, registry = _Monitor(tally, site), CollectorRegistry()
+    monitor, registry = _Monitor(counters, site), CollectorRegistry()
     registry.register(monitor)
     metrics = make_wsgi_app(registry)
 

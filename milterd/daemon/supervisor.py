@@ -1,4 +1,4 @@
-"""The supervisor holds the sockets, forks the workers and the keeper, and replaces any that dies or sticks.
+"""The supervisor holds the sockets, forks the workers and the maintenance process, and replaces any that dies or sticks.
 
 It has no threads, so that forking stays safe, and does no work that could fail or block.
 """
@@ -25,7 +25,7 @@ from milterd.config import Config
 from milterd.daemon.process import STOP_SIGNALS, Link, Order, keep_to_core, set_limits
 from milterd.daemon.worker import run_worker
 from milterd.errors import MilterdError
-from milterd.filtering.counters import SLOTS, Tally
+from milterd.filtering.counters import SLOTS, Counters
 from milterd.milter.listener import open_milter_socket
 from milterd.storage.files import show_presence
 from milterd.storage.layout import Store
@@ -40,7 +40,7 @@ _RESPAWN_SECONDS = 1.0
 _GRACE_SECONDS = 3  # Beyond the scan deadline, before a silent worker is killed.
 _SLOW_START_SECONDS = 60
 
-Role = Literal["worker", "keeper"]
+Role = Literal["worker", "maintenance"]
 
 
 @dataclass
@@ -70,11 +70,11 @@ class Supervisor:
         self._config = config = read_config()
         self._store = Store(config.store).create()
         self._models = model_store or self._store
-        self._tally = Tally()
+        self._counters = Counters()
         self._children: list[Child] = []
         self._cores = deque(sorted(os.sched_getaffinity(0)))
         self._cores.rotate(os.getpid())  # So that several daemons on one host do not all take its first cores.
-        self._not_before = {"worker": 0.0, "keeper": 0.0}
+        self._not_before = {"worker": 0.0, "maintenance": 0.0}
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         set_limits()
         self._milter = open_milter_socket(config.milter)
@@ -111,24 +111,26 @@ class Supervisor:
         link = Link(pipe, supervisor)
         if core is not None:
             keep_to_core(core)
-        self._tally.use_slot(slot)
+        self._counters.use_slot(slot)
         status = 1
         try:
             if role == "worker":
-                run_worker(link, self._config, self._tally, self._models, self._milter, self._spamd)
+                run_worker(link, self._config, self._counters, self._models, self._milter, self._spamd)
             else:
-                from milterd.daemon.maintenance import run_keeper  # Only this process needs the database libraries.
+                from milterd.daemon.maintenance import (
+                    run_maintenance,  # Only this process needs the database libraries.
+                )
 
                 for listener in filter(None, (self._milter, self._spamd)):
                     listener.close()
-                run_keeper(link, self._config, self._tally, self._metrics)
+                run_maintenance(link, self._config, self._counters, self._metrics)
             status = 0
         except Exception as error:
             log.error("the %s failed: %s", role, printable(error), exc_info=not isinstance(error, MilterdError))
         os._exit(status)  # libmilter's threads never end.
 
     def _fill_vacancies(self) -> None:
-        roles: dict[Role, int] = {"worker": self._config.milter.workers, "keeper": 1}
+        roles: dict[Role, int] = {"worker": self._config.milter.workers, "maintenance": 1}
         for role, wanted in roles.items():
             staying = [child for child in self._children if child.role == role and not child.leaving]
             for child in staying[wanted:]:
@@ -166,12 +168,12 @@ class Supervisor:
                 while child.pipe.poll():
                     if child.pipe.recv() == "stuck":
                         child.leaving = True
-                        self._tally.count("worker_restarts")
+                        self._counters.count("worker_restarts")
                     child.silence, child.ready = 0, True
             except (EOFError, OSError):  # It is ending.
                 pass
             patience = self._config.milter.scan_seconds + _GRACE_SECONDS
-            if (child.role == "keeper" or not child.ready) and not child.leaving:
+            if (child.role == "maintenance" or not child.ready) and not child.leaving:
                 patience = _SLOW_START_SECONDS
             if child.silence > patience:
                 log.error("%s %s is stuck; killing it", child.role, child.process.pid)
@@ -181,9 +183,9 @@ class Supervisor:
     def _bury(self, child: Child) -> None:
         if not child.leaving:
             log.error("%s %s ended with status %s; replacing it", child.role, child.process.pid, child.process.exitcode)
-            self._tally.count("worker_restarts")
+            self._counters.count("worker_restarts")
             self._not_before[child.role] = child.started + _RESPAWN_SECONDS
-        self._tally.vacate(child.slot)
+        self._counters.vacate(child.slot)
         self._children.remove(child)
         child.pipe.close()
         child.process.close()
@@ -194,7 +196,7 @@ class Supervisor:
         try:
             self._config = _applicable(self._config, self._read_config())
         except MilterdError as error:
-            self._tally.count("reload_failures")
+            self._counters.count("reload_failures")
             log.error("keeping the old settings: %s", printable(error))
         else:
             for child in self._children:

@@ -10,7 +10,7 @@ import milter
 
 from milterd.config import Config
 from milterd.daemon.process import Link
-from milterd.filtering.counters import Tally
+from milterd.filtering.counters import Counters
 from milterd.filtering.pipeline import Service
 from milterd.milter.callbacks import Callbacks
 from milterd.milter.listener import stop_accepting
@@ -27,12 +27,12 @@ _QUIET_SECONDS = 1.0
 def run_worker(
     link: Link,
     config: Config,
-    tally: Tally,
+    counters: Counters,
     models: Store,
     milter_socket: socket.socket,
     spamd_socket: socket.socket | None,
 ) -> None:
-    service = Service(config, tally, models)
+    service = Service(config, counters, models)
     Callbacks(service).install()
     libmilter = threading.Thread(target=milter.main, name="libmilter", daemon=True)
     libmilter.start()

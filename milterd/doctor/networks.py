@@ -5,6 +5,7 @@ from ipaddress import IPv4Network, IPv6Network
 
 from milterd.config import Config, parse_network
 from milterd.doctor.findings import Finding, failure, warning
+from milterd.errors import MilterdError
 
 Network = IPv4Network | IPv6Network
 
@@ -23,7 +24,7 @@ def network_problems(config: Config, mynetworks: list[str]) -> Iterator[Finding]
     for entry in mynetworks:
         try:
             trusted.append(parse_network(entry))
-        except ValueError:
+        except MilterdError:
             unread.append(entry)
     if unread:
         message = f"mynetworks holds {', '.join(unread)}, which doctor cannot compare"

@@ -17,7 +17,7 @@ _NAMES = (*ACTIONS, *EVENTS, "ready", "seconds", *(f"bucket{number}" for number 
 _COLUMNS = {name: column for column, name in enumerate(_NAMES)}
 
 
-class Tally:
+class Counters:
     """Create it before forking. A slot keeps its counts when a new process takes it over, so totals never fall."""
 
     def __init__(self) -> None:

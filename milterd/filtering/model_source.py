@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from milterd.filtering.counters import Tally
+from milterd.filtering.counters import Counters
 from milterd.models.generations import Generation, load_generation
 from milterd.models.manifests import ModelError, current_folder, generation_ids, read_manifest
 from milterd.storage.layout import Store
@@ -23,13 +23,13 @@ _POLL_SECONDS = 1
 class ModelSource:
     """`generation` is replaced in one assignment, so a scan that reads it once is scored by one model."""
 
-    def __init__(self, store: Store, tally: Tally) -> None:
+    def __init__(self, store: Store, counters: Counters) -> None:
         self.generation: Generation | None = None
         self.fault = ""
         """Why there is no generation, if it is not for want of training."""
         self.samples = (0, 0)
         """The store's spam and ham, for saying "not ready"."""
-        self._store, self._tally = store, tally
+        self._store, self._counters = store, counters
         self._folder: Path | None = None
         self._seen: object = None
         self._check()
@@ -67,7 +67,7 @@ class ModelSource:
             folder = current_folder(self._store)
             self._use(folder)
         except Exception as error:  # Whatever a model does to us, mail must be answered.
-            self._tally.count("reload_failures")
+            self._counters.count("reload_failures")
             # Files changed in place show through the mapping, so the model in memory is as bad as they are.
             kept = self.generation if folder != self._folder else None
             outcome = f"keeping model {kept.manifest.id}" if kept else "looking for an older one"
@@ -75,7 +75,7 @@ class ModelSource:
             log.error("refused the current model: %s; %s", printable(error), outcome, exc_info=unexpected)
             if not kept:
                 self._fall_back(folder)
-        self._tally.set_ready(bool(self.generation and self.generation.manifest.ready))
+        self._counters.set_ready(bool(self.generation and self.generation.manifest.ready))
 
     def _fall_back(self, refused: Path | None) -> None:
         with suppress(OSError):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
 from milterd.decisions.records import Record
-from milterd.filtering.counters import Tally
+from milterd.filtering.counters import Counters
 from milterd.filtering.model_source import ModelSource
 from milterd.filtering.policy import Decision, Policy, Scan, other_filter_says_spam
 from milterd.filtering.recorder import Recorder
@@ -16,7 +16,7 @@ from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import read_outline
 from milterd.mail.outline import Outline
 from milterd.storage.layout import Store
-from milterd.system.threads import Lane
+from milterd.system.threads import ThreadPool
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,15 @@ _DISK_THREADS = 4
 
 
 class Service:
-    def __init__(self, config: Config, tally: Tally, model_store: Store) -> None:
+    def __init__(self, config: Config, counters: Counters, model_store: Store) -> None:
         self.store = Store(config.store)
-        self.tally = tally
+        self.counters = counters
         self.host = socket.gethostname()
-        self.models = ModelSource(model_store, tally)
+        self.models = ModelSource(model_store, counters)
         self.models.follow()
-        self.scanning = Lane("scan")
-        self.disk = Lane("disk", _DISK_THREADS)
-        self.recorder = Recorder(self.store, tally)
+        self.scanning = ThreadPool("scan")
+        self.disk = ThreadPool("disk", _DISK_THREADS)
+        self.recorder = Recorder(self.store, counters)
         self.in_flight: set[object] = set()
         """The messages and requests under way, which a stopping worker waits for."""
         self.configure(config)

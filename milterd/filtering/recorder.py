@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from milterd.decisions.records import Record, leave_records
-from milterd.filtering.counters import Tally
+from milterd.filtering.counters import Counters
 from milterd.storage.layout import Store
 from milterd.text import printable
 
@@ -31,8 +31,8 @@ def log_line(record: Record) -> bytes:
 
 
 class Recorder:
-    def __init__(self, store: Store, tally: Tally) -> None:
-        self._store, self._tally = store, tally
+    def __init__(self, store: Store, counters: Counters) -> None:
+        self._store, self._counters = store, counters
         self._queue: SimpleQueue[Record | None] = SimpleQueue()
         self._failing = False
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
@@ -42,7 +42,7 @@ class Recorder:
         if self._queue.qsize() < MAX_WAITING:
             self._queue.put(record)
         else:
-            self._tally.count("dropped_records")
+            self._counters.count("dropped_records")
 
     def close(self) -> None:
         self._queue.put(None)
@@ -68,7 +68,7 @@ class Recorder:
             self._failing = True
         blocks = [b""]
         for record in records:
-            self._tally.count_message(record.action, record.seconds)
+            self._counters.count_message(record.action, record.seconds)
             line = log_line(record)
             if len(blocks[-1]) + len(line) > _PIPE_BYTES:
                 blocks.append(b"")

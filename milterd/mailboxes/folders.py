@@ -31,7 +31,7 @@ _DATE = re.compile(rb" ([A-Z][a-z]{2}) +(\d\d?) (\d\d):(\d\d).* (\d{4})\s")
 _MONTHS = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 _MAILDIR_TIME = re.compile(r"\d{9,10}(?=\.)")
 _NOT_MAIL = re.compile(
-    r"dovecot|courier|maildirfolder\Z|maildirsize\Z|subscriptions\Z|(msgFilterRules|popstate)\.dat\Z|.*\.msf\Z"
+    r"dovecot|smtp|maildirfolder\Z|maildirsize\Z|subscriptions\Z|(msgFilterRules|popstate)\.dat\Z|.*\.msf\Z"
 )
 _JUNK_NAMES = "junk|spam|bulk mail|trash|deleted"
 _JUNK_FOLDER = re.compile(rf"(?:^|\.)(?:{_JUNK_NAMES})\b", re.IGNORECASE)

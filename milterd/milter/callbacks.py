@@ -16,7 +16,7 @@ from milterd.filtering.policy import Decision, Scan
 from milterd.learning.reports import SPAM_TRAP
 from milterd.mail.headers import is_verdict_header
 from milterd.milter.incoming import BATCH_BYTES, MAX_RECIPIENTS, Transit
-from milterd.quarantine.spool import Envelope
+from milterd.quarantine.spool import HeldEnvelope
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -136,7 +136,7 @@ class Callbacks:
             log.warning("%s: the MTA hung up before our answer", printable(_macro(context, "i")))
         except Exception:
             log.exception("%s: delivering unscanned after an error", printable(_macro(context, "i")))
-            self._service.tally.count("unscanned")
+            self._service.counters.count("unscanned")
         finally:
             self._forget(context)
         return CONTINUE
@@ -185,7 +185,7 @@ class Callbacks:
         """The MTA is told to drop a message only once it is on our disk. Otherwise it is delivered, tagged."""
         service = self._service
         try:
-            envelope = Envelope(
+            envelope = HeldEnvelope(
                 id=reference,
                 host=service.host,
                 queue_id=queue_id,
@@ -203,7 +203,7 @@ class Callbacks:
                 service.config.milter.scan_seconds, transit.hold, envelope, b"" if session.space else b" "
             )
         except (MilterdError, OSError, UnicodeDecodeError) as error:
-            service.tally.count("hold_failures")
+            service.counters.count("hold_failures")
             cause = (
                 "its envelope is not UTF-8"
                 if isinstance(error, UnicodeDecodeError)

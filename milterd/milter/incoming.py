@@ -9,7 +9,7 @@ from milterd.errors import MilterdError
 from milterd.filtering.pipeline import Service
 from milterd.mail.headers import MAX_HEADER_BYTES, Header
 from milterd.mail.outline import Outline, Splitter
-from milterd.quarantine.spool import MEGABYTE, Envelope, hold
+from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, hold
 
 BATCH_BYTES = 1 << 19
 MAX_RECIPIENTS = 10_000
@@ -82,7 +82,7 @@ class Transit:
             yield from iter(lambda: spill.read(BATCH_BYTES), b"")
         yield from self.chunks
 
-    def hold(self, envelope: Envelope, after_colon: bytes) -> None:
+    def hold(self, envelope: HeldEnvelope, after_colon: bytes) -> None:
         """Put the whole message in the spool, or raise."""
         limits = self._service.config.quarantine
         size = self._spilled_bytes + self.chunk_bytes + MAX_HEADER_BYTES - self.header_room

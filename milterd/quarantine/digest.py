@@ -13,7 +13,7 @@ from email.utils import formatdate, make_msgid
 from milterd.errors import MilterdError
 from milterd.quarantine import index
 from milterd.quarantine.index import Entry, Filter
-from milterd.quarantine.smtp import Courier
+from milterd.quarantine.smtp import SmtpClient
 from milterd.quarantine.spool import damage_note
 from milterd.storage.site import Site
 from milterd.storage.state import Value
@@ -80,7 +80,7 @@ def _send(site: Site, now: float) -> int:
             "quarantine.digest_to is empty, so there is no digest and nothing expires", "name a recipient"
         )
     options = [] if "".join(config.digest_to).isascii() else ["SMTPUTF8"]
-    with closing(Courier(config)) as courier:
+    with closing(SmtpClient(config)) as smtp:
         for _ in range(MAX_MAILS):
             with site.database.reading() as connection:
                 entries = index.find(connection, Filter(unlisted=True), limit=MAX_ENTRIES)
@@ -88,7 +88,7 @@ def _send(site: Site, now: float) -> int:
             if not entries:
                 break
             mail = _compose(site, entries, total, unlisted, now)
-            receipt = courier.send("", options, dict.fromkeys(config.digest_to, ()), mail)
+            receipt = smtp.send("", options, dict.fromkeys(config.digest_to, ()), mail)
             if not receipt.accepted:
                 raise MilterdError(
                     f"the mail server refused the digest ({receipt.refusals})", "check quarantine.digest_to"

@@ -11,7 +11,7 @@ import msgspec
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.quarantine.spool import HELD_ID, Envelope, parse_held
+from milterd.quarantine.spool import HELD_ID, HeldEnvelope, parse_held
 from milterd.storage.database import metadata
 from milterd.storage.site import Site
 from milterd.text import printable
@@ -227,7 +227,7 @@ def usage(connection: sa.Connection) -> tuple[int, int]:
     return messages, int(size or 0)
 
 
-def read(site: Site, entry: Entry) -> tuple[Envelope, bytes]:
+def read(site: Site, entry: Entry) -> tuple[HeldEnvelope, bytes]:
     """Return a held message's envelope and its bytes."""
     if entry.state != "held":
         raise MilterdError(f"{entry.id} is no longer held: it was {describe_fate(entry)}")

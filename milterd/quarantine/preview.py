@@ -14,7 +14,7 @@ from milterd.models.generations import Generation, load_current, load_generation
 from milterd.models.manifests import generation_ids
 from milterd.quarantine import index
 from milterd.quarantine.index import Entry
-from milterd.quarantine.spool import Envelope
+from milterd.quarantine.spool import HeldEnvelope
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 
@@ -26,7 +26,7 @@ _LINK = re.compile(r"""(?:https?|ftp)://[^\s"'<>]{1,300}""", re.IGNORECASE)
 class Preview(NamedTuple):
     """All of its text is the sender's: escape it for wherever it is shown."""
 
-    envelope: Envelope
+    envelope: HeldEnvelope
     headers: list[tuple[str, str]]
     text: str
     is_cut: bool

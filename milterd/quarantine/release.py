@@ -10,14 +10,14 @@ from milterd.errors import MilterdError
 from milterd.mail.headers import is_verdict_header, raw_fields
 from milterd.quarantine import index
 from milterd.quarantine.index import Entry
-from milterd.quarantine.smtp import Courier
-from milterd.quarantine.spool import Envelope
+from milterd.quarantine.smtp import SmtpClient
+from milterd.quarantine.spool import HeldEnvelope
 from milterd.storage.site import Site
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.:\[\]-]")
 
 
-def _received_line(envelope: Envelope) -> bytes:
+def _received_line(envelope: HeldEnvelope) -> bytes:
     """The mail server shows a milter no Received line of its own, and its next one will name only loopback."""
     name, address, host, queue_id = (
         _NOT_IN_NAMES.sub("?", text[:255])
@@ -29,7 +29,7 @@ def _received_line(envelope: Envelope) -> bytes:
     return f"Received: from {name}{literal}\r\n\tby {host} (milterd) id {queue_id};\r\n\t{date}\r\n".encode()
 
 
-def as_released(envelope: Envelope, message: bytes) -> bytes:
+def as_released(envelope: HeldEnvelope, message: bytes) -> bytes:
     """Verdict headers that came with the message go, as they would have if it had been delivered at once."""
     end = 0 if message.startswith(b"\r\n") else message.find(b"\r\n\r\n") + 2
     fields = raw_fields(message[:end])
@@ -37,14 +37,14 @@ def as_released(envelope: Envelope, message: bytes) -> bytes:
     return b"".join([_received_line(envelope), *kept, message[end:]])
 
 
-def deliver(site: Site, courier: Courier, entry: Entry, envelope: Envelope, message: bytes) -> str:
+def deliver(site: Site, smtp: SmtpClient, entry: Entry, envelope: HeldEnvelope, message: bytes) -> str:
     """Send to each recipient who does not have it yet. Raises if nobody has it; returns the refusals, if some do."""
     summary, released = entry.summary, as_released(envelope, message)
     waiting = dict(envelope.recipients)
     for recipient in summary.released_to:
         del waiting[recipient]
     while waiting:  # A server may take only so many recipients at a time.
-        receipt = courier.send(envelope.sender, envelope.sender_options, waiting, released)
+        receipt = smtp.send(envelope.sender, envelope.sender_options, waiting, released)
         if not receipt.accepted:
             if summary.released_to:
                 return receipt.refusals

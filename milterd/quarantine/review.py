@@ -15,7 +15,7 @@ from milterd.mail.outline import split_message
 from milterd.quarantine import index, indexing
 from milterd.quarantine.index import Entry, Fate
 from milterd.quarantine.release import deliver
-from milterd.quarantine.smtp import Courier, Unreachable
+from milterd.quarantine.smtp import SmtpClient, Unreachable
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 
@@ -34,8 +34,8 @@ class Result(NamedTuple):
 
 
 class _Review:
-    def __init__(self, site: Site, action: Action, reviewer: str, courier: Courier | None) -> None:
-        self._site, self._action, self._reviewer, self._courier = site, action, reviewer, courier
+    def __init__(self, site: Site, action: Action, reviewer: str, smtp: SmtpClient | None) -> None:
+        self._site, self._action, self._reviewer, self._smtp = site, action, reviewer, smtp
         self._reports: list[Report] = []
         self._unreachable = ""
 
@@ -43,7 +43,7 @@ class _Review:
         if self._action == "delete":
             return Result(entry.id, True)
         envelope, message = index.read(self._site, entry)
-        refusals = deliver(self._site, self._courier, entry, envelope, message) if self._courier else ""
+        refusals = deliver(self._site, self._smtp, entry, envelope, message) if self._smtp else ""
         note = refusals and f"the others have it, but it is still held for {refusals}; release it again, or delete it"
         try:
             sample = Sample.of(split_message(message), f"held message {entry.id}", int(entry.time))
@@ -86,7 +86,7 @@ def review(site: Site, action: Action, ids: Sequence[str], reviewer: str) -> Ite
     """Act on each message, and yield how it went. One that fails stays held, and does not stop the rest."""
     ids = list(dict.fromkeys(map(index.checked_id, ids)))
     with ExitStack() as stack:
-        courier = stack.enter_context(closing(Courier(site.config.quarantine))) if action == "release" else None
-        decisions = _Review(site, action, reviewer, courier)
+        smtp = stack.enter_context(closing(SmtpClient(site.config.quarantine))) if action == "release" else None
+        decisions = _Review(site, action, reviewer, smtp)
         for start in range(0, len(ids), _BATCH):
             yield from decisions.batch(ids[start : start + _BATCH])

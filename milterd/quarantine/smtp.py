@@ -34,7 +34,7 @@ def _answer(code: int, text: bytes | str) -> str:
     return f"{code} {' '.join((text if isinstance(text, str) else text.decode(errors='replace')).split())[:300]}"
 
 
-class Courier:
+class SmtpClient:
     """Connects at first use, and keeps the connection while all goes well."""
 
     def __init__(self, config: QuarantineConfig) -> None:

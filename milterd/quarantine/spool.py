@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 HELD_ID = re.compile(r"[0-9a-f]{16}")
 
 
-class Envelope(msgspec.Struct, frozen=True, kw_only=True):
+class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
     """This is a stored format. Addresses have no angle brackets, and the null sender is empty."""
 
     format: int = FORMAT_VERSION
@@ -54,7 +54,7 @@ def _bytes_held(store: Store) -> int:
     return total
 
 
-def hold(store: Store, limits: QuarantineConfig, envelope: Envelope, message: Iterable[bytes], size: int) -> None:
+def hold(store: Store, limits: QuarantineConfig, envelope: HeldEnvelope, message: Iterable[bytes], size: int) -> None:
     """Return only once the message is safely on disk."""
     if _bytes_held(store) + size > limits.max_total_mb * MEGABYTE:
         raise MilterdError("the quarantine is full (quarantine.max_total_mb)")
@@ -63,11 +63,11 @@ def hold(store: Store, limits: QuarantineConfig, envelope: Envelope, message: It
         file.writelines(message)
 
 
-def parse_held(held_id: str, content: bytes) -> tuple[Envelope, bytes]:
+def parse_held(held_id: str, content: bytes) -> tuple[HeldEnvelope, bytes]:
     """Split a spool file into its envelope and its message, or say why it is damaged."""
     first_line, _, message = content.partition(b"\n")
     try:
-        envelope = msgspec.json.decode(first_line, type=Envelope)
+        envelope = msgspec.json.decode(first_line, type=HeldEnvelope)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise MilterdError("its first line is not an envelope") from None
     if envelope.format > FORMAT_VERSION:

@@ -133,7 +133,7 @@ class SpamdServer:
         except Exception:
             log.exception("spamd: a request failed")
         if request and request.command not in ("TELL", "PROCESS", "HEADERS"):
-            self._service.tally.count("unscanned")
+            self._service.counters.count("unscanned")
             return [protocol.verdict_reply(request, 0.0, 0)]
         return [Refusal(Code.EX_SOFTWARE, "the request failed; see milterd's log").reply()]
 

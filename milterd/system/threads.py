@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Lane:
+class ThreadPool:
     """ThreadPoolExecutor does this too, at three times the cost for each message."""
 
     def __init__(self, name: str, threads: int = 1) -> None:

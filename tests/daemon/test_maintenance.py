@@ -1,4 +1,4 @@
-"""When the keeper builds, and what it tidies away."""
+"""When the maintenance process builds, and what it tidies away."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from milterd.backup import archive
 from milterd.config import LearningConfig
-from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, Allowance, Keeper
+from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, BuildRateLimit, Maintenance
 from milterd.learning import samples
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import current_manifest, generation_ids
@@ -25,9 +25,9 @@ def as_from_an_older_tokenizer(small_site):
 
 
 def let_it_build(small_site):
-    keeper = Keeper(small_site)
+    maintenance = Maintenance(small_site)
     for _ in range(4):
-        keeper.build()
+        maintenance.build()
 
 
 def test_an_older_tokenizers_model_is_rebuilt_once_and_its_samples_are_read_again(small_site):
@@ -55,15 +55,15 @@ def test_a_rebuild_that_was_held_back_is_not_repeated(small_site):
 
 
 def test_endless_labels_get_a_build_a_minute_and_a_quiet_spell_restores_the_rest():
-    allowance, hour = Allowance(), int(3600 / SECONDS_PER_BUILD)
-    hours = [sum(allowance.take(start + second) for second in range(3600)) for start in (0, 3600, 86400)]
+    rate_limit, hour = BuildRateLimit(), int(3600 / SECONDS_PER_BUILD)
+    hours = [sum(rate_limit.take(start + second) for second in range(3600)) for start in (0, 3600, 86400)]
     assert hours == [BUILDS_AT_ONCE + hour - 1, hour, BUILDS_AT_ONCE + hour - 1]
 
 
 def test_samples_stay_bounded_while_the_model_is_pinned(small_site):
     small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200))
     update_learning(small_site, pinned="rolled back")
-    Keeper(small_site).tidy()
+    Maintenance(small_site).tidy()
     assert len(entries(small_site)) == 200
 
 
@@ -73,8 +73,8 @@ def test_old_leftovers_go_but_not_the_files_of_a_backup_under_way(site):
     with archive._stage(site.store) as stage:
         for path in (leftover, stage.path):
             os.utime(path, (0, 0))
-        Keeper(site).tidy()
+        Maintenance(site).tidy()
         assert stage.path.exists()
 
-    Keeper(site).tidy()
+    Maintenance(site).tidy()
     assert not leftover.exists()

@@ -156,9 +156,9 @@ def test_workers_keep_to_a_core_each_unless_told_not_to(trained_store, pinned):
     with Milterd(trained_store, {} if pinned else {"milter": {"pin_workers": False}}, workers=2) as daemon:
         daemon.wait_for_log("listening on")
         assert is_tagged(daemon.send(SPAM))
-        *workers, keeper = daemon.children
+        *workers, maintenance = daemon.children
         first, second = (frozenset(os.sched_getaffinity(pid)) for pid in workers)
 
-        assert os.sched_getaffinity(keeper) == cores
+        assert os.sched_getaffinity(maintenance) == cores
     assert (len(first), len(second)) == ((1, 1) if pinned else (len(cores), len(cores)))
     assert len(first | second) == (min(2, len(cores)) if pinned else len(cores))

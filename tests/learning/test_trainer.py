@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from milterd.bayes.scale import TAG_AT, Estimate
 from milterd.config import Config, LearningConfig
-from milterd.filtering.counters import Tally
+from milterd.filtering.counters import Counters
 from milterd.filtering.model_source import ModelSource
 from milterd.learning import gate, samples, trainer
 from milterd.learning.importing import textbook_from_samples
@@ -166,4 +166,4 @@ def test_a_workers_last_resort_is_never_a_model_that_was_held_back(small_site):
     trainer.apply_corrections(small_site)
     (small_site.store.current / "vector.npy").unlink()
 
-    assert ModelSource(small_site.store, Tally()).generation.manifest.id == trained
+    assert ModelSource(small_site.store, Counters()).generation.manifest.id == trained

@@ -14,7 +14,7 @@ from milterd.decisions.records import RANDOM_BITS
 from milterd.quarantine import index
 from milterd.quarantine.index import Filter
 from milterd.quarantine.indexing import index_spool
-from milterd.quarantine.spool import Envelope, hold
+from milterd.quarantine.spool import HeldEnvelope, hold
 from milterd.storage.site import Site
 from tests import made_up
 from tests.rigs.daemon import Milterd, json_lines
@@ -48,7 +48,7 @@ def put(site, raw=None, *, age=0, to=(RECIPIENT,), **envelope):
         "score": 9.0,
         "model": "none",
     }
-    hold(site.store, site.config.quarantine, Envelope(id=held_id, **usual | envelope), [message], len(message))
+    hold(site.store, site.config.quarantine, HeldEnvelope(id=held_id, **usual | envelope), [message], len(message))
     return held_id
 
 

@@ -101,7 +101,7 @@ class Milterd(Milter):
 
     @property
     def children(self):
-        """The workers and the keeper, oldest first. Workers are started first."""
+        """The workers and the maintenance process, oldest first. Workers are started first."""
         pid = self.process.pid
         return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
