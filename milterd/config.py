@@ -106,8 +106,8 @@ class RecipientConfig(Section, frozen=True):
     """A level that is left out comes from the less specific entries, and at last from the site."""
 
     tag_at: Points | UnsetType = UNSET
-    quarantine_at: Points | None | UnsetType = UNSET
-    reject_at: Points | None | UnsetType = UNSET
+    quarantine_at: Points | UnsetType | None = UNSET
+    reject_at: Points | UnsetType | None = UNSET
 
     @property
     def given(self) -> dict[str, float | None]:
@@ -144,7 +144,7 @@ class PolicyConfig(Section, frozen=True):
 
     @property
     def holds_mail(self) -> bool:
-        return any(entry.quarantine_at for entry in (self, *self.recipients.values()))
+        return bool(self.quarantine_at) or any(entry.quarantine_at for entry in self.recipients.values())
 
 
 class LearningConfig(Section, frozen=True):

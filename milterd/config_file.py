@@ -73,10 +73,7 @@ def _mistake(error: msgspec.ValidationError, given: Any, section: type[Section],
     if "unknown field" in problem:
         unknown = next(name for name in given if name not in kind.cls.__struct_fields__)
         return _unknown_key(place, unknown, _keys(section, prefix))
-    if given is None:
-        found = "empty"
-    else:
-        found = f"a {type(given).__name__}" if isinstance(given, list | dict) else repr(given)
+    found = {list: "a list", dict: "a section", type(None): "empty"}.get(type(given)) or repr(given)
     return MilterdError(f"{place[:-1] or 'the file'} is {found}", f"use {_allowed(kind)}")
 
 

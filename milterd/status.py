@@ -2,14 +2,15 @@
 
 import msgspec
 
-from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, MIN_SAMPLES, TAG_AT, Estimate, risk
+from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, MIN_SAMPLES, Estimate, risk
 from milterd.filtering.policy import not_ready_reason
 from milterd.learning import samples
+from milterd.learning.reports import LABEL_OUTBOX
 from milterd.learning.samples import Counts
 from milterd.models.manifests import Manifest, ModelError, current_manifest
 from milterd.models.registry import LEARNING, Learning
 from milterd.storage.database import DatabaseError
-from milterd.storage.files import finished_files, is_locked
+from milterd.storage.files import is_locked
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.text import counted
@@ -120,7 +121,7 @@ def site_status(site: Site, check_model: bool = False) -> Status:
         )
     if policy.shadow:
         notes.append("shadow mode is on: mail gets only X-Milterd; `milterd shadow` compares the filters")
-    levels = {"tag": TAG_AT, "hold": policy.quarantine_at, "reject": policy.reject_at}
+    levels = {"tag": policy.tag_at, "hold": policy.quarantine_at, "reject": policy.reject_at}
     status = Status(
         ready=scale is not None,
         model=manifest.id if manifest else None,
@@ -132,7 +133,7 @@ def site_status(site: Site, check_model: bool = False) -> Status:
         samples=counts,
         reporters={reporter.name: given for reporter, given in reporters},
         overruled=overruled,
-        pending_labels=max(revision - learning.built_revision, 0) + len(finished_files(store.label_outbox)),
+        pending_labels=max(revision - learning.built_revision, 0) + len(LABEL_OUTBOX.waiting(store)),
         unused_labels=learning.unused_labels,
         last_build=learning.last_build,
         pinned=learning.pinned or None,

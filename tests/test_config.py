@@ -86,7 +86,7 @@ def test_a_recipients_levels_come_from_the_most_specific_entry_that_gives_them(t
     policy = read(
         tmp_path,
         """
-        quarantine: {smtp: 10026}
+        quarantine: {smtp: "10026"}
         policy:
           tag_at: 4
           recipients:

@@ -99,8 +99,7 @@ def _time_page(bench, store, held_id):
 
 def _time_trace(bench, site, reference):
     def trace(term):
-        with site.database.reading() as connection:
-            assert history.trace(connection, term, 100)
+        assert history.trace(site, term, 100)
 
     terms = {"reference": reference, "queue ID": "4A00000007", "Message-ID": "7@example.net"}
     for what, term in (terms | {"recipient": "user7@example.test"}).items():

@@ -24,13 +24,11 @@ from milterd.models.registry import follow_site
 from milterd.quarantine.spool import damaged_folder
 from milterd.storage.database import DatabaseError
 from milterd.storage.files import file_lock, finished_files, make_directory, sync_directory, temporary_name, writing
-from milterd.storage.layout import Store
+from milterd.storage.layout import OUTBOXES, Store
 from milterd.storage.site import Site
 from milterd.storage.state import state
 
 _MARK = b"milterd backup, format 1"
-# Whoever hands files over to the database holds one of these, so with all of them no file is between the two.
-_HAND_OVER_LOCKS = ("reports", "decisions", "spool")
 _NAME = r"[^./\0][^/\0]*"
 _MEMBER = re.compile(rf"milterd\.sqlite|(generations|held|outbox)/{_NAME}/{_NAME}")
 
@@ -50,7 +48,7 @@ def _link_files(source: Store, target: Store) -> None:
     """Give the target the generations, held mail and outboxes. None of these files ever changes once it is there."""
     folders = [source.generations / generation for generation in generation_ids(source)]
     folders += [source.held_new, source.held_indexed, damaged_folder(source)]
-    for folder in filter(Path.is_dir, (*folders, source.label_outbox, source.decision_outbox)):
+    for folder in filter(Path.is_dir, (*folders, *source.outboxes)):
         copy = make_directory(target.path / folder.relative_to(source.path))
         for path in finished_files(folder):
             with suppress(FileExistsError, FileNotFoundError):
@@ -71,8 +69,9 @@ def _snapshot(site: Site, stage: Store) -> None:
     with ExitStack() as transaction:
         with site.database.lock("trainer"), ExitStack() as locks:
             follow_site(site)
-            for name in _HAND_OVER_LOCKS:
-                locks.enter_context(file_lock(site.store.locks / name))
+            # Whoever hands files over to the database holds one of these locks, so now no file is between the two.
+            for lock in (*map(site.store.outbox_lock, OUTBOXES), site.store.locks / "spool"):
+                locks.enter_context(file_lock(lock))
             _link_files(site.store, stage)
             reader = transaction.enter_context(site.database.reading())
             reader.execute(state.select()).all()  # The first read fixes what the transaction sees.

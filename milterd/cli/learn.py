@@ -16,7 +16,7 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.filtering.policy import not_ready_reason
 from milterd.learning import samples
-from milterd.learning.reports import Rank, Report, Reporter, Sample, leave_report
+from milterd.learning.reports import LABEL_OUTBOX, Rank, Report, Reporter, Sample
 from milterd.learning.selection import MAX_PER_REPORTER
 from milterd.mail.identity import attached_messages
 from milterd.mail.message import Message
@@ -60,7 +60,7 @@ def _record(site: Site, reports: list[Report]) -> Sequence[str]:
             raise
         warn(error)
     for report in reports:
-        leave_report(site.store, report)
+        LABEL_OUTBOX.put(site.store, report)
     return ["waiting"] * len(reports)
 
 

@@ -1,6 +1,6 @@
 """`milterd trace`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 import msgspec
@@ -18,28 +18,32 @@ limit_option = click.option(
 )
 
 
-def open_log(config: Config) -> Site:
-    site = Site.existing(config)
-    history.hand_over_records(site)
-    return site
-
-
 def record_fields(record: Record) -> dict[str, object]:
-    return {"time": record.time, **msgspec.structs.asdict(record)}
+    outcomes = {
+        recipient: {"action": outcome.action, "reason": outcome.reason, "score": outcome.score}
+        for recipient, outcome in record.outcome_by_recipient().items()
+    }
+    return {"time": record.time, **msgspec.structs.asdict(record), "outcomes": outcomes}
+
+
+def _rows(record: Record) -> Iterator[Sequence[object]]:
+    """Yield a row for each outcome that the message had, with the recipients who had it."""
+    groups: dict[tuple[str, str, float | None], list[str]] = {}
+    for recipient, outcome in record.outcome_by_recipient().items():
+        groups.setdefault((outcome.action, outcome.reason, outcome.score), []).append(recipient)
+    for (action, reason, score), recipients in (groups or {(record.action, record.reason, record.score): []}).items():
+        yield (
+            *(local_time(record.time), record.reference, record.queue_id),
+            f"{action} ({reason})" if reason else action,
+            *("-" if score is None else score, record.model, record.client or "-"),
+            *(record.sender or "<>", ",".join(recipients), record.message_id),
+        )
 
 
 def say_records(records: Sequence[Record]) -> None:
     say_table(
         ("time", "reference", "queue ID", "action", "score", "model", "client", "from", "to", "Message-ID"),
-        (
-            (
-                *(local_time(record.time), record.reference, record.queue_id),
-                f"{record.action} ({record.reason})" if record.reason else record.action,
-                *("-" if record.score is None else record.score, record.model, record.client or "-"),
-                *(record.sender or "<>", ",".join(record.recipients), record.message_id),
-            )
-            for record in records
-        ),
+        (row for record in records for row in _rows(record)),
     )
 
 
@@ -49,16 +53,15 @@ def say_records(records: Sequence[Record]) -> None:
 @json_option
 @site_options
 def trace(config: Config, term: str, limit: int, as_json: bool) -> None:
-    """Show past decisions, newest first.
+    """Show past decisions, newest first, with each recipient's outcome.
 
-    TERM is a whole queue ID, address, Message-ID, or the reference from X-Milterd or a rejection.
+    TERM is a whole queue ID, address, @domain, Message-ID, or the reference from X-Milterd or a rejection.
     """
-    with open_log(config).database.reading() as connection:
-        records = history.trace(connection, term, limit)
+    records = history.trace(Site.existing(config), term, limit)
     if not records:
         raise MilterdError(
             f"no decision of the last {config.decisions.keep_days} days matches {term!r}",
-            "give a whole queue ID, address, Message-ID or reference",
+            "give a whole queue ID, address, @domain, Message-ID or reference",
         )
     if as_json:
         for record in records:

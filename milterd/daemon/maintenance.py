@@ -136,7 +136,7 @@ class Maintenance:
             self._run_builder()
 
     def _is_outdated(self, learning: Learning) -> bool:
-        """Judged by the last build, since building again would not get one that was held back past the gate."""
+        """Only the last build counts: if the gate held it back, building again would not help."""
         store = self._site.store
         with suppress(ModelError):
             folder = store.generations / learning.candidate if learning.candidate else current_folder(store)
@@ -166,7 +166,6 @@ class Maintenance:
 
     def tidy(self) -> None:
         store = self._site.store
-        history.drop_excess_records(store)
         with file_lock(store.locks / "backup", wait=False) as is_free:
             if is_free:  # A long backup's files would look like leftovers.
                 _remove_leftovers(store)
@@ -178,8 +177,28 @@ class Maintenance:
                     age_out(self._site)
 
 
+def _wait_for_site(link: Link, config: Config) -> Site | None:
+    """Open the site once its store can be written. Returns None if the daemon stops first."""
+    has_reported = False
+    while True:
+        try:
+            return Site(config)
+        except (MilterdError, OSError) as error:
+            if not has_reported:
+                log.error("maintenance cannot start yet: %s", printable(error))
+            has_reported = True
+        link.report()
+        order = link.wait(1)
+        if order == "stop":
+            return None
+        if isinstance(order, Config):
+            config = order
+
+
 def run_maintenance(link: Link, config: Config, counters: Counters, metrics_socket: socket.socket | None) -> None:
-    site = Site(config)
+    site = _wait_for_site(link, config)
+    if site is None:
+        return
     if metrics_socket:
         from milterd.daemon.metrics import serve_metrics  # Its libraries are loaded only by sites that use them.
 

@@ -24,7 +24,7 @@ from milterd.quarantine.spool import MEGABYTE
 from milterd.status import Status, site_status
 from milterd.storage.site import Site
 from milterd.system.sockets import parse_socket
-from milterd.system.threads import ThreadPool
+from milterd.system.threads import ThreadPool, TimeLimit
 
 _PATIENCE_SECONDS = 2  # For the database, and for a worker. Prometheus waits 10.
 _MAX_CONNECTIONS = 50
@@ -94,7 +94,7 @@ class _Monitor(Collector):
         """None if the database is down or slow."""
         with suppress(MilterdError, OSError):
             if self._pool.busy_seconds() < _PATIENCE_SECONDS:
-                stored = self._pool.call(_PATIENCE_SECONDS, self._read_stored)
+                stored = self._pool.call(TimeLimit(_PATIENCE_SECONDS), self._read_stored)
                 return None if stored.status.database_error else stored
         return None
 

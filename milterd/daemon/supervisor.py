@@ -1,4 +1,4 @@
-"""The supervisor holds the sockets, forks the workers and the maintenance process, and replaces any that dies or sticks.
+"""The supervisor holds the sockets, forks the other processes, and replaces any that dies or sticks.
 
 It has no threads, so that forking stays safe, and does no work that could fail or block.
 """
@@ -68,7 +68,7 @@ class Supervisor:
         """`model_store` is for a model that is not the configured store's own."""
         self._read_config = read_config
         self._config = config = read_config()
-        self._store = Store(config.store).create()
+        self._store = _opened_store(config)
         self._models = model_store or self._store
         self._counters = Counters()
         self._children: list[Child] = []
@@ -80,7 +80,13 @@ class Supervisor:
         self._milter = open_milter_socket(config.milter)
         self._spamd = listen(parse_socket(config.spamd.socket), config.spamd.group) if config.spamd.socket else None
         self._metrics = listen(parse_host_port(config.metrics.listen)) if config.metrics.listen else None
-        show_presence(self._store.locks / "daemon")
+        try:
+            show_presence(self._store.locks / "daemon")
+        except OSError as error:
+            log.error(
+                "cannot write to the store %s: %s; mail is tagged, but nothing is held, learned or kept for `trace`",
+                *(self._store.path, error.strerror),
+            )
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT."""
@@ -217,6 +223,17 @@ class Supervisor:
             time.sleep(_TICK_SECONDS)
             self._look_after_children()
         log.info("stopped")
+
+
+def _opened_store(config: Config) -> Store:
+    """A store that cannot be written, as after a disk fault, still serves if it has a model."""
+    store = Store(config.store)
+    try:
+        return store.create()
+    except MilterdError:
+        if not os.access(store.current, os.R_OK):
+            raise
+        return store
 
 
 def _pipe() -> tuple[Connection, Connection]:

@@ -5,20 +5,17 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
-from milterd.decisions.records import RANDOM_BITS, Record
+from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
+from milterd.mail.envelope import mailbox_of
 from milterd.storage.database import Serial, metadata
-from milterd.storage.files import file_lock, finished_files
-from milterd.storage.layout import Store
 from milterd.storage.site import Site
 
-MAX_WAITING_FILES = 100_000
-_FILES_PER_TRANSACTION = 200
 _HOUR = 3_600_000 << RANDOM_BITS
 
 decisions = sa.Table(
@@ -61,9 +58,26 @@ class HourlyCount(NamedTuple):
     messages: int
 
 
+class Comparison(NamedTuple):
+    both_spam: int
+    only_milterd: int
+    only_other: int
+    both_ham: int
+    disagreements: list[Record]
+    """The newest come first."""
+
+
 def _terms(record: Record) -> set[str]:
-    terms = (record.queue_id, record.message_id, record.sender, record.author, *record.recipients)
-    return {term.lower() for term in terms if term}
+    """A decision is also found by the domain of each address, and by the address without its +extension."""
+    addresses = {record.sender, record.author, *record.recipients}
+    mailboxes = set(map(mailbox_of, addresses))
+    domains = {mailbox[mailbox.rindex("@") :] for mailbox in mailboxes if "@" in mailbox}
+    return {term.lower() for term in (record.queue_id, record.message_id, *addresses, *mailboxes, *domains) if term}
+
+
+def search_keys(number: int, record: Record) -> set[tuple[int, int]]:
+    """Return the rows of `keys` for the decision with this number."""
+    return {(number // _HOUR << 32 | zlib.crc32(term.encode()), number) for term in _terms(record)}
 
 
 def _add_counts(connection: sa.Connection, added: Counter[tuple[int, str, int, str]]) -> None:
@@ -86,11 +100,7 @@ def add_records(site: Site, records: Sequence[Record]) -> None:
         encode = msgspec.msgpack.Encoder().encode
         rows = [(number, record.disagrees, encode(record)) for number, record in fresh.items()]
         site.database.insert_many(connection, decisions, rows)
-        found = {
-            (number // _HOUR << 32 | zlib.crc32(term.encode()), number)
-            for number, record in fresh.items()
-            for term in _terms(record)
-        }
+        found = [key for number, record in fresh.items() for key in search_keys(number, record)]
         site.database.insert_many(connection, keys, sorted(found))
         other = {None: "", True: "spam", False: "ham"}
         if added := Counter(
@@ -107,26 +117,11 @@ def add_records(site: Site, records: Sequence[Record]) -> None:
 
 def hand_over_records(site: Site) -> None:
     """Move the records that wait on this host's disk into the database."""
-    with file_lock(site.store.locks / "decisions"):
-        waiting = finished_files(site.store.decision_outbox)
-        for start in range(0, len(waiting), _FILES_PER_TRANSACTION):
-            paths = waiting[start : start + _FILES_PER_TRANSACTION]
-            records = []
-            for path in paths:
-                with suppress(msgspec.DecodeError):  # They are not synced, so a power cut can leave one empty.
-                    records += msgspec.msgpack.decode(path.read_bytes(), type=list[Record])
-            add_records(site, records)
-            for path in paths:
-                path.unlink()
-
-
-def drop_excess_records(store: Store) -> None:
-    """Bound the files that pile up while the database is down."""
-    for path in finished_files(store.decision_outbox)[:-MAX_WAITING_FILES]:
-        path.unlink(missing_ok=True)
+    DECISION_OUTBOX.hand_over(site.store, lambda files: add_records(site, list(chain.from_iterable(files))))
 
 
 def prune(site: Site) -> None:
+    DECISION_OUTBOX.drop_excess(site.store)
     limits = site.config.decisions
     oldest = int(time.time() - limits.keep_days * 86400) * 1000 << RANDOM_BITS
     with site.database.reading() as connection:
@@ -138,9 +133,14 @@ def prune(site: Site) -> None:
         connection.execute(counts.delete().where(counts.c.hour < oldest // _HOUR))
 
 
-def trace(connection: sa.Connection, term: str, limit: int) -> list[Record]:
-    """Find the newest decisions by reference, queue ID, address or Message-ID."""
-    term = term.strip().strip("<>").lower()
+def trace(site: Site, term: str, limit: int) -> list[Record]:
+    """Find the newest decisions by reference, queue ID, address, @domain or Message-ID."""
+    hand_over_records(site)
+    with site.database.reading() as connection:
+        return _search(connection, term.strip().strip("<>").lower(), limit)
+
+
+def _search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
     found: list[Record] = []
     if re.fullmatch("[0-7][0-9a-f]{15}", term):
         found += map(_decode, connection.scalars(sa.select(decisions.c.record).where(decisions.c.id == int(term, 16))))
@@ -158,11 +158,19 @@ def trace(connection: sa.Connection, term: str, limit: int) -> list[Record]:
     return found[:limit]
 
 
-def disagreements(connection: sa.Connection, limit: int) -> list[Record]:
-    """The newest decisions, made in shadow mode, that the site's other filter made the other way."""
-    query = sa.select(decisions.c.record).where(decisions.c.disagrees).order_by(decisions.c.id.desc())
-    return list(map(_decode, connection.scalars(query.limit(limit))))
-
-
 def hourly_counts(connection: sa.Connection) -> list[HourlyCount]:
     return [HourlyCount(*row) for row in connection.execute(counts.select().order_by(counts.c.hour))]
+
+
+def compare_filters(site: Site, limit: int) -> Comparison:
+    """Compare the decisions that were made in shadow mode with those of the site's other filter."""
+    hand_over_records(site)
+    query = sa.select(decisions.c.record).where(decisions.c.disagrees).order_by(decisions.c.id.desc())
+    with site.database.reading() as connection:
+        hours, disagreements = hourly_counts(connection), list(map(_decode, connection.scalars(query.limit(limit))))
+    totals: Counter[tuple[str, str]] = Counter()
+    for hour in hours:
+        totals["ham" if hour.action == "pass" else "spam", hour.other_filter] += hour.messages
+    return Comparison(
+        totals["spam", "spam"], totals["spam", "ham"], totals["ham", "spam"], totals["ham", "ham"], disagreements
+    )

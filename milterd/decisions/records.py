@@ -1,14 +1,16 @@
 """The record of one decision, and leaving records on disk for the database. Records hold no message text."""
 
-import os
 import random
 import time
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from milterd.filtering.policy import Action
-from milterd.storage.files import write_file
-from milterd.storage.layout import Store
+from milterd.bayes.scale import TAG_AT
+from milterd.storage.outbox import Outbox
+
+Action = Literal["pass", "tag", "hold", "reject", "skip", "not-ready", "unscanned"]
+"""`skip` is for authenticated or internal mail, and `unscanned` is for a fault of ours."""
 
 RANDOM_BITS = 21
 
@@ -20,6 +22,15 @@ def new_reference() -> str:
 
 def reference_time(reference: str) -> float:
     return (int(reference, 16) >> RANDOM_BITS) / 1000
+
+
+class Outcome(NamedTuple):
+    """What became of a message for one recipient, and why. This is a stored format, as Record is."""
+
+    action: Action
+    reason: str = ""
+    score: float | None = None
+    tag_at: float = TAG_AT
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -41,6 +52,12 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     seconds: float
     other_filter: bool | None = None
     """In shadow mode, whether the site's other filter called it spam."""
+    outcomes: list[Outcome] = []
+    """Each recipient's outcome, in order. The list is empty if `action`, `reason` and `score` hold for them all."""
+
+    def outcome_by_recipient(self) -> dict[str, Outcome]:
+        shared = [Outcome(self.action, self.reason, self.score)] * len(self.recipients)
+        return dict(zip(self.recipients, self.outcomes or shared, strict=True))
 
     @property
     def time(self) -> float:
@@ -51,5 +68,4 @@ class Record(msgspec.Struct, array_like=True, gc=False):
         return self.other_filter is not None and self.other_filter != (self.action != "pass")
 
 
-def leave_records(store: Store, records: list[Record]) -> None:
-    write_file(store.decision_outbox / f"{time.time_ns()}-{os.getpid()}", msgspec.msgpack.encode(records), sync=False)
+DECISION_OUTBOX = Outbox("decisions", list[Record], limit=100_000, durable=False)

@@ -9,6 +9,7 @@ from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, warning
 from milterd.filtering.policy import Policy, Scan
+from milterd.mail.envelope import Envelope
 from milterd.mail.message import GTUBE
 from milterd.milter.client import MilterClient, Reply
 from milterd.models.manifests import ModelError, current_manifest
@@ -21,10 +22,11 @@ _SEE_LOG = "see `journalctl -u milterd`"
 _PROBE = f"X-Spam-Flag: YES\nSubject: milterd doctor\n\n{GTUBE}\n".encode()
 
 
-def _exempt_recipients(config: Config) -> list[str]:
-    """Postmaster too, for a daemon that has not yet read the present settings."""
-    entries = (entry.partition("@") for entry in ("postmaster", *config.policy.exempt_recipients[:1]))
-    return list(dict.fromkeys(f"{user or 'doctor'}@{domain or 'localhost'}" for user, _, domain in entries))
+def _probe_recipient(config: Config) -> str:
+    """Mail for an exempt recipient is not held, so the probe leaves nothing in the quarantine."""
+    exempt = config.policy.exempt_recipients
+    user, _, domain = ("postmaster" if "postmaster" in exempt or not exempt else exempt[0]).partition("@")
+    return f"{user or 'doctor'}@{domain or 'localhost'}"
 
 
 def _judge_reply(config: Config, reply: Reply) -> Iterator[Finding]:
@@ -49,8 +51,9 @@ def _judge_reply(config: Config, reply: Reply) -> Iterator[Finding]:
 
 
 def check_milter(config: Config) -> Iterator[Finding]:
-    address, recipients = parse_socket(config.milter.socket), _exempt_recipients(config)
-    would_hold = Policy(config.policy).decide(Scan(MAX_POINTS, gtube=True), recipients).action == "hold"
+    address, recipients = parse_socket(config.milter.socket), [_probe_recipient(config)]
+    envelope = Envelope(queue_id="DOCTOR", recipients={recipient: [] for recipient in recipients})
+    would_hold = bool(Policy(config.policy).decide(Scan(MAX_POINTS, gtube=True), envelope).held_for)
     try:
         with MilterClient(address, timeout=_PATIENCE_SECONDS) as client:
             reply = None if would_hold else client.send(_PROBE, sender="", recipients=recipients, queue_id="DOCTOR")

@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from milterd.config import MAX_WORKERS
-from milterd.filtering.policy import Action
+from milterd.decisions.records import Action
 
 SLOTS = 4 * MAX_WORKERS
 ACTIONS: tuple[Action, ...] = get_args(Action)

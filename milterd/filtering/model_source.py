@@ -1,8 +1,10 @@
 """Keep a worker on the store's current generation. One that fails its checks is refused, and the old one stays."""
 
 import logging
+import math
 import os
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from milterd.text import printable
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1
+_RETRY_SECONDS = 5
 
 
 class ModelSource:
@@ -32,7 +35,13 @@ class ModelSource:
         self._store, self._counters = store, counters
         self._folder: Path | None = None
         self._seen: object = None
+        self._retry_at = math.inf
         self._check()
+
+    @property
+    def is_ready(self) -> bool:
+        generation = self.generation
+        return generation is not None and generation.manifest.ready
 
     def follow(self) -> None:
         changed = threading.Event()
@@ -47,7 +56,7 @@ class ModelSource:
         threading.Thread(target=run, name="reload", daemon=True).start()
 
     def _signature(self) -> object:
-        """Changes when `current` is swapped, or when the files behind it are completed or mended."""
+        """Return a value that changes when `current` is swapped, or when the files behind it are completed or mended."""
         with suppress(OSError), os.scandir(self._store.current) as files:
             return {(file.name, file.inode(), file.stat().st_mtime_ns) for file in files}
         with suppress(OSError):
@@ -55,27 +64,31 @@ class ModelSource:
         return "absent"
 
     def _check(self) -> None:
-        if not (self.generation and self.generation.manifest.ready):
+        if not self.is_ready:
             with suppress(OSError, msgspec.DecodeError):
                 self.samples = msgspec.json.decode(self._store.counts.read_bytes(), type=tuple[int, int])
         signature = self._signature()
-        if signature == self._seen:
+        is_new, self._seen = signature != self._seen, signature
+        # A load may fail for a cause that the files do not show, such as a permission or a lack of memory.
+        if not is_new and time.monotonic() < self._retry_at:
             return
-        self._seen = signature
         folder = None
         try:
             folder = current_folder(self._store)
             self._use(folder)
+            self._retry_at = math.inf
         except Exception as error:  # Whatever a model does to us, mail must be answered.
-            self._counters.count("reload_failures")
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
             # Files changed in place show through the mapping, so the model in memory is as bad as they are.
             kept = self.generation if folder != self._folder else None
-            outcome = f"keeping model {kept.manifest.id}" if kept else "looking for an older one"
-            unexpected = not isinstance(error, ModelError)
-            log.error("refused the current model: %s; %s", printable(error), outcome, exc_info=unexpected)
+            if is_new:
+                self._counters.count("reload_failures")
+                outcome = f"keeping model {kept.manifest.id}" if kept else "looking for an older one"
+                unexpected = not isinstance(error, ModelError)
+                log.error("refused the current model: %s; %s", printable(error), outcome, exc_info=unexpected)
             if not kept:
                 self._fall_back(folder)
-        self._counters.set_ready(bool(self.generation and self.generation.manifest.ready))
+        self._counters.set_ready(self.is_ready)
 
     def _fall_back(self, refused: Path | None) -> None:
         with suppress(OSError):

@@ -1,22 +1,32 @@
-"""What a worker offers to the milter and the spamd socket: scanning, holding and learning, none of which can hang."""
+"""The one way that every message takes, whichever socket it came by: scan, decide, hold, record, edit.
+
+The slow steps run on threads of their own and share the message's one time limit, so that no caller can hang.
+"""
 
 import logging
 import socket
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
-from milterd.decisions.records import Record
+from milterd.decisions.records import Record, new_reference
+from milterd.errors import MilterdError
 from milterd.filtering.counters import Counters
+from milterd.filtering.edits import Edits, edits_for, other_filter_says_spam
 from milterd.filtering.model_source import ModelSource
-from milterd.filtering.policy import Decision, Policy, Scan, other_filter_says_spam
+from milterd.filtering.policy import Decision, Obstacles, Policy, Scan
 from milterd.filtering.recorder import Recorder
-from milterd.learning.reports import Report, Reporter, Sample, leave_report
+from milterd.learning.reports import LABEL_OUTBOX, SPAM_TRAP, Report, Reporter, Sample
+from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import read_outline
 from milterd.mail.outline import Outline
+from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, hold
 from milterd.storage.layout import Store
-from milterd.system.threads import ThreadPool
+from milterd.system.threads import ThreadPool, TimeLimit
+from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +34,38 @@ MAX_RECORDED_RECIPIENTS = 1000
 _DISK_THREADS = 4
 
 
-class Service:
+class Received(Protocol):
+    """A message as one of the sockets has collected it."""
+
+    time_limit: TimeLimit
+
+    @property
+    def obstacles(self) -> Obstacles: ...
+
+    @property
+    def headers(self) -> Sequence[Header]: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def outline(self) -> Outline: ...
+
+    def original(self) -> Iterator[bytes]:
+        """Give the bytes as they were received, or raise MilterdError if they were not all kept."""
+
+
+class Result(NamedTuple):
+    reference: str
+    scan: Scan
+    decision: Decision
+    edits: Edits
+    """The changes to the copy that is delivered."""
+
+
+class Pipeline:
     def __init__(self, config: Config, counters: Counters, model_store: Store) -> None:
         self.store = Store(config.store)
         self.counters = counters
-        self.host = socket.gethostname()
         self.models = ModelSource(model_store, counters)
         self.models.follow()
         self.scanning = ThreadPool("scan")
@@ -36,23 +73,51 @@ class Service:
         self.recorder = Recorder(self.store, counters)
         self.in_flight: set[object] = set()
         """The messages and requests under way, which a stopping worker waits for."""
+        self._host = socket.gethostname()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self.config, self.policy = config, Policy(config.policy)
+        self.config, self._policy = config, Policy(config.policy)
 
-    def scan(self, outline: Callable[[], Outline], gtube_only: bool = False) -> Scan:
-        """Score the message that `outline` splits, within the deadline. A fault of ours is in the result."""
+    @property
+    def needs_originals(self) -> bool:
+        """Tell whether a large message's bytes must be kept after they have been split."""
+        return self.config.policy.holds_mail
+
+    def filter(self, envelope: Envelope, message: Received) -> Result:
+        """Decide about a message. If the decision is to hold it for anyone, it is on the disk when this returns."""
+        policy, started, reference = self._policy, time.monotonic(), new_reference()
+        is_own_mail = bool(policy.reason_to_skip(envelope))
+        scan = self._scan_in_time(message, gtube_only=is_own_mail)
+        decision = policy.decide(scan, envelope, message.obstacles)
+        if decision.held_for and (fault := self._hold(reference, envelope, message, scan, decision)):
+            decision = policy.decide(scan, envelope, message.obstacles._replace(hold=f"could not hold it: {fault}"))
+        if policy.is_trapped(envelope) and not (is_own_mail or scan.fault or scan.gtube):
+            self._learn_trapped(envelope, message)
+        edits = edits_for(policy.config, decision.overall, scan, reference, message.headers)
+        result = Result(reference, scan, decision, edits)
+        self._record(result, envelope, message, time.monotonic() - started)
+        return result
+
+    def learn(self, message: Received, spam: bool | None, reporter: Reporter) -> None:
+        """Return once the label is on the disk. Raises MilterdError if the message cannot be learned, or OSError."""
+        sample = self.scanning.call(message.time_limit, lambda: Sample.of(message.outline()))
+        self.disk.call(message.time_limit, LABEL_OUTBOX.put, self.store, Report(sample, spam, reporter))
+
+    def _scan_in_time(self, message: Received, gtube_only: bool) -> Scan:
+        """A fault of ours is given in the result, and never raised."""
         try:
-            return self.scanning.call(self.config.milter.scan_seconds, self._scan, outline, gtube_only)
+            return self.scanning.call(message.time_limit, self._scan, message, gtube_only)
         except TimeoutError:
             return Scan(fault="the scan passed its deadline")
+        except MilterdError as error:
+            return Scan(fault=error.cause)
         except Exception as error:
             log.exception("a scan failed")
             return Scan(fault=f"the scan failed with {type(error).__name__}")
 
-    def _scan(self, outline: Callable[[], Outline], gtube_only: bool) -> Scan:
-        message, generation = read_outline(outline()), self.models.generation
+    def _scan(self, received: Received, gtube_only: bool) -> Scan:
+        message, generation = read_outline(received.outline()), self.models.generation
         if message.gtube:
             return Scan(MAX_POINTS, 1.0, generation.manifest.id if generation else "none", gtube=True)
         if gtube_only or generation is None or not generation.manifest.ready:
@@ -60,40 +125,57 @@ class Service:
         verdict = generation.model.judge(message)
         return Scan(verdict.score, verdict.probability, generation.manifest.id, generation.model.scale.can_enforce)
 
-    def learn(self, outline: Callable[[], Outline], spam: bool | None, reporter: Reporter) -> None:
-        """Return once the label is on disk. Raises MilterdError if it cannot be learned, or OSError."""
-        seconds = self.config.milter.scan_seconds
-        sample = self.scanning.call(seconds, lambda: Sample.of(outline()))
-        self.disk.call(seconds, leave_report, self.store, Report(sample, spam, reporter))
-
-    def record(
-        self,
-        reference: str,
-        decision: Decision,
-        scan: Scan,
-        headers: Sequence[Header],
-        seconds: float,
-        queue_id: str,
-        client: str = "",
-        sender: str = "",
-        recipients: Sequence[str] = (),
-    ) -> None:
-        fields = first_values(headers)
-        compared = self.config.policy.shadow and scan.score is not None
-        self.recorder.add(
-            Record(
-                reference,
-                self.host,
-                queue_id,
-                client,
-                sender,
-                list(recipients[:MAX_RECORDED_RECIPIENTS]),
-                bare(fields.get("from", b"")),
-                bare(fields.get("message-id", b"")),
-                *decision,
-                scan.score,
-                scan.model,
-                seconds,
-                other_filter_says_spam(headers) if compared else None,
-            )
+    def _hold(self, reference: str, envelope: Envelope, message: Received, scan: Scan, decision: Decision) -> str:
+        """Put the message on the disk, or say why that failed."""
+        limits, held_for = self.config.quarantine, decision.held_for
+        held = HeldEnvelope(
+            id=reference,
+            host=self._host,
+            queue_id=envelope.queue_id,
+            client_address=envelope.client_address,
+            client_name=envelope.client_name,
+            sender=envelope.sender,
+            sender_options=envelope.sender_options,
+            recipients={recipient: envelope.recipients[recipient] for recipient in held_for},
+            delivered_to=[recipient for recipient, outcome in decision.recipients.items() if outcome.action != "hold"],
+            score=min(decision.recipients[recipient].score or 0.0 for recipient in held_for),
+            model=scan.model,
         )
+        try:
+            if message.size > limits.max_message_mb * MEGABYTE:
+                raise MilterdError("it is over quarantine.max_message_mb")
+            self.disk.call(message.time_limit, hold, self.store, limits, held, message.original(), message.size)
+        except (MilterdError, OSError) as error:
+            self.counters.count("hold_failures")
+            return str(getattr(error, "strerror", None) or error)
+        return ""
+
+    def _learn_trapped(self, envelope: Envelope, message: Received) -> None:
+        try:
+            self.learn(message, True, SPAM_TRAP)
+        except (MilterdError, OSError) as error:
+            queue_id = printable(envelope.queue_id)
+            log.warning("%s: reached a spam trap, but was not learned: %s", queue_id, printable(error))
+
+    def _record(self, result: Result, envelope: Envelope, message: Received, seconds: float) -> None:
+        overall, outcomes = result.decision.overall, list(result.decision.recipients.values())
+        fields = first_values(message.headers)
+        is_compared = self.config.policy.shadow and overall.score is not None
+        record = Record(
+            reference=result.reference,
+            host=self._host,
+            queue_id=envelope.queue_id,
+            client=envelope.client_address,
+            sender=envelope.sender,
+            recipients=list(envelope.recipients)[:MAX_RECORDED_RECIPIENTS],
+            author=bare(fields.get("from", b"")),
+            message_id=bare(fields.get("message-id", b"")),
+            action=overall.action,
+            reason=overall.reason,
+            score=overall.score,
+            model=result.scan.model,
+            seconds=seconds,
+            other_filter=other_filter_says_spam(message.headers) if is_compared else None,
+            outcomes=outcomes[:MAX_RECORDED_RECIPIENTS] if outcomes.count(overall) < len(outcomes) else [],
+        )
+        self.recorder.add(record)

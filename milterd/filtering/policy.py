@@ -1,22 +1,18 @@
-"""From a score, an envelope and the settings to an action and header edits. Nothing here does I/O."""
+"""Decide a message's outcome for each recipient, from its scan, its envelope and the settings. Nothing does I/O."""
 
-import base64
 import ipaddress
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from milterd.bayes.scale import MAX_POINTS, MIN_SAMPLES, TAG_AT
-from milterd.config import PolicyConfig, parse_network
-from milterd.mail.headers import SUBJECT_TAG, Header, first_values, header_text, is_verdict_header
+from milterd.bayes.scale import MIN_SAMPLES
+from milterd.config import Levels, PolicyConfig, parse_network
+from milterd.decisions.records import Action, Outcome
+from milterd.mail.envelope import Envelope, patterns_for
 
-Action = Literal["pass", "tag", "hold", "reject", "skip", "not-ready", "unscanned"]
-"""`skip` is authenticated or internal mail; `unscanned` is a fault of ours."""
+Client = Literal["outside", "internal", "relay"]
 
-_SAYS_SPAM = re.compile(rb"\s*(?:yes|true|spam)\b", re.IGNORECASE)
-_YES_OR_NO_HEADERS = ("x-spam-flag", "x-spam-status", "x-spam", "x-bogosity")
+_REMEMBERED_ADDRESSES = 4096
 
 
 class Scan(NamedTuple):
@@ -29,130 +25,143 @@ class Scan(NamedTuple):
     gtube: bool = False
     fault: str = ""
     samples: tuple[int, int] = (0, 0)
-    """Spam and ham, while there are too few."""
+    """The numbers of spam and ham samples, while there are too few."""
+
+
+class Obstacles(NamedTuple):
+    """Why a message cannot be held, why it cannot be rejected, or why it can only be tagged. Each may be empty."""
+
+    hold: str = ""
+    reject: str = ""
+    both: str = ""
+    """The name of the action that was wanted takes the place of {} in this reason."""
+
+
+NO_OBSTACLES = Obstacles()
 
 
 class Decision(NamedTuple):
-    action: Action
-    reason: str = ""
+    overall: Outcome
+    """The outcome that the delivered copy's headers show. If nobody gets a copy, its action is hold or reject."""
+    recipients: dict[str, Outcome]
 
-
-class Edits(NamedTuple):
-    """Values have no leading space."""
-
-    remove: Sequence[tuple[str, int]] = ()
-    """A name and its position among its namesakes, from 1. Highest first, or Postfix would keep some."""
-    add: Sequence[tuple[str, str]] = ()
-    subject: str | None = None
+    @property
+    def held_for(self) -> list[str]:
+        return [recipient for recipient, outcome in self.recipients.items() if outcome.action == "hold"]
 
 
 def not_ready_reason(spam: int, ham: int) -> str:
     return f"not ready: {spam} spam and {ham} ham samples, needs {MIN_SAMPLES} of each"
 
 
-def _is_listed(recipient: str, entries: frozenset[str]) -> bool:
-    local, at, domain = recipient.lower().replace('"', "").partition("@")
-    base = local.partition("+")[0]
-    return not entries.isdisjoint((local, base, local + at + domain, base + at + domain, at + domain))
+def _is_listed(recipient: str, entries: Iterable[str]) -> bool:
+    return not set(patterns_for(recipient)).isdisjoint(entries)
 
 
 class Policy:
     def __init__(self, config: PolicyConfig) -> None:
         self.config = config
-        self._networks = [parse_network(network) for network in config.internal_networks]
+        self._relays = [parse_network(network) for network in config.relays]
+        self._internal = [parse_network(network) for network in config.internal_networks]
         self._exempt = frozenset(entry.lower() for entry in config.exempt_recipients)
         self._traps = frozenset(entry.lower() for entry in config.spam_traps)
-        self._is_internal = lru_cache(maxsize=4096)(self._in_networks)
+        self._client = lru_cache(_REMEMBERED_ADDRESSES)(self._kind_of_client)
+        self._levels = lru_cache(_REMEMBERED_ADDRESSES)(config.levels_for)
 
-    def _in_networks(self, client: str) -> bool:
-        address = ipaddress.ip_address(client.removeprefix("::ffff:"))
-        return any(address in network for network in self._networks)
+    def _kind_of_client(self, client_address: str) -> Client:
+        try:
+            address = ipaddress.ip_address(client_address.removeprefix("::ffff:"))
+        except ValueError:  # The mail server does not know the address.
+            return "outside"
+        if any(address in network for network in self._relays):
+            return "relay"
+        return "internal" if any(address in network for network in self._internal) else "outside"
 
-    def reason_to_skip(self, client: str, authenticated: bool) -> str:
-        if authenticated:
+    def reason_to_skip(self, envelope: Envelope) -> str:
+        """Say why a message counts as the site's own, if it does."""
+        if envelope.authenticated:
             return "authenticated"
-        return "internal network" if client and self._is_internal(client) else ""
+        return "internal network" if self._client(envelope.client_address) == "internal" else ""
 
-    def is_trapped(self, sender: str, recipients: Sequence[str]) -> bool:
+    def is_trapped(self, envelope: Envelope) -> bool:
         """Bounces, and mail that also names a real person, reach a trap by mistake too often to be learned."""
-        return bool(self._traps and sender and recipients) and all(_is_listed(to, self._traps) for to in recipients)
+        if not (self._traps and envelope.sender and envelope.recipients) or envelope.from_headers:
+            return False
+        return all(_is_listed(recipient, self._traps) for recipient in envelope.recipients)
 
-    def decide(self, scan: Scan, recipients: Iterable[str] = (), skip_reason: str = "") -> Decision:
+    def decide(self, scan: Scan, envelope: Envelope, obstacles: Obstacles = NO_OBSTACLES) -> Decision:
+        """A message has one SMTP answer and one set of headers, so its recipients' outcomes depend on each other.
+
+        It is rejected only if that is the outcome for all, and tagged only if it is spam for all who get it.
+        """
+        skip_reason = self.reason_to_skip(envelope)
         if skip_reason and not scan.gtube:
-            return Decision("skip", skip_reason)
+            return _for_all(envelope, Outcome("skip", skip_reason))
         if scan.fault:
-            return Decision("unscanned", scan.fault)
+            return _for_all(envelope, Outcome("unscanned", scan.fault))
         if scan.score is None:
-            return Decision("not-ready", not_ready_reason(*scan.samples))
-        if scan.score < TAG_AT:
-            return Decision("pass")
-        action: Action = "tag"
-        if scan.score >= (self.config.reject_at or MAX_POINTS + 1):
-            action = "reject"
-        elif scan.score >= (self.config.quarantine_at or MAX_POINTS + 1):
-            action = "hold"
-        if action == "tag":
-            return Decision("tag")
+            return _for_all(envelope, Outcome("not-ready", not_ready_reason(*scan.samples)))
+        obstacles = self._with_own_obstacles(obstacles, scan, envelope, skip_reason)
+        if envelope.from_headers or not envelope.recipients:
+            return _for_all(envelope, self._outcome("", scan.score, obstacles))
+
+        outcomes = {recipient: self._outcome(recipient, scan.score, obstacles) for recipient in envelope.recipients}
+        if len(outcomes) == 1:
+            return Decision(next(iter(outcomes.values())), outcomes)
+        actions = {outcome.action for outcome in outcomes.values()}
+        if "reject" in actions and len(actions) > 1:
+            obstacles = obstacles._replace(reject="not rejected, for another recipient's sake")
+            outcomes = {recipient: self._outcome(recipient, scan.score, obstacles) for recipient in outcomes}
+        return _with_one_set_of_headers(outcomes)
+
+    def _with_own_obstacles(self, obstacles: Obstacles, scan: Scan, envelope: Envelope, skip_reason: str) -> Obstacles:
         if self.config.shadow:
-            return Decision("tag", f"would {action}")
+            return Obstacles(both="would {}")
+        if skip_reason:
+            return Obstacles(both=skip_reason)
         if not (scan.can_enforce or scan.gtube):
-            return Decision("tag", f"too few ham samples to {action}")
-        # One answer serves every recipient, so one exempt recipient means that all get the message.
-        if any(_is_listed(recipient, self._exempt) for recipient in recipients):
-            return Decision("tag", "exempt recipient")
-        return Decision(action)
+            return Obstacles(both="too few ham samples to {}")
+        if self._client(envelope.client_address) == "relay":  # The relay would send a bounce to a forged sender.
+            return obstacles._replace(reject="a relay's mail is not rejected")
+        return obstacles
 
-    def edits(self, decision: Decision, scan: Scan, reference: str, headers: Sequence[Header]) -> Edits:
-        """Return the changes for a message that is to be delivered."""
-        if decision.action == "skip":
-            return Edits()
-        if scan.score is None:
-            ours = "not scanned" if decision.action == "unscanned" else decision.reason
-            add = [("X-Milterd", f"{ours}; ref={reference}")]
-        else:
-            add = [("X-Milterd", f"probability={scan.probability:.6f} model={scan.model} ref={reference}")]
-        if self.config.shadow:
-            verdict = "" if scan.score is None else f"{'spam' if scan.score >= TAG_AT else 'ham'} score={scan.score} "
-            return Edits(add=[("X-Milterd", f"shadow {verdict}{add[0][1]}")])
-        present = [name for name, _ in headers if name[0] in "Xx" and is_verdict_header(name.lower())]
-        if decision.action == "not-ready":
-            present = [name for name in present if name.lower() == "x-milterd"]
-        remove = []
-        if present:
-            counts = Counter(map(str.lower, present))
-            remove = [(name, position) for name, count in counts.items() for position in range(count, 0, -1)]
-        if scan.score is None:
-            return Edits(remove, add)
-        subject = _tagged_subject(headers) if self.config.tag_subject and scan.score >= TAG_AT else None
-        return Edits(remove, _spam_headers(scan.score) + add, subject)
+    def _outcome(self, recipient: str, score: float, obstacles: Obstacles) -> Outcome:
+        """Return the strongest action that the recipient's levels ask for, and that nothing stands in the way of."""
+        levels: Levels = self._levels(recipient)
+        if score < levels.tag_at:
+            return Outcome("pass", "", score, levels.tag_at)
+        steps: list[tuple[Action, float | None, str]] = [
+            ("reject", levels.reject_at, obstacles.reject),
+            ("hold", levels.quarantine_at, obstacles.hold),
+        ]
+        reasons: list[str] = []
+        for action, level, obstacle in steps:
+            if level is None or score < level:
+                continue
+            if _is_listed(recipient, self._exempt):
+                return Outcome("tag", "exempt recipient", score, levels.tag_at)
+            if obstacles.both:
+                return Outcome("tag", obstacles.both.format(action), score, levels.tag_at)
+            if not obstacle:
+                return Outcome(action, ", ".join(reasons), score, levels.tag_at)
+            reasons.append(obstacle)
+        return Outcome("tag", ", ".join(reasons), score, levels.tag_at)
 
 
-@cache  # Scores have one decimal.
-def _spam_headers(score: float) -> list[tuple[str, str]]:
-    is_spam = score >= TAG_AT
-    # Rules search the status for "yes" in any case, so it must hold no other word that contains those letters.
-    headers = [
-        ("X-Spam-Flag", "YES"),
-        ("X-Spam-Status", f"{'Yes' if is_spam else 'No'}, score={score:.1f} required={TAG_AT}"),
-        ("X-Spam-Score", f"{score:.1f}"),
-        ("X-Spam-Level", "*" * int(score)),
-    ]
-    return headers if is_spam else headers[1:]
+def _for_all(envelope: Envelope, outcome: Outcome) -> Decision:
+    return Decision(outcome, dict.fromkeys(envelope.recipients, outcome))
 
 
-def _tagged_subject(headers: Sequence[Header]) -> str | None:
-    raw = first_values(headers).get("subject", b"").lstrip()
-    if header_text(raw).startswith(SUBJECT_TAG):
-        return None
-    try:
-        subject = raw.decode()
-    except UnicodeDecodeError:  # The milter library cannot write such bytes back.
-        text = header_text(raw)
-        pieces = (base64.b64encode(text[at : at + 11].encode()).decode() for at in range(0, len(text), 11))
-        subject = "\n\t".join(f"=?utf-8?B?{piece}?=" for piece in pieces)
-    return f"{SUBJECT_TAG} {subject}".rstrip()
+def _margin(outcome: Outcome) -> float:
+    return (outcome.score or 0.0) - outcome.tag_at
 
 
-def other_filter_says_spam(headers: Sequence[Header]) -> bool:
-    """Read the verdict of SpamAssassin, rspamd or bogofilter. They may leave good mail unmarked."""
-    return any(name.lower() in _YES_OR_NO_HEADERS and _SAYS_SPAM.match(value) for name, value in headers)
+def _with_one_set_of_headers(outcomes: dict[str, Outcome]) -> Decision:
+    """The delivered copy shows the outcome of the recipient for whom it is least like spam."""
+    delivered = [outcome for outcome in outcomes.values() if outcome.action in ("pass", "tag")]
+    overall = min(delivered or outcomes.values(), key=_margin)
+    if overall.action == "pass":
+        for recipient, outcome in outcomes.items():
+            if outcome.action == "tag":
+                outcomes[recipient] = outcome._replace(action="pass", reason="not spam for another recipient")
+    return Decision(overall, outcomes)

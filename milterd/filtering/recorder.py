@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from queue import SimpleQueue
 
-from milterd.decisions.records import Record, leave_records
+from milterd.decisions.records import DECISION_OUTBOX, Record
 from milterd.filtering.counters import Counters
 from milterd.storage.layout import Store
 from milterd.text import printable
@@ -23,9 +23,11 @@ def log_line(record: Record) -> bytes:
     score = "" if record.score is None else f" score={record.score} model={record.model}"
     reason = f" ({record.reason})" if record.reason else ""
     others = f"+{len(record.recipients) - 1}" if len(record.recipients) > 1 else ""
+    held = sum(outcome.action == "hold" for outcome in record.outcomes)
     line = (
         f"{record.queue_id}: {record.action}{reason}{score} ref={record.reference} client={record.client or 'unknown'}"
         f" from=<{record.sender}> to=<{record.recipients[0] if record.recipients else ''}>{others}"
+        + (f" held={held}" if held else "")
     )
     return printable(line).encode()[: _PIPE_BYTES - 1] + b"\n"
 
@@ -60,7 +62,7 @@ class Recorder:
 
     def _write(self, records: list[Record]) -> None:
         try:
-            leave_records(self._store, records)
+            DECISION_OUTBOX.put(self._store, records)
             self._failing = False
         except OSError as error:
             if not self._failing:

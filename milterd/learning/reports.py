@@ -1,6 +1,5 @@
 """A label on its way to the database. The daemon leaves one on disk, so that it never waits for the database."""
 
-import secrets
 import time
 import zlib
 from enum import IntEnum
@@ -12,16 +11,11 @@ from milterd.mail.headers import first_values, header_text
 from milterd.mail.identity import as_sample, digest
 from milterd.mail.message import read_outline
 from milterd.mail.outline import Outline
-from milterd.storage.files import finished_files, write_file
-from milterd.storage.layout import Store
+from milterd.storage.outbox import Outbox
 
 MAX_WAITING = 10_000
 MAX_REPORTER_CHARACTERS = 200
 _WORTH_PACKING_BYTES = 16_384
-
-
-class OutboxFullError(MilterdError):
-    """The label is sound, and may be given again later."""
 
 
 class Rank(IntEnum):
@@ -93,8 +87,4 @@ class Report(msgspec.Struct, frozen=True):
     time: float = msgspec.field(default_factory=time.time)
 
 
-def leave_report(store: Store, report: Report) -> None:
-    """Keep a report on this host's disk, synced, for the daemon to hand over."""
-    if len(finished_files(store.label_outbox)) >= MAX_WAITING:
-        raise OutboxFullError(f"{MAX_WAITING:,} labels are already waiting for the database", "see `milterd status`")
-    write_file(store.label_outbox / f"{time.time_ns()}-{secrets.token_hex(4)}", msgspec.msgpack.encode(report))
+LABEL_OUTBOX = Outbox("labels", Report, limit=MAX_WAITING, durable=True)

@@ -11,10 +11,9 @@ from typing import Literal, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from milterd.learning.reports import Rank, Report, Reporter, stored_outline
+from milterd.learning.reports import LABEL_OUTBOX, Rank, Report, Reporter, stored_outline
 from milterd.mail.message import TOKENIZER_VERSION, Message, read_outline
 from milterd.storage.database import metadata, storable
-from milterd.storage.files import file_lock, finished_files
 from milterd.storage.site import Site
 from milterd.storage.state import Value
 from milterd.text import printable
@@ -185,17 +184,13 @@ def undo(site: Site, name: str, since: float = 0) -> int:
 
 def hand_over_reports(site: Site) -> None:
     """Move the reports that wait on this host's disk into the database."""
-    with file_lock(site.store.locks / "reports"):
-        for path in finished_files(site.store.label_outbox):
-            try:
-                report = msgspec.msgpack.decode(path.read_bytes(), type=Report)
-            except msgspec.DecodeError as error:
-                log.error("dropped the damaged label file %s: %s", path, error)
-            else:
-                (outcome,) = record(site, [report])
-                label = {True: "spam", False: "ham", None: "forget"}[report.spam]
-                log.info("label from %s: %s, %s", printable(report.reporter.name), label, outcome)
-            path.unlink()
+
+    def save(reports: list[Report]) -> None:
+        for report, outcome in zip(reports, record(site, reports), strict=True):
+            label = {True: "spam", False: "ham", None: "forget"}[report.spam]
+            log.info("label from %s: %s, %s", printable(report.reporter.name), label, outcome)
+
+    LABEL_OUTBOX.hand_over(site.store, save, files_at_once=20)
 
 
 def remove(connection: sa.Connection, digests: Sequence[str]) -> None:

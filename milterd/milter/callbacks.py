@@ -1,22 +1,15 @@
-"""The milter protocol's callbacks. They collect bytes and apply edits; Service does the rest on other threads.
+"""The milter protocol's callbacks. They collect a message, give it to the pipeline, and pass its result on.
 
 They use pymilter's low-level module, and ask the MTA not to wait for replies: that halves the cost of a message.
 """
 
 import logging
-import time
 from typing import Any
 
 import milter
 
-from milterd.decisions.records import new_reference
-from milterd.errors import MilterdError
-from milterd.filtering.pipeline import Service
-from milterd.filtering.policy import Decision, Scan
-from milterd.learning.reports import SPAM_TRAP
-from milterd.mail.headers import is_verdict_header
-from milterd.milter.incoming import BATCH_BYTES, MAX_RECIPIENTS, Transit
-from milterd.quarantine.spool import HeldEnvelope
+from milterd.filtering.pipeline import Pipeline, Result
+from milterd.milter.incoming import BATCH_BYTES, IncomingMessage, address_in
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -24,66 +17,68 @@ log = logging.getLogger(__name__)
 Context = Any
 NOREPLY: int = milter.NOREPLY
 CONTINUE: int = milter.CONTINUE
-_ACTIONS = milter.ADDHDRS | milter.CHGHDRS
+_PERMISSIONS = milter.ADDHDRS | milter.CHGHDRS | milter.DELRCPT | milter.SETSYMLIST
 _OPTIONS = (
     (milter.P_NOHELO | milter.P_NODATA | milter.P_NOEOH | milter.P_NOUNKNOWN)
     | (milter.P_NR_CONN | milter.P_NR_MAIL | milter.P_NR_RCPT | milter.P_NR_HDR | milter.P_NR_BODY)
     | milter.P_HDR_LEADSPC
 )
-_HEADER_OVERHEAD = 16  # Counted for each header, so that the limit on bytes also limits their number.
+_MAIL_MACROS = "{auth_authen} {client_addr} {client_name}"
+_HEADER_OVERHEAD = 16  # This is counted for each header, so that the limit on bytes also limits their number.
 
 
 class Session:
     """One connection from the MTA, which serves one SMTP client."""
 
-    __slots__ = ("client", "client_name", "space", "transit")
+    __slots__ = ("client_address", "client_name", "message", "space")
 
     def __init__(self, keeps_leading_space: bool) -> None:
         self.space = " " if keeps_leading_space else ""
-        self.client = self.client_name = ""
-        self.transit: Transit | None = None
+        self.client_address = self.client_name = ""
+        self.message: IncomingMessage | None = None
 
 
 def negotiate(context: Context, options: list[int]) -> int:
-    options[:] = options[0] & _ACTIONS, options[1] & _OPTIONS, 0, 0
+    wanted = _OPTIONS
+    if options[0] & milter.SETSYMLIST:
+        # libmilter hangs up on a connect event whose address is "unknown", as Postfix sends after XCLIENT
+        # ADDR=[UNAVAILABLE], and the message then passes unseen. Macros tell the same without that risk.
+        context.setsymlist(milter.M_ENVFROM, _MAIL_MACROS)
+        wanted |= milter.P_NOCONNECT
+    options[:] = options[0] & _PERMISSIONS, options[1] & wanted, 0, 0
     context.setpriv(Session(bool(options[1] & milter.P_HDR_LEADSPC)))
     return CONTINUE
 
 
 def _connect(context: Context, name: str, _family: int, address: object) -> int:
+    """Only an MTA that cannot be asked for macros, such as Postfix with milter_protocol = 2, sends this event."""
     session = context.getpriv()
     session.client_name = name
-    session.client = address[0] if isinstance(address, tuple) else ""
+    session.client_address = address[0] if isinstance(address, tuple) else ""
     return NOREPLY
 
 
 def _recipient(context: Context, *arguments: bytes) -> int:
-    transit = context.getpriv().transit
-    if len(transit.recipients) < MAX_RECIPIENTS:
-        transit.recipients.append(arguments)
-    else:
-        transit.cannot_hold = "it has too many recipients"
+    context.getpriv().message.add_recipient(arguments)
     return NOREPLY
 
 
 def _header(context: Context, name: str, value: bytes) -> int:
-    transit = context.getpriv().transit
-    transit.header_room -= len(name) + len(value) + _HEADER_OVERHEAD
-    if transit.header_room > 0:
-        transit.headers.append((name, value))
+    message = context.getpriv().message
+    message.header_room -= len(name) + len(value) + _HEADER_OVERHEAD
+    if message.header_room > 0:
+        message.headers.append((name, value))
     else:
-        transit.cannot_hold = "its headers are too large"
-        if is_verdict_header(name.lower()):  # It must still be removed.
-            transit.headers.append((name, b""))
+        message.drop_header(name)
     return NOREPLY
 
 
 def _body(context: Context, chunk: bytes) -> int:
-    transit = context.getpriv().transit
-    transit.chunks.append(chunk)
-    transit.chunk_bytes += len(chunk)
-    if transit.chunk_bytes >= BATCH_BYTES:
-        transit.pass_batch()
+    message = context.getpriv().message
+    message.chunks.append(chunk)
+    message.chunk_bytes += len(chunk)
+    if message.chunk_bytes > BATCH_BYTES:
+        message.pass_batch()
     return NOREPLY
 
 
@@ -95,13 +90,31 @@ def _macro(context: Context, name: str) -> str | None:
     return value
 
 
-def _address(arguments: tuple[bytes, ...], errors: str = "replace") -> str:
-    return arguments[0][:1000].decode(errors=errors).strip().removeprefix("<").removesuffix(">")
+def _answer(context: Context, session: Session, message: IncomingMessage, result: Result) -> int:
+    action, edits = result.decision.overall.action, result.edits
+    if action == "hold":
+        return int(milter.DISCARD)
+    if action == "reject":
+        text = f"Message refused as spam; if that is wrong, tell postmaster: ref={result.reference}"
+        context.setreply("550", "5.7.1", text)
+        return int(milter.REJECT)
+    if len(message.recipients) > 1 and (held_for := set(result.decision.held_for)):
+        for recipient in message.recipients:
+            if address_in(recipient) in held_for:
+                context.delrcpt(recipient[0].decode())
+    for name, position in edits.remove:
+        context.chgheader(name, position, None)
+    if edits.subject is not None:
+        context.chgheader("Subject", 1, session.space + edits.subject)
+    position = 0 if edits.leaves_verdicts else -1
+    for name, value in edits.add:
+        context.addheader(name, session.space + value, position)
+    return CONTINUE
 
 
 class Callbacks:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
 
     def install(self) -> None:
         # By default an exception answers 451, or in a callback without a reply leaves the MTA waiting.
@@ -117,97 +130,33 @@ class Callbacks:
 
     def _mail(self, context: Context, *arguments: bytes) -> int:
         self._forget(context)
-        transit = context.getpriv().transit = Transit(self._service, arguments, bool(_macro(context, "{auth_authen}")))
-        self._service.in_flight.add(transit)
+        session, authenticated = context.getpriv(), bool(_macro(context, "{auth_authen}"))
+        if address := _macro(context, "{client_addr}"):
+            session.client_address = "" if address == "unknown" else address.removeprefix("IPv6:")
+            session.client_name = _macro(context, "{client_name}") or ""
+        session.message = IncomingMessage(self._pipeline, arguments, authenticated, b"" if session.space else b" ")
+        self._pipeline.in_flight.add(session.message)
         return NOREPLY
 
     def _forget(self, context: Context) -> int:
         session = context.getpriv()
-        if session and session.transit:
-            session.transit.close()
-            self._service.in_flight.discard(session.transit)
-            session.transit = None
+        if session and session.message:
+            session.message.close()
+            self._pipeline.in_flight.discard(session.message)
+            session.message = None
         return CONTINUE
 
     def _end(self, context: Context) -> int:
+        session = context.getpriv()
+        queue_id = _macro(context, "i") or "NOQUEUE"  # Postfix has none before DATA.
         try:
-            return self._conclude(context, context.getpriv())
+            envelope = session.message.envelope(queue_id, session.client_address, session.client_name)
+            return _answer(context, session, session.message, self._pipeline.filter(envelope, session.message))
         except milter.error:
-            log.warning("%s: the MTA hung up before our answer", printable(_macro(context, "i")))
+            log.warning("%s: the MTA hung up before our answer", printable(queue_id))
         except Exception:
-            log.exception("%s: delivering unscanned after an error", printable(_macro(context, "i")))
-            self._service.counters.count("unscanned")
+            log.exception("%s: delivering unscanned after an error", printable(queue_id))
+            self._pipeline.counters.count("unscanned")
         finally:
             self._forget(context)
         return CONTINUE
-
-    def _conclude(self, context: Context, session: Session) -> int:
-        service, policy, transit = self._service, self._service.policy, session.transit
-        assert transit
-        started, reference = time.monotonic(), new_reference()
-        queue_id = _macro(context, "i") or "NOQUEUE"  # Postfix has none before DATA.
-        sender, recipients = _address(transit.sender), [_address(to) for to in transit.recipients]
-        skip_reason = policy.reason_to_skip(session.client, transit.authenticated)
-        scan = service.scan(transit.outline, gtube_only=bool(skip_reason))
-        decision = policy.decide(scan, recipients, skip_reason)
-        if not (skip_reason or scan.fault or scan.gtube) and policy.is_trapped(sender, recipients):
-            self._learn_trapped(transit, queue_id)
-        if decision.action == "hold":
-            decision = self._hold(session, transit, scan, reference, queue_id)
-        seconds = time.monotonic() - started
-        service.record(
-            reference, decision, scan, transit.headers, seconds, queue_id, session.client, sender, recipients
-        )
-
-        if decision.action == "hold":
-            return int(milter.DISCARD)
-        if decision.action == "reject":
-            context.setreply(
-                "550", "5.7.1", f"Message refused as spam; if that is wrong, tell postmaster: ref={reference}"
-            )
-            return int(milter.REJECT)
-        edits = policy.edits(decision, scan, reference, transit.headers)
-        for name, position in edits.remove:
-            context.chgheader(name, position, None)
-        if edits.subject is not None:
-            context.chgheader("Subject", 1, session.space + edits.subject)
-        for name, value in edits.add:
-            context.addheader(name, session.space + value)
-        return CONTINUE
-
-    def _learn_trapped(self, transit: Transit, queue_id: str) -> None:
-        try:
-            self._service.learn(transit.outline, True, SPAM_TRAP)
-        except (MilterdError, OSError) as error:
-            log.warning("%s: reached a spam trap, but was not learned: %s", printable(queue_id), printable(error))
-
-    def _hold(self, session: Session, transit: Transit, scan: Scan, reference: str, queue_id: str) -> Decision:
-        """The MTA is told to drop a message only once it is on our disk. Otherwise it is delivered, tagged."""
-        service = self._service
-        try:
-            envelope = HeldEnvelope(
-                id=reference,
-                host=service.host,
-                queue_id=queue_id,
-                client_address=session.client,
-                client_name=session.client_name,
-                sender=_address(transit.sender, "strict"),
-                sender_options=[option.decode() for option in transit.sender[1:]],
-                recipients={
-                    _address(to, "strict"): [option.decode() for option in to[1:]] for to in transit.recipients
-                },
-                score=scan.score or 0.0,
-                model=scan.model,
-            )
-            service.disk.call(
-                service.config.milter.scan_seconds, transit.hold, envelope, b"" if session.space else b" "
-            )
-        except (MilterdError, OSError, UnicodeDecodeError) as error:
-            service.counters.count("hold_failures")
-            cause = (
-                "its envelope is not UTF-8"
-                if isinstance(error, UnicodeDecodeError)
-                else getattr(error, "strerror", None)
-            )
-            return Decision("tag", f"could not hold it: {cause or error}")
-        return Decision("hold")

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 Address = str | tuple[str, int]
-Action = Literal["accept", "reject", "tempfail", "discard"]
+Answer = Literal["accept", "reject", "tempfail", "discard"]
 
 VERSION = 6
 EVERY_ACTION = 0x1FF
@@ -25,8 +25,8 @@ MAX_PACKET_BYTES = 1 << 20
 SERVER_NAME = "mx.example.test"
 
 _HEADER = re.compile(rb"([\x21-\x39\x3b-\x7e]+)[ \t]*:(.*(?:\n[ \t].*)*)\n")
-_ACTIONS: dict[bytes, Action] = {b"a": "accept", b"r": "reject", b"t": "tempfail", b"d": "discard"}
-_CONTINUE, _SKIP, _PROGRESS, _SMTP_REPLY = b"c", b"s", b"p", b"y"
+_ACTIONS: dict[bytes, Answer] = {b"a": "accept", b"r": "reject", b"t": "tempfail", b"d": "discard"}
+_CONTINUE, _SKIP, _PROGRESS, _SMTP_REPLY, _REMOVE_RECIPIENT = b"c", b"s", b"p", b"y", b"-"
 
 
 class MilterError(OSError):
@@ -108,9 +108,10 @@ class Reply:
     """What the milter made of one message."""
 
     mail: Mail
-    action: Action = "accept"
+    action: Answer = "accept"
     smtp_reply: str = ""
     edits: list[HeaderEdit] = field(default_factory=list)
+    removed_recipients: list[str] = field(default_factory=list)
 
     @property
     def headers(self) -> list[tuple[str, str]]:
@@ -283,7 +284,9 @@ class MilterClient:
                 self._reply.action, self._decided = "tempfail" if data.startswith(b"4") else "reject", True
                 self._reply.smtp_reply = _text(data).rstrip("\0").replace("%%", "%")
                 return code
-            if code != _PROGRESS:
+            if code == _REMOVE_RECIPIENT:
+                self._reply.removed_recipients.append(_text(data).strip("<>\0"))
+            elif code != _PROGRESS:
                 self._reply.edits.append(_header_edit(code, data))
 
     def _read(self) -> tuple[bytes, bytes]:

@@ -1,96 +1,144 @@
-"""One message on its way through the milter, in bounded memory, and holding it."""
+"""One message as the milter's callbacks collect it, in bounded memory. The pipeline takes it as a `Received`."""
 
-import tempfile
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO
+from itertools import chain
 
 from milterd.errors import MilterdError
-from milterd.filtering.pipeline import Service
-from milterd.mail.headers import MAX_HEADER_BYTES, Header
+from milterd.filtering.buffer import MEMORY_BYTES, Buffer
+from milterd.filtering.edits import MAX_REMOVALS, OUR_HEADERS
+from milterd.filtering.pipeline import Pipeline
+from milterd.filtering.policy import NO_OBSTACLES, Obstacles
+from milterd.mail.envelope import Envelope
+from milterd.mail.headers import MAX_HEADER_BYTES, Header, is_verdict_header
 from milterd.mail.outline import Outline, Splitter
-from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, hold
+from milterd.quarantine.spool import MEGABYTE
+from milterd.system.threads import TimeLimit
 
-BATCH_BYTES = 1 << 19
+BATCH_BYTES = MEMORY_BYTES
 MAX_RECIPIENTS = 10_000
+_MAX_ADDRESS_BYTES = 1000
+
+Arguments = tuple[bytes, ...]
+"""The words of a MAIL FROM or RCPT TO command: an address in angle brackets, and then its parameters."""
 
 
-class Transit:
-    """The callbacks fill the lists. Once a body passes BATCH_BYTES, it is split as it comes and not kept in memory."""
+def _is_exact_text(arguments: Arguments) -> bool:
+    """Tell whether the command can be given again from its text, as it must be when held mail is released."""
+    words = b" ".join(arguments)
+    return len(arguments[0]) <= _MAX_ADDRESS_BYTES and words.decode(errors="replace").encode() == words
 
-    def __init__(self, service: Service, sender: tuple[bytes, ...], authenticated: bool) -> None:
-        self.sender = sender
-        """MAIL FROM's arguments, as `recipients` holds each RCPT TO's."""
-        self.authenticated = authenticated
-        self.recipients: list[tuple[bytes, ...]] = []
+
+def address_in(arguments: Arguments) -> str:
+    return arguments[0][:_MAX_ADDRESS_BYTES].decode(errors="replace").strip().removeprefix("<").removesuffix(">")
+
+
+def _options_in(arguments: Arguments) -> list[str]:
+    return [option.decode(errors="replace") for option in arguments[1:]]
+
+
+class IncomingMessage:
+    """Once the body passes BATCH_BYTES, it is split as it comes, and does not stay in memory."""
+
+    def __init__(self, pipeline: Pipeline, sender: Arguments, authenticated: bool, after_colon: bytes) -> None:
+        """`after_colon` is what the mail server leaves out at the start of each header's value."""
+        self.recipients: list[Arguments] = []
         self.headers: list[Header] = []
         self.header_room = MAX_HEADER_BYTES
         self.chunks: list[bytes] = []
         self.chunk_bytes = 0
-        self.cannot_hold = ""
-        self._service = service
+        self.obstacles = NO_OBSTACLES
+        self.time_limit = TimeLimit(pipeline.config.milter.scan_seconds)
+        self._pipeline, self._sender, self._authenticated = pipeline, sender, authenticated
+        self._after_colon = after_colon
         self._splitter: Splitter | None = None
         self._outline: Outline | None = None
-        self._fault: Exception | None = None
-        self._spill: IO[bytes] | None = None
-        self._spilled_bytes = 0
+        self._split_fault: Exception | None = None
+        self._not_kept = ""
+        self._earlier_batches: Buffer | None = None
+        self._earlier_bytes = 0
+        self._late_verdicts: Counter[str] | None = None
+
+    @property
+    def size(self) -> int:
+        return MAX_HEADER_BYTES - self.header_room + self._earlier_bytes + self.chunk_bytes
+
+    def add_recipient(self, arguments: Arguments) -> None:
+        if len(self.recipients) < MAX_RECIPIENTS:
+            self.recipients.append(arguments)
+        else:  # The recipients beyond the limit may want the message.
+            self.obstacles = Obstacles(both="too many recipients to {}")
+
+    def drop_header(self, name: str) -> None:
+        """Pass over a header that lies beyond the limit. A verdict header leaves its name, since it must be removed."""
+        self._not_kept, name = "its headers are too large", name.lower()
+        if is_verdict_header(name):
+            counts = self._late_verdicts = self._late_verdicts or Counter()
+            kind = name if name in OUR_HEADERS else "other"
+            counts[kind] += 1
+            if counts[kind] <= MAX_REMOVALS:
+                self.headers.append((name, b""))
 
     def pass_batch(self) -> None:
-        chunks, self.chunks = self.chunks, []
-        self._spilled_bytes += self.chunk_bytes
-        self.chunk_bytes = 0
-        service = self._service
-        if self._fault:
+        """Split the chunks that have come, and move them out of memory."""
+        pipeline, batch = self._pipeline, b"".join(self.chunks)
+        self.chunks, self.chunk_bytes = [], 0
+        self._earlier_bytes += len(batch)
+        if self._split_fault:
             return
         try:
-            service.scanning.call(service.config.milter.scan_seconds, self._split, chunks)
-            if service.config.policy.quarantine_at is None:
-                self.cannot_hold = "holding was off when it began"
-            elif self._spilled_bytes > service.config.quarantine.max_message_mb * MEGABYTE:
-                self.cannot_hold = "it is over quarantine.max_message_mb"
+            pipeline.scanning.call(self.time_limit, self._split, batch)
         except Exception as error:
-            self._fault = error
+            self._split_fault = error
             return
-        try:
-            if not self.cannot_hold:
-                service.disk.call(service.config.milter.scan_seconds, self._write_spill, chunks)
-        except OSError as error:
-            self.cannot_hold = error.strerror or str(error)
+        if not pipeline.needs_originals:
+            self._not_kept = "holding was off when it began"
+        elif self._earlier_bytes > pipeline.config.quarantine.max_message_mb * MEGABYTE:
+            self._not_kept = "it is over quarantine.max_message_mb"
+        if not self._not_kept:
+            self._keep(batch)
 
-    def _split(self, chunks: list[bytes]) -> None:
+    def _split(self, batch: bytes) -> None:
         self._splitter = self._splitter or Splitter(self.headers)
-        for chunk in chunks:
-            self._splitter.feed(chunk)
+        self._splitter.feed(batch)
 
-    def _write_spill(self, chunks: list[bytes]) -> None:
-        self._spill = self._spill or tempfile.TemporaryFile(dir=self._service.store.held)  # noqa: SIM115 - See close.
-        self._spill.writelines(chunks)
+    def _keep(self, batch: bytes) -> None:
+        buffer = self._earlier_batches = self._earlier_batches or Buffer(self._pipeline.store.held)
+        try:
+            self._pipeline.disk.call(self.time_limit, buffer.write, batch)
+            self._not_kept = buffer.fault
+        except TimeoutError:
+            self._not_kept = "the disk is too slow"
+
+    def envelope(self, queue_id: str, client_address: str, client_name: str) -> Envelope:
+        return Envelope(
+            queue_id=queue_id,
+            client_address=client_address,
+            client_name=client_name,
+            authenticated=self._authenticated,
+            sender=address_in(self._sender),
+            sender_options=_options_in(self._sender),
+            recipients={address_in(recipient): _options_in(recipient) for recipient in self.recipients},
+        )
 
     def outline(self) -> Outline:
-        if self._fault:
-            raise self._fault
+        if self._split_fault:
+            raise self._split_fault
         if self._outline is None:
             self._outline = (self._splitter or Splitter(self.headers)).finish(b"".join(self.chunks))
         return self._outline
 
-    def _original(self, after_colon: bytes) -> Iterator[bytes]:
-        for name, value in self.headers:
-            yield b"%b:%b%b\r\n" % (name.encode(), after_colon, value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
-        yield b"\r\n"
-        if spill := self._spill:
-            spill.seek(0)
-            yield from iter(lambda: spill.read(BATCH_BYTES), b"")
-        yield from self.chunks
-
-    def hold(self, envelope: HeldEnvelope, after_colon: bytes) -> None:
-        """Put the whole message in the spool, or raise."""
-        limits = self._service.config.quarantine
-        size = self._spilled_bytes + self.chunk_bytes + MAX_HEADER_BYTES - self.header_room
-        if self.cannot_hold or size > limits.max_message_mb * MEGABYTE:
-            raise MilterdError(self.cannot_hold or "it is over quarantine.max_message_mb")
-        hold(self._service.store, limits, envelope, self._original(after_colon), size)
+    def original(self) -> Iterator[bytes]:
+        if self._not_kept:
+            raise MilterdError(self._not_kept)
+        if not all(map(_is_exact_text, (self._sender, *self.recipients))):
+            raise MilterdError("its envelope is not UTF-8, or has too long an address")
+        fields = (
+            b"%b:%b%b\r\n" % (name.encode(), self._after_colon, value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
+            for name, value in self.headers
+        )
+        return chain(fields, [b"\r\n"], self._earlier_batches.pieces() if self._earlier_batches else [], self.chunks)
 
     def close(self) -> None:
-        if self._spill:
-            with suppress(OSError):  # Closing flushes, and the disk may be full.
-                self._spill.close()
+        if self._earlier_batches:
+            self._earlier_batches.close()

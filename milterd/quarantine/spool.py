@@ -35,9 +35,11 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
     sender_options: list[str]
     """MAIL FROM's parameters, such as BODY=8BITMIME."""
     recipients: dict[str, list[str]]
-    """Each with its RCPT TO parameters."""
+    """Those for whom the message is held, each with its RCPT TO parameters."""
     score: float
     model: str
+    delivered_to: list[str] = []
+    """The other recipients, to whom the mail server delivered it at once."""
 
 
 def _bytes_held(store: Store) -> int:

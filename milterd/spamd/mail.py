@@ -1,67 +1,31 @@
-"""A message sent to the spamd socket: kept in bounded memory, read as the milter would read it, and given back edited.
+"""A message sent to the spamd socket: read as the milter would read it, and given back edited.
 
 All but the edited header fields and a byte-order mark go back byte for byte.
 """
 
-import os
 import re
-import tempfile
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-from milterd.filtering.policy import Edits
+from milterd.errors import MilterdError
+from milterd.filtering.buffer import Buffer
+from milterd.filtering.edits import Edits
+from milterd.filtering.policy import Obstacles
+from milterd.mail.envelope import Envelope
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, first_values, raw_fields, split_headers
 from milterd.mail.outline import Outline, Splitter
 from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal
+from milterd.system.threads import TimeLimit
 
-MEMORY_BYTES = 1 << 19
 MAX_HEADER_LINES = 60_000  # About as many as the milter keeps. Each costs time and memory, however short it is.
 _LONGEST_NAME = 1000
 
 # Exim and procmail put an mbox separator first, and an editor may put a byte-order mark.
 _LEAD = re.compile(rb"(?:\xef\xbb\xbf)?(?:From (?![ \t]*:).{0,1000}\n)?")
 _SPAMC_END_OF_HEADERS = re.compile(rb"\r\n\r\n|\n\n")
-
-
-class Spool:
-    """The bytes: in memory up to MEMORY_BYTES, and beyond that in a file with no name."""
-
-    def __init__(self, folder: Path) -> None:
-        self.size = 0
-        self.fault = ""
-        """Why the message could not be kept. The client must still be heard out, or it would miss our answer."""
-        self._folder = folder
-        self._memory = bytearray()
-        self._file: IO[bytes] | None = None
-
-    def write(self, piece: bytes) -> None:
-        self.size += len(piece)
-        if self.fault:
-            return
-        self._memory += piece
-        if self.size <= MEMORY_BYTES:
-            return
-        try:
-            self._file = self._file or tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115 - See close.
-            while self._memory:
-                del self._memory[: self._file.write(self._memory)]
-        except OSError as error:
-            self.fault = f"could not keep the message: {error.strerror}"
-
-    def read(self, start: int, size: int) -> bytes:
-        """Safe from two threads at once: a scan that has passed its deadline may still be reading."""
-        return os.pread(self._file.fileno(), size, start) if self._file else bytes(self._memory[start : start + size])
-
-    def pieces(self, start: int) -> Iterator[bytes]:
-        return (self.read(at, PIECE_BYTES) for at in range(start, self.size, PIECE_BYTES))
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
 
 
 class Head(NamedTuple):
@@ -71,12 +35,30 @@ class Head(NamedTuple):
 
 
 class Mail:
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
+    """The pipeline takes it as a `Received` message."""
+
+    obstacles = Obstacles(both="spamd does not {}")
+
+    def __init__(self, buffer: Buffer, seconds: float) -> None:
+        self._buffer = buffer
+        self.time_limit = TimeLimit(seconds)
+
+    @property
+    def headers(self) -> list[Header]:
+        return self.head.headers
+
+    @property
+    def size(self) -> int:
+        return self._buffer.size
+
+    def original(self) -> Iterator[bytes]:
+        if self._buffer.fault:
+            raise MilterdError(self._buffer.fault)
+        return self._buffer.pieces(self.head.start)
 
     def _opening(self) -> bytes:
         """The part in which headers are looked for."""
-        opening = self._spool.read(0, MAX_HEADER_BYTES)
+        opening = self._buffer.read(0, MAX_HEADER_BYTES)
         if len(opening) > MAX_HEADER_LINES and opening.count(b"\n") > MAX_HEADER_LINES:
             return opening.removesuffix(opening.split(b"\n", MAX_HEADER_LINES)[-1])
         return opening
@@ -88,18 +70,25 @@ class Mail:
         assert lead  # The pattern also matches nothing.
         return Head(lead.end(), *split_headers(opening, lead.end()))
 
-    def envelope(self) -> tuple[str, list[str]]:
-        """Return the sender and recipients, which Exim writes just below the separator. Only `trace` uses them."""
+    def envelope(self) -> Envelope:
+        """Exim writes the sender and the recipients just below the separator."""
         fields = first_values(self.head.headers[:2] if self.head.start else [])
         sender, recipients = (
             fields.get(name, b"")[:PIECE_BYTES].decode(errors="replace")
             for name in ("x-envelope-from", "x-envelope-to")
         )
-        return sender.strip(" <>")[:1000], [address[:1000] for address in recipients.replace(",", " ").split()]
+        return Envelope(
+            queue_id="spamd",
+            sender=sender.strip(" <>")[:1000],
+            recipients={address[:1000]: [] for address in recipients.replace(",", " ").split()},
+            from_headers=True,
+        )
 
     def outline(self) -> Outline:
+        if self._buffer.fault:
+            raise MilterdError(self._buffer.fault)
         splitter = Splitter(self.head.headers)
-        for piece in self._spool.pieces(self.head.end):
+        for piece in self._buffer.pieces(self.head.end):
             splitter.feed(piece)
         return splitter.finish()
 
@@ -109,9 +98,9 @@ class Mail:
         end = head.end
         if headers_only:  # spamc appends what follows its own idea of the blank line, which may be later than ours.
             blank_line = _SPAMC_END_OF_HEADERS.search(opening)
-            end = blank_line.end() if blank_line else self._spool.size
+            end = blank_line.end() if blank_line else self._buffer.size
         # A field at or past the limit could be neither seen nor removed.
-        if len(opening) < self._spool.size and end > len(opening) - _LONGEST_NAME:
+        if len(opening) < self._buffer.size and end > len(opening) - _LONGEST_NAME:
             raise Refusal(Code.EX_DATAERR, "the message's headers are too large to edit")
         newline = "\r\n" if opening[head.start :].partition(b"\n")[0].endswith(b"\r") else "\n"
 

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
-from milterd.bayes.scale import TAG_AT
 from milterd.text import printable
 
 COMMANDS = ("PING", "CHECK", "SYMBOLS", "REPORT", "REPORT_IFSPAM", "HEADERS", "PROCESS", "TELL")
@@ -174,9 +173,9 @@ def told_reply(spam: bool | None) -> bytes:
     return b"SPAMD/1.1 0 EX_OK\r\n%b: local\r\n\r\n" % (b"DidRemove" if spam is None else b"DidSet")
 
 
-def verdict_reply(request: Request, score: float, body_bytes: int) -> bytes:
+def verdict_reply(request: Request, score: float, tag_at: float, body_bytes: int) -> bytes:
     """Return a reply up to its body."""
-    lines = ["SPAMD/1.1 0 EX_OK", f"Spam: {score >= TAG_AT} ; {score:.1f} / {TAG_AT}"]
+    lines = ["SPAMD/1.1 0 EX_OK", f"Spam: {score >= tag_at} ; {score:.1f} / {tag_at}"]
     # spamc needs the length. Exim, which speaks 1.2, expects the report straight after the Spam line.
     if request.command in ("PROCESS", "HEADERS") or (request.command != "CHECK" and request.version >= (1, 3)):
         lines.append(f"Content-length: {body_bytes}")

@@ -14,14 +14,14 @@ from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 
-from milterd.decisions.records import new_reference
 from milterd.errors import MilterdError
-from milterd.filtering.pipeline import Service
-from milterd.filtering.policy import Decision, Scan
-from milterd.learning.reports import OutboxFullError, Reporter
+from milterd.filtering.buffer import Buffer
+from milterd.filtering.pipeline import Pipeline
+from milterd.learning.reports import Reporter
 from milterd.spamd import protocol
-from milterd.spamd.mail import Mail, Spool
+from milterd.spamd.mail import Mail
 from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal, Request, RequestParser
+from milterd.storage.outbox import OutboxFullError
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -74,8 +74,8 @@ def _send(connection: socket.socket, reply: Iterable[bytes]) -> None:
 
 
 class SpamdServer:
-    def __init__(self, listener: socket.socket, service: Service) -> None:
-        self._listener, self._service = listener, service
+    def __init__(self, listener: socket.socket, pipeline: Pipeline) -> None:
+        self._listener, self._pipeline = listener, pipeline
         self._path = Path(listener.getsockname()) if listener.family == socket.AF_UNIX else None
         self._places = threading.Semaphore(MAX_CONNECTIONS)
         self._threads = ThreadPoolExecutor(MAX_CONNECTIONS, "spamd")
@@ -103,28 +103,28 @@ class SpamdServer:
                     log.error("spamd: cannot take a connection: %s", error)
                     self._stopping.wait(1)
                 continue
-            self._service.in_flight.add(connection)
+            self._pipeline.in_flight.add(connection)
             with suppress(RuntimeError):  # No new thread could start, so it waits for one that there is.
                 self._threads.submit(self._serve, connection)
 
     def _serve(self, connection: socket.socket) -> None:
         try:
             # An OSError here is the client's going, and there is nobody left to answer.
-            with suppress(OSError), connection, closing(Spool(self._service.store.held)) as spool:
-                _send(connection, self._reply(connection, spool))
+            with suppress(OSError), connection, closing(Buffer(self._pipeline.store.held)) as buffer:
+                _send(connection, self._reply(connection, buffer))
         finally:
-            self._service.in_flight.discard(connection)
+            self._pipeline.in_flight.discard(connection)
             self._places.release()
 
-    def _reply(self, connection: socket.socket, spool: Spool) -> Iterable[bytes]:
+    def _reply(self, connection: socket.socket, buffer: Buffer) -> Iterable[bytes]:
         request = None
         try:
-            request = receive(connection, RequestParser(spool.write))
+            request = receive(connection, RequestParser(buffer.write))
             if request is None:
                 return []
             if request.command == "PING":
                 return [protocol.PONG]
-            return [self._tell(request, spool)] if request.command == "TELL" else self._judge(request, spool)
+            return [self._tell(request, buffer)] if request.command == "TELL" else self._judge(request, buffer)
         except Refusal as refusal:
             log.warning("spamd: refused %s: %s", request.command if request else "a request", refusal)
             return [refusal.reply()]
@@ -133,36 +133,32 @@ class SpamdServer:
         except Exception:
             log.exception("spamd: a request failed")
         if request and request.command not in ("TELL", "PROCESS", "HEADERS"):
-            self._service.counters.count("unscanned")
-            return [protocol.verdict_reply(request, 0.0, 0)]
+            self._pipeline.counters.count("unscanned")
+            return [protocol.verdict_reply(request, 0.0, self._pipeline.config.policy.tag_at, 0)]
         return [Refusal(Code.EX_SOFTWARE, "the request failed; see milterd's log").reply()]
 
-    def _judge(self, request: Request, spool: Spool) -> Iterable[bytes]:
-        service, policy, mail = self._service, self._service.policy, Mail(spool)
-        started, reference = time.monotonic(), new_reference()
-        scan = Scan(fault=spool.fault) if spool.fault else service.scan(mail.outline)
-        decision = policy.decide(scan)
-        if decision.action in ("hold", "reject"):
-            decision = Decision("tag", f"spamd does not {decision.action}")
-        head, seconds = mail.head, time.monotonic() - started
-        service.record(reference, decision, scan, head.headers, seconds, "spamd", "", *mail.envelope())
-        edits = policy.edits(decision, scan, reference, head.headers)
+    def _judge(self, request: Request, buffer: Buffer) -> Iterable[bytes]:
+        config = self._pipeline.config
+        mail = Mail(buffer, config.milter.scan_seconds)
+        _, scan, decision, edits = self._pipeline.filter(mail.envelope(), mail)
+        action = decision.overall.action
         # Clients act on the score, and in shadow mode nothing may be done to mail on our word.
-        score = 0.0 if policy.config.shadow else scan.score or 0.0
+        score = 0.0 if config.policy.shadow else decision.overall.score or 0.0
 
         # Exim copies a report into headers that rules search, so it holds nothing from the message.
-        body, rest = b"", spool.size
+        body, rest = b"", buffer.size
         if request.command == "SYMBOLS":
-            symbol = "SHADOW" if policy.config.shadow else _SYMBOLS[decision.action]
+            symbol = "SHADOW" if config.policy.shadow else _SYMBOLS[action]
             body = f"{'GTUBE,' if scan.gtube and score else ''}MILTERD_{symbol}".encode()
-        elif request.command == "REPORT" or (request.command == "REPORT_IFSPAM" and score and decision.action == "tag"):
+        elif request.command == "REPORT" or (request.command == "REPORT_IFSPAM" and score and action == "tag"):
             body = f"milterd: {dict(edits.add)['X-Milterd']}\n".encode()
         elif request.command in ("HEADERS", "PROCESS"):
-            if spool.fault:
-                raise Refusal(Code.EX_TEMPFAIL, spool.fault)
+            if buffer.fault:
+                raise Refusal(Code.EX_TEMPFAIL, buffer.fault)
             body = mail.edited(edits, headers_only=request.command == "HEADERS")
-            rest = head.end if request.command == "PROCESS" else spool.size
-        return chain([protocol.verdict_reply(request, score, len(body) + spool.size - rest) + body], spool.pieces(rest))
+            rest = mail.head.end if request.command == "PROCESS" else buffer.size
+        opening = protocol.verdict_reply(request, score, config.policy.tag_at, len(body) + buffer.size - rest)
+        return chain([opening + body], buffer.pieces(rest))
 
     def _check_guarded(self) -> None:
         """TELL has no authentication, so the socket's permissions are all that keeps strangers from teaching."""
@@ -171,14 +167,14 @@ class SpamdServer:
         if self._path.stat().st_mode & stat.S_IWOTH:
             raise Refusal(Code.EX_NOPERM, f"{self._path} is open to every user; give it mode 660, and set spamd.group")
 
-    def _tell(self, request: Request, spool: Spool) -> bytes:
+    def _tell(self, request: Request, buffer: Buffer) -> bytes:
         try:
             self._check_guarded()
             spam = protocol.told_label(request)
             reporter = _reporter(request)
-            if spool.fault:
-                raise Refusal(Code.EX_TEMPFAIL, spool.fault)
-            self._service.learn(Mail(spool).outline, spam, reporter)
+            if buffer.fault:
+                raise Refusal(Code.EX_TEMPFAIL, buffer.fault)
+            self._pipeline.learn(Mail(buffer, self._pipeline.config.milter.scan_seconds), spam, reporter)
         except (OutboxFullError, OSError) as error:
             raise Refusal(Code.EX_TEMPFAIL, f"could not keep the label: {printable(error)}") from None
         except MilterdError as error:

@@ -14,7 +14,7 @@ from milterd.errors import MilterdError
 from milterd.storage.files import file_lock, open_private
 from milterd.storage.layout import Store
 
-SCHEMA_VERSION = "0003"
+SCHEMA_VERSION = "0008"
 _WAIT_SECONDS = 120
 # A host that freezes during its turn loses it, so that it cannot stop the others from writing.
 _POSTGRESQL_TURN = (

@@ -6,6 +6,8 @@ from pathlib import Path
 from milterd.errors import MilterdError
 from milterd.storage.files import make_directory
 
+OUTBOXES = ("labels", "decisions", "senders")
+
 
 class Store:
     def __init__(self, path: str | Path) -> None:
@@ -21,21 +23,17 @@ class Store:
         self.held_indexed = self.held / "indexed"
         self.held_bytes = self.held / "bytes"
         self.outbox = self.path / "outbox"
-        self.label_outbox = self.outbox / "labels"
-        self.decision_outbox = self.outbox / "decisions"
+        self.outboxes = [self.outbox / name for name in OUTBOXES]
+        self.senders = self.path / "senders"
 
     @property
     def folders(self) -> list[Path]:
         held = [self.held, self.held_new, self.held_indexed]
-        return [
-            self.generations,
-            self.incoming,
-            self.locks,
-            *held,
-            self.outbox,
-            self.label_outbox,
-            self.decision_outbox,
-        ]
+        return [self.generations, self.incoming, self.locks, *held, self.outbox, *self.outboxes, self.senders]
+
+    def outbox_lock(self, name: str) -> Path:
+        """Whoever hands an outbox's files over to the database holds this lock."""
+        return self.locks / f"outbox-{name}"
 
     def require(self) -> "Store":
         """Refuse a store that is not there: a mistyped path must not look like an empty site."""

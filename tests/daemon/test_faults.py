@@ -12,7 +12,7 @@ from milterd.milter.thread_state import forget_thread_state
 from tests import made_up
 from tests.rigs.daemon import FaultyMilterd, Milterd
 from tests.rigs.load import Load
-from tests.rigs.machine import wait_until
+from tests.rigs.machine import need_root, wait_until
 from tests.rigs.mail import HAM, SPAM, case, is_tagged, verdict_headers, with_subject
 from tests.rigs.processes import freeze, is_running
 
@@ -138,3 +138,16 @@ def test_a_store_that_cannot_be_written_gets_mail_tagged_instead_of_held(trained
 
         assert is_tagged(daemon.send(SPAM, queue_id="UNHELD1"))
         daemon.wait_for_log(r"^UNHELD1: tag \(could not hold it")
+
+
+def test_a_read_only_store_still_filters(trained_store):
+    need_root("Mounting a store read-only")
+    (trained_store / "senders").rmdir()  # A store from an older version lacks folders that this one would make.
+    mount = ("unshare", "--mount", "sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"', trained_store)
+    with Milterd(trained_store, wrapper=mount) as daemon:
+        assert is_tagged(daemon.send(SPAM, queue_id="READONLY1"))
+
+        daemon.wait_for_log("^READONLY1: tag")
+        daemon.wait_for_log("cannot write to the store .*Read-only")
+        daemon.wait_for_log("maintenance cannot start yet")
+        assert "replacing" not in daemon.log

@@ -102,9 +102,7 @@ def test_stopping_finishes_the_messages_in_flight(trained_store, send, number):
             client.flush()
         send(daemon, number)
         daemon.wait_until(lambda: not Path(daemon.address).exists(), "the socket to go")
-        daemon.wait_until(
-            lambda: not is_running(family[-1]), "the maintenance process, which has nothing to finish, to end"
-        )
+        daemon.wait_until(lambda: not is_running(family[-1]), "the idle maintenance process to end")
 
         assert all(is_tagged(client.finish()) for client in clients)
         stack.close()

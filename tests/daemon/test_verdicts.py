@@ -53,6 +53,15 @@ def test_a_forged_verdict_goes_even_from_behind_a_megabyte_of_headers(daemon):
     assert len(reply.all_headers("X-Spam-Score")) == 1
 
 
+def test_our_verdict_goes_on_top_when_there_are_too_many_to_remove(daemon):
+    flood = b"X-Spam-Status: No\n" * 100_000
+    reply = daemon.send(flood + SPAM)
+
+    assert sum(edit.kind == "delete" for edit in reply.edits) == 1000
+    assert {edit.position for edit in reply.edits if edit.kind != "delete"} == {0}
+    assert {edit.kind for edit in reply.edits} == {"delete", "insert"}
+
+
 def test_an_old_subject_tag_adds_nothing(daemon):
     reply = daemon.send(case("05"))
 

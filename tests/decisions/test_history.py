@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from milterd.config import DecisionsConfig
 from milterd.decisions import history
-from milterd.decisions.records import RANDOM_BITS, Record, leave_records
+from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
 
 
 def record(number, days_ago=0.0, **changes):
@@ -17,8 +17,7 @@ def record(number, days_ago=0.0, **changes):
 
 
 def found(site, term, limit=10):
-    with site.database.reading() as connection:
-        return [record.queue_id for record in history.trace(connection, term, limit)]
+    return [record.queue_id for record in history.trace(site, term, limit)]
 
 
 def test_a_decision_is_found_by_each_of_its_terms(site):
@@ -36,6 +35,15 @@ def test_a_decision_is_found_by_each_of_its_terms(site):
     assert found(site, "%") == found(site, "' or 1=1 --\0") == []
 
 
+def test_a_decision_is_found_by_a_whole_domain_and_by_an_address_without_its_extension(site):
+    history.add_records(site, [record(1, recipients=["Ann+shop@Branch.example"]), record(2)])
+
+    for term in ("@branch.example", "ann@branch.example", "ann+shop@branch.example"):
+        assert found(site, term) == ["Q1"]
+    assert found(site, "@example.net") == ["Q2", "Q1"]
+    assert found(site, "@example") == found(site, "ann+other@branch.example") == []
+
+
 def test_the_newest_come_first_up_to_the_limit(site):
     history.add_records(site, [record(number, days_ago=number) for number in range(8)])
     assert found(site, "bob@example.com", 4) == ["Q0", "Q1", "Q2", "Q3"]
@@ -44,14 +52,14 @@ def test_the_newest_come_first_up_to_the_limit(site):
 def test_records_handed_over_twice_count_once(site):
     batch = [record(1), record(2, action="pass", score=0.4, other_filter=True)]
     for _ in range(2):
-        leave_records(site.store, batch)
+        DECISION_OUTBOX.put(site.store, batch)
         history.hand_over_records(site)
     with site.database.reading() as connection:
         assert sorted(hour[1:] for hour in history.hourly_counts(connection)) == [
             ("pass", 0, "spam", 1),
             ("tag", 7, "", 1),
         ]
-        assert history.disagreements(connection, 10) == batch[1:]
+    assert history.compare_filters(site, 10) == (0, 0, 1, 0, batch[1:])
 
 
 def test_the_log_is_bounded_by_age_and_by_number(site):
@@ -63,4 +71,4 @@ def test_the_log_is_bounded_by_age_and_by_number(site):
     history.prune(site)
     assert found(site, "bob@example.com") == ["Q0", "Q1"]
     with site.database.reading() as connection:
-        assert len(connection.execute(history.keys.select()).all()) == 2 * 6
+        assert len(connection.execute(history.keys.select()).all()) == 2 * 8

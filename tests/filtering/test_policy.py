@@ -1,66 +1,109 @@
+"""The decision is a pure function, so these tests need neither a socket nor a store."""
+
 import pytest
 
-from milterd.config import PolicyConfig
-from milterd.filtering.policy import Decision, Policy, Scan
-from milterd.mail.headers import header_text
+from milterd.config import PolicyConfig, RecipientConfig
+from milterd.filtering.policy import NO_OBSTACLES, Obstacles, Policy, Scan
+from milterd.mail.envelope import Envelope
 
-STRICT = Policy(PolicyConfig(quarantine_at=8, reject_at=15, tag_subject=True, spam_traps=("@trap.example",)))
+STRICT = {"quarantine_at": 8, "reject_at": 15}
+DOMAINS = {
+    "@strict.test": RecipientConfig(**STRICT),
+    "@rejects.test": RecipientConfig(reject_at=10),
+    "sales@strict.test": RecipientConfig(tag_at=10, quarantine_at=None, reject_at=None),
+}
+
+
+def envelope(*recipients, **fields):
+    usual = {"queue_id": "Q", "client_address": "192.0.2.1", "sender": "a@example.net"}
+    return Envelope(recipients={recipient: [] for recipient in recipients or ["bob@example.test"]}, **usual | fields)
+
+
+def outcome(scan, sent=None, **settings):
+    return Policy(PolicyConfig(**settings)).decide(scan, sent or envelope()).overall[:2]
+
+
+def actions(score, *recipients, obstacles=NO_OBSTACLES):
+    decision = Policy(PolicyConfig(recipients=DOMAINS)).decide(
+        Scan(score, can_enforce=True), envelope(*recipients), obstacles
+    )
+    return decision.overall.action, [outcome.action for outcome in decision.recipients.values()]
 
 
 @pytest.mark.parametrize(
     ("score", "action"), [(0, "pass"), (4.9, "pass"), (5, "tag"), (8, "hold"), (14.9, "hold"), (15, "reject")]
 )
 def test_the_score_picks_the_action(score, action):
-    assert STRICT.decide(Scan(score, can_enforce=True)).action == action
+    assert outcome(Scan(score, can_enforce=True), **STRICT) == (action, "")
 
 
 def test_by_default_nothing_is_held_or_rejected():
-    assert Policy(PolicyConfig()).decide(Scan(50, can_enforce=True)) == Decision("tag")
+    assert outcome(Scan(50, can_enforce=True)) == ("tag", "")
 
 
 def test_a_model_with_little_ham_only_tags():
-    assert STRICT.decide(Scan(30)) == Decision("tag", "too few ham samples to reject")
+    assert outcome(Scan(30), **STRICT) == ("tag", "too few ham samples to reject")
 
 
-@pytest.mark.parametrize("exempt", ["Postmaster", "abuse@example.com", "abuse+web@example.com"])
-def test_one_exempt_recipient_gets_the_message_to_all(exempt):
-    assert STRICT.decide(Scan(30, can_enforce=True), ["bob@example.com", exempt]).action == "tag"
+def test_mail_below_the_tagging_level_is_not_held_by_an_inherited_level():
+    lenient = {"bob@example.test": RecipientConfig(tag_at=12)}
+    assert outcome(Scan(11, can_enforce=True), recipients=lenient, **STRICT) == ("pass", "")
 
 
 @pytest.mark.parametrize(
-    ("client", "is_internal"),
-    [("127.0.0.2", True), ("::1", True), ("::ffff:127.0.0.1", True), ("192.0.2.1", False), ("", False)],
+    ("score", "recipients", "overall", "each"),
+    [
+        (20, ["a@strict.test", "b@rejects.test"], "reject", ["reject", "reject"]),
+        (12, ["a@strict.test", "b@rejects.test"], "tag", ["hold", "tag"]),
+        (20, ["a@strict.test", "c@other.test"], "tag", ["hold", "tag"]),
+        (20, ["b@rejects.test", "c@other.test"], "tag", ["tag", "tag"]),
+        (9, ["a@strict.test", "b@strict.test"], "hold", ["hold", "hold"]),
+        (9, ["a@strict.test", "Sales+fair@strict.test"], "pass", ["hold", "pass"]),
+        (9, ["c@other.test", "sales@strict.test"], "pass", ["pass", "pass"]),
+        (20, ["a@strict.test", "Postmaster@strict.test"], "tag", ["hold", "tag"]),
+        (20, ["b@rejects.test", "abuse+web@rejects.test"], "tag", ["tag", "tag"]),
+    ],
 )
-def test_internal_clients(client, is_internal):
-    assert bool(STRICT.reason_to_skip(client, authenticated=False)) == is_internal
+def test_each_recipient_gets_their_own_outcome_in_either_order(score, recipients, overall, each):
+    assert actions(score, *recipients) == (overall, each)
+    assert actions(score, *reversed(recipients)) == (overall, each[::-1])
+
+
+def test_mail_that_cannot_be_held_is_tagged_only_if_it_is_spam_for_all():
+    full = Obstacles(hold="the disk is full")
+    assert actions(9, "a@strict.test", "c@other.test", obstacles=full) == ("tag", ["tag", "tag"])
+    assert actions(9, "a@strict.test", "sales@strict.test", obstacles=full) == ("pass", ["pass", "pass"])
+
+
+@pytest.mark.parametrize("client", ["192.0.2.7", "127.0.0.1"])
+def test_a_relays_mail_is_scanned_but_never_rejected(client):
+    spam, relayed, relays = Scan(30, can_enforce=True), envelope(client_address=client), ("192.0.2.7", "127.0.0.1")
+    assert outcome(spam, relayed, relays=relays, **STRICT) == ("hold", "a relay's mail is not rejected")
+    assert outcome(spam, relayed, relays=relays, reject_at=15) == ("tag", "a relay's mail is not rejected")
+
+
+@pytest.mark.parametrize("origin", [{"authenticated": True}, {"client_address": "::1"}])
+@pytest.mark.parametrize("settings", [STRICT, {"quarantine_at": 8}])
+def test_the_test_string_only_tags_the_sites_own_mail(origin, settings):
+    assert outcome(Scan(50, gtube=True), envelope(**origin), **settings)[0] == "tag"
+
+
+@pytest.mark.parametrize(
+    ("client", "action"),
+    [("127.0.0.2", "skip"), ("::ffff:127.0.0.1", "skip"), ("192.0.2.1", "pass"), ("", "pass"), ("unknown", "pass")],
+)
+def test_internal_clients(client, action):
+    assert outcome(Scan(0), envelope(client_address=client))[0] == action
+
+
+def test_addresses_from_headers_choose_no_level():
+    claimed = envelope("sales@strict.test", from_headers=True)
+    assert outcome(Scan(7), claimed, recipients=DOMAINS) == ("tag", "")
 
 
 def test_a_trap_learns_only_mail_that_is_for_nobody_else():
-    assert STRICT.is_trapped("a@b", ["x@trap.example"])
-    assert not STRICT.is_trapped("a@b", ["x@trap.example", "bob@example.com"])
-    assert not STRICT.is_trapped("", ["x@trap.example"])
-
-
-@pytest.mark.parametrize(
-    ("score", "flag", "status", "stars"), [(4.9, None, "No, score=4.9", 4), (5.0, "YES", "Yes, score=5.0", 5)]
-)
-def test_flag_status_and_stars_agree(score, flag, status, stars):
-    added = dict(STRICT.edits(STRICT.decide(Scan(score)), Scan(score), "ref", []).add)
-    assert (added.get("X-Spam-Flag"), added["X-Spam-Status"], added["X-Spam-Level"]) == (
-        flag,
-        f"{status} required=5.0",
-        "*" * stars,
-    )
-
-
-@pytest.mark.parametrize(
-    ("subject", "tagged"),
-    [
-        (b" =?utf-8?Q?caf=C3=A9?=", "***SPAM*** café"),
-        (b" caf\xe9 cr\xe8me et th\xe9", "***SPAM*** café crème et thé"),
-        (b" ***SPAM*** again", None),
-    ],
-)
-def test_a_tagged_subject_still_decodes_and_has_one_tag(subject, tagged):
-    written = STRICT.edits(Decision("tag"), Scan(6), "ref", [("Subject", subject)]).subject
-    assert (written and header_text(written.encode())) == tagged
+    policy = Policy(PolicyConfig(spam_traps=("@trap.example",)))
+    assert policy.is_trapped(envelope("x@trap.example"))
+    assert not policy.is_trapped(envelope("x@trap.example", "bob@example.com"))
+    assert not policy.is_trapped(envelope("x@trap.example", sender=""))
+    assert not policy.is_trapped(envelope("x@trap.example", from_headers=True))

@@ -5,7 +5,7 @@ from sqlalchemy import update
 
 from milterd.errors import MilterdError
 from milterd.learning import samples
-from milterd.learning.reports import SPAM_TRAP, Report, Reporter, Sample, leave_report, stored_outline
+from milterd.learning.reports import LABEL_OUTBOX, SPAM_TRAP, Report, Reporter, Sample, stored_outline
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
 from tests.made_up import CASES, GTUBE, case, read_message
@@ -90,7 +90,7 @@ def test_undo_since_a_time_keeps_earlier_labels(site):
 
 
 def test_a_report_left_on_disk_is_handed_over_once(site):
-    leave_report(site.store, Report(Sample.of(split_message(SPAM)), True, Reporter.user("o'; drop table--")))
+    LABEL_OUTBOX.put(site.store, Report(Sample.of(split_message(SPAM)), True, Reporter.user("o'; drop table--")))
     samples.hand_over_reports(site)
     samples.hand_over_reports(site)
     assert in_force(site) == [(True, "o'; drop table--")]

@@ -93,7 +93,9 @@ def held_by(daemon):
 def postfix_site(store, main_cf=""):
     """A daemon that holds spam, behind a Postfix that has the listener from the docs."""
     address = f"{LOOPBACK}:{free_port()}"
-    documented = re.search(r"(?m)^127\.0\.0\.1:10026( inet .*(\n  -o .*)+)", (CHECKOUT / "docs/index.md").read_text())
+    documented = re.search(
+        r"(?m)^127\.0\.0\.1:10026( inet .*(\n  -o .*)+)", (CHECKOUT / "docs/quarantine.md").read_text()
+    )
     with (
         Milterd(store, holding(address)) as daemon,
         Postfix(daemon.address, master_cf=address + documented[1], main_cf=main_cf) as postfix,

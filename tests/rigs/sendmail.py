@@ -9,7 +9,7 @@ from tests.rigs import packages
 from tests.rigs.machine import LOOPBACK, NOBODY, free_port, need_root, output_of, wait_until
 from tests.rigs.mta import DOMAIN, HOSTNAME, Mta
 
-MILTER_TIMEOUTS = "T=C:5s;S:10s;R:10s;E:30s"
+MILTER_TIMEOUTS = "T=C:5s;S:10s;R:30s;E:30s"
 
 # An empty InputMailFilters on a listener means "the global list". So a listener without milters needs that
 # list empty, which MAIL_FILTER leaves it, and the milter named on the other listeners.

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from milterd.filtering.policy import Edits
+from milterd.filtering.buffer import MEMORY_BYTES, Buffer
+from milterd.filtering.edits import Edits
 from milterd.mail.headers import is_verdict_header, split_headers
-from milterd.spamd.mail import MEMORY_BYTES, Mail, Spool
+from milterd.spamd.mail import Mail
 from milterd.spamd.protocol import Refusal
 
 OURS = [("X-Milterd", "ours")]
@@ -16,10 +17,10 @@ SEPARATOR = b"From ann@example.net Mon Jan  4 09:00:00 2027\n"
 
 
 def processed(raw, edits, folder=None):
-    with closing(Spool(folder)) as spool:
-        spool.write(raw)
-        mail = Mail(spool)
-        return mail.edited(edits, headers_only=False) + b"".join(spool.pieces(mail.head.end))
+    with closing(Buffer(folder)) as buffer:
+        buffer.write(raw)
+        mail = Mail(buffer, 10)
+        return mail.edited(edits, headers_only=False) + b"".join(buffer.pieces(mail.head.end))
 
 
 lines = st.sampled_from(
@@ -78,9 +79,9 @@ def test_headers_too_large_to_check_are_not_passed_as_checked(tmp_path, padding)
 
 
 def test_a_large_message_goes_to_a_file_with_no_name(tmp_path):
-    with closing(Spool(tmp_path)) as spool:
+    with closing(Buffer(tmp_path)) as buffer:
         for number in range(20):
-            spool.write(bytes([number]) * (MEMORY_BYTES // 8))
+            buffer.write(bytes([number]) * (MEMORY_BYTES // 8))
 
-        assert b"".join(spool.pieces(0)) == b"".join(bytes([number]) * (MEMORY_BYTES // 8) for number in range(20))
+        assert b"".join(buffer.pieces(0)) == b"".join(bytes([number]) * (MEMORY_BYTES // 8) for number in range(20))
         assert list(tmp_path.iterdir()) == []

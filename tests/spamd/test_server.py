@@ -184,9 +184,9 @@ def test_tell_labels_as_a_user_on_a_guarded_socket_only(tmp_path):
 
 def test_a_full_outbox_asks_the_client_to_try_again(tmp_path):
     store = Store(tmp_path / "store").create()
-    with file_lock(store.locks / "reports"), SpamdSite(store.path) as site:
+    with file_lock(store.outbox_lock("labels")), SpamdSite(store.path) as site:
         for number in range(MAX_WAITING):
-            (store.label_outbox / str(number)).touch()
+            (store.outbox / "labels" / str(number)).touch()
         assert b"EX_TEMPFAIL" in site.ask(request("TELL", SPAM, "Message-class: spam", "Set: local"))
 
 

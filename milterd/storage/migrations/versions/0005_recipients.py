@@ -1,0 +1,8 @@
+"""The state of held mail for each recipient."""
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    pass

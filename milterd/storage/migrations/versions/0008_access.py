@@ -1,0 +1,8 @@
+"""Logins that are limited to some recipients."""
+
+revision = "0008"
+down_revision = "0007"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,86 @@
+"""The whole way of a message, from its envelope to its edits, without a socket."""
+
+import threading
+from contextlib import contextmanager
+
+from milterd.config import Config, MilterConfig, PolicyConfig, QuarantineConfig, RecipientConfig
+from milterd.decisions import history
+from milterd.filtering import pipeline as pipeline_module
+from milterd.filtering.counters import Counters
+from milterd.filtering.pipeline import Pipeline
+from milterd.filtering.policy import NO_OBSTACLES
+from milterd.mail.envelope import Envelope
+from milterd.mail.outline import split_message
+from milterd.quarantine.spool import parse_held
+from milterd.storage.layout import Store
+from milterd.storage.site import Site
+from milterd.system.threads import TimeLimit
+from tests.rigs.mail import SPAM
+
+ANN_HOLDS = PolicyConfig(recipients={"ann@example.test": RecipientConfig(quarantine_at=5)})
+TO_BOTH = Envelope(
+    queue_id="Q1",
+    client_address="192.0.2.1",
+    sender="a@example.net",
+    recipients={"ann@example.test": ["NOTIFY=NEVER"], "bob@example.test": []},
+)
+
+
+class Bytes:
+    """A received message that is all in memory."""
+
+    obstacles = NO_OBSTACLES
+
+    def __init__(self, raw, seconds=60):
+        self._raw, self.size, self.time_limit = raw, len(raw), TimeLimit(seconds)
+        self.headers = self.outline().headers
+
+    def outline(self):
+        return split_message(self._raw)
+
+    def original(self):
+        return iter([self._raw])
+
+
+@contextmanager
+def running(store, policy):
+    config = Config(str(store), None, MilterConfig(), policy, quarantine=QuarantineConfig(smtp="127.0.0.1:1"))
+    pipeline = Pipeline(config, Counters(), Store(store))
+    yield pipeline
+    pipeline.recorder.close()
+
+
+def test_a_message_is_held_for_one_recipient_tagged_for_the_other_and_recorded_for_both(trained_store):
+    with running(trained_store, ANN_HOLDS) as pipeline:
+        result = pipeline.filter(TO_BOTH, Bytes(SPAM))
+
+    held, raw = parse_held(result.reference, (pipeline.store.held_new / result.reference).read_bytes())
+    assert (held.recipients, held.delivered_to, raw) == (
+        {"ann@example.test": ["NOTIFY=NEVER"]},
+        ["bob@example.test"],
+        SPAM,
+    )
+    assert ("X-Spam-Flag", "YES") in result.edits.add
+    assert "ann" not in str(result.edits)
+    (record,) = history.trace(Site(pipeline.config), "@example.test", 10)
+    assert [outcome.action for outcome in record.outcome_by_recipient().values()] == ["hold", "tag"]
+
+
+def test_a_message_that_cannot_be_held_is_delivered_to_all(trained_store):
+    with running(trained_store, ANN_HOLDS) as pipeline:
+        pipeline.store.held_new.rmdir()
+        decision = pipeline.filter(TO_BOTH, Bytes(SPAM)).decision
+
+    assert decision.held_for == []
+    assert decision.recipients["ann@example.test"].reason.startswith("could not hold it: No such file")
+
+
+def test_scanning_holding_and_learning_share_one_time_limit(trained_store, monkeypatch):
+    disk_recovers, message = threading.Event(), Bytes(SPAM, seconds=2)
+    monkeypatch.setattr(pipeline_module, "hold", lambda *_: disk_recovers.wait())
+    with running(trained_store, PolicyConfig(quarantine_at=5, spam_traps=("@example.test",))) as pipeline:
+        decision = pipeline.filter(TO_BOTH, message).decision
+        disk_recovers.set()
+
+    assert decision.overall[:2] == ("tag", "could not hold it: its time is up")
+    assert list((pipeline.store.outbox / "labels").iterdir()) == []
