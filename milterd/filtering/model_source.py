@@ -56,7 +56,7 @@ class ModelSource:
         threading.Thread(target=run, name="reload", daemon=True).start()
 
     def _signature(self) -> object:
-        """Return a value that changes when `current` is swapped, or when the files behind it are completed or mended."""
+        """The result changes when `current` is swapped, or when the files behind it are completed or mended."""
         with suppress(OSError), os.scandir(self._store.current) as files:
             return {(file.name, file.inode(), file.stat().st_mtime_ns) for file in files}
         with suppress(OSError):

@@ -23,7 +23,7 @@ _OPTIONS = (
     | (milter.P_NR_CONN | milter.P_NR_MAIL | milter.P_NR_RCPT | milter.P_NR_HDR | milter.P_NR_BODY)
     | milter.P_HDR_LEADSPC
 )
-_MAIL_MACROS = "{auth_authen} {client_addr} {client_name}"
+_MAIL_MACROS = "i {auth_authen} {client_addr} {client_name}"  # Sendmail gives the queue ID only with MAIL.
 _HEADER_OVERHEAD = 16  # This is counted for each header, so that the limit on bytes also limits their number.
 
 

@@ -53,7 +53,7 @@ class Place(NamedTuple):
     def filter(self) -> Filter:
         return Filter(search=self.q, state=self.state, family=self.family)
 
-    def url(self, view: str = "index", **changes: Any) -> str:
+    def url(self, view: str = "front_page", **changes: Any) -> str:
         values = self._asdict() | changes
         return url_for(f"queue.{view}", **{key: values[key] for key in values if values[key] != _START.get(key)})
 
