@@ -4,49 +4,20 @@ import hashlib
 import hmac
 import logging
 import re
-import threading
-import time
-from collections import deque
 
 from flask import Blueprint, abort, current_app, g, make_response, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from milterd.text import printable
 from milterd.web import logins
+from milterd.web.throttle import FAILURE_SECONDS, Throttle
 
 log = logging.getLogger(__name__)
 views = Blueprint("access", __name__)
 
 COOKIE = "milterd_session"
-FAILURE_SECONDS = 900
-MAX_FAILURES_OF_CLIENT = 5
-MAX_FAILURES_OF_NAME = 20
 _TOKEN = re.compile(r"[\w-]{43}", re.ASCII)
 _OWN_PATH = re.compile(r"/(?:overview|message/[0-9a-f]{16})")
-
-
-class Throttle:
-    """Counts attempts before their passwords are checked, so that parallel guesses gain nothing."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._attempts: deque[tuple[float, str, str]] = deque()
-
-    def admit(self, client: str, name: str) -> bool:
-        now = time.monotonic()
-        with self._lock:
-            while self._attempts and self._attempts[0][0] < now - FAILURE_SECONDS:
-                self._attempts.popleft()
-            of_client = sum(attempt[1] == client for attempt in self._attempts)
-            of_name = sum(attempt[2] == name for attempt in self._attempts)
-            if of_client >= MAX_FAILURES_OF_CLIENT or of_name >= MAX_FAILURES_OF_NAME:
-                return False
-            self._attempts.append((now, client, name))
-            return True
-
-    def forgive(self, client: str, name: str) -> None:
-        with self._lock:
-            self._attempts = deque(attempt for attempt in self._attempts if attempt[1:] != (client, name))
 
 
 def _with_cookie(response: Response, token: str) -> Response:

@@ -11,6 +11,7 @@ from milterd.storage.site import Site
 from milterd.text import counted, local_time, printable
 from milterd.web import access, overview, queue
 from milterd.web.proxy import Front
+from milterd.web.throttle import Throttle
 
 MAX_REQUEST_BYTES = 65_536
 _HEADERS = {
@@ -67,7 +68,7 @@ def create_app(site: Site, listen_host: str) -> Front:
         "size": _size,
         "time": local_time,
     }
-    app.extensions["throttle"], app.extensions["notices"] = access.Throttle(), {}
+    app.extensions["throttle"], app.extensions["notices"] = Throttle(), {}
 
     @app.before_request
     def share_database() -> None:

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from milterd.config import WebConfig
-from milterd.web import access, logins
+from milterd.web import access, logins, throttle
 from milterd.web.app import create_app
 from tests.quarantine.support import listed, open_site, put
 from tests.rigs.daemon import run_milterd
@@ -77,19 +77,20 @@ def test_a_session_ends(site, admin, end, monkeypatch):
 
 
 def test_failed_logins_are_limited_whatever_the_client_claims(visit, monkeypatch):
-    for number in range(access.MAX_FAILURES_OF_CLIENT):
+    for number in range(throttle.MAX_FAILURES_OF_NAME_AT_CLIENT):
         assert visit().log_in(password="wrong", headers={"X-Forwarded-For": f"192.0.2.{number}"}).status_code == 403
 
     assert visit().log_in().status_code == 429
     assert visit().log_in(client="192.0.2.99").status_code == 303
-    monkeypatch.setattr(access, "FAILURE_SECONDS", 0)
+    monkeypatch.setattr(throttle, "FAILURE_SECONDS", 0)
     assert visit().log_in().status_code == 303
 
 
-def test_many_clients_together_get_few_guesses_at_one_name():
-    throttle = access.Throttle()
+def test_guesses_are_limited_across_clients_and_across_names():
+    admit = throttle.Throttle().admit
 
-    assert sum(throttle.admit(f"192.0.2.{number}", NAME) for number in range(100)) == access.MAX_FAILURES_OF_NAME
+    assert sum(admit(f"192.0.2.{number}", NAME) for number in range(100)) == throttle.MAX_FAILURES_OF_NAME
+    assert sum(admit("198.51.100.1", f"name{number}") for number in range(200)) == throttle.MAX_FAILURES_OF_CLIENT
 
 
 def test_only_our_own_host_names_are_served(visit):
