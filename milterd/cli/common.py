@@ -17,6 +17,7 @@ import msgspec
 
 from milterd.config_file import load_config
 from milterd.durations import parse_seconds
+from milterd.system.owner import as_owner
 from milterd.text import printable
 
 Command = Callable[..., Any]
@@ -50,13 +51,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def site_options(command: Command) -> Command:
-    """Add --config and --store. The command gets the resulting Config as its first argument."""
+    """Add --config and --store. The command gets the resulting Config as its first argument.
+
+    Under root, the command has the file rights of the store's owner. Files that it is given need `as_caller`.
+    """
 
     @config_option
     @store_option
     @functools.wraps(command)
     def with_config(config_path: Path | None, store_path: Path | None, **options: Any) -> Any:
-        return command(load_config(config_path, store_path), **options)
+        config = load_config(config_path, store_path)
+        with as_owner(config.store):
+            return command(config, **options)
 
     return with_config
 

@@ -1,4 +1,4 @@
-"""Durable, private files. What root creates here belongs to the folder's owner, so the service can still use it."""
+"""Durable, private files, and locks on files."""
 
 import fcntl
 import os
@@ -9,9 +9,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from milterd.system.owner import has_roots_rights
+
 
 def hand_to_owner(path: Path) -> None:
-    if os.geteuid() == 0 and (owner := path.parent.stat()).st_uid:
+    """Give what root writes into a user's folder, such as a backup or an export, to that user."""
+    if has_roots_rights() and (owner := path.parent.stat()).st_uid:
         os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
