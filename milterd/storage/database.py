@@ -1,25 +1,28 @@
 """The connection to SQLite or PostgreSQL, and the few places where the two differ."""
 
-import os
-import sqlite3
+import threading
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.storage.files import file_lock, open_private
+from milterd.storage.engines import WAIT_SECONDS, name_without_secrets, postgresql_engine, sqlite_engine
+from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
 
 SCHEMA_VERSION = "0008"
-_WAIT_SECONDS = 120
 # A host that freezes during its turn loses it, so that it cannot stop the others from writing.
 _POSTGRESQL_TURN = (
-    f"SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s';"
+    f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s';"
     " SELECT pg_advisory_xact_lock(1835625588)"
+)
+# A lock lasts as long as a build does, whatever time limits the server has. Older servers lack some of these.
+_NO_TIME_LIMITS = (
+    "SELECT set_config(name, '0', true) FROM pg_settings WHERE name IN"
+    " ('idle_in_transaction_session_timeout', 'transaction_timeout', 'statement_timeout', 'lock_timeout')"
 )
 
 metadata = sa.MetaData()
@@ -35,38 +38,11 @@ def storable(text: str) -> str:
     return text.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
-def _sqlite_engine(path: Path) -> sa.Engine:
-    if not path.exists():  # Closing an existing file here would drop this process's SQLite locks on it.
-        os.close(open_private(path))
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args={"timeout": _WAIT_SECONDS})
+class _HeldLocks(threading.local):
+    """For each of a thread's locks in PostgreSQL, the connection whose open transaction holds it."""
 
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.isolation_level = None  # Transactions begin where `reading` and `writing` say.
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA journal_size_limit = 16777216")
-
-    return engine
-
-
-def _postgresql_engine(url: str) -> sa.Engine:
-    try:
-        address = sa.make_url(url).set(drivername="postgresql+psycopg")
-    except (sa.exc.ArgumentError, ValueError):
-        raise MilterdError("the database URL is malformed", "write postgresql://USER:PASSWORD@HOST:PORT/NAME") from None
-    # Each end must notice within seconds that the other's host has gone: the server then frees the trainer's lock.
-    options = {"connect_timeout": 5, "keepalives_idle": 4, "keepalives_interval": 2, "tcp_user_timeout": 10_000}
-    try:
-        engine = sa.create_engine(address, pool_pre_ping=True, connect_args=options, client_encoding="utf8")
-    except ImportError:
-        raise MilterdError("PostgreSQL needs psycopg", "install milterd with its [postgresql] extra") from None
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        connection.execute("SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 2; SET tcp_user_timeout = 10000")
-        connection.commit()
-
-    return engine
+    def __init__(self) -> None:
+        self.connections: dict[str, sa.Connection] = {}
 
 
 class Database:
@@ -77,9 +53,9 @@ class Database:
         self._store = store
         self.shared = url is not None
         """Other hosts may use it, and they cannot see this host's files."""
-        self._engine = _postgresql_engine(url) if url else _sqlite_engine(store.database)
-        without_secrets = self._engine.url.set(drivername="postgresql", query={}).render_as_string()
-        self.name = without_secrets if self.shared else str(store.database)
+        self._engine = postgresql_engine(url) if url else sqlite_engine(store.database)
+        self.name = name_without_secrets(self._engine) if self.shared else str(store.database)
+        self._held = _HeldLocks()
         self._checked = False
 
     def close(self) -> None:
@@ -95,8 +71,10 @@ class Database:
             raise
         except sa.exc.DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]
+            if getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise self.damaged(cause) from None
             fix = "check that it is running, and the URL" if self.shared else "check the disk, or restore a backup"
-            raise DatabaseError(f"cannot use the database {self.name}: {cause}", f"{fix}") from None
+            raise DatabaseError(f"cannot use the database {self.name}: {cause}", fix) from None
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -108,7 +86,10 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """A transaction that is durable once the block ends. Writers take turns, so each may read and then write."""
+        """A transaction that is durable once the block ends. Writers take turns, so each may read and then write.
+
+        It is refused if a `lock` that this thread took has been lost.
+        """
         self._check_schema()
         with self.connect() as connection, self._exclusive(connection):
             yield connection
@@ -116,7 +97,9 @@ class Database:
     @contextmanager
     def _exclusive(self, connection: sa.Connection) -> Iterator[None]:
         connection.exec_driver_sql(_POSTGRESQL_TURN if self.shared else "BEGIN IMMEDIATE")
+        self.check_locks()
         yield
+        self.check_locks()
         connection.commit()
 
     @contextmanager
@@ -126,12 +109,46 @@ class Database:
             if not (locked and self.shared):
                 yield locked
                 return
+            # The lock belongs to a transaction and not to a session, which PgBouncer would lend to other clients.
             with self.connect() as connection:
-                connection.detach()  # Closing it for good is what frees the lock.
-                take = sa.func.pg_advisory_lock if wait else sa.func.pg_try_advisory_lock
-                answer = connection.scalar(sa.select(take(zlib.crc32(name.encode()))))
-                connection.commit()
-                yield answer is not False
+                connection.exec_driver_sql(_NO_TIME_LIMITS)
+                take = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+                if connection.exec_driver_sql(f"SELECT {take}({zlib.crc32(name.encode())})").scalar() is False:
+                    yield False
+                    return
+                self._held.connections[name] = connection
+                try:
+                    yield True
+                finally:
+                    del self._held.connections[name]
+                    with suppress(sa.exc.DBAPIError):  # The lock has gone with its connection.
+                        connection.rollback()
+
+    def check_locks(self) -> None:
+        """Refuse to go on if a lock of this thread's has been lost, since another host may have it by now."""
+        for name, connection in self._held.connections.items():
+            try:
+                connection.exec_driver_sql("SELECT 1")
+            except sa.exc.SQLAlchemyError:
+                raise DatabaseError(
+                    f"lost the {name} lock, as its connection to {self.name} was closed",
+                    "try again, and check that nothing ends idle transactions, such as PgBouncer's "
+                    "idle_transaction_timeout",
+                ) from None
+
+    def check_pages(self) -> None:
+        """Read all of an SQLite file, and refuse one whose structure is damaged. PostgreSQL looks after its own."""
+        if not self.shared:
+            with self.connect() as connection:
+                verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+            if verdict != "ok":
+                raise self.damaged(verdict.splitlines()[-1])
+
+    def damaged(self, evidence: object) -> DatabaseError:
+        return DatabaseError(
+            f"the database {self.name} is damaged ({evidence})",
+            "check the disk, and restore a backup with `milterd database restore`",
+        )
 
     def insert_many(self, connection: sa.Connection, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
         """Insert rows that have a value for each column, several times faster than `insert()` does."""

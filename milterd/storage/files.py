@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -103,11 +103,23 @@ def file_lock(path: Path, wait: bool = True) -> Iterator[bool]:
 
 def show_presence(path: Path) -> int:
     """Make `is_locked` true until the descriptor returned is closed. Any number of processes may do so."""
-    descriptor = open_private(path)
+    # A lock needs no right to write, so this works on a disk that has turned read-only too.
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     fcntl.flock(descriptor, fcntl.LOCK_SH)
     return descriptor
 
 
 def is_locked(path: Path) -> bool:
-    with file_lock(path, wait=False) as was_free:
-        return not was_free
+    """Find out without creating or changing anything."""
+    with ExitStack() as stack:
+        try:
+            # Those who ask take turns, by a lock on the folder. Otherwise one would see the other's trial.
+            for place, wait in ((path.parent, 0), (path, fcntl.LOCK_NB)):
+                descriptor = os.open(place, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | wait)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
+            return True
+    return False

@@ -7,8 +7,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.rigs.machine import Unavailable, output_of
-from tests.rigs.processes import Server
+from tests.rigs.machine import Unavailable, need_program, output_of
+from tests.rigs.processes import Server, accepts_connections
 
 USER = "milterd"
 
@@ -51,3 +51,33 @@ class PostgreSQL(Server):
 
     def _url_of(self, database):
         return f"postgresql://{USER}@/{database}?host={self.directory}"
+
+
+class PgBouncer(Server):
+    """A pooler that lends a session of `server` for one transaction at a time. `settings` are lines of its file."""
+
+    def __init__(self, server, *settings):
+        self._program = need_program("pgbouncer", "pgbouncer")
+        self._server, self._settings = server, settings
+
+    def spawn_options(self):
+        return self._server.spawn_options()
+
+    def prepare(self):
+        if self.spawn_options():
+            shutil.chown(self.directory, "postgres")
+        lines = [
+            *("[databases]", f"* = host={self._server.directory} user={USER}"),
+            *("[pgbouncer]", f"unix_socket_dir = {self.directory}", "listen_port = 5432"),
+            *("auth_type = any", "pool_mode = transaction", *self._settings),
+        ]
+        (self.directory / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
+
+    def command(self):
+        return [self._program, "pgbouncer.ini"]
+
+    def is_ready(self):
+        return accepts_connections(str(self.directory / ".s.PGSQL.5432"))
+
+    def pooled(self, url):
+        return url.replace(str(self._server.directory), str(self.directory))
