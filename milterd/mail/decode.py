@@ -1,56 +1,73 @@
 """Transfer encodings, charsets and encoded words. Every function returns what it can recover, and never raises."""
 
 import binascii
-import encodings.aliases
 import re
+import string
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 
-# Senders label text with the narrow standard, then use characters from the superset that their system has.
-_SUPERSETS = {
-    "big5": "cp950",
-    "euc_kr": "cp949",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "iso_8859_8_i": "iso8859_8",
-    "koi8_u": "koi8_u",
-    "latin_1": "cp1252",
-    "shift_jis": "cp932",
-    "tis_620": "cp874",
-    "windows_31j": "cp932",
-    "windows_874": "cp874",
+import webencodings
+
+# The WHATWG Encoding standard lists the labels that mail programs accept. Java and PHP also write these.
+_OTHER_LABELS = {
+    "cp874": "windows-874",
+    "cp932": "shift_jis",
+    "cp936": "gbk",
+    "cp949": "euc-kr",
+    "cp950": "big5",
+    "ms949": "euc-kr",
+    "iso-2022-jp-1": "iso-2022-jp",
+    "iso-2022-jp-2": "iso-2022-jp",
 }
-# Python also has codecs that are no charsets (punycode takes quadratic time), so a label is never passed on as is.
-_CHARSETS = {name for name in encodings.aliases.aliases.values() if not name.endswith("_codec")} - {
-    "ascii",
-    "mbcs",
-    "rot_13",
-}
-_NOT_BASE64 = bytes(set(range(256)) - set(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="))
-_BASE64_LINE_BYTES = bytes(set(range(256)) - set(_NOT_BASE64)) + b"\r\n"
-_FOOTER = re.compile(rb"\n(?:--|__|\S+ +\S)")
+# Python's codecs of these names lack characters that the standard has, such as half-width kana.
+_WIDER_CODECS = {"gbk": "gb18030", "iso-2022-jp": "iso2022_jp_ext"}
+_NO_CHARSETS = ("replacement", "x-user-defined")
+_BYTE_ORDER_MARKS = (BOM_UTF8, BOM_UTF16_LE, BOM_UTF16_BE)
+
+_BASE64 = (string.ascii_letters + string.digits + "+/=").encode()
+_NOT_BASE64 = bytes(set(range(256)) - set(_BASE64))
+_BASE64_LINE_BYTES = _BASE64 + b"\r\n"
+_LETTER_CASES = bytes(ord("a" if chr(byte).islower() else "A") for byte in range(256))
+_WINDOW = 80
+_FOOTER = re.compile(rb"\n(?:--|__|\S++ ++\S)")
+_PADDED_SOFT_BREAK = re.compile(rb"=[ \t\r]++(?:\n|\Z)")
 _WORD = r"=\?([\w.:-]{1,40})(?:\*[\w-]*)?\?([bBqQ])\?([^?]*)\?="
 _ENCODED_WORD, _ENCODED_WORDS = re.compile(_WORD), re.compile(rf"{_WORD}(?:\s*{_WORD})*")
 
 
 @lru_cache(maxsize=256)
 def _codec(label: str) -> str | None:
-    name = label.lower().replace("-", "_")
-    name = encodings.aliases.aliases.get(name, name)
-    return _SUPERSETS.get(name, name if name in _CHARSETS else None)
+    label = label.strip(" \t'").lower()
+    encoding = webencodings.lookup(_OTHER_LABELS.get(label, label)) or webencodings.lookup(label.replace("_", "-"))
+    # Mail that is labelled as ASCII and is not has the wrong label, and is most often UTF-8.
+    if not encoding or encoding.name in _NO_CHARSETS or "ascii" in label:
+        return None
+    if encoding.name == "big5" and "hkscs" not in label:
+        return "cp950"
+    return str(_WIDER_CODECS.get(encoding.name, encoding.codec_info.name))
 
 
 def decode_text(raw: bytes, charset: str = "") -> str:
-    """Decode by the charset label. Under a missing or unknown one, mail is in practice UTF-8 or Windows-1252."""
-    codec = charset and _codec(charset[:40])
-    if codec and not (codec == "cp1252" and raw.isascii()):  # The commonest case, and much slower through a table.
-        text = raw.decode(codec, "replace")
-        return text.encode(errors="replace").decode() if codec == "utf_7" else text  # UTF-7 can give lone surrogates.
+    """Decode by the byte-order mark, or else the label. With neither, mail is in practice UTF-8 or Windows-1252."""
+    codec = _codec(charset[:40]) if charset else None
+    if raw.isascii():
+        # Only these two give ASCII bytes another meaning, and text in UTF-16 has a zero byte in every space.
+        if not codec or not (codec == "iso2022_jp_ext" or (codec.startswith("utf-16") and not _is_plain_ascii(raw))):
+            return raw.decode()
+    elif raw.startswith(_BYTE_ORDER_MARKS):
+        codec = "utf-8" if raw.startswith(BOM_UTF8) else "utf-16"
+    if codec:
+        return raw.decode(codec, "replace")
     try:
         return raw.decode()
     except UnicodeDecodeError:
         return raw.decode("cp1252", "replace")
+
+
+def _is_plain_ascii(raw: bytes) -> bool:
+    return b" " in raw and b"\0" not in raw
 
 
 def with_lf(raw: bytes) -> bytes:
@@ -60,16 +77,28 @@ def with_lf(raw: bytes) -> bytes:
 def _decode_base64(raw: bytes) -> bytes:
     """Skip stray characters, restart after padding, and keep what precedes a cut."""
     runs = filter(None, raw.translate(None, _NOT_BASE64).split(b"="))
-    return b"".join(binascii.a2b_base64((run[:-1] if len(run) % 4 == 1 else run) + b"==") for run in runs)
+    return b"".join([binascii.a2b_base64((run[:-1] if len(run) % 4 == 1 else run) + b"==") for run in runs])
+
+
+def _holds_base64(raw: bytes) -> bool:
+    """Tell whether some stretch changes case as base64 does. Prose seldom has two capitals after a small letter."""
+    cases = raw.translate(_LETTER_CASES, _NOT_BASE64)
+    enough = max(min(len(cases), _WINDOW) // 16, 2)
+    return any(cases.count(b"aAA", at, at + _WINDOW) >= enough for at in range(0, len(cases), _WINDOW))
 
 
 def decode_transfer(raw: bytes, encoding: str) -> tuple[bytes, bytes]:
     """Undo a transfer encoding. Returns the content, and whatever plain text followed it."""
+    if encoding.startswith("quoted"):
+        # Python keeps a soft line break that has padding, and drops the rest of a line after "=" and a lone CR.
+        raw = _PADDED_SOFT_BREAK.sub(b"=\n", raw)
+        return binascii.a2b_qp(raw.replace(b"=\r", b"=3D\r") if b"\r" in raw else raw), b""
     if not encoding.startswith("base64"):
-        return binascii.a2b_qp(raw) if encoding.startswith("quoted") else raw, b""
+        return raw, b""
     # List servers append a plain footer without looking at the encoding; some bodies are not encoded at all.
-    if raw.translate(None, _BASE64_LINE_BYTES) and (plain := _FOOTER.search(b"\n" + raw)):
-        return _decode_base64(raw[: plain.start()]), b"\n" + raw[plain.start() :]
+    plain = _FOOTER.search(b"\n" + raw) if raw.translate(None, _BASE64_LINE_BYTES) else None
+    if plain and not _holds_base64(footer := raw[plain.start() :]):
+        return _decode_base64(raw[: plain.start()]), b"\n" + footer
     return _decode_base64(raw), b""
 
 
@@ -81,10 +110,10 @@ def _word_bytes(word: tuple[str, str, str]) -> bytes:
 def _decode_words(run: re.Match[str]) -> str:
     """Neighbours in one charset are decoded together, since some programs cut a character in two."""
     by_charset = groupby(_ENCODED_WORD.findall(run[0]), key=itemgetter(0))
-    return "".join(decode_text(b"".join(map(_word_bytes, words)), charset) for charset, words in by_charset)
+    return "".join([decode_text(b"".join(map(_word_bytes, words)), charset) for charset, words in by_charset])
 
 
 def decode_header(raw: bytes) -> str:
     """Decode a header value, with its RFC 2047 words. Folding stays, as white space."""
-    text = decode_text(raw)
+    text = raw.decode() if raw.isascii() else decode_text(raw)
     return _ENCODED_WORDS.sub(_decode_words, text) if "=?" in text else text

@@ -9,12 +9,14 @@ Header = tuple[str, bytes]
 """A name, and the raw value: everything after the colon, with its folds."""
 
 MAX_HEADER_BYTES = 1 << 20
+MAX_HEADERS = 60_000
 SUBJECT_TAG = "***SPAM***"
 
-# As in Postfix, the first line that is not a field starts the body. A MIME delimiter may hold a colon, but is no field.
-_NAME = rb"(?!--)([!-9;-~]++)[ \t]*+:"
+# As in Postfix, the first line that is not a field starts the body.
+_NAME = rb"([!-9;-~]++)[ \t]*+:"
 _FIRST_FIELD, _NEXT_FIELD = re.compile(_NAME), re.compile(rb"\n" + _NAME)
 _END_OF_FIELDS = re.compile(rb"\n(?![ \t]|%b)" % _NAME)
+_END_OR_DASHES = re.compile(rb"\n(?![ \t]|(?!--)%b)" % _NAME)
 _FIELD_START = re.compile(rb"(?<=\n)(?=[^ \t])")
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?|<[^<>]*+>)|\([^()]*+\)')  # The group holds what only looks like one.
 # MailScanner puts the site's own name before its own.
@@ -23,15 +25,28 @@ _MTA_MESSAGE_ID = re.compile(r"\s*<(?:\d{12}|\d{14})\.[0-9A-Za-z]{6,16}@")
 _SPAM_TAG = re.compile(r"\*{3,5} ?spam ?\*{3,5}|\[spam\??\]|\{spam\??\}", re.IGNORECASE)
 
 
+def end_of_fields(raw: bytes, start: int, stop: int, until_dashes: bool = False) -> int:
+    """Return the offset of the first line that is no part of a field or, if asked, of the next that starts with --."""
+    if not _FIRST_FIELD.match(raw, start, stop):
+        return start
+    last = (_END_OR_DASHES if until_dashes else _END_OF_FIELDS).search(raw, start, stop)
+    return last.end() if last else stop
+
+
+def after_blank_line(raw: bytes, end: int, stop: int) -> int:
+    """Return the offset of the body that follows fields which end at `end`."""
+    return raw.index(b"\n", end) + 1 if raw.startswith((b"\n", b"\r\n"), end, stop) else end
+
+
 def split_headers(raw: bytes, start: int = 0, limit: int = MAX_HEADER_BYTES) -> tuple[list[Header], int]:
-    """Return the fields at `start`, folded with LF, and the offset of the body that follows."""
-    stop, end = min(start + limit, len(raw)), start
-    if _FIRST_FIELD.match(raw, start, stop):
-        end = last.end() if (last := _END_OF_FIELDS.search(raw, start, stop)) else stop
-    pieces = _NEXT_FIELD.split(b"\n" + with_lf(raw[start:end]).removesuffix(b"\n"))
-    if raw.startswith((b"\n", b"\r\n"), end, stop):
-        end = raw.index(b"\n", end) + 1
-    return list(zip(map(bytes.decode, pieces[1::2]), pieces[2::2], strict=False)), end
+    """Return the fields at `start`, folded with LF, and the offset of the body that follows.
+
+    Any fields past MAX_HEADERS stay in the value of the last.
+    """
+    stop = min(start + limit, len(raw))
+    end = end_of_fields(raw, start, stop)
+    pieces = _NEXT_FIELD.split(b"\n" + with_lf(raw[start:end]).removesuffix(b"\n"), MAX_HEADERS)
+    return list(zip(map(bytes.decode, pieces[1::2]), pieces[2::2], strict=False)), after_blank_line(raw, end, stop)
 
 
 def raw_fields(block: bytes) -> list[bytes]:

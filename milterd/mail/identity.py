@@ -19,7 +19,7 @@ def digest(outline: Outline) -> str:
     hashed = hashlib.sha256(f"{author}\0{without_spam_tag(subject)}\0{message_id}".encode())
     for part in outline.parts:
         # An mbox quotes lines that start with "From ", and not every reader undoes that in the same way.
-        text = part.filename if part.body is None else part.text()
+        text = part.filename if part.is_attachment else part.text()
         hashed.update(b"\0" + text.encode().translate(None, b"> \t\r\n"))
     return hashed.hexdigest()[:32]
 
@@ -35,7 +35,7 @@ def as_sample(outline: Outline) -> Outline:
         if room > 0 or (lower in SENDER_FIELDS and counts[lower] <= _MAX_NAMESAKES):
             kept.append((name, value))
             room -= len(name) + len(value)
-    return Outline(kept, outline.parts, outline.flaws)
+    return Outline(kept, outline.parts, outline.flaws, outline.containers)
 
 
 def attached_messages(report: bytes) -> list[bytes]:

@@ -1,21 +1,31 @@
 """Remember what recurs from one message to the next, such as tags and content types, in bounded memory."""
 
 from collections.abc import Callable
-from functools import lru_cache, wraps
-from typing import AnyStr, TypeVar
+from typing import AnyStr, Generic, TypeVar
 
 T = TypeVar("T")
 
-_ENTRIES = 4096
-_MAX_LENGTH = 200
+_MAX_LENGTH = 1000
+_MAX_TOTAL_LENGTH = 300_000
+_OVERHEAD = 50  # What an entry counts for besides its length.
+
+
+class _Memo(dict[AnyStr, T], Generic[AnyStr, T]):
+    def __init__(self, function: Callable[[AnyStr], T]) -> None:
+        self._function: Callable[[AnyStr], T] = function
+        self._length = 0
+
+    def __missing__(self, text: AnyStr) -> T:
+        result = self._function(text)
+        if len(text) <= _MAX_LENGTH:
+            if self._length > _MAX_TOTAL_LENGTH:
+                self.clear()
+                self._length = 0
+            self._length += len(text) + _OVERHEAD
+            self[text] = result
+        return result
 
 
 def remembered(function: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:
-    """Cache the results for short texts, which callers must then not change. A sender could make long ones huge."""
-    cached = lru_cache(_ENTRIES)(function)
-
-    @wraps(function)
-    def call(text: AnyStr) -> T:
-        return cached(text) if len(text) <= _MAX_LENGTH else function(text)
-
-    return call
+    """Cache the results for short texts, which callers must then not change. A hit runs no Python code."""
+    return _Memo(function).__getitem__

@@ -1,102 +1,79 @@
 """Split a message into its outline: headers, undecoded text parts, and the headers of attachments.
 
 The split is one pass over chunks of any size, so a message costs bounded memory however large it is. No input makes
-it fail: past a limit, the rest is read as plain text.
+it fail: past a limit, the rest is kept as plain text.
 """
 
 import re
-from urllib.parse import unquote_to_bytes
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-import msgspec
+from milterd.mail.content import keyword, media_type, parameters
+from milterd.mail.decode import decode_header, with_lf
+from milterd.mail.headers import MAX_HEADER_BYTES, Header, after_blank_line, end_of_fields, split_headers
+from milterd.mail.parts import TOP, Container, Outline, Part
 
-from milterd.mail.decode import decode_header, decode_text, decode_transfer, with_lf
-from milterd.mail.headers import MAX_HEADER_BYTES, Header, first_values, split_headers
-from milterd.mail.memo import remembered
+__all__ = ["Outline", "Part", "Splitter", "split_message"]
 
 MAX_PARTS = 1000
 MAX_PART_BYTES = 1 << 20
 MAX_TEXT_BYTES = 2 << 20
 MIN_PART_BYTES = 2048  # Kept of each part even after MAX_TEXT_BYTES, so that bulk cannot push the text out.
-MAX_DASHED_LINES = 100_000
+MAX_FILE_BYTES = 1 << 18  # Kept of all the attachments that are read, together.
+MAX_DASHED_LINES = 30_000
+MAX_VALUES_BYTES = 1 << 16  # Read of all the parts' Content headers, together.
 _MAX_DELIMITER = 1000
-_MAX_PARAMETER_BYTES = 1 << 17
 
-_TYPE = re.compile(rb"\s*([\w.+-]{1,40}/[\w.+-]{1,100})")
-_PARAMETER = re.compile(
-    rb'[;\s](boundary|charset|name|filename)(\*\d*\*?)?\s*=\s*(?:"([^"]*)|([^;\s]*))', re.IGNORECASE
+_CONTENT_NAMES = {f"content-{name}" for name in ("type", "disposition", "transfer-encoding", "id")}
+_CONTENT_FIELD = re.compile(
+    rb"\n(content-(?:type|disposition|transfer-encoding|id))[ \t]*+:(.*+(?:\n[ \t].*+)*)", re.IGNORECASE
 )
-_META_CHARSET = re.compile(rb"""<meta[^<>]{0,100}charset=["']?(?!utf-16)([\w-]{1,40})""", re.IGNORECASE)
 _STRAY_DELIMITER = re.compile(rb"--\S{1,200}[ \t]*\r?\ncontent-", re.IGNORECASE)
 
 
-class Part(msgspec.Struct, array_like=True):
-    """A leaf of the MIME tree. This is a stored format: add fields only at the end, with a default."""
+@dataclass(slots=True)
+class _Multipart:
+    """A multipart whose closing delimiter has not come yet."""
 
-    type: str
-    charset: str = ""
-    encoding: str = ""
-    filename: str = ""
-    alternative: int = 0
-    """Parts that share a number other than 0 are versions of the same content."""
-    body: bytes | None = None
-    """Undecoded, with LF line ends. None for an attachment."""
-
-    def content(self) -> bytes:
-        return decode_transfer(self.body or b"", self.encoding)[0]
-
-    def text(self) -> str:
-        content, footer = decode_transfer(self.body or b"", self.encoding)
-        charset = self.charset
-        if not charset and self.type == "text/html" and (meta := _META_CHARSET.search(content, 0, 2000)):
-            charset = meta[1].decode()
-        text = decode_text(content, charset) + decode_text(footer)
-        return text.replace("\r\n", "\n") if "\r" in text else text
-
-
-class Outline(msgspec.Struct, array_like=True):
-    """All that classifying needs of a message. This is a stored format, as Part is."""
-
-    headers: list[Header]
-    parts: list[Part]
-    flaws: list[str]
-
-
-@remembered
-def _parameters(value: bytes) -> dict[bytes, bytes]:
-    found: dict[bytes, bytes] = {}
-    for name, star, quoted, bare in _PARAMETER.findall(value, 0, _MAX_PARAMETER_BYTES):
-        name, text = name.lower(), quoted or bare
-        if star.endswith(b"*"):  # RFC 2231: charset'language'percent-encoded
-            charset, *_, text = text.split(b"'", 2) if text.count(b"'") > 1 else (b"", text)
-            text = decode_text(unquote_to_bytes(text), charset.decode("latin-1")).encode()
-        if star or name not in found:
-            continues = star.strip(b"*") not in (b"", b"0")
-            found[name] = ((found.get(name, b"") if continues else b"") + text)[:_MAX_DELIMITER]
-    return found
+    number: int
+    """Its index among the outline's containers."""
+    delimiter: bytes
+    root: bytes | None
+    """In a multipart/related, the Content-ID of the part that shows, or b"" if that is the first."""
+    first_part: int
+    children: int = 0
+    stray: bytes = b""
+    """A delimiter that it uses in place of the one that it declares."""
 
 
 class Splitter:
     """Takes a message's headers, then its body in chunks. The chunk sizes do not change the outline."""
 
     def __init__(self, headers: list[Header], keep_attached_mail: bool = False) -> None:
-        self._outline = Outline(headers, [], [])
+        self._outline = Outline(headers, [], [], [])
         self._keep_attached_mail = keep_attached_mail
         self._rest = b""
-        self._delimiters: dict[bytes, tuple[int, str]] = {}  # For the parts they open: alternative, default type.
-        self._entities = self._dashed_lines = self._header_bytes = self._text_bytes = 0
-        self._awaited: tuple[int, str] | None = None  # Set while a part's headers come next.
-        self._preamble: Part | None = None
+        self._multiparts: list[_Multipart] = []  # The outermost comes first.
+        self._delimiters: dict[bytes, _Multipart] = {}
+        self._entities = self._dashed_lines = self._header_bytes = self._text_bytes = self._file_bytes = 0
+        self._value_bytes = self._next_try = 0
+        self._awaited: int | None = None  # While a part's headers come next, this is its parent.
+        self._in_preamble = False
         self._pieces: list[bytes] = []
         self._room = 0
-        self._open(headers, 0, "text/plain")
+        self._open(reversed(headers), TOP)
 
     def feed(self, chunk: bytes) -> None:
-        self._split(self._rest + chunk, last=False)
+        self._rest += chunk
+        # Unfinished headers are read again from their start, so the next try waits until there is twice as much.
+        if len(self._rest) >= self._next_try:
+            self._split(self._rest, last=False)
+            self._next_try = 2 * len(self._rest)
 
     def finish(self, chunk: bytes = b"") -> Outline:
         self._split(self._rest + chunk, last=True)
-        self._close()
-        if self._preamble:
+        self._close_part()
+        if self._in_preamble:
             self._outline.flaws.append("no-boundary")
         return self._outline
 
@@ -105,16 +82,12 @@ class Splitter:
         # Hold back the unfinished line and the one before it, which may be a delimiter that the next line reveals.
         end = len(data) if last else self._safe_end(data)
         while position < end:
-            if self._awaited:
-                room = MAX_HEADER_BYTES - self._header_bytes
-                headers, body = split_headers(data, position, room)
-                if not last and data.find(b"\n", body) < 0 and len(data) - position < room:
-                    break
-                self._header_bytes += body - position
-                self._open(headers, *self._awaited)
+            if self._awaited is None:
+                position = self._read_body(data, position, end)
+            elif (body := self._read_headers(data, position, self._awaited, last)) is not None:
                 position = body
             else:
-                position = self._read_body(data, position, end)
+                break
         self._rest = data[position:]
 
     @staticmethod
@@ -124,98 +97,173 @@ class Splitter:
             return len(data) - _MAX_DELIMITER
         return data.rfind(b"\n", 0, max(unfinished - 1, 0)) + 1
 
+    def _read_headers(self, data: bytes, start: int, parent: int, last: bool) -> int | None:
+        """Open the part whose headers are at `start`, and return its body's offset, or None if more must come first."""
+        limit = start + MAX_HEADER_BYTES - self._header_bytes
+        stop = min(limit, len(data))
+        end, dashed_lines = start, 0
+        while self._dashed_lines + dashed_lines <= MAX_DASHED_LINES:
+            if data.startswith(b"--", end):  # A delimiter that holds a colon looks like a field.
+                dashed_lines += 1
+                text = data[end : self._line_end(data, end)].rstrip()
+                if text in self._delimiters or text.removesuffix(b"--") in self._delimiters:
+                    break
+            line, end = end, end_of_fields(data, end, stop, until_dashes=True)
+            if end == line or not data.startswith(b"--", end):
+                break
+        body = after_blank_line(data, end, stop)
+        if not last and data.find(b"\n", body) < 0 and len(data) < limit:
+            return None
+        self._dashed_lines += dashed_lines
+        self._header_bytes += body - start
+        fields = _CONTENT_FIELD.findall(b"\n" + with_lf(data[start:end]))
+        self._open([(name.decode(), value) for name, value in reversed(fields)], parent)
+        return body
+
+    @staticmethod
+    def _line_end(data: bytes, line: int) -> int:
+        return data.find(b"\n", line, line + _MAX_DELIMITER) + 1 or min(len(data), line + _MAX_DELIMITER)
+
     def _read_body(self, data: bytes, start: int, end: int) -> int:
         """Read up to and including the next delimiter, and return the offset reached."""
         # Base64 has no dash, and one byte is found many times faster than three.
-        line = data.find(b"-", start, end) if self._delimiters or self._preamble else -1
+        line = data.find(b"-", start, end) if self._multiparts else -1
         if line > start or (line == start and not data.startswith(b"--", line)):
             line = data.find(b"\n--", max(line - 1, start), end) + 1 or -1
         while line >= 0:
             self._dashed_lines += 1
-            after = data.find(b"\n", line, line + _MAX_DELIMITER) + 1 or min(len(data), line + _MAX_DELIMITER)
+            after = self._line_end(data, line)
             text = data[line:after].rstrip()
-            if self._preamble and text not in self._delimiters and _STRAY_DELIMITER.match(data, line):
+            if self._in_preamble and text not in self._delimiters and _STRAY_DELIMITER.match(data, line):
                 self._outline.flaws.append("wrong-boundary")
-                self._delimiters[text] = (self._preamble.alternative, "text/plain")
-            opens = self._delimiters.get(text)
-            closes = text.endswith(b"--") and text[:-2] in self._delimiters and not self._preamble
-            if opens or closes or self._dashed_lines > MAX_DASHED_LINES:
+                self._multiparts[-1].stray = text
+                self._delimiters[text] = self._multiparts[-1]
+            continued = self._delimiters.get(text)
+            closed = self._delimiters.get(text[:-2]) if text.endswith(b"--") else None
+            if self._in_preamble and closed is self._multiparts[-1]:  # It cannot end before it has begun.
+                closed = None
+            if continued or closed or self._dashed_lines > MAX_DASHED_LINES:
                 self._keep(data, start, line)
-                self._close()
-                if self._preamble:
+                self._close_part()
+                if self._in_preamble:
                     self._outline.parts.pop()
-                self._preamble, self._awaited = None, opens
+                    self._in_preamble = False
                 if self._dashed_lines > MAX_DASHED_LINES:
                     self._give_up()
+                elif continued:
+                    self._next_child(continued, text)
+                elif closed:
+                    self._close_multiparts(closed.number if text[:-2] == closed.delimiter else closed.number + 1)
                 return after
             line = data.find(b"\n--", after - 1, end) + 1 or -1
         self._keep(data, start, end)
         return end
 
-    def _open(self, headers: list[Header], alternative: int, default_type: str) -> None:
+    def _close_multiparts(self, first_number: int) -> None:
+        while self._multiparts and self._multiparts[-1].number >= first_number:
+            multipart = self._multiparts.pop()
+            self._delimiters.pop(multipart.delimiter, None)
+            self._delimiters.pop(multipart.stray, None)
+
+    def _next_child(self, multipart: _Multipart, delimiter: bytes) -> None:
+        self._close_multiparts(multipart.number + 1)
+        if multipart.stray and delimiter == multipart.delimiter:  # All that came so far was the preamble after all.
+            del self._outline.parts[multipart.first_part :], self._delimiters[multipart.stray]
+            multipart.stray, multipart.children = b"", 0
+        multipart.children += 1
+        self._awaited = multipart.number
+
+    def _content_fields(self, last_first: Iterable[Header]) -> dict[str, bytes]:
+        fields = {lower: value for name, value in last_first if (lower := name.lower()) in _CONTENT_NAMES}
+        for name, value in fields.items():
+            fields[name] = value = value[: max(MAX_VALUES_BYTES - self._value_bytes, _MAX_DELIMITER // 10)]
+            self._value_bytes += len(value)
+        return fields
+
+    def _is_resource(self, parent: int, content_id: bytes) -> bool:
+        """Tell whether the part that begins is in a multipart/related, and is not the one that shows."""
+        if not self._multiparts or (multipart := self._multiparts[-1]).number != parent or multipart.root is None:
+            return False
+        return content_id.strip(b" \t\r\n<>") != multipart.root if multipart.root else multipart.children > 1
+
+    def _open(self, last_first: Iterable[Header], parent: int) -> None:
         self._awaited = None
         self._entities += 1
         if self._entities > MAX_PARTS or self._header_bytes >= MAX_HEADER_BYTES:
             self._give_up()
             return
-        fields = first_values(headers)
-        content_type = fields.get("content-type", b"")
-        disposition = fields.get("content-disposition", b"").strip()
-        parameters = _parameters(content_type + b";" + disposition)
-        declared = _TYPE.match(content_type)
-        filename = parameters.get(b"filename") or parameters.get(b"name")
+        fields, containers = self._content_fields(last_first), self._outline.containers
+        content_type, disposition = fields.get("content-type", b""), fields.get("content-disposition", b"")
+        of_type, of_disposition = parameters(content_type), parameters(disposition)
+        filename = of_disposition.get(b"filename") or of_type.get(b"filename") or of_type.get(b"name")
+        in_digest = parent != TOP and containers[parent].type == "multipart/digest"
         part = Part(
-            type=declared[1].lower().decode() if declared else default_type,
-            charset=parameters.get(b"charset", b"").decode("latin-1"),
-            encoding=fields.get("content-transfer-encoding", b"").strip(b' \t\n"')[:20].lower().decode("latin-1"),
+            type=media_type(content_type) or ("message/rfc822" if in_digest and not content_type else "text/plain"),
+            charset=of_type.get(b"charset", b"").decode("latin-1"),
+            encoding=keyword(fields.get("content-transfer-encoding", b"")),
             filename=decode_header(filename) if filename else "",
-            alternative=alternative,
+            parent=parent,
+            is_aside=self._is_resource(parent, fields.get("content-id", b"")),
+            joins_lines=of_type.get(b"delsp", b"").lower() == b"yes" and b"flowed" in content_type.lower(),
         )
-        is_text = part.type.startswith("text/") and part.type != "text/rfc822-headers"  # Those hold old verdicts.
+        is_attached = keyword(disposition).startswith("attachment")
         is_mail = part.type in ("message/rfc822", "message/global")
-        if part.type.startswith("multipart/"):
-            if part.type == "multipart/alternative":
-                part.alternative = self._entities
-            if boundary := parameters.get(b"boundary", b"").rstrip():
-                inner_type = "message/rfc822" if part.type == "multipart/digest" else "text/plain"
-                self._delimiters[b"--" + boundary] = (part.alternative, inner_type)
-            # If no delimiter ever comes, this is all the text that the message has.
-            self._preamble = part
-            self._start(part, keep=True)
-        elif self._keep_attached_mail and (is_mail or part.filename.lower().endswith(".eml")):
-            part.type = "message/rfc822"
-            self._start(part, keep=False)
-            self._room, part.body = 1 << 62, b""
-        elif is_mail and not part.encoding.startswith("base64"):
-            self._start(part, keep=False)
-            self._awaited = (0, "text/plain")
-        else:
-            self._start(part, keep=is_text and disposition[:10].lower() != b"attachment")
-
-    def _start(self, part: Part, keep: bool) -> None:
         self._outline.parts.append(part)
-        if keep:
-            part.body = b""
-            self._room = max(min(MAX_PART_BYTES, MAX_TEXT_BYTES - self._text_bytes), MIN_PART_BYTES)
+        if part.type.startswith("multipart/"):
+            self._open_multipart(part, of_type)
+        elif self._keep_attached_mail and (is_mail or part.filename.lower().endswith(".eml")):
+            part.type, part.body, self._room = "message/rfc822", b"", 1 << 62
+        elif is_mail and not part.encoding.startswith("base64"):
+            self._awaited = len(containers)
+            containers.append(Container(part.type, parent, part.is_aside or is_attached))
+        elif part.type.startswith("text/") and not is_attached and part.type != "text/rfc822-headers":
+            self._keep_text(part)  # The headers that a bounce returns are left out, since they hold old verdicts.
+        elif part.attachment_format():
+            part.body, part.is_file = b"", True
+            self._room = max(MAX_FILE_BYTES - self._file_bytes, MIN_PART_BYTES)
+
+    def _open_multipart(self, part: Part, of_type: dict[bytes, bytes]) -> None:
+        boundary = of_type.get(b"boundary", b"").rstrip()
+        delimiter = b"--" + boundary if boundary else b""
+        if delimiter in self._delimiters:  # An outer multipart keeps its delimiter, as RFC 2046 has it.
+            self._outline.flaws.append("reused-boundary")
+            delimiter = b""
+        root = of_type.get(b"start", b"").strip(b" <>") if part.type == "multipart/related" else None
+        multipart = _Multipart(len(self._outline.containers), delimiter, root, len(self._outline.parts) - 1)
+        self._outline.containers.append(Container(part.type, part.parent, part.is_aside))
+        self._multiparts.append(multipart)
+        if delimiter:
+            self._delimiters[delimiter] = multipart
+        # The preamble is kept for now. If no delimiter ever comes, it is all the text that the multipart has.
+        self._in_preamble = True
+        self._keep_text(part)
+
+    def _keep_text(self, part: Part) -> None:
+        part.body = b""
+        self._room = max(min(MAX_PART_BYTES, MAX_TEXT_BYTES - self._text_bytes), MIN_PART_BYTES)
 
     def _keep(self, data: bytes, start: int, end: int) -> None:
         if self._room:
             piece = with_lf(data[start : min(end, start + 2 * self._room)])[: self._room]
             self._pieces.append(piece)
             self._room -= len(piece)
-            self._text_bytes += len(piece)
 
-    def _close(self) -> None:
+    def _close_part(self) -> None:
         if self._pieces:
-            self._outline.parts[-1].body = b"".join(self._pieces)
-            self._pieces = []
+            part = self._outline.parts[-1]
+            part.body, self._pieces = b"".join(self._pieces), []
+            if part.is_file:
+                self._file_bytes += len(part.body)
+            elif not self._in_preamble:
+                self._text_bytes += len(part.body)
         self._room = 0
 
     def _give_up(self) -> None:
         self._outline.flaws.append("too-complex")
-        self._delimiters.clear()
-        self._preamble = self._awaited = None
-        self._start(Part("text/plain"), keep=True)
+        self._close_multiparts(0)
+        self._in_preamble, self._awaited = False, None
+        self._outline.parts.append(Part("text/plain", is_aside=True))
+        self._keep_text(self._outline.parts[-1])
 
 
 def split_message(raw: bytes, keep_attached_mail: bool = False) -> Outline:

@@ -88,9 +88,9 @@ def test_text_survives_damage(raw):
     assert "claim your bonus" in read_message(raw).text
 
 
-def test_a_footer_after_base64_is_read_as_plain_text():
+def test_a_footer_after_base64_is_doubtful_plain_text():
     raw = b"Content-Transfer-Encoding: base64\n\n" + base64.encodebytes(b"the minutes") + b"____\nThe garden list\n"
-    assert read_message(raw).text == "the minutes ____ the garden list"
+    assert (read_message(raw).text, read_message(raw).doubtful) == ("the minutes", "____ the garden list")
 
 
 def test_the_preamble_and_the_epilogue_are_not_shown():
@@ -100,7 +100,7 @@ def test_the_preamble_and_the_epilogue_are_not_shown():
 
 def test_past_the_limit_on_parts_the_rest_is_still_read():
     message = read_message(multipart(*[b"Content-Type: image/gif\n\nx"] * (MAX_PARTS + 5), b"\nclaim your bonus"))
-    assert "claim your bonus" in message.text
+    assert "claim your bonus" in message.doubtful
     assert "sign:too-complex" in message.facts
 
 

@@ -1,0 +1,190 @@
+"""A page's style sheets: reading their rules, and applying them to its elements."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from milterd.mail.budget import Budget
+from milterd.mail.html import selectors
+from milterd.mail.html.animation import Frames, animated
+from milterd.mail.html.cascade import (
+    ALWAYS,
+    NEVER,
+    PERHAPS,
+    Declaration,
+    Effects,
+    effects,
+    masked_declarations,
+    under_condition,
+)
+from milterd.mail.html.conditions import media
+from milterd.mail.html.selectors import UNKNOWN_SPECIFICITY, Place, Selector
+from milterd.mail.html.syntax import SPACE, comma_separated, lower, masked, price, unmasked
+from milterd.mail.html.tags import Tag
+from milterd.mail.html.tree import Element
+
+_BRACE = re.compile(r"([{}])")
+_AT_RULE = re.compile(r"@([-\w]*)(.*)", re.DOTALL)
+_BEFORE_RULE = re.compile(rf"(?:[{SPACE}]++|<!--|-->|@[^;]*+;)*")
+_CLASS_OR_ID = re.compile(r"[.#][-\w]++")
+_GROUPS = ("supports", "layer", "container", "scope")
+
+
+class _Block(NamedTuple):
+    """What the text between a pair of braces is under."""
+
+    when: int
+    selectors: str = ""
+    is_ranked: bool = True
+    """If not, nesting or a layer has changed how strong its rules are."""
+    animation: str | None = None
+
+
+class _Rule(NamedTuple):
+    specificity: int
+    position: int
+    selector: Selector
+    when: int
+    declarations: tuple[Declaration, ...]
+
+
+def _inner_block(outer: _Block, prelude: str) -> _Block:
+    if outer.animation is not None:
+        return outer._replace(selectors=prelude)
+    if not (at_rule := _AT_RULE.match(prelude)):
+        if not outer.selectors:
+            return _Block(outer.when, prelude or "!", outer.is_ranked)
+        # Of a nested rule we read only what it asks of the element itself.
+        own = [item if item.strip(SPACE)[-1:] != "&" else outer.selectors for item in comma_separated(prelude)]
+        return _Block(min(outer.when, PERHAPS), ",".join(item.lstrip(SPACE + ">+~") for item in own)[:1000], False)
+    name = lower(at_rule[1])
+    if name == "media":
+        return outer._replace(when=min(outer.when, media(at_rule[2])))
+    if name in ("keyframes", "-webkit-keyframes"):
+        return _Block(outer.when, animation=at_rule[2].strip(SPACE + '"'))
+    return _Block(min(outer.when, PERHAPS), outer.selectors, False) if name in _GROUPS else _Block(NEVER)
+
+
+def _blocks(text: str, when: int, budget: Budget) -> Iterator[tuple[_Block, str]]:
+    """Yield each run of declarations with the block that it is in."""
+    quoted = text.count("'") + text.count('"') + text.count("\\") + text.count("/*")
+    budget.spend(len(text) // 16 + 2 * (quoted + text.count("{") + text.count("(") + text.count("[")) + text.count("}"))
+    pieces = _BRACE.split(masked(text, is_sheet=True))
+    blocks, stray = [_Block(when)], ""
+    for piece, brace in zip(pieces[::2], [*pieces[1::2], "}"], strict=True):
+        block = blocks[-1]
+        if brace == "}":
+            yield block, piece
+            # A brace that closes nothing spoils the rule that follows.
+            stray = "" if len(blocks) > 1 and blocks.pop() else "}"
+            continue
+        if block.selectors:
+            declared, _, prelude = piece.rpartition(";")
+            yield block, declared
+            budget.spend(4 + (1 + prelude.count(",")) * len(block.selectors) // 8 + len(prelude) // 4)
+        else:
+            prelude = _BEFORE_RULE.sub("", piece, 1) if "@" in piece or "--" in piece else piece
+        if "@" in prelude:
+            budget.spend(price(prelude))
+        blocks.append(_inner_block(block, stray + prelude.strip(SPACE)))
+        stray = ""
+
+
+class Sheet:
+    """The rules that may apply to a page with these tags. Templates bring many more."""
+
+    def __init__(self, tags: Iterable[Tag], budget: Budget) -> None:
+        self.generated: list[str] = []
+        """The text that rules put before or after elements."""
+        self._budget = budget
+        self._keys = {tag: set(map(lower, selectors.names_of(tag))) for tag in tags if tag.name and not tag.is_end}
+        self._in_use: set[str] = set().union(*self._keys.values())
+        self._rules: defaultdict[str, list[_Rule]] = defaultdict(list)
+        self._frames: Frames = defaultdict(list)
+        self._count = 0
+        self._needs_places = False
+        self._candidates: dict[Tag, list[_Rule]] = {}
+        self._effects: dict[tuple[Tag, tuple[int, ...]], Effects] = {}
+
+    def read(self, text: str, media_queries: str = "") -> None:
+        for block, body in _blocks(text, media(media_queries), self._budget):
+            if not (block.when and block.selectors and ":" in body):
+                continue
+            if block.animation is not None:
+                self._budget.spend(price(body))
+                self._frames[block.animation].append((block.selectors, block.when, masked_declarations(body)))
+            elif self._may_be_in_use(block.selectors):
+                self._add(block, body)
+
+    def _may_be_in_use(self, text: str) -> bool:
+        """This is several times quicker than reading the selectors."""
+        if "(" in text or "[" in text or not text.isascii():
+            return True
+        self._budget.spend(1 + len(text) // 16 + text.count(","))
+        return any(map(self._in_use.issuperset, map(_CLASS_OR_ID.findall, text.lower().split(","))))
+
+    def _add(self, block: _Block, body: str) -> None:
+        self._budget.spend(price(body))
+        if not (declared := masked_declarations(body)):
+            return
+        text = block.selectors
+        self._budget.spend(4 + 2 * len(text) + 6 * (text.count(",") + text.count("(")))
+        listed = selectors.read_selectors(text)
+        when = block.when if all(selector.is_known for selector in listed) else min(block.when, PERHAPS)
+        if "content" in body.lower():
+            contents = [value for found in declared if found.name == "content" for value in found.values]
+            self.generated += [unmasked("".join(str(value).split('"')[1::2])) for value in contents]
+        for selector in listed:
+            if selector.keys <= self._in_use:
+                self._count += 1
+                specificity = selector.specificity if block.is_ranked else UNKNOWN_SPECIFICITY
+                last = selector.compounds[-1]
+                key = min(last.keys, default="*")  # Ids and classes sort before types, and name fewer elements.
+                self._rules[key].append(_Rule(specificity, self._count, selector, when, declared))
+                self._needs_places |= len(selector.compounds) > 1 or bool(last.tests)
+
+    def apply(self, root: Element) -> None:
+        """Set the effects of each element."""
+        if self._rules or self._frames:
+            self._apply([root], None)
+
+    def _apply(self, children: Iterable[Element | str], parent: Place | None) -> None:
+        siblings = [child for child in children if isinstance(child, Element)]
+        names = [element.tag.name for element in siblings] if self._needs_places else []
+        place = None
+        for number, element in enumerate(siblings):
+            tag = element.tag
+            place = Place(tag, parent, place, names, number)
+            if (rules := self._candidates.get(tag)) is None:
+                rules = self._candidates[tag] = self._rules_for(tag)
+            if rules or self._frames:
+                element.effects = self._effects_at(place, rules)
+            if element.children:
+                self._apply(element.children, place)
+
+    def _rules_for(self, tag: Tag) -> list[_Rule]:
+        """Return the rules whose last compound names a tag, the weakest first."""
+        keys = self._keys.get(tag) or set(map(lower, selectors.names_of(tag)))
+        rules = [rule for key in (*keys, "*") if key in self._rules for rule in self._rules[key]]
+        self._budget.spend(len(rules))
+        return sorted([rule for rule in rules if rule.selector.compounds[-1].keys <= keys])
+
+    def _effects_at(self, place: Place, rules: list[_Rule]) -> Effects:
+        tag, budget = place.tag, self._budget
+        if not self._needs_places and (tag, ()) in self._effects:
+            return self._effects[tag, ()]
+        matched = tuple([min(rule.when, selectors.matches(rule.selector.compounds, place, budget)) for rule in rules])
+        key = (tag, matched if self._needs_places else ())
+        if key not in self._effects:
+            declared = list(tag.hints)
+            for rule, when in zip(rules, matched, strict=True):
+                if when:
+                    budget.spend(1 + len(rule.declarations) // (2 if when == ALWAYS else 1))
+                    declared += under_condition(rule.declarations, when)
+            budget.spend(4 + len(tag.inline))
+            declared += tag.inline
+            self._effects[key] = effects(
+                declared + animated(declared, self._frames, budget) if self._frames else declared
+            )
+        return self._effects[key]

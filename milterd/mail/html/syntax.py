@@ -1,0 +1,102 @@
+"""The syntax of CSS. Once `masked` has run, a style can be cut at its punctuation with plain string methods."""
+
+import re
+import string
+import sys
+
+SPACE = " \t\n\f\r"
+
+# Punctuation that is only text is moved to Unicode's private area, where CSS takes it for part of a name.
+_PRIVATE = 0xE000
+_MASK = {ord(mark): _PRIVATE + ord(mark) for mark in string.punctuation + SPACE if mark not in "-_"}
+_MASK_ESCAPED = _MASK | {ord(digit): _PRIVATE + ord(digit) for digit in string.digits}
+_UNMASK = {private: code for code, private in _MASK_ESCAPED.items()}
+
+_ESCAPE = re.compile(r"\\(?:([0-9a-fA-F]{1,6})[ \t\n\f\r]?|(.))", re.DOTALL)
+_OPAQUE = re.compile(
+    r"/\*.*?(?:\*/|\Z)"
+    r"""|"[^"\\\n]*+(?:\\.[^"\\\n]*+)*"?|'[^'\\\n]*+(?:\\.[^'\\\n]*+)*'?"""
+    r"""|\((?<=[uU][rR][lL]\()(?![ \t\n\f\r]*+["'])[^)\\]*+(?:\\.[^)\\]*+)*\)?"""
+    rf"|{_ESCAPE.pattern}",
+    re.DOTALL,
+)
+_BRACKET = re.compile(r"([()\[\]{}])")
+_CLOSING = {"(": ")", "[": "]", "{": "}"}
+_ODD_BRACKET = re.compile(r"\((?![^()\[\]{};]*+\))|\[(?![^()\[\]{};]*+\])")
+_MASK_STRUCTURE = {ord(mark): _MASK[ord(mark)] for mark in ";{}!"}
+_WORD = re.compile(r"(?:[^ \t\n\f\r,()]++|\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*\))*\)|[()])+|,")
+
+# What each character can cost to read, in steps of the budget.
+_PRICES = {**dict.fromkeys(b" \t\n\f\r=\"'/)[]{}", 1), **dict.fromkeys(b":&\\", 3), ord("("): 12}
+_PRICE_TABLE = bytes(_PRICES.get(byte, 0) for byte in range(256))
+_FREE = bytes(set(range(256)) - set(_PRICES))
+
+
+def price(text: str) -> int:
+    """Return the most that reading a tag or a list of declarations can cost."""
+    return 4 + len(text) // 32 + sum(text.encode().translate(_PRICE_TABLE, _FREE))
+
+
+def lower(text: str) -> str:
+    """Lower only ASCII letters, as browsers do. Python would also turn the Kelvin sign into a k."""
+    return text.lower() if text.isascii() else text.encode().lower().decode()
+
+
+def _escaped(found: re.Match[str]) -> str:
+    code = int(found[1], 16) if found[1] else ord(found[2])
+    return chr(code) if 0 < code <= sys.maxunicode and not 0xD800 <= code < 0xE000 else "\ufffd"
+
+
+def _mask_token(found: re.Match[str]) -> str:
+    token = found[0]
+    if token[0] == "/":  # A comment parts two names, but is no white space in a selector such as `p/**/.x`.
+        return "" if found.string.startswith((".", "#", ":", "[", "/*"), found.end()) else " "
+    if token[0] == "\\":
+        return _escaped(found).translate(_MASK_ESCAPED)
+    if token[0] == "(":
+        return "()"
+    content = token[1:].removesuffix(token[0])
+    return '"' + (_ESCAPE.sub(_escaped, content) if "\\" in content else content).translate(_MASK) + '"'
+
+
+def _mask_in_brackets(text: str, openers: str) -> str:
+    pieces = _BRACKET.split(text)
+    awaited: list[str] = []
+    for position, piece in enumerate(pieces):
+        if awaited or (piece and piece in openers):
+            pieces[position] = piece.translate(_MASK_STRUCTURE)
+            if piece in _CLOSING:
+                awaited.append(_CLOSING[piece])
+            elif piece == awaited[-1]:
+                awaited.pop()
+    return "".join(pieces)
+
+
+def masked(text: str, is_sheet: bool) -> str:
+    """Drop comments and addresses, resolve escapes, and mask the punctuation in strings and brackets."""
+    if "'" in text or '"' in text or "(" in text or "/*" in text or "\\" in text:
+        text = _OPAQUE.sub(_mask_token, text)
+    if (("(" in text or "[" in text) and _ODD_BRACKET.search(text)) or (not is_sheet and "{" in text):
+        return _mask_in_brackets(text, "([" if is_sheet else "([{")
+    return text
+
+
+def unmasked(text: str) -> str:
+    return text if text.isascii() else text.translate(_UNMASK)
+
+
+def words(value: str) -> list[str]:
+    """Cut a value at white space and around commas, but not inside brackets."""
+    return _WORD.findall(value)
+
+
+def comma_separated(text: str) -> list[str]:
+    if "(" not in text:
+        return text.split(",")
+    items: list[list[str]] = [[]]
+    for word in words(text):
+        if word == ",":
+            items.append([])
+        else:
+            items[-1].append(word)
+    return [" ".join(item) for item in items]
