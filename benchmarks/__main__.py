@@ -29,7 +29,7 @@ def parse_arguments():
     timing = commands.add_parser("speed", help="CPU, latency and memory")
     sections_help = f"any of {', '.join(speed.SECTIONS)} (default: all but {', '.join(speed.OPT_IN)})"
     timing.add_argument("sections", nargs="*", metavar="SECTION", help=sections_help)
-    timing.add_argument("--corpus", default="spamassassin", help=f"{CORPUS_HELP} (default: %(default)s)")
+    timing.add_argument("--corpus", default="list", help=f"{CORPUS_HELP} (default: %(default)s)")
     timing.add_argument("--rounds", type=positive, default=5, help="print the median of so many (default: %(default)s)")
 
     for command in (mistakes, timing):

@@ -1,6 +1,6 @@
-"""rspamd at its fastest: the Bayes classifier alone, on Redis, with no rules, plugins or per-message log.
+"""Debian 13's rspamd at its fastest: the Bayes classifier alone, on Redis, with no rules, plugins or per-message log.
 
-It runs in an empty network namespace, so it can fetch and look up nothing.
+It runs in a Debian 13 root and an empty network namespace, so it can fetch and look up nothing.
 """
 
 import http.client
@@ -10,8 +10,9 @@ import shutil
 import socket
 from contextlib import closing
 
+from tests.rigs import debian13
 from tests.rigs.daemon import Milter
-from tests.rigs.machine import Unavailable, need_program, need_root
+from tests.rigs.machine import Unavailable, need_program
 from tests.rigs.processes import Server, accepts_connections
 
 USER = "_rspamd"
@@ -61,6 +62,10 @@ rspamd_config:register_symbol({
 """
 
 
+def debian_root():
+    return debian13.root_with("rspamd", "redis-server")
+
+
 class Redis(Server):
     """Holds rspamd's model, in memory only."""
 
@@ -69,7 +74,7 @@ class Redis(Server):
 
     def command(self):
         listen = ["--port", 0, "--unixsocket", self.address, "--unixsocketperm", 666]
-        return [need_program("redis-server", "redis-server"), *listen, "--save", ""]
+        return debian13.inside(debian_root(), ["redis-server", *listen, "--save", ""], [self.directory])
 
     def is_ready(self):
         return accepts_connections(self.address)
@@ -80,8 +85,7 @@ class Rspamd(Milter):
 
     def __init__(self, redis, *, tcp=False, spamd=False, exact=False):
         super().__init__(tcp=tcp)
-        need_root("rspamd")
-        self._program = need_program("rspamd", "rspamd")
+        self._root = debian_root()
         self._extra = [SPAMD_WORKER] * spamd + ['lua = "$LOCAL_CONFDIR/exact.lua";'] * exact
         self.redis = redis
 
@@ -92,7 +96,7 @@ class Rspamd(Milter):
         # holds on to 150 MiB more than any later one, so its memory is not what a site would see.
         patterns = self.redis.directory / "patterns"
         patterns.mkdir(exist_ok=True)
-        shutil.chown(patterns, USER)
+        shutil.chown(patterns, debian13.user_id(self._root, USER))
         milter_socket = "systemd:0" if self._tcp else self.address
         files = {
             "rspamd.conf": CONFIG.format(milter_socket=milter_socket, extra="\n".join(self._extra)),
@@ -104,13 +108,14 @@ class Rspamd(Milter):
         for name, text in files.items():
             (self.directory / name).parent.mkdir(exist_ok=True)
             (self.directory / name).write_text(text)
-        shutil.chown(self.directory, USER)
+        shutil.chown(self.directory, debian13.user_id(self._root, USER))
 
     def command(self):
         folders = [f"--var={name}={self.directory}" for name in ("LOCAL_CONFDIR", "DBDIR", "RUNDIR", "LOGDIR")]
-        rspamd = [self._program, "--no-fork", "-u", USER, "-g", USER, "-c", self.directory / "rspamd.conf", *folders]
+        rspamd = ["rspamd", "--no-fork", "-u", USER, "-g", USER, "-c", self.directory / "rspamd.conf", *folders]
         offline = f'{need_program("ip", "iproute2")} link set lo up && exec "$@" 3<&0'
-        return ["unshare", "--net", "sh", "-c", offline, "sh", *rspamd]
+        in_root = debian13.inside(self._root, rspamd, [self.directory, self.redis.directory])
+        return ["unshare", "--net", "sh", "-c", offline, "sh", *in_root]
 
     def spawn_options(self):
         # To be reached over TCP from outside its namespace, it inherits a listener as if from systemd.

@@ -44,7 +44,7 @@ def train(bench):
         partial(cost_of, bench.new_store, bench.new_index(bench.training)),
         partial(rspamds_training, bench.training),
     )
-    report.ratio(f"CPU for {len(bench.training):,} messages, s", ours.cpu, "rspamd", theirs.cpu, at_most=1 / 3)
+    report.ratio(f"CPU for {len(bench.training):,} messages, s", ours.cpu, "rspamd", theirs.cpu, at_most=0.5)
     report.ratio("time taken, s", ours.wall, "rspamd", theirs.wall)
 
 

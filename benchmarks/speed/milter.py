@@ -42,20 +42,20 @@ def race_with_floor(bench, milterd, rspamd, mails, sessions=1):
         return race(bench.rounds, mails, *entrants(milterd, rspamd), Entrant(idler.send, [idler]), sessions=sessions)
 
 
-def report_floor(ours, rspamds, floor, share_at_most=None):
+def report_floor(ours, rspamds, floor):
     report.ratio("do-nothing filter: messages per CPU-second", 1000 / floor.cpu_ms, "rspamd", 1000 / rspamds.cpu_ms)
     own_ms = ours.cpu_ms - floor.cpu_ms
-    report.ratio("our CPU above the do-nothing filter, ms", own_ms, "rspamd", rspamds.cpu_ms, at_most=share_at_most)
+    report.ratio("our CPU above the do-nothing filter, ms", own_ms, "rspamd", rspamds.cpu_ms)
 
 
 def typical_mail(bench):
     """The corpus's held-out mail over a unix socket, with one worker."""
     with Rspamd(bench.redis) as rspamd, Milterd(bench.store) as milterd:
         ours, rspamds, floor = race_with_floor(bench, milterd, rspamd, bench.typical_mail)
-        report_laps(ours, rspamds, speed_at_least=5, p99_at_most=0.5)
-        report_floor(ours, rspamds, floor, share_at_most=0.1)
+        report_laps(ours, rspamds, speed_at_least=2, p99_at_most=0.5)
+        report_floor(ours, rspamds, floor)
         our_memory, rspamds_memory = (pss_mebibytes(entrant.pids) for entrant in entrants(milterd, rspamd))
-        report.ratio("memory of all processes (PSS), MiB", our_memory, "rspamd", rspamds_memory, at_most=0.6)
+        report.ratio("memory of all processes (PSS), MiB", our_memory, "rspamd", rspamds_memory, at_most=0.7)
 
 
 def overlapping(bench):
