@@ -13,6 +13,7 @@ from milterd.config import MAX_WORKERS, Config
 from milterd.config_file import load_config
 from milterd.daemon.supervisor import Supervisor
 from milterd.storage.layout import Store
+from milterd.system.owner import as_caller, as_owner
 from milterd.system.processes import start_logging
 
 # Not the configured socket: a model from 2002 must never come to filter a site's real mail by accident.
@@ -49,6 +50,7 @@ def serve(
             store_path = store_path or scratch / "store"
             socket = socket or DEMO_SOCKET
 
+        @as_caller()
         def read_config() -> Config:
             config = load_config(config_path, store_path)
             milter = replace(
@@ -57,4 +59,5 @@ def serve(
             return replace(config, milter=milter, database=None if demo else config.database)
 
         start_logging()
-        Supervisor(read_config, models).run()
+        with as_owner(read_config().store):
+            Supervisor(read_config, models).run()

@@ -10,6 +10,7 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.learning.trainer import apply_corrections
 from milterd.storage.site import Site
+from milterd.system.owner import as_owner
 from milterd.system.processes import die_with_parent, start_logging
 from milterd.text import printable
 
@@ -18,7 +19,9 @@ if __name__ == "__main__":
     os.nice(10)
     start_logging()
     try:
-        apply_corrections(Site(msgspec.json.decode(sys.stdin.buffer.read(), type=Config)), wait=False)
+        config = msgspec.json.decode(sys.stdin.buffer.read(), type=Config)
+        with as_owner(config.store):
+            apply_corrections(Site(config), wait=False)
     except (MilterdError, OSError, MemoryError) as error:
         cause = printable(error) or "out of memory"
         logging.getLogger("milterd").error("the build failed: %s", cause)

@@ -30,6 +30,7 @@ from milterd.milter.listener import open_milter_socket
 from milterd.storage.files import show_presence
 from milterd.storage.layout import Store
 from milterd.system.notify import notify
+from milterd.system.owner import as_caller
 from milterd.system.sockets import describe, listen, parse_host_port, parse_socket
 from milterd.text import printable
 
@@ -77,9 +78,10 @@ class Supervisor:
         self._not_before = {"worker": 0.0, "maintenance": 0.0}
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         set_limits()
-        self._milter = open_milter_socket(config.milter)
-        self._spamd = listen(parse_socket(config.spamd.socket), config.spamd.group) if config.spamd.socket else None
-        self._metrics = listen(parse_host_port(config.metrics.listen)) if config.metrics.listen else None
+        with as_caller():
+            self._milter = open_milter_socket(config.milter)
+            self._spamd = listen(parse_socket(config.spamd.socket), config.spamd.group) if config.spamd.socket else None
+            self._metrics = listen(parse_host_port(config.metrics.listen)) if config.metrics.listen else None
         try:
             show_presence(self._store.locks / "daemon")
         except OSError as error:
@@ -215,7 +217,8 @@ class Supervisor:
         notify("STOPPING=1")
         for listener in filter(None, (self._milter, self._spamd)):
             if isinstance(path := listener.getsockname(), str):
-                Path(path).unlink(missing_ok=True)
+                with as_caller():
+                    Path(path).unlink(missing_ok=True)
             listener.close()
         for child in self._children:
             child.tell("stop")

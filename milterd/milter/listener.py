@@ -11,11 +11,12 @@ import milter
 from milterd.config import MilterConfig
 from milterd.errors import MilterdError
 from milterd.milter.callbacks import Context, negotiate
-from milterd.milter.thread_state import forget_thread_state
+from milterd.milter.thread_state import forget_thread_state, require_working_guard
 from milterd.system.sockets import BACKLOG, give_to_group, listen, parse_socket
 
 
 def open_milter_socket(config: MilterConfig) -> socket.socket:
+    require_working_guard()
     address = parse_socket(config.socket)
     # libmilter cannot say why it failed to listen, nor be given a socket. So ours replaces one that it opens.
     ours = listen(address, config.group)

@@ -6,11 +6,16 @@ clears a bit there when the first thread next meets a new connection; valgrind s
 """
 
 import ctypes
+import platform
+from concurrent.futures import ThreadPoolExecutor
+
+from milterd.errors import MilterdError
 
 _PTHREAD_KEYS_MAX = 1024
 
 _process = ctypes.PyDLL(None)
 _process.pthread_getspecific.restype = _process.PyThreadState_Get.restype = ctypes.c_void_p
+_process.PyGILState_GetThisThreadState.restype = ctypes.c_void_p
 # Python does not tell its slot's key. It is the one that holds the present thread's state.
 _KEYS = [key for key in range(_PTHREAD_KEYS_MAX) if _process.pthread_getspecific(key) == _process.PyThreadState_Get()]
 
@@ -19,3 +24,18 @@ def forget_thread_state() -> None:
     """Empty this thread's slot. Call it in a connection's first callback; Python notes each state only once."""
     for key in _KEYS:
         _process.pthread_setspecific(key, None)
+
+
+def _is_slot_emptied() -> bool:
+    forget_thread_state()
+    return _process.PyGILState_GetThisThreadState() is None
+
+
+def require_working_guard() -> None:
+    """Refuse to serve where the slot cannot be reached. Python 3.15 keeps it in a variable that it does not export."""
+    with ThreadPoolExecutor(1) as thread:  # The trial must not empty the slot of a thread that lives on.
+        if not thread.submit(_is_slot_emptied).result():
+            raise MilterdError(
+                f"pymilter corrupts memory under Python {platform.python_version()}, and milterd cannot prevent that",
+                "install milterd with Python 3.11 to 3.14",
+            )

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from milterd.errors import MilterdError
+from milterd.milter import thread_state
 from milterd.milter.thread_state import forget_thread_state
 from tests import made_up
 from tests.rigs.daemon import FaultyMilterd, Milterd
@@ -66,6 +68,14 @@ def test_a_thread_can_be_made_to_forget_the_state_that_another_will_free():
 
     assert before
     assert after is None
+
+
+def test_the_daemon_refuses_a_python_whose_thread_states_it_cannot_reach(monkeypatch):
+    thread_state.require_working_guard()
+    monkeypatch.setattr(thread_state, "_KEYS", [])
+
+    with pytest.raises(MilterdError, match="install milterd with Python"):
+        thread_state.require_working_guard()
 
 
 def test_a_stopped_worker_is_replaced_while_the_other_serves(trained_store):
