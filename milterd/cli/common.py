@@ -22,7 +22,7 @@ from milterd.text import printable
 
 Command = Callable[..., Any]
 
-_JSON = json.JSONEncoder(check_circular=False, default=msgspec.to_builtins)
+_JSON = json.JSONEncoder(check_circular=False, default=functools.partial(msgspec.to_builtins, enc_hook=str))
 
 
 def not_blank(_context: click.Context, _option: click.Parameter, text: str | None) -> str:

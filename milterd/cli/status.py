@@ -5,9 +5,7 @@ import click
 from milterd.bayes.scale import Estimate
 from milterd.cli.common import json_option, say, say_json, site_options
 from milterd.config import Config
-from milterd.status import missing_store_status, site_status
-from milterd.storage.layout import Store
-from milterd.storage.site import Site
+from milterd.status import Status, Threshold, full_status
 from milterd.text import local_time
 
 _REPORTERS_SHOWN = 5
@@ -17,24 +15,26 @@ def describe_estimate(estimate: Estimate) -> str:
     return f"{estimate.flagged_share:.2%} of ham flagged, {estimate.missed_share:.1%} of spam missed"
 
 
+def _describe_state(site: Status) -> str:
+    return "ready, and filtering mail" if site.healthy else site.state
+
+
+def _describe_levels(thresholds: dict[str, Threshold]) -> str:
+    return ", ".join(f"{name} at {level.points}" for name, level in thresholds.items())
+
+
 @click.command()
 @json_option
 @site_options
 def status(config: Config, as_json: bool) -> None:
-    """Show whether the filter is ready and learning, and if not, why."""
-    store = Store(config.store)
-    # Asking must not make a store, perhaps in a mistyped folder.
-    site = (
-        site_status(Site(config), check_model=True)
-        if config.database or store.generations.exists()
-        else missing_store_status(store)
-    )
+    """Show whether mail is being filtered and the filter is learning, and if not, why."""
+    site = full_status(config)
     if as_json:
         say_json(site)
         return
     spam, ham = site.samples.spam, site.samples.ham
     lines = {
-        "State": "ready" if site.ready else "not ready",
+        "State": _describe_state(site),
         "Store": site.store,
         "Database": site.database,
         "Daemon": "running" if site.daemon_running else "not running on this store",
@@ -50,10 +50,14 @@ def status(config: Config, as_json: bool) -> None:
         lines[f"{name.title()} at"] = (
             f"{level.points} points: about 1 good message in {1 / level.ham_risk:,.0f}{marker}"
         )
+    for recipient, thresholds in site.recipients.items():
+        lines[f"For {recipient}"] = _describe_levels(thresholds)
+    if site.relays:
+        lines["Relays"] = f"{', '.join(site.relays)} (scanned, and never rejected)"
     if site.reporters:
         busiest = list(site.reporters.items())[:_REPORTERS_SHOWN]
         lines["Top reporters"] = ", ".join(f"{name} ({given.spam} spam, {given.ham} ham)" for name, given in busiest)
     for name, value in lines.items():
-        say(f"{name + ':':16}{value}")
+        say(f"{name + ':':15} {value}")
     for note in site.notes:
-        say(f"{'Note:':16}{note}")
+        say(f"{'Fault:' if note.is_fault else 'Note:':16}{note}")

@@ -11,6 +11,7 @@ from milterd.doctor.postfix import check_postfix
 from milterd.doctor.sendmail import DEFAULT_CF, check_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
 from milterd.storage.layout import Store
+from milterd.system.owner import as_owner
 
 
 def _check_mail_server(config: Config, postfix: Path | None, sendmail: Path | None) -> Iterator[Finding]:
@@ -23,14 +24,20 @@ def _check_mail_server(config: Config, postfix: Path | None, sendmail: Path | No
         yield warning("mail server", "found neither Postfix nor Sendmail", "use --postfix-config or --sendmail-cf")
 
 
+def _check_contents(config: Config) -> Iterator[Finding]:
+    """Look inside the store with its owner's rights, which are the daemon's too."""
+    with as_owner(config.store):
+        findings = [*guarded("model", check_model(Store(config.store))), *guarded("database", check_database(config))]
+    yield from findings
+
+
 def examine(config: Config, config_file: Path | None, postfix: Path | None, sendmail: Path | None) -> Iterator[Finding]:
     store = Store(config.store)
     yield from guarded("config", check_config_file(config, config_file))
     store_findings = list(guarded("store", check_store(store)))
     yield from store_findings
     if all(finding.level != "failure" for finding in store_findings):
-        yield from guarded("model", check_model(store))
-        yield from guarded("database", check_database(config))
+        yield from guarded("store", _check_contents(config))
     yield from check_milter(config)
     yield from check_release_listener(config)
     yield from _check_mail_server(config, postfix, sendmail)

@@ -27,12 +27,6 @@ def failure(check: str, message: str, fix: str) -> Finding:
     return Finding(check, "failure", message, fix)
 
 
-def cause_and_fix(text: object) -> tuple[str, str]:
-    """Split a note of `status`, which is worded "cause; fix"."""
-    cause, _, fix = str(text).rpartition("; ")
-    return (cause, fix) if cause else (fix, "mend that, and run `milterd doctor` again")
-
-
 def or_else(problems: Iterable[Finding], all_well: Finding) -> list[Finding]:
     """Several listeners may share one problem, which is then given once."""
     return list(dict.fromkeys(problems)) or [all_well]

@@ -7,17 +7,20 @@ from contextlib import suppress
 
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
+from milterd.decisions.recent import PROBE_QUEUE_ID
 from milterd.doctor.findings import Finding, failure, ok, warning
+from milterd.errors import MilterdError
 from milterd.filtering.policy import Policy, Scan
 from milterd.mail.envelope import Envelope
 from milterd.mail.message import GTUBE
 from milterd.milter.client import MilterClient, Reply
-from milterd.models.manifests import ModelError, current_manifest
+from milterd.models.manifests import current_manifest
+from milterd.status.filtering import SEE_LOG
 from milterd.storage.layout import Store
+from milterd.system.owner import as_owner
 from milterd.system.sockets import describe, parse_host_port, parse_socket
 
 _PATIENCE_SECONDS = 5
-_SEE_LOG = "see `journalctl -u milterd`"
 # The flag keeps shadow mode from counting this as a disagreement with the other filter.
 _PROBE = f"X-Spam-Flag: YES\nSubject: milterd doctor\n\n{GTUBE}\n".encode()
 
@@ -27,6 +30,13 @@ def _probe_recipient(config: Config) -> str:
     exempt = config.policy.exempt_recipients
     user, _, domain = ("postmaster" if "postmaster" in exempt or not exempt else exempt[0]).partition("@")
     return f"{user or 'doctor'}@{domain or 'localhost'}"
+
+
+def _current_model(config: Config) -> str:
+    with suppress(MilterdError), as_owner(config.store):  # The model's own check reports a fault.
+        if (manifest := current_manifest(Store(config.store))) and manifest.ready:
+            return manifest.id
+    return ""
 
 
 def _judge_reply(config: Config, reply: Reply) -> Iterator[Finding]:
@@ -40,25 +50,26 @@ def _judge_reply(config: Config, reply: Reply) -> Iterator[Finding]:
     elif not ours:
         yield failure("milter", "the program on the socket is not milterd", "give milterd a socket of its own")
     elif not model:
-        yield failure("milter", f"GTUBE was not recognised: {ours}", _SEE_LOG)
+        yield failure("milter", f"GTUBE was not recognised: {ours}", SEE_LOG)
     else:
         yield ok("milter", "GTUBE was recognised as spam")
-        with suppress(ModelError):  # The model's own check reports that.
-            current = current_manifest(Store(config.store))
-            if current and current.id != model[1]:
-                message = f"the daemon scans with model {model[1]}, but the store's is {current.id}"
-                yield warning("milter", message, f"if that lasts, it has another store or refused this one: {_SEE_LOG}")
+        if (current := _current_model(config)) and current != model[1]:
+            message = f"the daemon scans with model {model[1]}, but the store's is {current}"
+            report = failure if model[1] == "none" else warning
+            yield report("milter", message, f"if that lasts, it has another store or refused this one: {SEE_LOG}")
 
 
 def check_milter(config: Config) -> Iterator[Finding]:
     address, recipients = parse_socket(config.milter.socket), [_probe_recipient(config)]
-    envelope = Envelope(queue_id="DOCTOR", recipients={recipient: [] for recipient in recipients})
+    envelope = Envelope(queue_id=PROBE_QUEUE_ID, recipients={recipient: [] for recipient in recipients})
     would_hold = bool(Policy(config.policy).decide(Scan(MAX_POINTS, gtube=True), envelope).held_for)
     try:
         with MilterClient(address, timeout=_PATIENCE_SECONDS) as client:
-            reply = None if would_hold else client.send(_PROBE, sender="", recipients=recipients, queue_id="DOCTOR")
+            reply = (
+                None if would_hold else client.send(_PROBE, sender="", recipients=recipients, queue_id=PROBE_QUEUE_ID)
+            )
     except OSError as error:
-        fix = f"systemctl restart milterd; if it does not stay up, {_SEE_LOG}"
+        fix = f"systemctl restart milterd; if it does not stay up, {SEE_LOG}"
         if isinstance(error, PermissionError):
             fix = "run doctor as root"
         yield failure("milter", f"milterd does not answer on {describe(address)}: {error.strerror or error}", fix)

@@ -20,6 +20,7 @@ def _beyond(networks: list[Network], others: list[Network]) -> list[Network]:
 
 def network_problems(config: Config, mynetworks: list[str]) -> Iterator[Finding]:
     internal = [parse_network(entry) for entry in config.policy.internal_networks]
+    relays = [parse_network(entry) for entry in config.policy.relays]
     trusted, unread = [], []
     for entry in mynetworks:
         try:
@@ -29,15 +30,19 @@ def network_problems(config: Config, mynetworks: list[str]) -> Iterator[Finding]
     if unread:
         message = f"mynetworks holds {', '.join(unread)}, which doctor cannot compare"
         yield warning("networks", message, "check that policy.internal_networks lists the same clients")
-    for network in _beyond(trusted, internal):
+    for network in _beyond(trusted, internal + relays):
         yield warning(
             "networks",
             f"{network} is in mynetworks but not in policy.internal_networks, so its outgoing mail is scanned",
-            f"add {network} to policy.internal_networks, unless it relays mail from outside",
+            f"add {network} to policy.internal_networks, or to policy.relays if it passes on mail from outside",
         )
-    for network in _beyond(internal, trusted):
+    for network in _beyond(internal, trusted + relays):
         message = f"{network} is in policy.internal_networks but not in mynetworks, and its mail is never scanned"
         if network.prefixlen == 0:
             yield failure("networks", message, f"remove {network} from policy.internal_networks")
         elif not (unread or network.is_loopback):
             yield warning("networks", message, "remove it, unless it sends only your own mail")
+    for network in relays:
+        if network.prefixlen == 0:
+            message = f"{network} is in policy.relays, so every client counts as a relay, and no mail is rejected"
+            yield warning("networks", message, "list only your backup MX, proxy or forwarder")

@@ -112,7 +112,7 @@ class _Site:
             yield failure("default action", message, fix)
         names = ("connect_timeout", "command_timeout", "content_timeout")
         timeouts = {name: listener.option(milter, name) for name in names}
-        yield from timeout_problems(self.config, timeouts, "content_timeout", fix)
+        yield from timeout_problems(self.config, timeouts, {"content_timeout"}, fix)
         if "auth_authen" not in listener.settings["milter_mail_macros"]:
             message = "milterd is not told who has authenticated, so it scans their mail"
             yield failure("macros", message, "add {auth_authen} to milter_mail_macros")

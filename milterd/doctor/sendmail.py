@@ -11,7 +11,7 @@ from milterd.doctor.timeouts import timeout_problems
 from milterd.system.sockets import Address, parse_host_port, parse_socket
 
 DEFAULT_CF = Path("/etc/mail/sendmail.cf")
-TIMEOUTS = "C:5s;S:10s;R:10s;E:30s"
+TIMEOUTS = "C:5s;S:10s;R:30s;E:30s"
 _DEFAULT_TIMEOUTS = "C:5m;S:10s;R:10s;E:5m"
 _REBUILD = "run sendmailconfig"
 
@@ -51,7 +51,8 @@ def _problems(config: Config, text: str) -> Iterator[Finding]:
             yield failure("default action", f"{name} has F={fields['F']}, so mail stops whenever milterd is down", fix)
         terms = f"{_DEFAULT_TIMEOUTS};{fields.get('T', '')}"
         timeouts = {f"the timeout {letter}": text for letter, text in re.findall(r"([CSRE])\s*:\s*(\w+)", terms)}
-        yield from timeout_problems(config, timeouts, "the timeout E", fix)
+        # Sendmail waits R for each reply, the verdict among them, and E for all the replies to a message's end.
+        yield from timeout_problems(config, timeouts, {"the timeout R", "the timeout E"}, fix)
 
     everywhere = _names(" ".join(_options(text, "InputMailFilters")[-1:]))
     release_port = parse_host_port(config.quarantine.smtp).port if config.quarantine.smtp else None

@@ -4,24 +4,22 @@ import os
 import pwd
 import re
 import shlex
-import shutil
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 from milterd.config import Config
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
-from milterd.doctor.findings import Finding, cause_and_fix, failure, ok, or_else, warning
+from milterd.doctor.findings import Finding, failure, ok, or_else, warning
 from milterd.filtering.policy import not_ready_reason
 from milterd.models.generations import load_current
-from milterd.quarantine.spool import MEGABYTE
 from milterd.status import site_status
+from milterd.status.filtering import disk_notes
 from milterd.storage.database import SCHEMA_VERSION
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 
 SERVICE_USER = "milterd"
-_MIN_FREE_MB = 200  # A build writes a new model before it removes an old one.
 
 
 def service_user(store: Store) -> pwd.struct_passwd | None:
@@ -73,8 +71,8 @@ def _store_problems(store: Store) -> Iterator[Finding]:
         yield failure("store", f"the user {user.pw_name} cannot use {describe_access(blocked)}", fix)
     if store.path.stat().st_mode & (os.R_OK | os.W_OK):
         yield warning("store", f"{describe_access(store.path)} is open to every user", f"chmod o-rwx {quoted}")
-    if (free := shutil.disk_usage(store.path).free // MEGABYTE) < _MIN_FREE_MB:
-        yield failure("store", f"only {free} MB are free at {store.path}", f"free {_MIN_FREE_MB} MB or more")
+    for note in disk_notes(store):
+        yield failure("store", note.cause, note.fix)
 
 
 def check_store(store: Store) -> Iterator[Finding]:
@@ -93,7 +91,7 @@ def check_database(config: Config) -> Iterator[Finding]:
     """Opening a Database makes whatever is missing, and using it migrates the schema, so each is looked at first."""
     store = Store(config.store)
     start = "start the daemon, or run `milterd train`"
-    expected = [*store.folders, store.locks / "daemon", *([] if config.database else [store.database])]
+    expected = [*store.folders, *([] if config.database else [store.database])]
     if missing := next((path for path in expected if not path.exists()), None):
         yield warning("database", f"not checked, as there is no {missing} yet", start)
         return
@@ -101,7 +99,12 @@ def check_database(config: Config) -> Iterator[Finding]:
         if (site.database.stored_schema() or "") < SCHEMA_VERSION:
             yield warning("database", f"{site.database.name} is empty, or from an older milterd", start)
             return
-        status = site_status(site)
-    yield ok("database", f"{status.database} has {status.samples.spam:,} spam and {status.samples.ham:,} ham")
-    for note in status.notes if status.ready else []:  # Otherwise the model's check has said the first thing to do.
-        yield warning("status", *cause_and_fix(note))
+        status = site_status(site, verify=True)
+    if not status.database_error:
+        yield ok("database", f"{status.database} has {status.samples.spam:,} spam and {status.samples.ham:,} ham")
+    for note in status.notes:
+        if note.state == "database fault":
+            yield failure("database", note.cause, note.fix)
+        # The checks of the model and of the milter report those two states in their own words.
+        elif status.ready and note.state != "stopped":
+            yield (failure if note.is_fault else warning)("status", note.cause, note.fix)

@@ -8,6 +8,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -40,6 +41,14 @@ class Outbox(Generic[T]):
     def waiting(self, store: Store) -> list[Path]:
         """List the files, oldest first."""
         return finished_files(store.outbox / self._name)
+
+    def peek(self, store: Store, files: int) -> list[T]:
+        """Read the newest values, and leave them where they are."""
+        values = []
+        for path in self.waiting(store)[-files:]:
+            with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+                values.append(self._decoder.decode(path.read_bytes()))
+        return values
 
     def put(self, store: Store, value: T) -> None:
         if self._durable and len(self.waiting(store)) >= self._limit:

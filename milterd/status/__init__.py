@@ -1,0 +1,144 @@
+"""One answer to "is it working, and why is it not learning?", for the command line, the page and the metrics."""
+
+from contextlib import closing
+from typing import get_args
+
+import msgspec
+
+from milterd.backup.verify import verify_database
+from milterd.bayes.scale import Estimate, Scale, risk
+from milterd.config import Config, Levels
+from milterd.decisions.recent import recent_records
+from milterd.filtering.policy import not_ready_reason
+from milterd.learning import samples
+from milterd.learning.reports import LABEL_OUTBOX
+from milterd.learning.samples import Counts
+from milterd.models.manifests import Manifest, ModelError, current_manifest
+from milterd.models.registry import LEARNING
+from milterd.status.filtering import daemon_notes, disk_notes, traffic_notes
+from milterd.status.learning import label_notes, model_notes
+from milterd.status.notes import Note, State
+from milterd.storage.database import DatabaseError
+from milterd.storage.layout import Store
+from milterd.storage.presence import is_shown
+from milterd.storage.site import Site
+
+_MAX_OVERRULED = 1000
+
+
+class Threshold(msgspec.Struct):
+    points: float
+    ham_risk: float
+    extrapolated: bool
+
+
+class Status(msgspec.Struct, kw_only=True):
+    """The fields are the JSON of `milterd status`."""
+
+    state: State = "not ready"
+    healthy: bool = False
+    """The state is "filtering"."""
+    ready: bool = False
+    """The store has a usable model, whether or not a daemon is using it."""
+    model: str | None = None
+    kind: str | None = None
+    store: str
+    database: str
+    database_error: str | None = None
+    daemon_running: bool = False
+    samples: Counts = Counts()
+    reporters: dict[str, Counts] = {}
+    overruled: list[str] = []
+    """Samples that a user and the admin label differently."""
+    pending_labels: int = 0
+    unused_labels: int = 0
+    last_build: float | None = None
+    pinned: str | None = None
+    held_back: str | None = None
+    can_enforce: bool = False
+    estimate: Estimate | None = None
+    thresholds: dict[str, Threshold] = {}
+    recipients: dict[str, dict[str, Threshold]] = {}
+    """The thresholds of each entry in policy.recipients, with those that it inherits."""
+    relays: tuple[str, ...] = ()
+    notes: list[Note]
+
+    @property
+    def learning_notes(self) -> list[Note]:
+        """The notes that bear on a training run."""
+        return [note for note in self.notes if note.state in (None, "not ready", "database fault")]
+
+
+def _thresholds(levels: Levels, scale: Scale) -> dict[str, Threshold]:
+    named = {"tag": levels.tag_at, "hold": levels.quarantine_at, "reject": levels.reject_at}
+    return {
+        name: Threshold(points, risk(points), scale.is_extrapolated(points)) for name, points in named.items() if points
+    }
+
+
+def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
+    """Fill in the fields that come from the database, and return the notes that do."""
+    if verify:
+        verify_database(site)
+    with site.database.reading() as connection:
+        status.samples = samples.count(connection)
+        status.reporters = {reporter.name: given for reporter, given in samples.reporters(connection)}
+        status.overruled = samples.overruled(connection, _MAX_OVERRULED)
+        learning = LEARNING.get(connection)
+        status.pending_labels += max(samples.REVISION.get(connection) - learning.built_revision, 0)
+    status.unused_labels, status.last_build = learning.unused_labels, learning.last_build
+    status.pinned, status.held_back = learning.pinned or None, learning.held_back or None
+    return [
+        *(traffic_notes(site.config.policy, recent_records(site)) if status.daemon_running else ()),
+        *label_notes(learning, status.overruled, 0 if status.daemon_running else status.pending_labels),
+    ]
+
+
+def site_status(site: Site, probe: bool = False, verify: bool = False) -> Status:
+    """With the database down, it reports what this host's disk shows.
+
+    `probe` also reads all of the model's files, and waits for the daemon to answer. `verify` reads the whole database.
+    """
+    store, policy, notes = site.store, site.config.policy, []
+    manifest: Manifest | None = None
+    try:
+        manifest = current_manifest(store, check=probe)
+    except ModelError as error:
+        notes.append(Note.of(error, "not ready"))
+    status = Status(
+        store=str(store.path),
+        database=site.database.name,
+        daemon_running=is_shown(store, "daemon"),
+        pending_labels=len(LABEL_OUTBOX.waiting(store)),
+        relays=policy.relays,
+        notes=notes,
+    )
+    if manifest:
+        status.model, status.kind, status.estimate = manifest.id, manifest.kind, manifest.estimate
+        status.samples = Counts(manifest.spam, manifest.ham)
+    if manifest and manifest.ready:
+        status.ready, status.can_enforce = True, manifest.scale.can_enforce
+        status.thresholds = _thresholds(policy.levels_for(), manifest.scale)
+        status.recipients = {name: _thresholds(policy.levels_for(name), manifest.scale) for name in policy.recipients}
+    try:
+        from_database = _read_database(site, status, verify)
+    except DatabaseError as error:
+        status.database_error, from_database = str(error), [Note.of(error, "database fault")]
+    notes += [*model_notes(manifest, status.samples), *daemon_notes(store, probe), *from_database, *disk_notes(store)]
+    if policy.shadow:
+        notes.append(Note("shadow mode is on: mail gets only X-Milterd", "`milterd shadow` compares the filters"))
+    notes.sort(key=lambda note: get_args(State).index(note.state or "filtering"))
+    status.state = (notes and notes[0].state) or "filtering"
+    status.healthy = status.state == "filtering"
+    return status
+
+
+def full_status(config: Config) -> Status:
+    """Make every check. Asking does not create a store, whose path may have been mistyped."""
+    store = Store(config.store)
+    if config.database or store.generations.exists():
+        with closing(Site(config)) as site:
+            return site_status(site, probe=True, verify=True)
+    fix = f"there is no store at {store.path} until `milterd train` or `serve` makes it"
+    notes = [Note(not_ready_reason(0, 0), fix, "not ready")]
+    return Status(store=str(store.path), database=str(store.database), notes=notes)

@@ -1,0 +1,60 @@
+"""What limits the model, and what keeps labels from taking effect."""
+
+from collections.abc import Iterator
+
+from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, MIN_SAMPLES
+from milterd.filtering.policy import not_ready_reason
+from milterd.learning.samples import Counts
+from milterd.models.manifests import Manifest
+from milterd.models.registry import Learning
+from milterd.status.notes import Note
+from milterd.text import counted
+
+_LOPSIDED = 10
+
+
+def model_notes(manifest: Manifest | None, counts: Counts) -> Iterator[Note]:
+    fewer, more = sorted((counts.spam, counts.ham))
+    if manifest and manifest.ready:
+        if not manifest.scale.can_enforce:
+            yield Note(
+                f"the model rests on {manifest.scale.distinct_ham:,} distinct ham samples",
+                f"below {MIN_HAM_TO_ENFORCE:,}, rejecting and holding fall back to tagging",
+            )
+    elif fewer >= MIN_SAMPLES:
+        yield Note("no model is ready, though there are samples enough", "run `milterd train`", "not ready")
+    else:
+        fix = "mail gets only X-Milterd until `milterd train` has them"
+        yield Note(not_ready_reason(counts.spam, counts.ham), fix, "not ready")
+    if fewer >= MIN_SAMPLES and more > _LOPSIDED * fewer:
+        scarce = "spam" if fewer == counts.spam else "ham"
+        yield Note(f"the samples are lopsided, {more // fewer} to 1", f"train on more {scarce}")
+
+
+def label_notes(learning: Learning, overruled: list[str], unattended_labels: int) -> Iterator[Note]:
+    """`unattended_labels` wait for a build while no daemon is running to start one."""
+    if learning.pinned:
+        yield Note(
+            f"not learning: {learning.pinned}", "with samples enough, `milterd model resume` or `train` lifts that"
+        )
+    elif unattended_labels:
+        yield Note(
+            f"{counted(unattended_labels, 'label')} not yet applied", "start `milterd serve` or run `milterd train`"
+        )
+    if learning.held_back:
+        yield Note(
+            f"held back model {learning.candidate}: {learning.held_back}",
+            "use `milterd learn --undo --reporter NAME`, or `milterd model accept`",
+        )
+    if learning.unused_labels:
+        yield Note(
+            f"{counted(learning.unused_labels, 'label')} from users are over their limit",
+            "`milterd learn` without --reporter has none",
+        )
+    if overruled:
+        yield Note(
+            f"the admin's label overrules a user's on {counted(len(overruled), 'sample')}, lately {overruled[0]}",
+            "if the user is right, give it to `milterd learn` without --reporter",
+        )
+    if learning.last_error:
+        yield Note(f"the last build failed: {learning.last_error}", "mend that, and run `milterd train`")
