@@ -60,7 +60,9 @@ def traffic_notes(config: PolicyConfig, records: Sequence[Record]) -> Iterator[N
     unauthenticated = [record for record in records if record.reason != "authenticated"]
     if len(unauthenticated) >= _MIN_SKIPPED and all(record.action == "skip" for record in unauthenticated):
         ((client, _),) = Counter(record.client for record in unauthenticated).most_common(1)
-        if Policy(config).reason_to_skip(Envelope(client_address=client)):  # Otherwise the settings have been mended.
+        if Policy(config).reason_to_skip(
+            Envelope(queue_id="", client_address=client)
+        ):  # Otherwise the settings have been mended.
             yield Note(
                 f"the last {counted(len(unauthenticated), 'message')} were all skipped as internal, most from {client}",
                 f"if outside mail comes through a proxy, a relay or fetchmail there, add {client} to policy.relays",
