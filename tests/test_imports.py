@@ -16,7 +16,7 @@ LAYERS = [
     {"learning"},
     {"senders"},
     {"quarantine"},
-    {"filtering", "backup", "evaluation"},
+    {"filtering", "backup", "evaluation", "dovecot", "references"},
     {"milter", "spamd"},
     {"status"},
     {"daemon", "doctor", "web"},

@@ -27,8 +27,8 @@ from milterd.daemon.worker import run_worker
 from milterd.errors import MilterdError
 from milterd.filtering.counters import SLOTS, Counters
 from milterd.milter.listener import open_milter_socket
-from milterd.storage.files import show_presence
 from milterd.storage.layout import Store
+from milterd.storage.presence import announce_daemon
 from milterd.system.notify import notify
 from milterd.system.owner import as_caller
 from milterd.system.sockets import describe, listen, parse_host_port, parse_socket
@@ -83,7 +83,7 @@ class Supervisor:
             self._spamd = listen(parse_socket(config.spamd.socket), config.spamd.group) if config.spamd.socket else None
             self._metrics = listen(parse_host_port(config.metrics.listen)) if config.metrics.listen else None
         try:
-            show_presence(self._store.locks / "daemon")
+            announce_daemon(self._store, parse_socket(config.milter.socket))
         except OSError as error:
             log.error(
                 "cannot write to the store %s: %s; mail is tagged, but nothing is held, learned or kept for `trace`",

@@ -14,6 +14,7 @@ from milterd.filtering.counters import Counters
 from milterd.models.generations import Generation, load_generation
 from milterd.models.manifests import ModelError, current_folder, generation_ids, read_manifest
 from milterd.storage.layout import Store
+from milterd.storage.presence import Sign
 from milterd.system.watch import watch
 from milterd.text import printable
 
@@ -36,6 +37,7 @@ class ModelSource:
         self._folder: Path | None = None
         self._seen: object = None
         self._retry_at = math.inf
+        self._no_model, self._older_model = Sign(store, "no-model"), Sign(store, "older-model")
         self._check()
 
     @property
@@ -89,6 +91,9 @@ class ModelSource:
             if not kept:
                 self._fall_back(folder)
         self._counters.set_ready(self.is_ready)
+        has_refused = self._retry_at != math.inf
+        self._no_model.show(has_refused and not self.is_ready)
+        self._older_model.show(has_refused and self.is_ready)
 
     def _fall_back(self, refused: Path | None) -> None:
         with suppress(OSError):
