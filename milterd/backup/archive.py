@@ -13,10 +13,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import sqlalchemy as sa
 
-from milterd.backup.transfer import copy_site, require_unused
+from milterd.backup.places import MARK, file_to_read, file_to_write
+from milterd.backup.transfer import Contents, copy_site, require_unused, take_over
+from milterd.backup.verify import verify_copy
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.models.manifests import generation_ids, remove_generation
@@ -27,8 +30,8 @@ from milterd.storage.files import file_lock, finished_files, make_directory, syn
 from milterd.storage.layout import OUTBOXES, Store
 from milterd.storage.site import Site
 from milterd.storage.state import state
+from milterd.system.owner import as_caller, as_owner_again
 
-_MARK = b"milterd backup, format 1"
 _NAME = r"[^./\0][^/\0]*"
 _MEMBER = re.compile(rf"milterd\.sqlite|(generations|held|outbox)/{_NAME}/{_NAME}")
 
@@ -68,7 +71,7 @@ def _copy_database(site: Site, reader: sa.Connection, stage: Store) -> None:
 def _snapshot(site: Site, stage: Store) -> None:
     with ExitStack() as transaction:
         with site.database.lock("trainer"), ExitStack() as locks:
-            follow_site(site)
+            follow_site(site, check_all=True)
             # Whoever hands files over to the database holds one of these locks, so now no file is between the two.
             for lock in (*map(site.store.outbox_lock, OUTBOXES), site.store.locks / "spool"):
                 locks.enter_context(file_lock(lock))
@@ -78,63 +81,83 @@ def _snapshot(site: Site, stage: Store) -> None:
         _copy_database(site, reader, stage)
 
 
-def is_backup(path: Path) -> bool:
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return archive.comment == _MARK
-    return False
+def _pack(stage: Store, file: BinaryIO) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+        archive.comment = MARK
+        for member in sorted(stage.path.rglob("*")):
+            name = str(member.relative_to(stage.path))
+            if _MEMBER.fullmatch(name) and member.is_file() and not member.is_symlink():
+                archive.write(member, name)
 
 
-def back_up(site: Site, path: Path) -> None:
-    """Write `path` whole or not at all. It replaces an earlier backup, but no other file."""
-    if os.path.lexists(path) and not (path.is_file() and is_backup(path)):
-        raise MilterdError(f"{path} exists and is not a milterd backup", "name another file")
-    if not path.parent.is_dir():
-        raise MilterdError(f"there is no folder {path.parent}", "create it, or name another file")
-    with writing(path) as file, _stage(site.store) as stage:
+def _save(site: Site, file: BinaryIO) -> None:
+    with _stage(site.store) as stage:
         try:
             _snapshot(site, stage)
         except sqlite3.Error as error:
-            raise MilterdError(f"cannot copy {site.database.name}: {error}", "check the store's free space") from None
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-            archive.comment = _MARK
-            for member in sorted(stage.path.rglob("*")):
-                name = str(member.relative_to(stage.path))
-                # Root must not be led by a link into reading a file that the store's owner cannot.
-                if _MEMBER.fullmatch(name) and member.is_file() and not member.is_symlink():
-                    archive.write(member, name)
+            fix = "check the store's free space, and run `milterd doctor`"
+            raise MilterdError(f"cannot copy {site.database.name}: {error}", fix) from None
+        verify_copy(site, stage)
+        _pack(stage, file)
 
 
-def _unpack(path: Path, stage: Store) -> None:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            archive.getinfo(stage.database.name)
-            for name in archive.namelist():
-                if not _MEMBER.fullmatch(name):
-                    raise zipfile.BadZipFile(f"{name[:100]!r} has no place in a store")
-                make_directory((stage.path / name).parent)
-                with archive.open(name) as packed, writing(stage.path / name) as file:
-                    shutil.copyfileobj(packed, file)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError) as error:
-        raise MilterdError(f"the backup {path} is damaged ({error})", "use another") from None
+def back_up(site: Site, target: str) -> Path:
+    """Write a backup to a file or into a folder, and return its path. A damaged site leaves earlier backups alone."""
+    with as_caller(target):
+        path = file_to_write(target)
+        with writing(path) as file, as_owner_again():
+            try:
+                _save(site, file)
+            except MilterdError as error:
+                raise MilterdError(f"no backup was written: {error.cause}", error.fix) from None
+    return path
 
 
-def restore(site: Site, path: Path) -> None:
-    """Fill an empty database. Held mail and labels that are in the store are kept. A failed try can be repeated."""
-    if not is_backup(path):
-        raise MilterdError(f"{path} is cut short, or no backup of this milterd", "name one from `database backup`")
-    try:
-        require_unused(site)
-    except DatabaseError:
-        if site.database.shared:
-            raise
-        raise MilterdError(
-            f"cannot restore over the damaged {site.database.name}", f"move {site.database.name}* away"
-        ) from None
-    with _stage(site.store) as stage:
-        _unpack(path, stage)
-        with closing(Site(Config(store=str(stage.path)))) as saved, saved.database.reading() as reader:
+def _unpack(file: BinaryIO, stage: Store) -> None:
+    with zipfile.ZipFile(file) as archive:
+        archive.getinfo(stage.database.name)
+        for name in archive.namelist():
+            if not _MEMBER.fullmatch(name):
+                raise zipfile.BadZipFile(f"{name[:100]!r} has no place in a store")
+            make_directory((stage.path / name).parent)
+            with archive.open(name) as packed, writing(stage.path / name) as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+
+
+@contextmanager
+def _opened_backup(path: Path, stage: Store) -> Iterator[Site]:
+    """Unpack a backup into the stage, and open it as a site once it has proved sound."""
+    with ExitStack() as stack:
+        with as_caller(path):
+            file = stack.enter_context(path.open("rb"))
+        try:
+            _unpack(file, stage)
+            saved = stack.enter_context(closing(Site(Config(store=str(stage.path)))))
+            saved.database.check_pages()
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, DatabaseError) as error:
+            cause = "its database cannot be read" if isinstance(error, DatabaseError) else error
+            raise MilterdError(f"the backup {path} is damaged ({cause})", "use another") from None
+        yield saved
+
+
+def restore(config: Config, source: Path) -> tuple[Path, Contents]:
+    """Fill an empty database from a backup, or from the newest in a folder. Returns its path, and what is there now.
+
+    Held mail and labels that are in the store are kept. A failed try can be repeated.
+    """
+    with as_caller(source):
+        path = file_to_read(source)
+    with closing(Site(config)) as site:
+        try:
+            require_unused(site)
+        except DatabaseError:
+            if site.database.shared:
+                raise
+            name = site.database.name
+            raise MilterdError(f"cannot restore over the damaged {name}", f"move {name}* away") from None
+        with _stage(site.store) as stage, _opened_backup(path, stage) as saved, saved.database.reading() as reader:
             for generation in generation_ids(stage):
                 remove_generation(site.store, generation)  # The store's own copy may be what was damaged.
             _link_files(stage, site.store)
             copy_site(reader, site)
-    follow_site(site)
+        return path, take_over(site)

@@ -1,12 +1,19 @@
-"""Find damage in an SQLite database, before it is trusted or saved."""
+"""Find damage in an SQLite database, or in the copy of a site that is about to become a backup."""
 
 import zlib
+from contextlib import closing
 
 import msgspec
 import sqlalchemy as sa
 
+from milterd.config import Config
+from milterd.errors import MilterdError
 from milterd.learning import samples
 from milterd.learning.reports import stored_outline
+from milterd.models.manifests import ModelError, checked_manifest, generation_ids, remove_generation
+from milterd.models.registry import read_learning, unknown_model_error
+from milterd.storage.database import DatabaseError
+from milterd.storage.layout import Store
 from milterd.storage.site import Site
 
 
@@ -22,3 +29,22 @@ def verify_database(site: Site) -> None:
                 stored_outline(outline)
             except (zlib.error, msgspec.DecodeError, TypeError):
                 raise site.database.damaged(f"the sample {digest} cannot be read") from None
+
+
+def verify_copy(site: Site, stage: Store) -> None:
+    """Refuse a copy that would not restore to a working site. A damaged model that is not in service is left out."""
+    try:
+        with closing(Site(Config(store=str(stage.path)))) as copy:
+            verify_database(copy)
+            learning = read_learning(copy)
+        if learning.active:
+            checked_manifest(stage.generations / learning.active)
+    except (DatabaseError, ModelError) as error:
+        raise MilterdError(error.cause.replace(str(stage.path), str(site.store.path)), error.fix) from None
+    if lost := unknown_model_error(site, learning):
+        raise lost
+    for generation in set(generation_ids(stage)) - {learning.active}:
+        try:
+            checked_manifest(stage.generations / generation)
+        except ModelError:
+            remove_generation(stage, generation)

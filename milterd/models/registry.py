@@ -1,19 +1,31 @@
 """Which generation the site uses and why, and passing generations between the hosts of a shared database."""
 
 import io
+import logging
+import os
+import time
 import zipfile
+from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import sqlalchemy as sa
 
 from milterd.bayes import ModelKind
 from milterd.bayes.scale import Estimate
-from milterd.models.manifests import generation_ids, make_current, remove_generation
+from milterd.errors import MilterdError
+from milterd.models.manifests import ModelError, checked_manifest, generation_ids, make_current, remove_generation
 from milterd.storage.database import metadata
 from milterd.storage.files import appearing, file_lock, write_file
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.storage.state import Value
+
+log = logging.getLogger(__name__)
+
+_RECHECK_SECONDS = 60
+_checked: dict[Path, object] = {}
+"""The `_signature` that each local copy had when this process last checked or fetched it."""
 
 shared_generations = sa.Table(
     "shared_generations",
@@ -47,6 +59,17 @@ LEARNING = Value("learning", Learning())
 def read_learning(site: Site) -> Learning:
     with site.database.reading() as connection:
         return LEARNING.get(connection)
+
+
+def unknown_model_error(site: Site, learning: Learning) -> MilterdError | None:
+    """A store that serves a model which its database has never heard of has lost that database."""
+    if learning.active or not site.store.current.exists():
+        return None
+    ways_back = "`milterd database move` or `restore`" if site.database.shared else "`milterd database restore`"
+    return MilterdError(
+        f"the database {site.database.name} knows nothing of the model in service, so it is new, or was emptied",
+        f"fill it with {ways_back}, or start again with `milterd train`",
+    )
 
 
 def update_learning(site: Site, **changes: object) -> None:
@@ -89,6 +112,33 @@ def _fetch(connection: sa.Connection, site: Site, generation: str) -> None:
             write_file(folder / name.rpartition("/")[2], archive.read(name))
 
 
+def _signature(folder: Path) -> object:
+    """The result changes when a file does, and also once a minute, since a failing disk changes files unseen."""
+    period = time.monotonic() // _RECHECK_SECONDS
+    with suppress(OSError), os.scandir(folder) as files:
+        return period, {
+            (file.name, file.stat().st_size, file.stat().st_mtime_ns, file.stat().st_mode) for file in files
+        }
+    return period
+
+
+def _mend(connection: sa.Connection, site: Site, generation: str) -> None:
+    """Fetch a generation again if this host's copy is damaged."""
+    folder = site.store.generations / generation
+    signature = _signature(folder)
+    if _checked.get(folder) == signature:
+        return
+    try:
+        checked_manifest(folder)
+    except ModelError as error:
+        log.warning("%s; fetching it from the database", error.cause)
+        remove_generation(site.store, generation)
+        _fetch(connection, site, generation)
+        signature = _signature(folder)
+    _checked.clear()  # Only the active generation is asked about again and again.
+    _checked[folder] = signature
+
+
 def _drop_unshared(site: Site) -> None:
     """Remove what another host has pruned, unless a trainer on this one may have a generation yet to share."""
     store = site.store
@@ -98,8 +148,11 @@ def _drop_unshared(site: Site) -> None:
                 remove_generation(store, generation)
 
 
-def follow_site(site: Site) -> None:
-    """Bring this host's generations, and `current`, into line with the site's."""
+def follow_site(site: Site, check_all: bool = False) -> None:
+    """Bring this host's generations, and `current`, into line with the site's.
+
+    A damaged copy of the active generation is replaced from a shared database, and with `check_all` any other too.
+    """
     store = site.store
     with file_lock(store.locks / "generations"):
         with site.database.reading() as connection:
@@ -107,6 +160,8 @@ def follow_site(site: Site) -> None:
             shared, local = _shared_ids(connection), set(generation_ids(store))
             if active in shared - local:
                 _fetch(connection, site, active)
+            for generation in shared & local if check_all else shared & local & {active}:
+                _mend(connection, site, generation)
             if active and not (store.current.is_symlink() and store.current.readlink().name == active):
                 make_current(store, active)
             elif not active and store.current.resolve().name in shared:  # The site has withdrawn its model.

@@ -14,7 +14,7 @@ from milterd.learning import samples
 from milterd.learning.reports import LABEL_OUTBOX
 from milterd.learning.samples import Counts
 from milterd.models.manifests import Manifest, ModelError, current_manifest
-from milterd.models.registry import LEARNING
+from milterd.models.registry import LEARNING, unknown_model_error
 from milterd.status.filtering import daemon_notes, disk_notes, traffic_notes
 from milterd.status.learning import label_notes, model_notes
 from milterd.status.notes import Note, State
@@ -88,7 +88,9 @@ def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
         status.pending_labels += max(samples.REVISION.get(connection) - learning.built_revision, 0)
     status.unused_labels, status.last_build = learning.unused_labels, learning.last_build
     status.pinned, status.held_back = learning.pinned or None, learning.held_back or None
+    lost = unknown_model_error(site, learning)
     return [
+        *([Note.of(lost, "database fault")] if lost else ()),
         *(traffic_notes(site.config.policy, recent_records(site)) if status.daemon_running else ()),
         *label_notes(learning, status.overruled, 0 if status.daemon_running else status.pending_labels),
     ]

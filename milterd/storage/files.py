@@ -101,14 +101,6 @@ def file_lock(path: Path, wait: bool = True) -> Iterator[bool]:
         os.close(descriptor)
 
 
-def show_presence(path: Path) -> int:
-    """Make `is_locked` true until the descriptor returned is closed. Any number of processes may do so."""
-    # A lock needs no right to write, so this works on a disk that has turned read-only too.
-    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    fcntl.flock(descriptor, fcntl.LOCK_SH)
-    return descriptor
-
-
 def is_locked(path: Path) -> bool:
     """Find out without creating or changing anything."""
     with ExitStack() as stack:

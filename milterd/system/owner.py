@@ -27,9 +27,21 @@ class _Rights(NamedTuple):
     reads_all: bool = False
 
 
-_ROOT = _Rights(0, 0)
-_in_use: list[tuple[Path, _Rights]] = []
-"""The store and its owner's rights, for as long as `as_owner` lasts."""
+class _Use(NamedTuple):
+    store: Path
+    rights: _Rights
+
+
+_in_use: list[_Use] = []
+"""It has one entry for as long as `as_owner` lasts."""
+
+
+def _root() -> _Rights:
+    return _Rights(0, os.getegid())
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(os.path.normpath(Path(path).absolute()))
 
 
 @cache
@@ -103,7 +115,7 @@ def _refuse_links_out_of(store: Path) -> None:
 @contextmanager
 def as_owner(store: str | Path) -> Iterator[None]:
     """Use files with the rights of the store's owner until the block ends."""
-    store = Path(os.path.normpath(Path(store).absolute()))
+    store = _absolute(store)
     if os.geteuid() or _in_use or not (owner := _owner_of(store)).st_uid:
         yield
         return
@@ -116,15 +128,15 @@ def as_owner(store: str | Path) -> Iterator[None]:
             # The store or milterd lies under a private folder such as /root, so root's right to read has to stay.
             _take(rights := rights._replace(reads_all=True))
             _refuse_links_out_of(store)
-        _in_use.append((store, rights))
+        _in_use.append(_Use(store, rights))
         yield
     except PermissionError as error:
-        if not error.filename or not Path(os.fsdecode(error.filename)).absolute().is_relative_to(store):
+        if not error.filename or not _absolute(os.fsdecode(error.filename)).is_relative_to(store):
             raise
         raise MilterdError(f"the store's owner, {name}, may not use {error.filename}", "run `milterd doctor`") from None
     finally:
         _in_use.clear()
-        _take(_ROOT._replace(gid=os.getegid()))
+        _take(_root())
         os.setgroups(own_groups)
 
 
@@ -133,20 +145,32 @@ def has_roots_rights() -> bool:
 
 
 @contextmanager
+def _switched(rights: _Rights, afterwards: _Rights) -> Iterator[None]:
+    _take(rights)
+    try:
+        yield
+    finally:
+        _take(afterwards)
+
+
+@contextmanager
 def as_caller(path: str | Path | None = None) -> Iterator[None]:
     """Inside `as_owner`, use the files that the caller named with the caller's own rights. It is a decorator too.
 
     A `path` that lies in the store keeps the owner's rights. Never touch the store, or `yield`, inside the block.
     """
-    if not _in_use or has_roots_rights():
+    if not _in_use or has_roots_rights() or (path is not None and _absolute(path).is_relative_to(_in_use[0].store)):
         yield
         return
-    store, rights = _in_use[0]
-    if path is not None and Path(os.path.normpath(Path(path).absolute())).is_relative_to(store):
+    with _switched(_root(), afterwards=_in_use[0].rights):
+        yield
+
+
+@contextmanager
+def as_owner_again() -> Iterator[None]:
+    """Inside `as_caller`, go back to the store while a file of the caller's stays open."""
+    if not (_in_use and has_roots_rights()):
         yield
         return
-    _take(_ROOT._replace(gid=os.getegid()))
-    try:
+    with _switched(_in_use[0].rights, afterwards=_root()):
         yield
-    finally:
-        _take(rights)
