@@ -16,7 +16,7 @@ from milterd.storage.layout import Store
 from tests.rigs import corpora
 from tests.rigs.machine import Unavailable
 
-BITS = 17  # Twenty bytes a slot make 2.6 MB.
+BITS = 19  # Four bytes a slot, and the rows that they share, make about 3 MB.
 END_OF_2002 = 1_041_379_200  # The age of its mail, in place of the time of the build, so that builds are identical.
 
 

@@ -1,5 +1,7 @@
 """Samples to a calibrated model. The same samples in the same order always give the same model."""
 
+import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,13 +13,17 @@ from milterd.bayes.calibrate import calibrate
 from milterd.bayes.fitting import WeightedFitter, slot_bits
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.model import Classifier, Model
+from milterd.bayes.packed import PackedTokens
 from milterd.bayes.scale import MIN_SAMPLES, TAG_AT, Estimate
 from milterd.bayes.similar import group_similar
 from milterd.bayes.textbook import Textbook, TextbookFitter
 from milterd.bayes.tokens import tokenize
+from milterd.bayes.weighted import Weighted
 from milterd.mail.message import Message
 
 FOLDS = 4
+_TO_LINE = re.compile("^to: .*", re.MULTILINE)
+_MANY_SAMPLES = 20_000  # Half of them is plenty to calibrate on, and two folds cost a third as much as four.
 
 
 class Label(NamedTuple):
@@ -50,13 +56,16 @@ class TrainingSet:
         self._spam_prior = spam_prior
         bits = bits or slot_bits(len(labels))
         kept = list(messages) if kind == "textbook" else None
-        tokens = [tokenize(message, bits) for message in kept or messages]
+        tokens, recipients = PackedTokens(), []
+        for message in kept or messages:
+            tokens.append(tokenize(message, bits))
+            recipients.append(sys.intern(found[0]) if (found := _TO_LINE.search(message.fields)) else "")
         self._groups = group_similar(tokens, bits)
         is_spam = [label.spam for label in labels]
         self._fitter = (
             TextbookFitter(kept, is_spam)
             if kept
-            else WeightedFitter(tokens, is_spam, [label.correction for label in labels], bits)
+            else WeightedFitter(tokens, is_spam, [label.correction for label in labels], recipients, bits)
         )
 
     def build(self, chosen: Sequence[int] | None = None, step: Callable[[], object] = lambda: None) -> Build:
@@ -102,6 +111,9 @@ class TrainingSet:
         ham = [unseen[at] for at in positions if not self.labels[at].spam]
         if not spam or not ham:
             return None
+        lacking: tuple[str, ...] = ()
+        if isinstance(self._fitter, WeightedFitter) and isinstance(model.classifier, Weighted):
+            lacking = self._fitter.lacking(model.classifier)
         return Estimate(
             ham=len(ham),
             ham_flagged=sum(model.scale.points(value) >= TAG_AT for value in ham),
@@ -109,15 +121,17 @@ class TrainingSet:
             spam_missed=sum(model.scale.points(value) < TAG_AT for value in spam),
             auc_error=auc_error(np.array(spam), np.array(ham)),
             ham_leaning=sum(value > model.classifier.prior_log_odds for value in ham),
+            lacking=lacking,
         )
 
     def _folds(self, chosen: Sequence[int]) -> dict[int, int]:
         """Cut each class into stretches of time, so that a fold is as new to the rest as tomorrow's mail will be."""
+        folds = FOLDS if len(chosen) < _MANY_SAMPLES else 2
         group_folds: dict[int, int] = {}
         # Corrections are dealt out apart, so that a new one does not shift the folds that the scale is measured on.
         for kind in ((False, True), (True, True), (False, False), (True, False)):
             members = (at for at in chosen if (self.labels[at].spam, self._is_bulk(at)) == kind)
             groups = list(dict.fromkeys(self._groups[at] for at in members))
             for rank, group in enumerate(groups):
-                group_folds.setdefault(group, rank * FOLDS // len(groups))
+                group_folds.setdefault(group, rank * folds // len(groups))
         return {at: group_folds[self._groups[at]] for at in chosen}

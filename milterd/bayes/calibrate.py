@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milterd.bayes.metrics import Scores
-from milterd.bayes.scale import RISK_AT_TAG, Scale, compress
+from milterd.bayes.scale import MIN_SAMPLES, RISK_AT_TAG, Scale, compress
 from milterd.bayes.weighted import MARGIN
 
 # Scores here are in margins, measured from that of a message with no evidence.
@@ -18,6 +18,7 @@ _MIN_MEASURED = 10
 _USUAL_DECAY, _MIN_DECAY = 0.25, 0.15
 # Samples that never overlap say nothing of mail unlike either class. These floors are shares of the median spam.
 _LEAST_THRESHOLD_SHARE, _LEAST_DECADE_SHARE = 0.25, 0.2
+_SPAM_SPENT, _MOST_THRESHOLD_SHARE = 0.02, 0.5
 
 
 def _tail_quantile(ham: Scores) -> float:
@@ -37,8 +38,19 @@ def _threshold(ham: Scores, median_spam: float) -> float:
     if len(ham) < _MIN_MEASURED:
         return max([_BLIND_THRESHOLD, *ham[:1]])
     usual = median_spam * (0.25 + 0.75 * math.sqrt(50 / len(ham)))
-    trust = 0.7 * 5000 / (5000 + len(ham))
+    trust = 0.85 * 5000 / (5000 + len(ham))
     return max(trust * usual + (1 - trust) * _tail_quantile(ham), _LEAST_THRESHOLD_SHARE * median_spam, _MIN_THRESHOLD)
+
+
+def _spend_gap(threshold: float, spam: Scores) -> float:
+    """Where the classes lie far apart, raise the threshold as far as costs next to no spam.
+
+    Such ham is narrow, and other good mail will fall into the gap.
+    """
+    if len(spam) < MIN_SAMPLES:
+        return threshold
+    low, median = np.quantile(spam, [_SPAM_SPENT, 0.5]).tolist()
+    return max(threshold, min(low, _MOST_THRESHOLD_SHARE * median))
 
 
 def _decay(ham: Scores) -> float:
@@ -73,7 +85,7 @@ def calibrate(log_odds: Sequence[float], is_spam: Sequence[bool], centre: float,
     median_spam = float(np.median(margins[labels])) if labels.any() else _BLIND_THRESHOLD
     slope, intercept = _logistic_fit(scores, labels, centre)
     return Scale(
-        threshold=centre + MARGIN * float(_threshold(ham, median_spam)),
+        threshold=centre + MARGIN * _spend_gap(float(_threshold(ham, median_spam)), margins[labels]),
         decade=MARGIN * max(_decay(ham) * math.log(10), _LEAST_DECADE_SHARE * median_spam),
         slope=slope,
         intercept=intercept,

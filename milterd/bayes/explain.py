@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milterd.bayes.model import Classifier
+from milterd.bayes.model import Classifier, Model, Verdict, Weighing
 from milterd.bayes.textbook import Textbook
 from milterd.bayes.tokens import MAX_GRAM_BYTES, hash_message
 from milterd.bayes.weighted import Weighted
@@ -20,6 +20,17 @@ class Evidence(NamedTuple):
     """In log-odds: positive for spam."""
 
 
+class Explanation(NamedTuple):
+    verdict: Verdict
+    evidence: list[Evidence]
+    """The strongest first. With the prior, it adds up to the verdict's log-odds."""
+    limited_from: float | None
+    """The points that the evidence alone would give, if the verdict has fewer."""
+    notes: list[str]
+    """Whole sentences on how the points came from the evidence. They hold nothing from the message."""
+
+
+PADDING = "(the text that was left out as padding)"
 _FACT_KINDS = ("link", "file", "attached", "signed", "sign")
 
 
@@ -30,7 +41,7 @@ def _weighted_evidence(classifier: Weighted, message: Message) -> list[Evidence]
     source = b"\n".join(hashed.sections)
     starts, ends = hashed.edges[::2], hashed.edges[1::2]
     tokens, occurrences, counts = np.unique(hashed.slots, return_inverse=True, return_counts=True)
-    shares = (classifier.contributions(tokens) / counts)[occurrences]
+    shares = (classifier.ratios.contributions(tokens) / counts)[occurrences]
 
     numbers = np.arange(len(starts))
     text_start = len(fields) + len(facts) + 2
@@ -74,4 +85,37 @@ def explain(classifier: Classifier, message: Message) -> list[Evidence]:
     for where, text, contribution in found:
         totals[where, text] += contribution
     merged = (Evidence(where, text, total) for (where, text), total in totals.items() if total or text[:1] != "(")
-    return sorted(merged, key=lambda evidence: -abs(evidence.contribution))
+    return sorted(merged, key=_weakness)
+
+
+def _weakness(evidence: Evidence) -> float:
+    return -abs(evidence.contribution)
+
+
+def _notes(weighing: Weighing, points: float, limited_from: float | None) -> list[str]:
+    notes = []
+    if weighing.has_doubtful:
+        notes.append("The evidence includes text that may or may not show. Such text counts only towards spam.")
+    if weighing.padding is not None:
+        notes.append(
+            "One stretch of the text is clearly spam, so the rest was taken for padding. "
+            "Good mail may quote spam, so the points for such a stretch are limited."
+        )
+    elif limited_from is not None:
+        notes.append(
+            f"The points were limited from {limited_from} to {points}. The message differs from the site's ham "
+            "more than it resembles the site's spam: much of its evidence, such as its language or its form, "
+            "is common in ordinary good mail."
+        )
+    return notes
+
+
+def explanation(model: Model, message: Message) -> Explanation:
+    """Account for the verdict that `model.judge` gives."""
+    weighing = model.weigh(message)
+    verdict, evidence = model.verdict(weighing), explain(model.classifier, weighing.counted)
+    if weighing.padding is not None:
+        evidence = sorted([*evidence, Evidence("text", PADDING, weighing.padding)], key=_weakness)
+    unlimited = model.scale.points(weighing.log_odds)
+    limited_from = unlimited if unlimited > verdict.score else None
+    return Explanation(verdict, evidence, limited_from, _notes(weighing, verdict.score, limited_from))

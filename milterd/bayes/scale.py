@@ -11,6 +11,7 @@ POINTS_PER_DECADE = 5.0
 MIN_SAMPLES = 50
 MIN_HAM_TO_ENFORCE = 1000
 _MIN_DOUBT = 1e-6
+_MOST_MISSED_SHARE = 0.85
 
 
 def risk(points: float) -> float:
@@ -64,6 +65,8 @@ class Estimate(msgspec.Struct, frozen=True):
     auc_error: float
     ham_leaning: int = 0
     """Good mail whose evidence, on balance, points to spam. Unlike `ham_flagged`, a higher threshold cannot hide it."""
+    lacking: tuple[str, ...] = ()
+    """The kinds of ordinary mail that the ham has nothing like, as `advice.KIND_NAMES` lists them."""
 
     @property
     def flagged_share(self) -> float:
@@ -72,3 +75,7 @@ class Estimate(msgspec.Struct, frozen=True):
     @property
     def missed_share(self) -> float:
         return self.spam_missed / self.spam
+
+    @property
+    def catches_next_to_nothing(self) -> bool:
+        return self.spam >= MIN_SAMPLES and self.missed_share > _MOST_MISSED_SHARE

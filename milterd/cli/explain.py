@@ -2,7 +2,7 @@
 
 import click
 
-from milterd.bayes.explain import explain as find_evidence
+from milterd.bayes.explain import explanation
 from milterd.cli.common import json_option, say, say_json, say_table, site_options
 from milterd.cli.inputs import sources_at
 from milterd.cli.reader import Reader
@@ -14,15 +14,18 @@ from milterd.storage.layout import Store
 
 def _report(generation: Generation, name: str, message: Message, top: int, as_json: bool) -> None:
     model = generation.model
-    verdict, evidence = model.judge(message), find_evidence(model.classifier, message)
+    verdict, evidence, limited_from, notes = explanation(model, message)
     is_spam, prior = model.reports_spam(verdict), model.classifier.prior_log_odds
     if as_json:
         facts = {"source": name, "spam": is_spam, **verdict._asdict(), "model": generation.manifest.id}
-        say_json(facts | {"gtube": message.gtube, "prior": prior, "evidence": [item._asdict() for item in evidence]})
+        facts |= {"gtube": message.gtube, "limited_from": limited_from, "notes": notes}
+        say_json(facts | {"prior": prior, "evidence": [item._asdict() for item in evidence]})
         return
     say(f"{name}: {'spam' if is_spam else 'not spam'}, {verdict.score} points, probability {verdict.probability:.4f}")
     if message.gtube:
         say("It holds the GTUBE test string, which gives the highest score whatever follows.")
+    for note in notes:
+        say(note)
     strongest_for = [item for item in evidence if item.contribution > 0][:top]
     strongest_against = [item for item in evidence if item.contribution < 0][:top]
     rows = [(f"{item.contribution:+8.3f}", "spam", item.where, item.text) for item in strongest_for]
@@ -30,9 +33,8 @@ def _report(generation: Generation, name: str, message: Message, top: int, as_js
     rest = verdict.log_odds - prior - sum(item.contribution for item in strongest_for + strongest_against)
     rows.append((f"{rest:+8.3f}", "", "", f"({len(evidence) - len(rows)} weaker words)"))
     rows.append((f"{prior:+8.3f}", "", "", "(the share of spam in training)"))
-    rows.append(
-        (f"{verdict.log_odds:+8.3f}", "", "", f"(total: {verdict.score} points on model {generation.manifest.id})")
-    )
+    points = f"{limited_from} points, limited to {verdict.score}," if limited_from else f"{verdict.score} points"
+    rows.append((f"{verdict.log_odds:+8.3f}", "", "", f"(total: {points} on model {generation.manifest.id})"))
     say()
     say_table(("log-odds", "favours", "where", "evidence"), rows)
 

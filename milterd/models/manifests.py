@@ -17,7 +17,7 @@ from milterd.mail.message import TOKENIZER_VERSION
 from milterd.storage.files import hand_to_owner, sync_directory, temporary_name
 from milterd.storage.layout import Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 _ID = re.compile(r"[\w-]{1,64}\Z", re.ASCII)
 
@@ -49,7 +49,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def ready(self) -> bool:
-        return self.origin == "import" or min(self.spam, self.ham) >= MIN_SAMPLES
+        is_useless = self.estimate is not None and self.estimate.catches_next_to_nothing
+        return self.origin == "import" or (min(self.spam, self.ham) >= MIN_SAMPLES and not is_useless)
 
     @property
     def outdated(self) -> bool:

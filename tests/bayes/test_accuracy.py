@@ -12,7 +12,8 @@ import pytest
 from milterd.bayes.build import Label, TrainingSet
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.scale import TAG_AT
-from milterd.mail.message import read_outline, visible_text
+from milterd.mail.display import display
+from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
 from tests.made_up import read_message
@@ -157,9 +158,7 @@ def share_still_caught(change):
 
 @pytest.mark.parametrize("style", ["display:none", "font-size:0"])
 def test_hidden_ham_does_not_save_spam(style):
-    words = " ".join(
-        visible_text(split_message(raw(entry)).parts, set(), []) for entry in trained()[2][500:520]
-    ).split()
+    words = " ".join(display(split_message(raw(entry))).text for entry in trained()[2][500:520]).split()
     hidden = f'<div style="{style}">{escape(" ".join(words[:500]))}</div>'
     assert share_still_caught(lambda entry: rewritten(entry, html=lambda text: hidden + text, as_html=True)) >= 0.95
 

@@ -39,7 +39,8 @@ def test_both_joints_can_be_recomputed_from_the_files(trained_original):
     folder = trained_original / "current"
     prior = json.loads((folder / "manifest.json").read_text())["spam_prior"]
     log_prob, weight = (np.load(folder / name).astype(float) for name in ("log-prob.npy", "weight.npy"))
-    tokens = tokenize(read_case("00-base-spam"), len(weight).bit_length() - 1)
+    rows = np.load(folder / "rows.npy")
+    tokens = rows[tokenize(read_case("00-base-spam"), len(rows).bit_length() - 1)]
     learned, strong = weight[tokens].T
     weights = learned / math.sqrt(len(tokens)) + strong / (np.count_nonzero(strong) + 5)
 
@@ -67,10 +68,15 @@ def test_one_correction_raises_the_score_of_its_kin(learned, scanned):
     assert build(read_case(learned)).judge(read_case(scanned)).log_odds > build().judge(read_case(scanned)).log_odds + 1
 
 
+def arrays(model):
+    tables = (model.classifier.ratios, model.classifier.resemblance)
+    return [array for table in tables for array in (table.codes, table.terms)]
+
+
 def test_the_same_samples_give_the_same_model():
     first, second = build(), build()
     assert first.scale == second.scale
-    assert np.array_equal(first.classifier.vector, second.classifier.vector)
+    assert all(map(np.array_equal, arrays(first), arrays(second)))
 
 
 @pytest.mark.parametrize(("spam", "ham"), [(1, 1), (50, 50), (1000, 50), (50, 1000)])
