@@ -24,6 +24,17 @@ groups:
         annotations:
           summary: "No mail has reached milterd on {{ $labels.instance }} for hours. Run milterd doctor."
 
+      # Behind a proxy or fetchmail on loopback, all mail looks internal. One test message of doctor's is not enough
+      # to hide that.
+      - alert: MilterdSkipsAllMail
+        expr: >-
+          sum without (action) (increase(milterd_messages_total{action="skip"}[6h])) >= 10
+          unless sum without (action) (increase(milterd_messages_total{action!="skip"}[6h])) >= 2
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "milterd on {{ $labels.instance }} skips all mail as internal. Add the proxy to policy.relays."
+
       - alert: MilterdMailUnscanned
         expr: increase(milterd_messages_total{action="unscanned"}[15m]) > 0
         labels: {severity: warning}

@@ -16,7 +16,7 @@ milterd \- a naive Bayes spam filter for Postfix and Sendmail
 .RI [ OPTIONS ]
 .SH DESCRIPTION
 milterd learns from a site's own spam and good mail (ham).
-As a milter it scores each incoming message, and tags it from 5 points.
+As a milter it scores each incoming message, and tags it from 5 points unless set otherwise.
 Holding and rejecting are off unless set.
 A PATH is a message file, an mbox, a Maildir, a folder of messages, or \- for standard input.
 .SH COMMANDS"""

@@ -33,8 +33,8 @@ install_packages() {
 # pymilter has no wheels, so it is compiled.
 install_build_tools() {
     install_packages gcc libc6-dev libmilter-dev python3-dev python3-venv
-    "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-        fail "$PYTHON is not Python 3.11 or later; use Debian 12, Ubuntu 24.04 or later, or set PYTHON to one that is"
+    "$PYTHON" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' ||
+        fail "$PYTHON is not Python 3.11 to 3.14; use Debian 12 or 13, or set PYTHON to one that is"
 }
 
 # make_venv [EXTRA]...: install the checkout, editable, into .venv. It does nothing until pyproject.toml changes.

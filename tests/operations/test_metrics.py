@@ -128,6 +128,9 @@ def test_alerts_fire_on_faults_and_not_on_a_sound_host(tmp_path):
         'milterd_messages_total{instance="sound", action="unscanned"}': "0x600",
         'milterd_quarantine_bytes{instance="sound"}': "10x600",
         'milterd_quarantine_limit_bytes{instance="sound"}': "100x600",
+        'milterd_messages_total{instance="sound", action="skip"}': "0+5x600",
+        'milterd_messages_total{instance="proxied", action="skip"}': "0+1x600",
+        'milterd_messages_total{instance="proxied", action="tag"}': "0x300 1x300",
         'up{job="milterd", instance="down"}': "0x600",
         'milterd_messages_total{instance="idle", action="pass"}': "7x600",
         'milterd_messages_total{instance="faulty", action="unscanned"}': "0+1x600",
@@ -135,6 +138,7 @@ def test_alerts_fire_on_faults_and_not_on_a_sound_host(tmp_path):
         'milterd_quarantine_limit_bytes{instance="full"}': "100x600",
     }
     firing = {"down": "Down", "idle": "SeesNoMail", "faulty": "MailUnscanned", "full": "QuarantineFilling"}
+    firing["proxied"] = "SkipsAllMail"
     check = {
         "expr": 'count by (alertname, instance) (ALERTS{alertstate="firing"})',
         "eval_time": "8h",
