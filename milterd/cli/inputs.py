@@ -13,6 +13,7 @@ from milterd.cli.common import Command, warn
 from milterd.mailboxes.folders import find_messages
 from milterd.mailboxes.index import read_index
 from milterd.mailboxes.sources import WHAT_TO_GIVE, Source
+from milterd.system.owner import as_caller
 from milterd.text import counted
 
 index_option = click.option(
@@ -32,6 +33,7 @@ def _place(source: Source) -> tuple[str, object]:
     return os.path.realpath(source.path), source.span
 
 
+@as_caller()
 def sources_at(
     paths: Sequence[str], label: Literal["spam", "ham"] | None = None, but: Set[object] = frozenset()
 ) -> list[Source]:
@@ -51,6 +53,7 @@ def sources_at(
     return sources
 
 
+@as_caller()
 def labelled_sources(spam: Sequence[str], ham: Sequence[str], index: Path | None) -> list[tuple[bool, Source]]:
     """Return whether each message is spam, and the message: in order of delivery, then in the index's order."""
     spam_sources = sources_at(spam, "spam")

@@ -11,7 +11,8 @@ from typing import Any
 
 from milterd.cli.common import progress, warn
 from milterd.errors import MilterdError
-from milterd.mailboxes.sources import Source
+from milterd.mailboxes.sources import Source, reading_fault
+from milterd.system.owner import as_caller
 from milterd.text import counted
 
 _CHUNK = 192
@@ -20,6 +21,7 @@ _MIN_FOR_PROCESSES = 256
 _job: list[Any] = []  # Set before the fork, so that neither the model nor the sources are pickled.
 
 
+@as_caller()
 def _work_on(start: int) -> list[Any]:
     """Take a chunk through one step at a time: that keeps the step's code in the CPU's cache, and saves a fifth."""
     steps, sources = _job
@@ -28,8 +30,8 @@ def _work_on(start: int) -> list[Any]:
         for position, result in enumerate(results):
             try:
                 results[position] = result if isinstance(result, MilterdError) else step(result)
-            except MilterdError as error:
-                results[position] = error
+            except Exception as error:
+                results[position] = reading_fault(sources[start + position].name, error)
     return results
 
 

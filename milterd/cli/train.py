@@ -87,6 +87,6 @@ def train(
             say(f"Model {manifest.id} is active, from {manifest.spam:,} spam and {manifest.ham:,} ham.")
         if manifest and manifest.estimate:
             say(f"Estimated mistakes: {describe_estimate(manifest.estimate)}.")
-    for note in status.notes:
+    for note in status.learning_notes:
         warn(note)
     reader.finish()

@@ -1,75 +1,38 @@
-"""Samples and their labels.
-
-Each reporter has at most one label on a sample. The one in force is the latest of the highest rank, so taking a
-label back restores exactly what held before it.
-"""
+"""Store samples and their labels, and answer questions about them."""
 
 import logging
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
-from milterd.learning.reports import LABEL_OUTBOX, Rank, Report, Reporter, stored_outline
-from milterd.mail.message import TOKENIZER_VERSION, Message, read_outline
-from milterd.storage.database import metadata, storable
+from milterd.learning.labels import Label, Outcome, in_force, not_from_the_future, with_label, without_labels
+from milterd.learning.reports import (
+    CONFIRMATION,
+    LABEL_OUTBOX,
+    MAIL_SERVER,
+    Rank,
+    Report,
+    Reporter,
+    Sample,
+    read_stored,
+    up_to_date,
+)
+from milterd.learning.tables import BATCH as BATCH
+from milterd.learning.tables import REVISION as REVISION
+from milterd.learning.tables import Entry as Entry
+from milterd.learning.tables import batches, contents, labels, samples
+from milterd.learning.taste import others_receive_it
+from milterd.mail.envelope import patterns_for
+from milterd.mail.message import TOKENIZER_VERSION, Message
+from milterd.storage.database import storable
+from milterd.storage.files import file_lock
 from milterd.storage.site import Site
-from milterd.storage.state import Value
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
-
-# `spam`, `rank` and `reporter` repeat the label in force. Contents lie apart, so that listing samples is quick.
-samples = sa.Table(
-    "samples",
-    metadata,
-    sa.Column("digest", sa.Text, primary_key=True),
-    sa.Column("position", sa.BigInteger, nullable=False),
-    sa.Column("received", sa.BigInteger, nullable=False),
-    sa.Column("bulk", sa.Boolean, nullable=False),
-    sa.Column("spam", sa.Boolean, nullable=False),
-    sa.Column("rank", sa.Integer, nullable=False),
-    sa.Column("reporter", sa.Text, nullable=False),
-    sa.Column("name", sa.Text, nullable=False),
-)
-contents = sa.Table(
-    "sample_contents",
-    metadata,
-    sa.Column("digest", sa.Text, primary_key=True),
-    sa.Column("tokenizer", sa.Integer, nullable=False),
-    sa.Column("reading", sa.LargeBinary, nullable=False),
-    sa.Column("outline", sa.LargeBinary, nullable=False),
-)
-labels = sa.Table(
-    "labels",
-    metadata,
-    sa.Column("digest", sa.Text, primary_key=True),
-    sa.Column("rank", sa.Integer, primary_key=True),
-    sa.Column("reporter", sa.Text, primary_key=True),
-    sa.Column("spam", sa.Boolean, nullable=False),
-    sa.Column("time", sa.Double, nullable=False),
-    sa.Column("bulk", sa.Boolean, nullable=False),
-)
-
-REVISION = Value("revision", 0)
-"""Rises by one with each change to a label in force."""
-BATCH = 500
-
-Outcome = Literal["learned", "moved", "unchanged", "outranked", "forgotten", "unknown"]
-
-
-class Entry(NamedTuple):
-    """A row of `samples`."""
-
-    digest: str
-    position: int
-    received: int
-    bulk: bool
-    spam: bool
-    rank: int
-    reporter: str
-    name: str
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -77,109 +40,140 @@ class Counts(msgspec.Struct, frozen=True):
     ham: int = 0
 
 
-def _batches(digests: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (digests[start : start + BATCH] for start in range(0, len(digests), BATCH))
+def _under(entry: Entry, label: Label) -> Entry:
+    """Return a sample's row as it is with this label in force."""
+    return entry._replace(
+        bulk=label.bulk,
+        spam=label.spam,
+        rank=label.rank,
+        reporter=label.reporter,
+        owner=label.owner,
+        personal=label.personal,
+    )
 
 
-def _settle(connection: sa.Connection, digest: str) -> tuple[bool, int, str] | None:
-    """Put the right label in force and return it, or remove a sample that has none left."""
-    query = sa.select(labels.c.spam, labels.c.rank, labels.c.reporter).where(labels.c.digest == digest)
-    label = connection.execute(query.order_by(labels.c.rank.desc(), labels.c.time.desc()).limit(1)).first()
-    if label is None:
-        remove(connection, [digest])
-        return None
-    connection.execute(samples.update().where(samples.c.digest == digest).values(**label._asdict()))
-    return label.spam, label.rank, label.reporter
+class _Relabelling:
+    """Changes the labels of up to BATCH samples in memory, and then writes the difference."""
+
+    def __init__(self, site: Site, connection: sa.Connection, digests: Sequence[str]) -> None:
+        self._database, self._connection = site.database, connection
+        self._revision = REVISION.get(connection)
+        found = connection.execute(samples.select().where(samples.c.digest.in_(digests)))
+        self._stored = {row.digest: Entry(*row) for row in found}
+        self._entries = dict(self._stored)
+        self._contents: dict[str, tuple[str, int, bytes, bytes]] = {}
+        self._changed: dict[str, None] = {}
+        self.labels: defaultdict[str, list[Label]] = defaultdict(list)
+        for row in connection.execute(labels.select().where(labels.c.digest.in_(list(self._stored)))):
+            self.labels[row.digest].append(Label(*row))
+
+    def add(self, sample: Sample, label: Label) -> None:
+        digest = sample.digest
+        self._entries[digest] = Entry(
+            *(digest, self._revision, sample.received, label.bulk, label.spam, label.rank, label.reporter),
+            *(storable(sample.name), sample.sender, label.owner, label.personal),
+        )
+        self._contents[digest] = (digest, sample.tokenizer, sample.reading, sample.outline)
+        self.labels[digest], self._changed[digest] = [label], None
+        self._revision += 1
+
+    def set(self, digest: str, remaining: list[Label]) -> None:
+        """A sample that is left without a label is removed."""
+        if remaining == self.labels[digest]:
+            return
+        self.labels[digest], self._changed[digest] = remaining, None
+        before = self._entries.pop(digest)
+        if remaining:
+            self._entries[digest] = _under(before, in_force(remaining))
+        self._revision += self._entries.get(digest) != before
+
+    def save(self) -> None:
+        connection, insert = self._connection, self._database.insert_many
+        known = [digest for digest in self._changed if digest in self._stored]
+        remove(connection, [digest for digest in known if digest not in self._entries or digest in self._contents])
+        for table in (labels, samples) if known else ():
+            connection.execute(table.delete().where(table.c.digest.in_(known)))
+        kept = [digest for digest in self._changed if digest in self._entries]
+        insert(connection, samples, [self._entries[digest] for digest in kept])
+        insert(connection, contents, [self._contents[digest] for digest in kept if digest in self._contents])
+        insert(connection, labels, [label for digest in kept for label in self.labels[digest]])
+        REVISION.set(connection, self._revision)
 
 
-def _relabel(connection: sa.Connection, report: Report, before: Entry, bulk: bool) -> tuple[Outcome, bool]:
-    """Apply a report to a known sample. Also returns whether the label in force changed."""
-    reporter = report.reporter
-    # Admins speak with one voice, and their forgetting removes everybody's label.
-    own: sa.ColumnElement[bool] = (labels.c.digest == before.digest) & (labels.c.rank == reporter.rank)
-    if report.spam == before.spam and reporter.rank == before.rank == Rank.ADMIN:
-        if not bulk:  # It is now taught singly, so no folder may overrule it.
-            connection.execute(
-                labels.update().where(own, labels.c.time <= report.time).values(bulk=False, time=report.time)
-            )
-        return "unchanged", False
-    if reporter.rank != Rank.ADMIN:
-        own &= labels.c.reporter == reporter.name
-    elif report.spam is None:
-        own = labels.c.digest == before.digest
-    earlier = connection.execute(sa.select(labels).where(own)).first()
-    # A report may have waited on a host that was cut off. And a folder may still hold what was corrected by hand.
-    if earlier and (earlier.time > report.time or (bulk and not earlier.bulk)):
-        return "outranked", False
-    if earlier and earlier.spam == report.spam == before.spam:
-        return "unchanged", False
-    connection.execute(labels.delete().where(own))
-    if report.spam is not None:
-        label = (before.digest, reporter.rank, reporter.name, report.spam, report.time, bulk)
-        connection.execute(labels.insert().values(label))
-    after = _settle(connection, before.digest)
-    changed = after != (before.spam, before.rank, before.reporter)
+def _apply(relabelling: _Relabelling, report: Report, label: Label, now: float) -> Outcome:
+    earlier = not_from_the_future(relabelling.labels[label.digest], now, label.time)
+    if not earlier:
+        if report.spam is None:
+            return "unknown"
+        relabelling.add(report.sample, label)
+        return "learned"
+    remaining = without_labels(earlier, label) if report.spam is None else with_label(earlier, label)
+    relabelling.set(label.digest, remaining)
     if report.spam is None:
-        return "forgotten" if earlier else "outranked", changed
-    if after and after[0] != report.spam:
-        return "outranked", changed
-    return "unchanged" if report.spam == before.spam else "moved", changed
+        return "forgotten" if len(remaining) < len(earlier) else "outranked"
+    if in_force(remaining).spam != report.spam:
+        return "outranked"
+    return "unchanged" if in_force(earlier).spam == report.spam else "moved"
+
+
+def _label_of(site: Site, report: Report, bulk: bool, now: float) -> Label:
+    sample, reporter = report.sample, report.reporter
+    personal = report.personal or bool(report.spam and reporter.rank == Rank.USER and others_receive_it(site, report))
+    return Label(
+        *(sample.digest, int(reporter.rank), reporter.name, bool(report.spam), min(report.time, now), bulk),
+        *(report.origin or ("train" if bulk else ""), sample.owner, personal),
+    )
 
 
 def record(site: Site, reports: Sequence[Report], bulk: bool = False) -> list[Outcome]:
     """Apply up to BATCH reports in one transaction. `bulk` marks whole folders, as against picked-out mistakes."""
-    outcomes: list[Outcome] = []
+    read_again(site)
+    reports, now = list(map(up_to_date, reports)), time.time()
+    given = [_label_of(site, report, bulk, now) for report in reports]
     with site.database.writing() as connection:
-        revision = REVISION.get(connection)
-        query = samples.select().where(samples.c.digest.in_([report.sample.digest for report in reports]))
-        known = {row.digest: Entry(*row) for row in connection.execute(query)}
-        rows: dict[sa.Table, list[tuple[object, ...]]] = {samples: [], contents: [], labels: []}
-
-        def flush() -> None:
-            for table, pending in rows.items():
-                site.database.insert_many(connection, table, pending)
-                pending.clear()
-
-        for report in reports:
-            sample, rank, name = report.sample, int(report.reporter.rank), report.reporter.name
-            outcome: Outcome
-            if before := known.get(sample.digest):
-                flush()  # It may be a second copy of one that this batch brought.
-                outcome, changed = _relabel(connection, report, before, bulk)
-                this = samples.c.digest == sample.digest
-                if bulk and not before.bulk and outcome != "outranked":
-                    connection.execute(samples.update().where(this).values(bulk=True))
-                    changed = True
-                if changed:
-                    del known[sample.digest]
-                    known |= {row.digest: Entry(*row) for row in connection.execute(samples.select().where(this))}
-            elif report.spam is None:
-                outcome, changed = "unknown", False
-            else:
-                outcome, changed = "learned", True
-                entry = Entry(
-                    sample.digest, revision, sample.received, bulk, report.spam, rank, name, storable(sample.name)
-                )
-                known[sample.digest] = entry
-                rows[samples].append(entry)
-                rows[contents].append((sample.digest, TOKENIZER_VERSION, sample.reading, sample.outline))
-                rows[labels].append((sample.digest, rank, name, report.spam, report.time, bulk))
-            outcomes.append(outcome)
-            revision += changed
-        flush()
-        REVISION.set(connection, revision)
+        relabelling = _Relabelling(site, connection, [label.digest for label in given])
+        now = time.time()  # Another writer may have had its turn meanwhile.
+        outcomes = [_apply(relabelling, report, label, now) for report, label in zip(reports, given, strict=True)]
+        relabelling.save()
     return outcomes
 
 
+def withdraw(site: Site, connection: sa.Connection, which: sa.ColumnElement[bool]) -> int:
+    """Remove the labels that meet a condition, and return how many there were."""
+    doomed = {Label(*row) for row in connection.execute(labels.select().where(which))}
+    for batch in batches(sorted({label.digest for label in doomed})):
+        relabelling = _Relabelling(site, connection, batch)
+        for digest in batch:
+            relabelling.set(digest, [label for label in relabelling.labels[digest] if label not in doomed])
+        relabelling.save()
+    return len(doomed)
+
+
 def undo(site: Site, name: str, since: float = 0) -> int:
-    """Withdraw the labels that a user, or the spam trap, gave since a time. Returns how many."""
-    theirs = (labels.c.rank != Rank.ADMIN) & (labels.c.reporter == name) & (labels.c.time >= since)
+    """Withdraw the labels that a user, their mailbox or the spam trap gave since a time. Returns how many."""
+    hand_over_reports(site)
+    reported = (labels.c.rank != Rank.ADMIN) & (labels.c.reporter == name)
+    from_mailbox = labels.c.bulk & (labels.c.reporter == MAIL_SERVER.name) & (labels.c.owner == name)
     with site.database.writing() as connection:
-        digests = connection.scalars(labels.delete().where(theirs).returning(labels.c.digest)).all()
-        for digest in digests:
-            _settle(connection, digest)
-        REVISION.set(connection, REVISION.get(connection) + len(digests))
-    return len(digests)
+        return withdraw(site, connection, (reported | from_mailbox) & (labels.c.time >= since))
+
+
+def take_back(site: Site, origins: Sequence[str]) -> int:
+    """Withdraw exactly the labels that were given with these origins. Returns how many."""
+    with site.database.writing() as connection:
+        return sum(withdraw(site, connection, labels.c.origin.in_(batch)) for batch in batches(origins))
+
+
+def make_personal(site: Site, digest: str, reporter: Reporter) -> None:
+    """Do for a stored label what `Report.personal` does for a new one."""
+    with site.database.writing() as connection:
+        relabelling = _Relabelling(site, connection, [digest])
+        marked = [
+            label._replace(personal=True) if (label.rank, label.reporter) == (reporter.rank, reporter.name) else label
+            for label in relabelling.labels[digest]
+        ]
+        relabelling.set(digest, marked)
+        relabelling.save()
 
 
 def hand_over_reports(site: Site) -> None:
@@ -194,26 +188,56 @@ def hand_over_reports(site: Site) -> None:
 
 
 def remove(connection: sa.Connection, digests: Sequence[str]) -> None:
-    for batch in _batches(digests):
+    for batch in batches(digests):
         for table in (labels, contents, samples):
             connection.execute(table.delete().where(table.c.digest.in_(batch)))
 
 
+def _change_digest(site: Site, connection: sa.Connection, old: str, new: str) -> None:
+    """A message that an older version decoded wrongly has another digest today, and may be stored under both."""
+    relabelling = _Relabelling(site, connection, [old, new])
+    if not relabelling.labels[new]:
+        for table in (labels, contents, samples):
+            connection.execute(table.update().where(table.c.digest == old), {"digest": new})
+        return
+    both = [*(label._replace(digest=new) for label in relabelling.labels[old]), *relabelling.labels[new]]
+    distinct = {(label.rank, label.reporter, label.origin, label.owner): label for label in both}
+    relabelling.set(new, list(distinct.values()))
+    relabelling.set(old, [])
+    relabelling.save()
+
+
+def _renew(site: Site, digests: Sequence[str]) -> None:
+    with site.database.reading() as connection:
+        query = sa.select(contents.c.digest, contents.c.outline).where(
+            contents.c.digest.in_(digests), contents.c.tokenizer < TOKENIZER_VERSION
+        )
+        fresh = {digest: read_stored(digest, outline) for digest, outline in connection.execute(query)}
+    if not fresh:
+        return
+    with site.database.writing() as connection:
+
+        def update(table: sa.Table, column: str, *conditions: sa.ColumnElement[bool], **fixed: object) -> None:
+            rows = [{"old": digest, column: getattr(sample, column), **fixed} for digest, sample in fresh.items()]
+            connection.execute(table.update().where(table.c.digest == sa.bindparam("old"), *conditions), rows)
+
+        update(contents, "outline")
+        update(contents, "reading", tokenizer=TOKENIZER_VERSION)
+        update(samples, "sender")
+        update(samples, "owner", samples.c.owner == "")
+        update(labels, "owner", labels.c.owner == "")
+        for digest, sample in fresh.items():
+            if sample.digest != digest:
+                _change_digest(site, connection, digest, sample.digest)
+
+
 def read_again(site: Site) -> None:
-    """Replace the readings that an older tokenizer made, so that only one build has to parse that mail."""
+    """Renew the readings and digests that an older tokenizer made, so that mail learned earlier is recognised."""
     with site.database.reading() as connection:
         stale = connection.scalars(sa.select(contents.c.digest).where(contents.c.tokenizer < TOKENIZER_VERSION)).all()
-    for batch in _batches(stale):
-        with site.database.reading() as connection:
-            query = sa.select(contents.c.digest, contents.c.outline).where(contents.c.digest.in_(batch))
-            rows = [
-                {"sample": digest, "reading": msgspec.msgpack.encode(read_outline(stored_outline(outline)))}
-                for digest, outline in connection.execute(query)
-            ]
-        if rows:
-            with site.database.writing() as connection:
-                update = contents.update().where(contents.c.digest == sa.bindparam("sample"))
-                connection.execute(update.values(tokenizer=TOKENIZER_VERSION), rows)
+    for batch in batches(stale):
+        with file_lock(site.store.locks / "samples"):  # Two processes that both need this share the work.
+            _renew(site, batch)
 
 
 def entries(connection: sa.Connection) -> list[Entry]:
@@ -233,10 +257,22 @@ def count_taught_singly(connection: sa.Connection) -> int:
     return connection.scalar(sa.select(sa.func.count()).where(~samples.c.bulk)) or 0
 
 
-def corrections(connection: sa.Connection, since: float) -> list[tuple[float, bool]]:
-    """Give the time and class of the labels on single messages, as against those on folders trained in bulk."""
-    query = sa.select(labels.c.time, labels.c.spam).where(~labels.c.bulk, labels.c.time >= since)
-    return [(moment, spam) for moment, spam in connection.execute(query)]
+def corrections(connection: sa.Connection, since: float, scope: Sequence[str] = ()) -> list[tuple[float, bool]]:
+    """Give the time and class of each label with which a person corrected the filter on a single message.
+
+    With a `scope` of addresses and @domains, only the labels of the reporters within it are given.
+    """
+    query = sa.select(labels.c.time, labels.c.spam, labels.c.reporter).where(
+        ~labels.c.bulk,
+        labels.c.time >= since,
+        labels.c.rank != Rank.AUTOMATIC,
+        ~labels.c.origin.startswith(CONFIRMATION),
+    )
+    return [
+        (moment, spam)
+        for moment, spam, reporter in connection.execute(query)
+        if not scope or any(pattern in scope for pattern in patterns_for(reporter))
+    ]
 
 
 def overruled(connection: sa.Connection, limit: int) -> list[str]:
@@ -265,9 +301,9 @@ def messages(connection: sa.Connection, chosen: Iterable[Entry]) -> Iterator[Mes
     query = sa.select(
         contents.c.digest, is_current, sa.case((is_current, contents.c.reading), else_=contents.c.outline)
     )
-    for batch in _batches([entry.digest for entry in chosen]):
+    for batch in batches([entry.digest for entry in chosen]):
         found = {
-            digest: decode(stored) if current else read_outline(stored_outline(stored))
+            digest: decode(stored if current else read_stored(digest, stored).reading)
             for digest, current, stored in connection.execute(query.where(contents.c.digest.in_(batch)))
         }
         yield from (found[digest] for digest in batch)

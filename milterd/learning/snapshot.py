@@ -13,7 +13,7 @@ from milterd.learning import samples
 from milterd.learning.publishing import save
 from milterd.learning.reports import Rank
 from milterd.learning.samples import Entry
-from milterd.learning.selection import within_bounds
+from milterd.learning.selection import over_bounds, within_bounds
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import Manifest, Origin
 from milterd.storage.site import Site
@@ -37,7 +37,7 @@ class Snapshot:
                 self.training = TrainingSet(self.labels, messages, kind, settings.spam_prior)
         self.kind = kind
         self._settings = (kind, settings.spam_prior, TOKENIZER_VERSION)
-        self._progress = {"built_revision": revision, "unused_labels": len(stored) - len(self.entries), "kind": kind}
+        self._progress = {"built_revision": revision, "unused_labels": len(over_bounds(stored)), "kind": kind}
 
     def progress(self) -> dict[str, Any]:
         return self._progress | {"last_build": time.time()}

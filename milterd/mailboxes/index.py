@@ -5,10 +5,12 @@ from pathlib import Path
 
 from milterd.errors import MilterdError
 from milterd.mailboxes.sources import unreadable
+from milterd.system.owner import as_caller
 
 MAX_INDEX_BYTES = 256 << 20
 
 
+@as_caller()
 def read_index(index: Path) -> list[tuple[bool, str]]:
     """Return whether each line says spam, and its path."""
     try:

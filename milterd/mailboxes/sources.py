@@ -13,6 +13,7 @@ from milterd.mail.headers import split_headers
 from milterd.mail.outline import Outline, Splitter
 
 CHUNK_BYTES = 1 << 20
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 WHAT_TO_GIVE = "give a message, an mbox, a Maildir or a folder"
 
 # What editors put first, then an mbox's From line, which an export may repeat.
@@ -85,6 +86,13 @@ class Source(msgspec.Struct, gc=False):
 
 def unreadable(name: object, error: OSError) -> str:
     return f"cannot read {name}: {error.strerror}; check the path and its permissions"
+
+
+def reading_fault(name: str, error: Exception) -> MilterdError:
+    """Describe a fault of ours that one message brought out, so that the rest of a batch can go on."""
+    if isinstance(error, MilterdError):
+        return error
+    return MilterdError(f"{name} could not be read ({error!r:.200})", "leave it out, and report this as a bug")
 
 
 def from_lines(data: bytes | mmap.mmap) -> tuple[int, int]:

@@ -39,6 +39,7 @@ def test_undo_withdraws_a_reporters_labels(milterd):
 
 
 def test_status_shows_a_users_label_that_the_admins_overrules(milterd):
+    milterd("learn", "--ham", stdin=made_up.message(False, 3))
     assert "not changed" in milterd("learn", "--spam", "--reporter", "bob", stdin=made_up.message(False, 3)).stdout
     assert re.search("overrules a user's on 1 sample, lately .*ham/00003", milterd("status").stdout)
 

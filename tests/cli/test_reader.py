@@ -39,3 +39,10 @@ def test_reading_waits_for_a_slow_consumer(tmp_path):
 
     assert len(list(tmp_path.iterdir())) < 1000
     results.close()
+
+
+def test_no_exception_from_one_message_stops_the_rest(capsys):
+    reader = Reader()
+    results = reader.each("Reading", SOURCES[:3], lambda source: 2 // (int(source.name) - 1))
+    assert (list(results), reader.failures) == ([(0, -2), (2, 2)], 1)
+    assert "1 could not be read (ZeroDivisionError" in capsys.readouterr().err

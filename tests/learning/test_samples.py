@@ -1,11 +1,13 @@
 import time
+import zlib
 
+import msgspec
 import pytest
 from sqlalchemy import update
 
 from milterd.errors import MilterdError
 from milterd.learning import samples
-from milterd.learning.reports import LABEL_OUTBOX, SPAM_TRAP, Report, Reporter, Sample, stored_outline
+from milterd.learning.reports import LABEL_OUTBOX, SPAM_TRAP, Report, Reporter, Sample, confirmation, stored_outline
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
 from tests.made_up import CASES, GTUBE, case, read_message
@@ -119,3 +121,82 @@ def test_a_sample_keeps_no_attachment():
 def test_gtube_is_never_a_sample():
     with pytest.raises(MilterdError, match="never learned"):
         Sample.of(split_message(GTUBE))
+
+
+def test_a_users_rescue_outranks_a_folder_and_undoing_it_restores_the_folders_label(site):
+    teach(site, True, HAM, bulk=True)
+    before = entries(site)
+    assert teach(site, False, HAM, by="bob") + teach(site, True, HAM, bulk=True) == ["moved", "outranked"]
+    assert [(entry.spam, entry.bulk) for entry in entries(site)] == [(False, False)]
+    samples.undo(site, "bob")
+    assert entries(site) == before
+
+
+@pytest.mark.parametrize(("first", "second"), [(ADMIN, ADMIN), ("bob", "bob"), ("bob", "carol")])
+@pytest.mark.parametrize(("label", "outcome"), [(False, "moved"), (None, "forgotten")])
+def test_a_label_given_while_the_clock_ran_fast_can_be_changed(site, first, second, label, outcome):
+    teach(site, True, SPAM, by=first)
+    with site.database.writing() as connection:
+        connection.execute(update(samples.labels).values(time=time.time() + 365 * 86400))
+    assert teach(site, label, SPAM, by=second if label is False else first) == [outcome]
+
+
+def test_a_report_that_waited_does_not_undo_a_later_one(site):
+    waited = Report(Sample.of(split_message(SPAM)), False, Reporter.user("bob"))
+    teach(site, True, SPAM, by="bob")
+    assert samples.record(site, [waited]) == ["outranked"]
+
+
+def test_a_confirmation_is_no_correction_and_is_taken_back_exactly(site):
+    teach(site, False, SPAM)
+    before = entries(site)
+    samples.record(
+        site, [Report(Sample.of(split_message(raw)), True, ADMIN, origin=confirmation("1")) for raw in (SPAM, HAM)]
+    )
+    with site.database.reading() as connection:
+        assert [spam for _, spam in samples.corrections(connection, 0)] == [False]
+    assert in_force(site) == [(True, "root")] * 2
+
+    assert samples.take_back(site, [confirmation("1")]) == 2
+    assert entries(site) == before
+
+
+def test_corrections_are_counted_within_a_scope(site):
+    teach(site, True, SPAM, by="bob@example.com")
+    teach(site, False, HAM, by="carol@example.org")
+    with site.database.reading() as connection:
+        assert [spam for _, spam in samples.corrections(connection, 0, ["@example.com"])] == [True]
+
+
+def test_a_report_that_waited_through_an_upgrade_is_read_again(site):
+    outline = zlib.compress(msgspec.msgpack.encode(split_message(SPAM)))
+    old = {"digest": "old", "name": "waited", "received": 1, "outline": outline, "reading": b"of no use now"}
+    LABEL_OUTBOX.put(site.store, {"sample": old, "spam": True, "reporter": ADMIN, "time": 1.0})
+    samples.hand_over_reports(site)
+    with site.database.reading() as connection:
+        assert list(samples.messages(connection, samples.entries(connection))) == [read_message(SPAM)]
+    assert teach(site, True, SPAM) == ["unchanged"]
+
+
+@pytest.mark.parametrize("also_under_todays_digest", [False, True])
+def test_a_sample_whose_digest_has_changed_is_recognised(site, also_under_todays_digest):
+    sample = Sample.of(split_message(SPAM))
+    reports = [Report(msgspec.structs.replace(sample, digest="old"), True, ADMIN)]
+    samples.record(site, reports + [Report(sample, False, Reporter.user("bob"))] * also_under_todays_digest)
+    with site.database.writing() as connection:
+        connection.execute(update(samples.contents).values(tokenizer=2))
+
+    assert teach(site, True, SPAM) == ["unchanged"]
+    assert [(entry.digest, entry.spam) for entry in entries(site)] == [(sample.digest, True)]
+
+
+def test_a_sample_that_cannot_be_read_again_does_not_stop_the_others(site):
+    teach(site, True, SPAM, HAM)
+    with site.database.writing() as connection:
+        connection.execute(update(samples.contents).values(tokenizer=2))
+        first = samples.contents.c.digest == entries(site)[0].digest
+        connection.execute(update(samples.contents).where(first).values(outline=b"damaged"))
+    samples.read_again(site)
+    with site.database.reading() as connection:
+        texts = [message.text for message in samples.messages(connection, samples.entries(connection))]
+    assert texts == ["", read_message(HAM).text]

@@ -50,3 +50,8 @@ def test_corrections_do_not_age_out_mail_trained_in_bulk():
 
 def test_unused_labels_go_before_any_other():
     assert by_reporter(aged_out(stored((400, False, "bulk"), (300, True, "bob")), 600)) == {"bob": 100}
+
+
+def test_a_rescue_outlasts_any_number_of_spam_reports():
+    used = within_bounds(stored((1, False, "bob"), (300, True, "bob"), *((1, True, f"user{n}") for n in range(500))))
+    assert [entry.reporter for entry in used if not entry.spam] == ["bob"]

@@ -1,0 +1,74 @@
+"""The tables that hold samples and their labels."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from milterd.storage.database import metadata
+from milterd.storage.state import Value
+
+BATCH = 500
+
+# The columns from `bulk` to `reporter`, and the last two, repeat the label in force. The contents lie in a table of
+# their own, so that listing samples is quick.
+samples = sa.Table(
+    "samples",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("position", sa.BigInteger, nullable=False),
+    sa.Column("received", sa.BigInteger, nullable=False),
+    sa.Column("bulk", sa.Boolean, nullable=False),
+    sa.Column("spam", sa.Boolean, nullable=False),
+    sa.Column("rank", sa.Integer, nullable=False),
+    sa.Column("reporter", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("sender", sa.Text, nullable=False, server_default=""),
+    sa.Column("owner", sa.Text, nullable=False, server_default=""),
+    sa.Column("personal", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+contents = sa.Table(
+    "sample_contents",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("tokenizer", sa.Integer, nullable=False),
+    sa.Column("reading", sa.LargeBinary, nullable=False),
+    sa.Column("outline", sa.LargeBinary, nullable=False),
+    sa.Index("readings_by_tokenizer", "tokenizer"),
+)
+labels = sa.Table(
+    "labels",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("rank", sa.Integer, primary_key=True),
+    sa.Column("reporter", sa.Text, primary_key=True),
+    sa.Column("spam", sa.Boolean, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("bulk", sa.Boolean, nullable=False),
+    sa.Column("origin", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text, primary_key=True),
+    sa.Column("personal", sa.Boolean, nullable=False),
+)
+
+REVISION = Value("revision", 0)
+"""This number rises by one with each change to a label in force."""
+
+
+class Entry(NamedTuple):
+    """A row of `samples`."""
+
+    digest: str
+    position: int
+    received: int
+    bulk: bool
+    spam: bool
+    rank: int
+    reporter: str
+    name: str
+    sender: str = ""
+    owner: str = ""
+    personal: bool = False
+
+
+def batches(digests: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (digests[start : start + BATCH] for start in range(0, len(digests), BATCH))

@@ -1,0 +1,90 @@
+"""Keep one user's taste out of the model that all users share.
+
+A user who junks a newsletter that others read has said nothing about spam. The rule that the move makes for that user
+serves them. The label is kept, and it starts to count when enough other users agree with it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from milterd.decisions import history
+from milterd.learning.labels import user_behind
+from milterd.learning.reports import Rank, Report, stored_outline
+from milterd.learning.tables import Entry
+from milterd.mail.envelope import mailbox_of
+from milterd.mail.headers import first_values
+from milterd.storage.site import Site
+
+_DECISIONS_SEARCHED = 200
+
+
+def same_user(first: str, second: str) -> bool:
+    """Compare two names, each of which may be an address or a login name without a domain."""
+    if "@" in first and "@" in second:
+        return first == second
+    return first.partition("@")[0] == second.partition("@")[0]
+
+
+def _is_among(name: str, names: Iterable[str]) -> bool:
+    return any(same_user(name, other) for other in names if other)
+
+
+def others_receive_it(site: Site, report: Report) -> bool:
+    """Tell from the log of decisions whether another user gets the mail of a sender whom this report calls spam.
+
+    One message is not enough, since a spam goes to many users too, unless that message comes from a mailing list.
+    """
+    author, reporter = report.sample.sender.partition(" ")[0], report.reporter.name
+    if not author:
+        return False
+    passed = {
+        (mailbox_of(recipient), record.message_id or record.reference)
+        for record in history.trace(site, author, _DECISIONS_SEARCHED)
+        if record.author.lower() == author
+        for recipient, outcome in record.outcome_by_recipient().items()
+        if outcome.action == "pass"
+    }
+    if not passed:
+        return False
+    fields = first_values(stored_outline(report.sample.outline).headers)
+    enough = 1 if "list-id" in fields or "list-unsubscribe" in fields else 2
+    readers = [name for name, messages in Counter(name for name, _ in passed).items() if messages >= enough]
+    others = [name for name in readers if not _is_among(name, (reporter, report.sample.owner))]
+    # A login name that is like no address may belong to any one of the readers.
+    reporter_is_known = "@" in reporter or len(others) < len(readers)
+    return len(others) > (0 if reporter_is_known else 1)
+
+
+def _user(entry: Entry) -> str:
+    return user_behind(entry.rank, entry.reporter, entry.owner)
+
+
+def _personal_among(entries: Sequence[Entry]) -> Iterable[Entry]:
+    """Yield those of one sender's samples that the model should not learn."""
+    junked = [entry for entry in entries if entry.spam and _user(entry)]
+    rescued = [entry for entry in entries if not entry.spam and entry.rank == Rank.USER]
+    junkers, rescuers = set(map(_user, junked)), set(map(_user, rescued))
+    junkers_names = junkers | {entry.owner for entry in junked}
+    holders = {_user(entry) or entry.owner for entry in entries if not entry.spam} - {""}
+    keepers = [name for name in holders if not _is_among(name, junkers_names)]
+    rescuers_names = rescuers | {entry.owner for entry in rescued}
+    for entry in entries:
+        if not entry.spam:
+            is_personal = entry.personal and len(rescuers) < 2
+        elif entry.bulk and entry.owner and _is_among(entry.owner, rescuers_names):
+            is_personal = True  # The owner has rescued this sender's mail, so the rest of it in Junk is our mistake.
+        else:
+            is_personal = bool(_user(entry)) and len(junkers) <= max(len(keepers), entry.personal)
+        if is_personal:
+            yield entry
+
+
+def without_personal(entries: Sequence[Entry]) -> list[Entry]:
+    """Leave out the labels that hold only for the user who gave them."""
+    judged = {entry.sender for entry in entries if entry.rank == Rank.USER or (entry.spam and _user(entry))}
+    by_sender: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if entry.sender in judged:
+            by_sender[entry.sender or entry.digest].append(entry)
+    personal = {entry.digest for members in by_sender.values() for entry in _personal_among(members)}
+    return [entry for entry in entries if entry.digest not in personal]
