@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from milterd.decisions.counts import add_counts, counts, delete_counts
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
 from milterd.mail.envelope import mailbox_of
 from milterd.storage.database import Serial, metadata
@@ -33,15 +34,6 @@ keys = sa.Table(
     sa.Column("key", sa.BigInteger, primary_key=True),
     sa.Column("decision", sa.BigInteger, primary_key=True),
     sqlite_with_rowid=False,
-)
-counts = sa.Table(
-    "decision_counts",
-    metadata,
-    sa.Column("hour", sa.Integer, primary_key=True),
-    sa.Column("action", sa.Text, primary_key=True),
-    sa.Column("points", sa.Integer, primary_key=True),
-    sa.Column("other_filter", sa.Text, primary_key=True),
-    sa.Column("messages", sa.BigInteger, nullable=False),
 )
 
 _decode = msgspec.msgpack.Decoder(Record).decode
@@ -80,13 +72,6 @@ def search_keys(number: int, record: Record) -> set[tuple[int, int]]:
     return {(number // _HOUR << 32 | zlib.crc32(term.encode()), number) for term in _terms(record)}
 
 
-def _add_counts(connection: sa.Connection, added: Counter[tuple[int, str, int, str]]) -> None:
-    hours = counts.c.hour.in_({hour for hour, *_ in added})
-    for row in connection.execute(counts.delete().where(hours).returning(counts)):
-        added[row.hour, row.action, row.points, row.other_filter] += row.messages
-    connection.execute(counts.insert(), [HourlyCount(*key, messages)._asdict() for key, messages in added.items()])
-
-
 def add_records(site: Site, records: Sequence[Record]) -> None:
     """Store records, ignoring those that are there already."""
     fresh = {int(record.reference, 16): record for record in records}
@@ -102,17 +87,7 @@ def add_records(site: Site, records: Sequence[Record]) -> None:
         site.database.insert_many(connection, decisions, rows)
         found = [key for number, record in fresh.items() for key in search_keys(number, record)]
         site.database.insert_many(connection, keys, sorted(found))
-        other = {None: "", True: "spam", False: "ham"}
-        if added := Counter(
-            (
-                number // _HOUR,
-                str(record.action),
-                -1 if record.score is None else int(record.score),
-                other[record.other_filter],
-            )
-            for number, record in fresh.items()
-        ):
-            _add_counts(connection, added)
+        add_counts(connection, fresh.values())
 
 
 def hand_over_records(site: Site) -> None:
@@ -130,20 +105,26 @@ def prune(site: Site) -> None:
     with site.database.writing() as connection:
         connection.execute(decisions.delete().where(decisions.c.id < kept))
         connection.execute(keys.delete().where(keys.c.key < kept // _HOUR + 1 << 32, keys.c.decision < kept))
-        connection.execute(counts.delete().where(counts.c.hour < oldest // _HOUR))
+        delete_counts(connection, (oldest >> RANDOM_BITS) / 1000)
 
 
 def trace(site: Site, term: str, limit: int) -> list[Record]:
     """Find the newest decisions by reference, queue ID, address, @domain or Message-ID."""
     hand_over_records(site)
     with site.database.reading() as connection:
-        return _search(connection, term.strip().strip("<>").lower(), limit)
+        return search(connection, term, limit)
 
 
-def _search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
-    found: list[Record] = []
-    if re.fullmatch("[0-7][0-9a-f]{15}", term):
-        found += map(_decode, connection.scalars(sa.select(decisions.c.record).where(decisions.c.id == int(term, 16))))
+def find(connection: sa.Connection, reference: str) -> Record | None:
+    if not re.fullmatch("[0-7][0-9a-f]{15}", reference):
+        return None
+    stored = connection.scalar(sa.select(decisions.c.record).where(decisions.c.id == int(reference, 16)))
+    return _decode(stored) if stored else None
+
+
+def search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
+    term = term.strip().strip("<>").lower()
+    found = [record] if (record := find(connection, term)) else []
     first, last = (connection.scalar(sa.select(end(decisions.c.id))) or 0 for end in (sa.func.min, sa.func.max))
     hashed = zlib.crc32(term.encode(errors="replace"))
     for newest in range(last // _HOUR, first // _HOUR - 1, -48):
@@ -159,7 +140,7 @@ def _search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
 
 
 def hourly_counts(connection: sa.Connection) -> list[HourlyCount]:
-    return [HourlyCount(*row) for row in connection.execute(counts.select().order_by(counts.c.hour))]
+    return [HourlyCount(count.start // 3600, *count[1:]) for count in counts(connection)]
 
 
 def compare_filters(site: Site, limit: int) -> Comparison:
@@ -167,10 +148,10 @@ def compare_filters(site: Site, limit: int) -> Comparison:
     hand_over_records(site)
     query = sa.select(decisions.c.record).where(decisions.c.disagrees).order_by(decisions.c.id.desc())
     with site.database.reading() as connection:
-        hours, disagreements = hourly_counts(connection), list(map(_decode, connection.scalars(query.limit(limit))))
+        quarters, disagreements = counts(connection), list(map(_decode, connection.scalars(query.limit(limit))))
     totals: Counter[tuple[str, str]] = Counter()
-    for hour in hours:
-        totals["ham" if hour.action == "pass" else "spam", hour.other_filter] += hour.messages
+    for count in quarters:
+        totals["ham" if count.action == "pass" else "spam", count.other_filter] += count.messages
     return Comparison(
         totals["spam", "spam"], totals["spam", "ham"], totals["ham", "spam"], totals["ham", "ham"], disagreements
     )

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from milterd.bayes.scale import TAG_AT
+from milterd.decisions.adjustments import Adjustment
 from milterd.storage.outbox import Outbox
 
 Action = Literal["pass", "tag", "hold", "reject", "skip", "not-ready", "unscanned"]
@@ -31,6 +32,7 @@ class Outcome(NamedTuple):
     reason: str = ""
     score: float | None = None
     tag_at: float = TAG_AT
+    adjustments: tuple[Adjustment, ...] = ()
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -53,10 +55,11 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     other_filter: bool | None = None
     """In shadow mode, whether the site's other filter called it spam."""
     outcomes: list[Outcome] = []
-    """Each recipient's outcome, in order. The list is empty if `action`, `reason` and `score` hold for them all."""
+    """Each recipient's outcome, in order. The list is empty if the record's own fields hold for them all."""
+    adjustments: tuple[Adjustment, ...] = ()
 
     def outcome_by_recipient(self) -> dict[str, Outcome]:
-        shared = [Outcome(self.action, self.reason, self.score)] * len(self.recipients)
+        shared = [Outcome(self.action, self.reason, self.score, adjustments=self.adjustments)] * len(self.recipients)
         return dict(zip(self.recipients, self.outcomes or shared, strict=True))
 
     @property

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from milterd.config import DecisionsConfig
 from milterd.decisions import history
-from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
+from milterd.decisions.counts import counts
+from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Outcome, Record
 
 
 def record(number, days_ago=0.0, **changes):
@@ -55,7 +56,7 @@ def test_records_handed_over_twice_count_once(site):
         DECISION_OUTBOX.put(site.store, batch)
         history.hand_over_records(site)
     with site.database.reading() as connection:
-        assert sorted(hour[1:] for hour in history.hourly_counts(connection)) == [
+        assert sorted(count[1:] for count in counts(connection)) == [
             ("pass", 0, "spam", 1),
             ("tag", 7, "", 1),
         ]
@@ -72,3 +73,22 @@ def test_the_log_is_bounded_by_age_and_by_number(site):
     assert found(site, "bob@example.com") == ["Q0", "Q1"]
     with site.database.reading() as connection:
         assert len(connection.execute(history.keys.select()).all()) == 2 * 8
+
+
+def test_a_scope_counts_only_its_own_recipients_outcomes(site):
+    both = ["Ann+x@a.example", "bob@b.example"]
+    history.add_records(
+        site, [record(1, recipients=both, outcomes=[Outcome("hold", "", 9.0), Outcome("tag", "", 7.5)])]
+    )
+    history.add_records(site, [record(2, recipients=["cy@a.example", "di@a.example"])])
+
+    def actions(*scope):
+        with site.database.reading() as connection:
+            return sorted(
+                action for count in counts(connection, 0, scope) for action in [count.action] * count.messages
+            )
+
+    assert actions() == ["tag", "tag"]
+    assert actions("ann@a.example") == ["hold"]
+    assert actions("@a.example") == actions("@a.example", "ann@a.example") == ["hold", "tag"]
+    assert actions("@example") == []

@@ -1,0 +1,70 @@
+"""The named reasons for which a message's points differ from those that its content earned."""
+
+from typing import NamedTuple
+
+PROOFS = {
+    "dkim": "a DKIM signature proves the sender",
+    "spf": "SPF proves the sender",
+    "network": "it came from a network that the rule names",
+    "waived": "the rule asks for no proof of the sender",
+}
+DOUBTS = {
+    "no-proof": "neither a DKIM signature nor SPF of the sender's own domain shows that the From address is true",
+    "bad-signature": "its DKIM signature does not fit, so the message was changed or forged",
+    "partly-signed": "its DKIM signature leaves part of the message unsigned",
+    "no-single-from": "it does not have exactly one From address",
+    "dns-failed": "DNS gave no answer in time, so the sender could not be verified",
+    "not-checked": "milterd could not check the signature; the message may be too large",
+}
+UNKNOWN = ("dns-failed", "not-checked")
+"""With these doubts the sender may well be genuine, so the message is neither held nor rejected."""
+
+_SENTENCES = {
+    "allowed": "{sender} is allowed for {recipient}, and {proof}.",
+    "allow-ignored": "{sender} is allowed for {recipient}, but the rule did not count: {proof}.",
+    "blocked": "{sender} is blocked for {recipient}.",
+    "blocked-unverified": "Unverified mail from {sender} is blocked for {recipient}, and {proof}.",
+    "reply": "It is a reply from someone to whom the original was sent.",
+    "delivery-report": "It is a delivery report about a message that this site sent.",
+    "correspondent": "{recipient} has written to the sender, and {proof}.",
+    "correspondent-ignored": "{recipient} has written to the sender, but that did not count: {proof}.",
+    "previous-filter": "The filter that runs before milterd called it spam.",
+}
+
+
+class Adjustment(NamedTuple):
+    """This is a stored format: add fields only at the end, with a default."""
+
+    code: str
+    change: float = 0.0
+    """The points that were added, or if negative taken off."""
+    proof: str = ""
+    """One of PROOFS or DOUBTS, if the sender's proof mattered."""
+    sender: str = ""
+    """The rule's sender."""
+    recipient: str = ""
+    """The rule's recipient, or the correspondent's. It is empty if the reason holds for the whole site."""
+
+    @property
+    def label(self) -> str:
+        """A label names no address, so it may stand in a header."""
+        return f"{self.code}:{self.proof}" if self.proof else self.code
+
+    @property
+    def sentence(self) -> str:
+        proof = PROOFS.get(self.proof) or DOUBTS.get(self.proof, "")
+        return _SENTENCES[self.code].format(
+            sender=self.sender, recipient=self.recipient or "the whole site", proof=proof
+        )
+
+
+LABELS = (
+    *("blocked", "reply", "delivery-report", "previous-filter", "correspondent:dkim", "correspondent:spf"),
+    *(f"allowed:{proof}" for proof in PROOFS),
+    *(
+        f"{code}:{doubt}"
+        for code in ("allow-ignored", "blocked-unverified", "correspondent-ignored")
+        for doubt in DOUBTS
+    ),
+)
+"""Every label that a decision can hold."""

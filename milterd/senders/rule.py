@@ -1,0 +1,73 @@
+"""A rule that allows or blocks a sender, and the names that it can hold. Nothing here does I/O."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from milterd.errors import MilterdError
+from milterd.senders.addresses import MAX_ADDRESS_CHARACTERS, canonical, mailbox
+
+Kind = Literal["allow", "block"]
+Scope = Sequence[str]
+"""The recipients, as user@domain or @domain, whose rules someone may see and change. Empty means the whole site."""
+
+_NAME = re.compile(r"[^\s@<>(),;:*\\]*@(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+
+
+class Rule(msgspec.Struct, frozen=True, gc=False):
+    sender: str
+    recipient: str
+    """It is empty if the rule is for the whole site."""
+    kind: Kind
+    unverified: bool = False
+    """An allow rule then needs no proof. A block rule then spares verified mail, since a forgery gave rise to it."""
+    networks: tuple[str, ...] = ()
+    """Mail from these networks needs no other proof."""
+    is_correction: bool = False
+    """A user's move or a release made the rule, so a later move may replace it."""
+    made_by: str = ""
+    made_at: float = 0.0
+    last_matched: float | None = None
+
+    @property
+    def condition(self) -> str:
+        """Say which of the sender's mail the rule applies to."""
+        if self.kind == "block":
+            return "unverified mail" if self.unverified else "all mail"
+        if self.unverified:
+            return "all mail, verified or not"
+        return "verified mail" + (f", and mail sent from {', '.join(self.networks)}" if self.networks else "")
+
+    @property
+    def description(self) -> str:
+        verb = "allowed" if self.kind == "allow" else "blocked"
+        return f"{self.sender} is {verb} for {self.recipient or 'the whole site'}: {self.condition}."
+
+
+def parse_name(text: str, role: str) -> str:
+    """Read a rule's sender or recipient, as a person typed it."""
+    name = canonical(text.strip().removeprefix("<").removesuffix(">"))
+    if len(name) <= MAX_ADDRESS_CHARACTERS and name.isprintable() and _NAME.fullmatch(name):
+        return name
+    domain = name.lstrip("*@.")
+    fix = f"write @{domain} for the whole domain" if "." in domain and _NAME.fullmatch(f"@{domain}") else ""
+    raise MilterdError(f"{text[:100]!r} is not a {role}", fix or "write user@domain or @domain, without wildcards")
+
+
+def names_for(address: str) -> list[str]:
+    """List the ways in which a rule can name a canonical address, the most specific first."""
+    user, at, domain = address.rpartition("@")
+    if not at:
+        return []
+    return [address, mailbox(address), at + domain] if "+" in user else [address, at + domain]
+
+
+def recipient_names(recipient: str) -> list[str]:
+    """List the recipients whose rules hold for this one, the most specific first. The last is the whole site."""
+    return [*names_for(canonical(recipient)), ""]
+
+
+def covers(scope: Scope, recipient: str) -> bool:
+    return not scope or not set(map(canonical, scope)).isdisjoint(names_for(canonical(recipient)))

@@ -1,0 +1,227 @@
+"""The rules in the database: listing and changing them, and publishing them for this host's workers."""
+
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from milterd.config import parse_network
+from milterd.errors import MilterdError
+from milterd.mail.headers import Header
+from milterd.senders import snapshot
+from milterd.senders.activity import Match
+from milterd.senders.addresses import author_of, canonical, mailbox
+from milterd.senders.rule import Kind, Rule, Scope, covers, names_for, parse_name, recipient_names
+from milterd.storage.database import metadata, storable
+from milterd.storage.files import file_lock
+from milterd.storage.site import Site
+from milterd.storage.state import Value
+
+MAX_RULES = 250_000
+MAX_PER_RECIPIENT = 5000
+"""This holds for the rules of one address. At either limit, the oldest corrections make room."""
+MAX_NETWORKS = 100
+
+VERSION = Value("sender_rules_version", "")
+"""Each change sets a new random value, so a snapshot of another database or of another time is never taken as fresh."""
+
+table = sa.Table(
+    "sender_rules",
+    metadata,
+    sa.Column("sender", sa.Text, primary_key=True),
+    sa.Column("recipient", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("unverified", sa.Boolean, nullable=False),
+    sa.Column("networks", sa.Text, nullable=False),
+    sa.Column("is_correction", sa.Boolean, nullable=False),
+    sa.Column("made_by", sa.Text, nullable=False),
+    sa.Column("made_at", sa.Double, nullable=False),
+    sa.Column("last_matched", sa.Double),
+    sa.Index("sender_rules_by_recipient", "recipient", "sender"),
+    sqlite_with_rowid=False,
+)
+
+
+def _rule(row: Sequence[Any]) -> Rule:
+    sender, recipient, kind, unverified, networks, *rest = row
+    return Rule(sender, recipient, kind, unverified, tuple(networks.split()), *rest)
+
+
+def _is_pair(sender: str, recipient: str) -> sa.ColumnElement[bool]:
+    return (table.c.sender == sender) & (table.c.recipient == recipient)
+
+
+def _is_within(name: str) -> sa.ColumnElement[bool]:
+    user, _, domain = name.rpartition("@")
+    in_domain = table.c.recipient.endswith(f"@{domain}", autoescape=True)
+    if not user:
+        return in_domain
+    return (table.c.recipient == name) | (table.c.recipient.startswith(f"{user}+", autoescape=True) & in_domain)
+
+
+def _wanted(scope: Scope, search: str) -> list[sa.ColumnElement[bool]]:
+    conditions = [sa.or_(*(_is_within(canonical(name)) for name in scope))] if scope else []
+    if text := storable(search.strip().lower()):
+        columns = (table.c.sender, table.c.recipient)
+        conditions.append(sa.or_(*(column.contains(text, autoescape=True) for column in columns)))
+    return conditions
+
+
+def list_rules(
+    connection: sa.Connection, scope: Scope = (), search: str = "", limit: int | None = None, offset: int = 0
+) -> list[Rule]:
+    """List the rules for the recipients in the scope. `search` is any part of a sender or a recipient."""
+    query = table.select().where(*_wanted(scope, search)).order_by(table.c.recipient, table.c.sender, table.c.kind)
+    return list(map(_rule, connection.execute(query.limit(limit).offset(offset))))
+
+
+def count_rules(connection: sa.Connection, scope: Scope = (), search: str = "") -> int:
+    return connection.scalar(sa.select(sa.func.count()).select_from(table).where(*_wanted(scope, search))) or 0
+
+
+def rules_of_pair(connection: sa.Connection, sender: str, recipient: str) -> list[Rule]:
+    """There are two only if the sender's verified mail is allowed, and its unverified mail is blocked."""
+    return list(map(_rule, connection.execute(table.select().where(_is_pair(sender, recipient)))))
+
+
+def rule_for(connection: sa.Connection, sender: str, recipient: str) -> Rule | None:
+    """Return the most specific rule that names these two addresses."""
+    senders, recipients = names_for(canonical(storable(sender))), recipient_names(storable(recipient))
+    rows = connection.execute(table.select().where(table.c.sender.in_(senders), table.c.recipient.in_(recipients)))
+    return min(
+        map(_rule, rows),
+        key=lambda rule: (recipients.index(rule.recipient), senders.index(rule.sender), rule.kind),
+        default=None,
+    )
+
+
+def _delete(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> int:
+    if deleted := connection.execute(table.delete().where(*conditions)).rowcount:
+        VERSION.set(connection, secrets.token_hex(8))
+    return deleted
+
+
+def delete_rule(connection: sa.Connection, rule: Rule) -> None:
+    _delete(connection, _is_pair(rule.sender, rule.recipient), table.c.kind == rule.kind)
+
+
+def _make_room(connection: sa.Connection, limit: int, owner: str, *conditions: sa.ColumnElement[bool]) -> None:
+    if (connection.scalar(sa.select(sa.func.count()).select_from(table).where(*conditions)) or 0) < limit:
+        return
+    # Blocks go first: most name an address that a spammer used once, and a lost allow rule would cost good mail.
+    oldest = table.select().where(table.c.is_correction, *conditions).order_by(table.c.kind.desc(), table.c.made_at)
+    row = connection.execute(oldest.limit(1)).first()
+    if row is None:
+        raise MilterdError(f"{owner} already has {limit:,} rules", "remove some, or name whole domains")
+    delete_rule(connection, _rule(row))
+
+
+def insert_rule(connection: sa.Connection, rule: Rule) -> None:
+    """The caller has removed any rule that this one replaces."""
+    if rule.recipient and not rule.recipient.startswith("@"):
+        _make_room(connection, MAX_PER_RECIPIENT, rule.recipient, table.c.recipient == rule.recipient)
+    _make_room(connection, MAX_RULES, "the site")
+    connection.execute(table.insert().values(msgspec.structs.asdict(rule) | {"networks": " ".join(rule.networks)}))
+    VERSION.set(connection, secrets.token_hex(8))
+
+
+def _recipient_within(scope: Scope, recipient: str) -> str:
+    name = parse_name(recipient, "recipient") if recipient else ""
+    if not covers(scope, name):
+        raise MilterdError(f"you cannot change the rules of {name or 'the whole site'}", f"choose {', '.join(scope)}")
+    return name
+
+
+def set_rule(
+    site: Site,
+    kind: Kind,
+    sender: str,
+    recipient: str = "",
+    *,
+    made_by: str,
+    scope: Scope = (),
+    unverified: bool = False,
+    networks: Sequence[str] = (),
+    is_correction: bool = False,
+) -> Rule:
+    """Make the one rule for this sender and recipient, in place of any earlier one."""
+    if kind not in ("allow", "block"):
+        raise MilterdError(f"{kind[:40]!r} is not a kind of rule", "choose allow or block")
+    if kind == "block" and (unverified or networks):
+        raise MilterdError("a block needs no proof of the sender", "leave out the networks and the option to waive it")
+    if unverified and networks:
+        raise MilterdError("networks mean nothing if the sender needs no proof", "give one or the other")
+    if len(networks) > MAX_NETWORKS:
+        raise MilterdError(f"{len(networks)} networks are too many for one rule", f"give at most {MAX_NETWORKS}")
+    rule = Rule(
+        parse_name(sender, "sender"),
+        _recipient_within(scope, recipient),
+        kind,
+        unverified,
+        tuple(str(parse_network(network.strip())) for network in networks),
+        is_correction,
+        storable(made_by),
+        time.time(),
+    )
+    with site.database.writing() as connection:
+        _delete(connection, _is_pair(rule.sender, rule.recipient))
+        insert_rule(connection, rule)
+    publish_rules(site)
+    return rule
+
+
+def remove_rule(site: Site, sender: str, recipient: str = "", *, scope: Scope = ()) -> None:
+    sender, recipient = parse_name(sender, "sender"), _recipient_within(scope, recipient)
+    with site.database.writing() as connection:
+        if not _delete(connection, _is_pair(sender, recipient)):
+            raise MilterdError(
+                f"there is no rule about {sender} for {recipient or 'the whole site'}",
+                "name its sender and recipient as the list of rules shows them",
+            )
+    publish_rules(site)
+
+
+def allow_author(site: Site, headers: Sequence[Header], recipients: Iterable[str], made_by: str) -> list[Rule]:
+    """Allow the verified mail of a message's From address for each recipient. An allow rule that is there stays."""
+    author = mailbox(author_of(headers))
+    if not author:
+        raise MilterdError("its sender cannot be allowed, since it does not have exactly one From address")
+    made = []
+    for recipient in dict.fromkeys(map(mailbox, recipients)):
+        with site.database.reading() as connection:
+            there = [rule for rule in rules_of_pair(connection, storable(author), recipient) if rule.kind == "allow"]
+        made += there or [set_rule(site, "allow", author, recipient, made_by=made_by, is_correction=True)]
+    return made
+
+
+def withdraw_corrections(site: Site, user: str, since: float = 0) -> int:
+    """Remove the rules that a user's moves have made, and return their number."""
+    with site.database.writing() as connection:
+        withdrawn = _delete(connection, table.c.is_correction, table.c.made_by == user, table.c.made_at >= since)
+    publish_rules(site)
+    return withdrawn
+
+
+def delete_rules_for(connection: sa.Connection, recipient: str) -> int:
+    return _delete(connection, _is_within(recipient))
+
+
+def note_matches(connection: sa.Connection, matches: Iterable[Match]) -> None:
+    for (sender, recipient, kind), when in {match[:3]: match.time for match in matches}.items():
+        is_later = sa.func.coalesce(table.c.last_matched, table.c.made_at) <= when
+        query = table.update().where(_is_pair(sender, recipient), table.c.kind == kind, is_later)
+        connection.execute(query.values(last_matched=when))
+
+
+def publish_rules(site: Site) -> None:
+    """Bring this host's snapshot up to date. Each other host's daemon does so for its own."""
+    with file_lock(site.store.locks / "sender-rules"), site.database.reading() as connection:
+        version = VERSION.get(connection)
+        if version != snapshot.published_rules_version(site.store):
+            rows = connection.exec_driver_sql(
+                "SELECT sender, recipient, kind, unverified, networks, is_correction FROM sender_rules"
+            )
+            snapshot.write_rules(site.store, version, (row for batch in rows.partitions(2000) for row in batch))
