@@ -4,6 +4,8 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib.metadata import Distribution, distributions
+from importlib.resources import files
+from pathlib import Path
 
 OPENING = """\
 This package holds milterd and, under /usr/lib/milterd, the Python libraries
@@ -23,6 +25,7 @@ psycopg-binary carries these shared libraries, in psycopg_binary.libs:
   libsasl2                  Cyrus SASL: Carnegie Mellon's BSD licence
   libkeyutils, libcrypt     LGPL-2.1-or-later
 """
+RULE = "=" * 79
 LICENCE_FILE = re.compile(r"(?i)\.dist-info/(licenses/.*|(licen[cs]e|copying|notice|authors)[^/]*)$")
 
 
@@ -40,15 +43,19 @@ def licence_texts(library: Distribution) -> Iterator[str]:
 
 
 def main() -> None:
-    libraries = sorted((found for found in distributions() if found.name != "milterd"), key=lambda one: one.name.lower())
+    libraries = sorted(
+        (found for found in distributions() if found.name != "milterd"), key=lambda one: one.name.lower()
+    )
     print(OPENING)
     for library in libraries:
         print(f"{library.name} {library.version}: {licence_name(library) or 'see its text below'}")
+    for notice in sorted(Path(str(files("milterd"))).rglob("*.LICENSE")):
+        print(f"\n{RULE}\nData within milterd\n\n{notice.read_text().strip()}")
     for library in libraries:
         texts = list(licence_texts(library))
         if not (texts or licence_name(library)):
             sys.exit(f"{library.name} states no licence, so it cannot be bundled")
-        print(f"\n{'=' * 79}\n{library.name} {library.version}\n")
+        print(f"\n{RULE}\n{library.name} {library.version}\n")
         print(*texts or [f"It ships no licence text, and declares: {licence_name(library)}"], sep="\n\n")
 
 

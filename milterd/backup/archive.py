@@ -34,6 +34,9 @@ from milterd.system.owner import as_caller, as_owner_again
 
 _NAME = r"[^./\0][^/\0]*"
 _MEMBER = re.compile(rf"milterd\.sqlite|(generations|held|outbox)/{_NAME}/{_NAME}")
+# bzip2 makes a backup a quarter smaller than deflate does, but is too slow for gigabytes of decisions or held mail.
+_MAX_BZIP2_BYTES = 100_000_000
+_SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, DatabaseError)
 
 
 @contextmanager
@@ -82,12 +85,15 @@ def _snapshot(site: Site, stage: Store) -> None:
 
 
 def _pack(stage: Store, file: BinaryIO) -> None:
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
         archive.comment = MARK
         for member in sorted(stage.path.rglob("*")):
             name = str(member.relative_to(stage.path))
             if _MEMBER.fullmatch(name) and member.is_file() and not member.is_symlink():
-                archive.write(member, name)
+                if member.is_relative_to(stage.held) or member.stat().st_size > _MAX_BZIP2_BYTES:
+                    archive.write(member, name, zipfile.ZIP_DEFLATED, compresslevel=1)
+                else:
+                    archive.write(member, name, zipfile.ZIP_BZIP2)
 
 
 def _save(site: Site, file: BinaryIO) -> None:
@@ -134,7 +140,9 @@ def _opened_backup(path: Path, stage: Store) -> Iterator[Site]:
             _unpack(file, stage)
             saved = stack.enter_context(closing(Site(Config(store=str(stage.path)))))
             saved.database.check_pages()
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, DatabaseError) as error:
+        except (*_SIGNS_OF_DAMAGE, OSError) as error:
+            if isinstance(error, OSError) and error.errno:  # The errors of bzip2 have no number, unlike the disk's.
+                raise
             cause = "its database cannot be read" if isinstance(error, DatabaseError) else error
             raise MilterdError(f"the backup {path} is damaged ({cause})", "use another") from None
         yield saved
