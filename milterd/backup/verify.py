@@ -1,6 +1,5 @@
 """Find damage in an SQLite database, or in the copy of a site that is about to become a backup."""
 
-import zlib
 from contextlib import closing
 
 import msgspec
@@ -27,7 +26,7 @@ def verify_database(site: Site) -> None:
         for digest, outline in connection.execute(sa.select(samples.contents.c.digest, samples.contents.c.outline)):
             try:
                 stored_outline(outline)
-            except (zlib.error, msgspec.DecodeError, TypeError):
+            except (msgspec.DecodeError, TypeError):
                 raise site.database.damaged(f"the sample {digest} cannot be read") from None
 
 
