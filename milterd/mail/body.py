@@ -13,6 +13,7 @@ from milterd.mail.parts import Outline, Part
 MAX_READ_BYTES = 1 << 20
 MIN_READ_BYTES = 1000  # Read of each part even after MAX_READ_BYTES.
 _STEPS_PER_PART = 20
+_ENOUGH_WORDS = 1000  # A page that showed this many before the budget ran out is only long.
 _HIDDEN_WORDS = 50  # A preview line has fewer.
 _COMPARED_CHARACTERS = 5000
 _ADDRESS_IN_CODE = re.compile(r"https?://(?!www\.w3\.org/)[^\s\"'<>]{1,500}")
@@ -101,7 +102,7 @@ class _Reader:
             body.doubtful_texts.append(labels)
         if page.hidden_words() > _HIDDEN_WORDS:
             self._signs.add("hidden-text")
-        if not page.is_complete:
+        if not page.is_complete and len(text.split(maxsplit=_ENOUGH_WORDS)) <= _ENOUGH_WORDS:
             self._signs.add("too-complex")
         if page.for_outlook and with_comments:
             for_outlook = self._read_page(page.for_outlook, Body(), with_comments=False)

@@ -18,6 +18,8 @@ _LASTING = {"forwards", "both"}
 def animated(declared: list[Declaration], frames: Frames, budget: Budget) -> list[Declaration]:
     """Return the declarations that an element's animations add to those that it has."""
     settings = winners([found for found in declared if found.name.startswith("animation")])
+    if not settings:
+        return []
     budget.spend(sum(len(str(value)) for values in settings.values() for value in values) // 2)
     written = " ".join(str(value) for values in settings.values() for value in values)
     words = _EASING.sub(" ", written).replace(",", " , ").replace('"', " ").split()

@@ -5,8 +5,12 @@ We often cannot tell whether a declaration applies, so each property ends with t
 
 import re
 from collections.abc import Iterable, Mapping
-from operator import itemgetter
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from milterd.mail.html.properties import ALIASES, INHERIT, INHERITED, READERS, SHORTHANDS, Value
 from milterd.mail.html.syntax import SPACE, lower, masked
@@ -25,37 +29,31 @@ class Deferred(NamedTuple):
 
 
 Values = frozenset[Value | Deferred]
-Effects = frozenset[tuple[str, Values]]
-"""The properties that an element sets."""
 
 
-class Declaration(NamedTuple):
+class Declaration(msgspec.Struct, frozen=True, gc=False):
     is_important: bool
     name: str
     values: Values
     is_certain: bool = True
     """If not, its values are added to the weaker ones and do not replace them."""
+    has_variables: bool = False
 
 
 UNKNOWN: Values = frozenset([DOUBTFUL])
-NO_EFFECTS: Effects = frozenset()
 
 _MAX_VALUE = 300
 _MAX_VALUES = 8
 _REVEALED: Values = frozenset([SHOWN])
 _HIDING: set[Values] = {frozenset([HIDDEN]), frozenset(["none"])}
-_UNSET: dict[str, Values] = {
+UNSET: dict[str, Values] = {
     name: frozenset([INHERIT if name in INHERITED else initial]) for name, (_, initial) in READERS.items()
 }
+_IS_IMPORTANT = attrgetter("is_important")
 _IMPORTANT = re.compile(r"![ \t\n\f\r]*important\Z", re.IGNORECASE | re.ASCII)
 # Browsers accept a length without its unit, or a colour without its "#", only in a page that has no modern DOCTYPE.
 _QUIRK = re.compile(r"[-+]?[0.]*+[1-9][0-9.]*|[0-9a-f]{6}|[0-9a-f]{3}")
 _TAKES_NUMBERS = ("opacity", "zoom", "scale", "z-index", "line-height")
-_NEEDED = {
-    # These matter only together with one of the others.
-    **dict.fromkeys(("padding", "padding-bottom", "padding-right", "min-height", "min-width"), "overflow-y"),
-    **dict.fromkeys(("top", "right", "bottom", "left", "clip", "z-index"), "position"),
-}
 
 
 def read_values(name: str, value: str) -> Mapping[str, Values] | None:
@@ -64,7 +62,7 @@ def read_values(name: str, value: str) -> Mapping[str, Values] | None:
     if value == "inherit" and name == "display":
         return {name: frozenset(["inline", "block"])}
     if value in ("inherit", "unset", "revert", "revert-layer"):
-        return {name: _UNSET[name] for name in names}
+        return {name: UNSET[name] for name in names}
     if value == "initial":
         return {name: frozenset([READERS[name][1]]) for name in names}
     try:
@@ -97,11 +95,17 @@ def _declaration(text: str) -> tuple[Declaration, ...]:
         return ()
     if is_text:  # The case of a variable's name and of an animation's matters.
         values = frozenset([value]) if len(value) <= _MAX_VALUE or name == "content" else UNKNOWN
-        return (Declaration(is_important, written_name if name.startswith("--") else name, values),)
+        return (
+            Declaration(is_important, written_name, values, True, True)
+            if name.startswith("--")
+            else Declaration(is_important, name, values),
+        )
     lowered = lower(value)
     if "var(" in lowered:
         deferred = frozenset([Deferred(name, value)]) if len(value) <= _MAX_VALUE else UNKNOWN
-        return tuple(Declaration(is_important, part, deferred) for part in SHORTHANDS.get(name, (0, (name,)))[1])
+        return tuple(
+            Declaration(is_important, part, deferred, True, True) for part in SHORTHANDS.get(name, (0, (name,)))[1]
+        )
     is_quirk = name not in _TAKES_NUMBERS and _QUIRK.fullmatch(lowered) is not None
     found = read_values(name, "#" + lowered if is_quirk and name.endswith("color") else lowered) or {}
     if found and name == "all":
@@ -110,45 +114,36 @@ def _declaration(text: str) -> tuple[Declaration, ...]:
     return tuple([Declaration(is_important, part, values, is_certain) for part, values in found.items()])
 
 
-@remembered
-def masked_declarations(text: str) -> tuple[Declaration, ...]:
+def _masked_declarations(text: str) -> tuple[Declaration, ...]:
     """Read the body of a rule, leaving out what has no bearing on hiding."""
-    return tuple([found for declared in map(_declaration, text.split(";")) for found in declared])
+    return tuple(chain.from_iterable(map(_declaration, text.split(";"))))
 
 
-@remembered
+masked_declarations = remembered(_masked_declarations)
+
+
 def declarations(text: str) -> tuple[Declaration, ...]:
     """Read a style attribute."""
-    return masked_declarations(masked(text, is_sheet=False))
+    return _masked_declarations(masked(text, is_sheet=False))
 
 
 def under_condition(found: Iterable[Declaration], when: int) -> list[Declaration]:
     """A rule that applies only for some readers can reveal text, but does not hide it from the rest."""
     if when == ELSEWHERE:
         return [
-            Declaration(is_important, name, _REVEALED, False)
-            for is_important, name, values, _ in found
-            if name in READERS and values not in _HIDING
+            Declaration(declared.is_important, declared.name, _REVEALED, False)
+            for declared in found
+            if declared.name in READERS and declared.values not in _HIDING
         ]
-    return list(found) if when == ALWAYS else [Declaration(*declaration[:3], False) for declaration in found]
+    return list(found) if when == ALWAYS else [replace(declared, is_certain=False) for declared in found]
 
 
 def winners(weakest_first: Iterable[Declaration]) -> dict[str, Values]:
     won: dict[str, Values] = {}
-    for _, name, values, is_certain in sorted(weakest_first, key=itemgetter(0)):
-        if not is_certain:
-            values = values | (won.get(name) or _UNSET.get(name, UNKNOWN))
-        won[name] = values if len(values) <= _MAX_VALUES else UNKNOWN
+    for declared in sorted(weakest_first, key=_IS_IMPORTANT):
+        if declared.is_certain:
+            won[declared.name] = declared.values
+        else:
+            values = declared.values | (won.get(declared.name) or UNSET.get(declared.name, UNKNOWN))
+            won[declared.name] = values if len(values) <= _MAX_VALUES else UNKNOWN
     return won
-
-
-def effects(weakest_first: Iterable[Declaration]) -> Effects:
-    """Leave out what changes nothing, so that elements which differ only in their layout share one result."""
-    won = winners(weakest_first)
-    return frozenset(
-        [
-            (name, values)
-            for name, values in won.items()
-            if values != _UNSET.get(name) and (name not in _NEEDED or _NEEDED[name] in won)
-        ]
-    )

@@ -1,12 +1,14 @@
 """What HTML says of each kind of element: how it looks unless styled, and how it nests."""
 
+import sys
+
 from milterd.mail.html.cascade import UNKNOWN, Declaration, declarations
 from milterd.mail.html.properties import DRAWN, TABLE_QUIRK
 from milterd.mail.html.values import HIDDEN
 
 
 def _names(listed: str) -> frozenset[str]:
-    return frozenset(listed.split())
+    return frozenset(map(sys.intern, listed.split()))
 
 
 HEADINGS = _names("h1 h2 h3 h4 h5 h6")

@@ -1,19 +1,18 @@
 """A page's text and links, each with how visible it is."""
 
 import re
-from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from milterd.mail.budget import Budget, TooComplexError
 from milterd.mail.html import entities, tags
-from milterd.mail.html.cascade import UNKNOWN, Effects
 from milterd.mail.html.elements import FOREIGN
 from milterd.mail.html.sheet import Sheet
-from milterd.mail.html.style import Style, inherit
+from milterd.mail.html.style import Effects, Style, inherit
 from milterd.mail.html.syntax import lower
 from milterd.mail.html.tags import Tag, read_tag, tag_price
-from milterd.mail.html.tree import STEPS_PER_TAG, Element, Tree
+from milterd.mail.html.tree import IMPLIED_TAGS, STEPS_PER_TAG, Element, Tree
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, attribute_colour
 
 BREAK = "\x1d"
@@ -21,8 +20,8 @@ BREAK = "\x1d"
 
 MAX_TAGS = 40_000
 _STEPS_PER_PAGE = 60
-_STEPS_PER_STYLE = 30
 _TAG_SHARE = 0.7  # Of the budget that is left. The rest is for nesting, rules and styles.
+_MAX_LINK_PIECES = 50
 _LONG_TAG = 1000
 _DOUBT_START, _DOUBT_END = "\x01", "\x02"
 _DROPPED = ("\0", _DOUBT_START, _DOUBT_END)
@@ -44,7 +43,7 @@ _NOTABLE = {*_LINKING, *_PICTURES}
 _CODE = ("style", "script", "title", "iframe", "noembed", "noframes")
 
 
-class Link(NamedTuple):
+class Link(msgspec.Struct, gc=False):
     target: str
     sight: int
     start: int
@@ -53,7 +52,7 @@ class Link(NamedTuple):
     is_form: bool
 
 
-class Picture(NamedTuple):
+class Picture(msgspec.Struct, gc=False):
     """An image or a form's field, which has a piece of its own that holds no text."""
 
     source: str
@@ -62,9 +61,12 @@ class Picture(NamedTuple):
     label: str
 
 
-def _as_window(effects: Effects) -> Effects:
+def _window_style(parent: Style, element: Element) -> Style:
     """The overflow of html or body may be that of the window, which has room whatever their size."""
-    return frozenset([(name, UNKNOWN if name.startswith("overflow") else values) for name, values in effects])
+    style = inherit(parent, element.effects) if element.effects else parent
+    if style.placed == HIDDEN and element.effects and element.effects.box.spills:
+        return inherit(parent, replace(element.effects, box=replace(element.effects.box, placed=DOUBTFUL)))
+    return style
 
 
 class Page:
@@ -98,15 +100,13 @@ class Page:
         self._budget.spend(_STEPS_PER_PAGE)
         in_order = self._read_tags(pieces[1::2])
         texts = pieces[: 2 * len(in_order) + 1 : 2]
-        if len(in_order) == MAX_TAGS:  # The last text holds the tags that were not split off.
-            in_order.pop()
         tree = Tree(self._budget, is_quirky)
         unread = pieces[2 * tree.build(in_order, texts) + 1 :]
         if unread and _RESTYLES.search("<".join(["", *unread])):
             raise TooComplexError
         self._apply_sheets(tree)
-        root = inherit(Style(), _as_window(tree.root.effects))
-        body = inherit(replace(root, root_size=root.size), _as_window(tree.body.effects))
+        root = _window_style(Style(), tree.root)
+        body = _window_style(replace(root, root_size=root.size), tree.body)
         self._add_children(tree.body, replace(body, quirk_colours=body.colours) if is_quirky else body)
         if unread:
             self._add_unread(["", *unread])
@@ -136,7 +136,7 @@ class Page:
         link_colour = attribute_colour(tree.body.tag.attributes.get("link", ""))
         if not (tree.sheets or link_colour):
             return
-        sheet = Sheet([*self.tags, *tree.implied_tags], self._budget)
+        sheet = Sheet([*self.tags, *IMPLIED_TAGS], self._budget)
         if link_colour:
             sheet.read(f":where(a:link){{color:{link_colour}}}")
         for tag in tree.sheets:
@@ -180,13 +180,13 @@ class Page:
             inner, is_block = style, False
             if effects := child.effects:
                 if not (known := styles.get((style, effects))):
-                    self._budget.spend(_STEPS_PER_STYLE + len(effects) + len(style.variables) // 2)
+                    self._budget.spend(effects.steps + len(style.variables) // 2)
                     known = styles[style, effects] = inherit(style, effects)
                 inner, is_block = known, known.is_block
             if is_block:
                 pieces.append(BREAK)
             if child.name in _NOTABLE:
-                self._add_notable(child, inner)
+                (self._add_link if child.name in _LINKING else self._add_picture)(child, inner)
             elif child.children:
                 self._add_children(child, inner)
             if is_block:
@@ -204,26 +204,26 @@ class Page:
             if style.leaves_gap:
                 self.pieces.append(" ")
 
-    def _add_notable(self, element: Element, style: Style) -> None:
-        attributes, start, pictures = element.tag.attributes, len(self.pieces), len(self.pictures)
-        box = min(style.displayed, style.placed, style.letters[0], HIDDEN if style.opacity[1] == 0 else SHOWN)
-        if element.name in _PICTURES and box and lower(attributes.get("type", "")) != "hidden":
-            self.pictures.append(
-                Picture(attributes.get("src", ""), box, start, attributes.get(_PICTURES[element.name], ""))
-            )
+    def _add_picture(self, element: Element, style: Style) -> None:
+        value = element.tag.attributes.get
+        if style.picture_sight and not (element.name == "input" and lower(value("type", "")) == "hidden"):
+            label = value(_PICTURES[element.name], "")
+            self.pictures.append(Picture(value("src", ""), style.picture_sight, len(self.pieces), label))
             self.pieces.append("")
-        doubtful = len(self._doubtful)
+
+    def _add_link(self, element: Element, style: Style) -> None:
+        """A link is surely shown only if something in it is."""
+        start, pictures, doubtful = len(self.pieces), len(self.pictures), len(self._doubtful)
         self._add_children(element, style)
-        target = attributes.get(_LINKING.get(element.name, "")) or attributes.get("xlink:href")
-        if target and element.name in _LINKING and style.displayed:
-            inside = self.pieces[start:]
-            self._budget.spend(len(inside) // 4)
-            filled = len(inside) - sum(map(str.isspace, inside)) - inside.count("")
-            is_seen = filled > len(self._doubtful) - doubtful or len(self.pictures) > pictures or element.name == "area"
+        attributes = element.tag.attributes
+        if style.displayed and (target := attributes.get(_LINKING[element.name]) or attributes.get("xlink:href")):
+            inside = self.pieces[start : start + _MAX_LINK_PIECES]
+            has_text = len(self._doubtful) == doubtful and any(map(str.strip, inside))
+            is_seen = style.picture_sight == SHOWN and (
+                has_text or len(self.pictures) > pictures or element.name == "area"
+            )
             self.links.append(
-                Link(
-                    target, max(box, DOUBTFUL) if is_seen else DOUBTFUL, start, len(self.pieces), element.name == "form"
-                )
+                Link(target, SHOWN if is_seen else DOUBTFUL, start, len(self.pieces), element.name == "form")
             )
 
     def text(self) -> tuple[str, str]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 from tinycss2.nth import parse_nth
@@ -54,7 +53,7 @@ Test = Callable[[Place, Budget], int]
 """Returns NEVER, ELSEWHERE, PERHAPS or ALWAYS."""
 
 
-class Compound(NamedTuple):
+class Compound(msgspec.Struct, frozen=True):
     """What a selector asks of one element."""
 
     combinator: str
@@ -66,27 +65,15 @@ class Compound(NamedTuple):
     tests: tuple[Test, ...]
 
 
-class Selector(NamedTuple):
+class Selector(msgspec.Struct, frozen=True):
     compounds: tuple[Compound, ...]
     specificity: int
     keys: frozenset[str]
     """A page that lacks one of these has no element that matches."""
+    when: int
+    """The most that it can come to: with `:hover` it holds only ELSEWHERE, and with what we do not know, PERHAPS."""
     is_known: bool
     """If not, a browser may refuse it, and with it the whole rule."""
-
-
-def names_of(tag: Tag) -> list[str]:
-    """Return the simple selectors that name an element."""
-    names = [tag.name]
-    if tag.attributes:
-        names += ["." + name for name in tag.classes()]
-        if "id" in tag.attributes:
-            names.append("#" + tag.attributes["id"])
-    return names
-
-
-def _constant(result: int) -> Test:
-    return lambda place, budget: result
 
 
 def _attribute_test(text: str) -> Test | None:
@@ -132,7 +119,7 @@ def _position_test(end: str, of_type: bool, argument: str) -> Test | None:
 
 def _any_of_test(selectors: tuple[Selector, ...], is_negated: bool) -> Test:
     def test(place: Place, budget: Budget) -> int:
-        found = max([matches(selector.compounds, place, budget) for selector in selectors])
+        found = max([min(selector.when, matches(selector.compounds, place, budget)) for selector in selectors])
         return (ALWAYS, ALWAYS, PERHAPS, NEVER)[found] if is_negated else found
 
     return test
@@ -142,12 +129,12 @@ def _is_pseudo_element(text: str) -> bool:
     return lower(text) in _PSEUDO_ELEMENTS or text.startswith("::-webkit-")
 
 
-def _pseudo_test(text: str) -> tuple[Test | None, int]:
-    """Return the test for a pseudo-class or pseudo-element, or None if we do not know it, and its specificity."""
+def _pseudo_test(text: str) -> tuple[Test | int | None, int]:
+    """Return the test for a pseudo-class (or its fixed result, or None if we do not know it) and its specificity."""
     written, bracket, argument = text.lstrip(":").partition("(")
     name, argument = lower(written), argument[:-1]
     if _is_pseudo_element(text):  # It styles something other than the text.
-        return _constant(NEVER), _TYPE
+        return NEVER, _TYPE
     if position := _POSITION.fullmatch(name):
         return _position_test(position[1], position[2] == "of-type", argument), _CLASS
     if bracket:
@@ -157,9 +144,7 @@ def _pseudo_test(text: str) -> tuple[Test | None, int]:
         specificity = 0 if name == "where" else max(selector.specificity for selector in inner)
         return _any_of_test(inner, name == "not"), specificity
     if name in _ON_INTERACTION:
-        return _constant(ELSEWHERE), _CLASS
-    if name in ("link", "any-link"):
-        return lambda place, _: ALWAYS if place.tag.name == "a" and "href" in place.tag.attributes else NEVER, _CLASS
+        return ELSEWHERE, _CLASS
     if name == "root":
         return lambda place, _: NEVER if place.parent else ALWAYS, _CLASS
     return None, 0
@@ -170,7 +155,7 @@ def _selector(text: str) -> Selector | None:
     names: list[str] = []
     tests: list[Test] = []
     combinator, specificity, is_known, is_empty = "", 0, True, True
-    follows_pseudo_element = False
+    follows_pseudo_element, when = False, ALWAYS
     for piece in _PIECE.finditer(text.strip(SPACE) + " "):
         kind = piece.lastgroup or ""
         if kind in ("combinator", "space"):
@@ -184,7 +169,10 @@ def _selector(text: str) -> Selector | None:
         is_empty = False
         is_known &= not follows_pseudo_element
         follows_pseudo_element = kind == "pseudo" and _is_pseudo_element(piece[kind])
-        if kind == "name":
+        if kind == "pseudo" and lower(piece[kind]) in (":link", ":any-link"):
+            names.append(":link")
+            specificity += _CLASS
+        elif kind == "name":
             names.append(unmasked(piece[kind]))
             specificity += _ID if piece[kind][0] == "#" else _CLASS
         elif kind == "type":
@@ -192,14 +180,18 @@ def _selector(text: str) -> Selector | None:
             specificity += _TYPE * (piece[kind] != "*")
         else:
             test, weight = _pseudo_test(piece[kind]) if kind == "pseudo" else (_attribute_test(piece[kind]), _CLASS)
-            tests.append(test or _constant(PERHAPS))
-            specificity += weight if test else UNKNOWN_SPECIFICITY
-            is_known &= test is not None
+            if test is None:
+                test, weight, is_known = PERHAPS, UNKNOWN_SPECIFICITY, False
+            if isinstance(test, int):
+                when = min(when, test)
+            else:
+                tests.append(test)
+            specificity += weight
     if combinator != " ":
         return None
     keys = frozenset().union(*[compound.keys for compound in compounds])
     return Selector(
-        tuple(compounds[-_MAX_COMPOUNDS:]), specificity, keys, is_known and len(compounds) <= _MAX_COMPOUNDS
+        tuple(compounds[-_MAX_COMPOUNDS:]), specificity, keys, when, is_known and len(compounds) <= _MAX_COMPOUNDS
     )
 
 
@@ -211,35 +203,41 @@ def read_selectors(text: str) -> tuple[Selector, ...]:
 
 
 def matches_names(compound: Compound, tag: Tag) -> int:
-    names = names_of(tag)
-    if compound.names.issubset(names):
-        return ALWAYS
     # In a page that has no modern DOCTYPE, the case of classes and ids does not matter.
-    return PERHAPS if compound.keys.issubset(map(lower, names)) else NEVER
+    return ALWAYS if compound.names <= tag.names else PERHAPS if compound.keys <= tag.keys else NEVER
+
+
+def _matches_compound(compound: Compound, place: Place, budget: Budget) -> int:
+    budget.spend(1 + len(compound.tests) + len(compound.keys) // 16)
+    result = matches_names(compound, place.tag)
+    for test in compound.tests:
+        result = result and min(result, test(place, budget))
+    return result
 
 
 def matches(compounds: tuple[Compound, ...], place: Place, budget: Budget) -> int:
     """Tell whether the element at a place matches a selector."""
-    last, before = compounds[-1], compounds[:-1]
-    result = _matches_compound(last, place, budget)
-    if not (result and before):
-        return result
-    best, is_upward = NEVER, last.combinator in " >"
+    result = _matches_compound(compounds[-1], place, budget)
+    return min(result, _matches_before(compounds, len(compounds) - 1, place, budget)) if result else NEVER
+
+
+def _matches_before(compounds: tuple[Compound, ...], at: int, place: Place, budget: Budget) -> int:
+    """Given that the compound `at` matches at a place, tell whether those before it match where they must."""
+    if not at:
+        return ALWAYS
+    combinator, wanted = compounds[at].combinator, compounds[at - 1]
+    is_upward, is_adjacent = combinator in " >", combinator in ">+"
+    best, passed = NEVER, 0
     other = place.parent if is_upward else place.previous
-    while other and best < result:
-        best = max(best, matches(before, other, budget))
-        if last.combinator in ">+":
-            break
-        # What fails for the nearest ancestor that fits must fail for those above it too.
-        if last.combinator == before[-1].combinator == " " and _matches_compound(before[-1], other, budget) == ALWAYS:
+    while other:
+        if wanted.keys <= other.tag.keys and (here := _matches_compound(wanted, other, budget)):
+            best = max(best, min(here, _matches_before(compounds, at - 1, other, budget)))
+            # What fails for the nearest ancestor that fits must fail for those above it too.
+            if best == ALWAYS or (here == ALWAYS and combinator == wanted.combinator == " "):
+                break
+        if is_adjacent:
             break
         other = other.parent if is_upward else other.previous
-    return min(result, best)
-
-
-def _matches_compound(compound: Compound, place: Place, budget: Budget) -> int:
-    budget.spend(1 + len(compound.tests) + len(place.tag.attributes.get("class", "")) // 8)
-    result = matches_names(compound, place.tag) if compound.names else ALWAYS
-    for test in compound.tests:
-        result = result and min(result, test(place, budget))
-    return result
+        passed += 1
+    budget.spend(passed * (1 + len(wanted.keys) // 8) // 8)
+    return best

@@ -2,24 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from milterd.mail.budget import Budget
 from milterd.mail.html import selectors
 from milterd.mail.html.animation import Frames, animated
 from milterd.mail.html.cascade import (
-    ALWAYS,
     NEVER,
     PERHAPS,
     Declaration,
-    Effects,
-    effects,
     masked_declarations,
     under_condition,
 )
 from milterd.mail.html.conditions import media
 from milterd.mail.html.selectors import UNKNOWN_SPECIFICITY, Place, Selector
+from milterd.mail.html.style import Effects, effects
 from milterd.mail.html.syntax import SPACE, comma_separated, lower, masked, price, unmasked
 from milterd.mail.html.tags import Tag
 from milterd.mail.html.tree import Element
@@ -28,6 +26,7 @@ _BRACE = re.compile(r"([{}])")
 _AT_RULE = re.compile(r"@([-\w]*)(.*)", re.DOTALL)
 _BEFORE_RULE = re.compile(rf"(?:[{SPACE}]++|<!--|-->|@[^;]*+;)*")
 _CLASS_OR_ID = re.compile(r"[.#][-\w]++")
+_STEPS_PER_CASCADE = 20
 _GROUPS = ("supports", "layer", "container", "scope")
 
 
@@ -46,7 +45,16 @@ class _Rule(NamedTuple):
     position: int
     selector: Selector
     when: int
+    needs_place: bool
+    """Whether it applies depends on more than the element's own type, classes and id."""
     declarations: tuple[Declaration, ...]
+
+
+class _Candidates(NamedTuple):
+    """The rules whose last compound names a tag, the weakest first."""
+
+    rules: list[_Rule]
+    by_place: list[_Rule]
 
 
 def _inner_block(outer: _Block, prelude: str) -> _Block:
@@ -98,14 +106,13 @@ class Sheet:
         self.generated: list[str] = []
         """The text that rules put before or after elements."""
         self._budget = budget
-        self._keys = {tag: set(map(lower, selectors.names_of(tag))) for tag in tags if tag.name and not tag.is_end}
-        self._in_use: set[str] = set().union(*self._keys.values())
+        self._in_use: set[str] = set().union(*[tag.keys for tag in tags])
         self._rules: defaultdict[str, list[_Rule]] = defaultdict(list)
         self._frames: Frames = defaultdict(list)
         self._count = 0
         self._needs_places = False
-        self._candidates: dict[Tag, list[_Rule]] = {}
-        self._effects: dict[tuple[Tag, tuple[int, ...]], Effects] = {}
+        self._candidates: dict[frozenset[str], _Candidates] = {}
+        self._effects: dict[tuple[str, frozenset[str], tuple[int, ...]], Effects | None] = {}
 
     def read(self, text: str, media_queries: str = "") -> None:
         for block, body in _blocks(text, media(media_queries), self._budget):
@@ -136,55 +143,61 @@ class Sheet:
             contents = [value for found in declared if found.name == "content" for value in found.values]
             self.generated += [unmasked("".join(str(value).split('"')[1::2])) for value in contents]
         for selector in listed:
-            if selector.keys <= self._in_use:
+            if selector.when and selector.keys <= self._in_use:
                 self._count += 1
                 specificity = selector.specificity if block.is_ranked else UNKNOWN_SPECIFICITY
                 last = selector.compounds[-1]
                 key = min(last.keys, default="*")  # Ids and classes sort before types, and name fewer elements.
-                self._rules[key].append(_Rule(specificity, self._count, selector, when, declared))
-                self._needs_places |= len(selector.compounds) > 1 or bool(last.tests)
+                needs_place = len(selector.compounds) > 1 or bool(last.tests)
+                rule = _Rule(specificity, self._count, selector, min(when, selector.when), needs_place, declared)
+                self._rules[key].append(rule)
+                self._needs_places |= needs_place
 
     def apply(self, root: Element) -> None:
         """Set the effects of each element."""
         if self._rules or self._frames:
             self._apply([root], None)
 
-    def _apply(self, children: Iterable[Element | str], parent: Place | None) -> None:
-        siblings = [child for child in children if isinstance(child, Element)]
-        names = [element.tag.name for element in siblings] if self._needs_places else []
-        place = None
-        for number, element in enumerate(siblings):
+    def _apply(self, children: Sequence[Element | str], parent: Place | None) -> None:
+        names = [child.tag.name for child in children if not isinstance(child, str)] if self._needs_places else []
+        place, number = None, 0
+        for element in children:
+            if isinstance(element, str):
+                continue
             tag = element.tag
-            place = Place(tag, parent, place, names, number)
-            if (rules := self._candidates.get(tag)) is None:
-                rules = self._candidates[tag] = self._rules_for(tag)
+            if names:
+                place = Place(tag, parent, place, names, number)
+                number += 1
+            rules, by_place = self._candidates.get(tag.names) or self._find_candidates(tag)
             if rules or self._frames:
-                element.effects = self._effects_at(place, rules)
+                matched: tuple[int, ...] = ()
+                if place and by_place:
+                    matched = tuple(
+                        [selectors.matches(rule.selector.compounds, place, self._budget) for rule in by_place]
+                    )
+                key = (tag.look.key, tag.names, matched)
+                if key not in self._effects:
+                    self._effects[key] = self._cascade(tag, rules, iter(matched))
+                element.effects = self._effects[key]
             if element.children:
                 self._apply(element.children, place)
 
-    def _rules_for(self, tag: Tag) -> list[_Rule]:
-        """Return the rules whose last compound names a tag, the weakest first."""
-        keys = self._keys.get(tag) or set(map(lower, selectors.names_of(tag)))
-        rules = [rule for key in (*keys, "*") if key in self._rules for rule in self._rules[key]]
+    def _find_candidates(self, tag: Tag) -> _Candidates:
+        rules = [rule for key in (*tag.keys, "*") if key in self._rules for rule in self._rules[key]]
         self._budget.spend(len(rules))
-        return sorted([rule for rule in rules if rule.selector.compounds[-1].keys <= keys])
+        rules = sorted([rule for rule in rules if rule.selector.compounds[-1].keys <= tag.keys])
+        found = self._candidates[tag.names] = _Candidates(rules, [rule for rule in rules if rule.needs_place])
+        return found
 
-    def _effects_at(self, place: Place, rules: list[_Rule]) -> Effects:
-        tag, budget = place.tag, self._budget
-        if not self._needs_places and (tag, ()) in self._effects:
-            return self._effects[tag, ()]
-        matched = tuple([min(rule.when, selectors.matches(rule.selector.compounds, place, budget)) for rule in rules])
-        key = (tag, matched if self._needs_places else ())
-        if key not in self._effects:
-            declared = list(tag.hints)
-            for rule, when in zip(rules, matched, strict=True):
-                if when:
-                    budget.spend(1 + len(rule.declarations) // (2 if when == ALWAYS else 1))
-                    declared += under_condition(rule.declarations, when)
-            budget.spend(4 + len(tag.inline))
-            declared += tag.inline
-            self._effects[key] = effects(
-                declared + animated(declared, self._frames, budget) if self._frames else declared
-            )
-        return self._effects[key]
+    def _cascade(self, tag: Tag, rules: list[_Rule], matched: Iterator[int]) -> Effects | None:
+        ruled: list[Declaration] = []
+        for rule in rules:
+            when = next(matched) if rule.needs_place else selectors.matches_names(rule.selector.compounds[-1], tag)
+            if when:
+                self._budget.spend(1 + len(rule.declarations))
+                ruled += under_condition(rule.declarations, min(when, rule.when))
+        if not (ruled or self._frames):
+            return tag.look.effects
+        self._budget.spend(_STEPS_PER_CASCADE + len(tag.look.inline) // 2)
+        declared = [*tag.look.hints, *ruled, *tag.look.inline]
+        return effects(declared + animated(declared, self._frames, self._budget) if self._frames else declared)

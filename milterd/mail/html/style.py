@@ -1,31 +1,44 @@
 """How visible an element's text is, from its own properties and its parent's."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 
 import msgspec
 
-from milterd.mail.html.cascade import UNKNOWN, Deferred, Effects, Values, read_values
-from milterd.mail.html.properties import CURRENT_COLOUR, DRAWN, INHERIT, PICTURE, SIDES, TABLE_QUIRK
-from milterd.mail.html.syntax import SPACE, lower
-from milterd.mail.html.values import BLACK, DOUBTFUL, HIDDEN, NORMAL_PIXELS, SHOWN, WHITE, Colour, Size
+from milterd.mail.html import paint
+from milterd.mail.html.box import LETTERS, Box, agreed, read_box
+from milterd.mail.html.cascade import UNSET, Declaration, Deferred, Values, winners
+from milterd.mail.html.paint import Colours
+from milterd.mail.html.properties import INHERIT, TABLE_QUIRK
+from milterd.mail.html.values import BLACK, DOUBTFUL, HIDDEN, NORMAL_PIXELS, SHOWN, WHITE, Size
+from milterd.mail.html.variables import resolved
 
-Colours = frozenset[Colour | int]
-"""The colours that something may have. SHOWN stands for one that contrasts with all, and DOUBTFUL for any."""
 Range = tuple[float, float]
 """The least and the most that something may be."""
 
-_HIDDEN_CONTRAST, _SHOWN_CONTRAST = 12, 40  # Of 255, in the channel that differs most.
 _HIDDEN_PIXELS, _SHOWN_PIXELS = 2, 6
-_MAX_COLOURS = 4
-_UNFILLED: Colours = frozenset([HIDDEN])  # The letters have the element's own colour.
-_MAX_VARIABLES = 200
-_MAX_SUBSTITUTIONS = 4
-_VARIABLE = re.compile(r"var\( *(--[^ ,()]*) *(?:,((?:[^()]|\([^()]*\))*))?\)", re.IGNORECASE)
-_LETTERS = ("visibility", "letter-spacing", "text-indent", "line-height")
-_OUTLINES = ("text-shadow", "-webkit-text-stroke", "-webkit-text-stroke-width", "background-clip")
-_EXTRA_ROOM = ("min-height", "min-width", "padding", "padding-bottom", "padding-right")
+_STEPS_PER_STYLE, _STEPS_PER_VARIABLE, _STEPS_PER_USE = 25, 1, 120
+_NEEDED = {
+    # These matter only together with another property.
+    **dict.fromkeys(("padding", "padding-bottom", "padding-right", "min-height", "min-width"), "overflow-y"),
+    **dict.fromkeys(("top", "right", "bottom", "left", "clip", "z-index"), "position"),
+}
+
+
+class Effects(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """What an element sets. Elements that differ only in what cannot hide text have equal effects."""
+
+    box: Box
+    opacity: Values | None = None
+    size: Values | None = None
+    colour: Values | None = None
+    fill: Values | None = None
+    background: Values | None = None
+    image: Values | None = None
+    unresolved: frozenset[tuple[str, Values]] | None = None
+    """If it sets or uses variables, this holds all its properties and the other fields do not count."""
+    steps: int = _STEPS_PER_STYLE
+    """The most that it can cost to work out a style from these effects."""
 
 
 class Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -33,219 +46,121 @@ class Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """The result of all the rest: HIDDEN, DOUBTFUL or SHOWN."""
     is_block: bool = False
     """The element parts the words before it from those in it and after it."""
-    leaves_gap: bool = False
+    leaves_gap: bool = True
     """Its hidden text takes up room, and so looks like a space."""
     is_preformatted: bool = False
+    picture_sight: int = SHOWN
+    """That of an image, which has no colour or font."""
     displayed: int = SHOWN
-    """What no descendant can undo."""
     placed: int = SHOWN
-    """Whether it lies where it can be seen, which a descendant with a position of its own may change."""
-    letters: tuple[int, ...] = (SHOWN,) * len(_LETTERS)
+    letters: tuple[int, ...] = (SHOWN,) * len(LETTERS)
     may_be_redrawn: bool = False
-    """An outline, a filter or an enlargement may show text that its colour or size would hide."""
     opacity: Range = (1, 1)
     size: Range = (NORMAL_PIXELS, NORMAL_PIXELS)
     root_size: Range = (NORMAL_PIXELS, NORMAL_PIXELS)
     colours: Colours = frozenset([BLACK, SHOWN])  # In dark mode the default is light.
-    fills: Colours = _UNFILLED
-    quirk_colours: Colours = frozenset()
-    """The body's colours if the page has no modern DOCTYPE, and otherwise none."""
+    fills: Colours = paint.UNFILLED
     backgrounds: Colours = frozenset([WHITE])
+    quirk_colours: Colours = paint.NO_COLOURS
+    """The body's colours if the page has no modern DOCTYPE, and otherwise none."""
     variables: frozenset[tuple[str, Values]] = frozenset()
 
 
-def _agreed(sights: Iterable[int]) -> int:
-    distinct = set(sights)
-    return distinct.pop() if len(distinct) == 1 else DOUBTFUL
+def _effects(won: dict[str, Values]) -> Effects:
+    own = {
+        name: values
+        for name, values in won.items()
+        if values != UNSET.get(name) and (name not in _NEEDED or _NEEDED[name] in won)
+    }
+    take = own.pop
+    opacity, size, colour = take("opacity", None), take("font-size", None), take("color", None)
+    fill, background = take("-webkit-text-fill-color", None), take("background-color", None)
+    image = take("background-image", None)
+    return Effects(read_box(frozenset(own.items())), opacity, size, colour, fill, background, image)
 
 
-def _substituted(text: str, variables: Mapping[str, Values]) -> str | None:
-    """Replace the variables in a value, or return None if we cannot tell what they hold."""
-    for _ in range(_MAX_SUBSTITUTIONS):
-        if not (found := _VARIABLE.search(text)):
-            break
-        value, *others = variables.get(found[1]) or [found[2] or "!"]
-        if others or not isinstance(value, str) or lower(value) in ("initial", "inherit", "unset"):
-            return None
-        text = f"{text[: found.start()]} {value} {text[found.end() :]}"
-    return None if "var(" in lower(text) else lower(text.strip(SPACE))
+_NO_EFFECTS = _effects({})
 
 
-def _resolved(name: str, values: Values, variables: Mapping[str, Values]) -> Values:
-    deferred, *others = [value for value in values if isinstance(value, Deferred)]
-    text = None if others else _substituted(deferred.text, variables)
-    if text is None:
-        return UNKNOWN
-    found = read_values(deferred.name, text) or read_values(deferred.name, "unset") or {}
-    return values - {deferred} | found[name]
+def effects(weakest_first: Iterable[Declaration]) -> Effects | None:
+    """Return what an element's declarations come to, or None if that is nothing."""
+    declared = list(weakest_first)
+    won = winners(declared)
+    if any([found.has_variables for found in declared]):  # noqa: C419 - A generator takes twice as long.
+        uses = sum(Deferred in map(type, values) for values in won.values())
+        steps = _STEPS_PER_STYLE + _STEPS_PER_VARIABLE * len(won) + _STEPS_PER_USE * uses
+        return Effects(_NO_EFFECTS.box, unresolved=frozenset(won.items()), steps=steps)
+    found = _effects(won)
+    return None if found == _NO_EFFECTS else found
 
 
-class _Own:
-    """The properties that one element sets."""
-
-    def __init__(self, effects: Effects, parent: Style) -> None:
-        self.values = dict(effects)
-        self.variables = parent.variables
-        if declared := {name: values for name, values in effects if name.startswith("--")}:
-            self.variables = frozenset((dict(parent.variables) | declared).items())
-        for name, values in effects:
-            if TABLE_QUIRK in values:
-                restarts = (
-                    parent.quirk_colours if name == "color" or not parent.quirk_colours else {Size(NORMAL_PIXELS)}
-                )
-                self.values[name] = values = values - {TABLE_QUIRK} | {INHERIT, *restarts}
-            if Deferred in map(type, values):
-                is_few = len(self.variables) <= _MAX_VARIABLES
-                self.values[name] = _resolved(name, values, dict(self.variables)) if is_few else UNKNOWN
-
-    def sight(self, name: str, default: int = SHOWN) -> int:
-        if name not in self.values:
-            return default
-        return _agreed([value if isinstance(value, int) else default for value in self.values[name]])
-
-    def lowest(self, *names: str) -> int:
-        return min([self.sight(name) for name in names if name in self.values], default=SHOWN)
-
-    def is_one_of(self, name: str, default: str, *wanted: str) -> int:
-        """Return HIDDEN if a property has one of these values, SHOWN if it has none, and else DOUBTFUL."""
-        values = self.values.get(name) or [default]
-        return _agreed([value if isinstance(value, int) else HIDDEN if value in wanted else SHOWN for value in values])
-
-    def is_relative(self, name: str) -> bool:
-        return any(isinstance(value, Size) and not value.pixels for value in self.values[name])
-
-    def scaled(self, name: str, parent: Range, root: Range, normal: float) -> Range:
-        if name not in self.values:
-            return parent
-        ends: list[float] = []
-        for value in self.values[name]:
-            if isinstance(value, Size):
-                ends += [
-                    max(value.pixels + value.of_parent * parent[end] + value.of_root * root[end], 0) for end in (0, 1)
-                ]
-            else:
-                ends += parent if value == INHERIT else (normal,) if value == SHOWN else (0, normal)
-        return min(ends), max(ends)
-
-    def colours(self, name: str, inherited: Colours, current: Colours) -> Colours:
-        if name not in self.values:
-            return inherited
-        found: set[Colour | int] = set()
-        for value in self.values[name]:
-            if isinstance(value, Colour | int):
-                found.add(value)
-            elif isinstance(value, tuple):
-                found |= {stop for stop in value if isinstance(stop, Colour)} or inherited
-            else:
-                found |= current if value == CURRENT_COLOUR else inherited | {SHOWN} if value == PICTURE else inherited
-        return _bounded(found)
+def _scaled(values: Values, parent: Range, root: Range, normal: float) -> Range:
+    ends: list[float] = []
+    for value in values:
+        if isinstance(value, Size):
+            ends.append(value.pixels + value.of_parent * parent[0] + value.of_root * root[0])
+            ends.append(value.pixels + value.of_parent * parent[1] + value.of_root * root[1])
+        else:
+            ends += parent if value in (INHERIT, TABLE_QUIRK) else (normal,) if value == SHOWN else (0, normal)
+    return max(min(ends), 0), max(*ends, 0)
 
 
-def _bounded(colours: set[Colour | int]) -> Colours:
-    return frozenset(colours if len(colours) <= _MAX_COLOURS else [DOUBTFUL])
+def _size(values: Values, parent: Style) -> Range:
+    least, most = _scaled(values, parent.size, parent.root_size, NORMAL_PIXELS)
+    if parent.quirk_colours and TABLE_QUIRK in values:
+        return min(least, NORMAL_PIXELS), max(most, NORMAL_PIXELS)
+    if 0 < most < _SHOWN_PIXELS <= parent.size[1] and any(
+        isinstance(size, Size) and not size.pixels for size in values
+    ):
+        return least, _SHOWN_PIXELS  # Browsers have a least size for text that is sized by its parent's.
+    return least, most
 
 
-def _over(front: Colour | int, back: Colour | int) -> Colour | int:
-    if isinstance(front, int) or front.alpha == 1:
-        return front
-    if isinstance(back, int):
-        return back
-    return Colour(
-        *[front.alpha * ours + (1 - front.alpha) * theirs for ours, theirs in zip(front[:3], back, strict=False)]
-    )
+def _letters(values: Values | None, inherited: int) -> int:
+    return agreed([value if isinstance(value, int) else inherited for value in values]) if values else inherited
 
 
-def _backgrounds(own: _Own, behind: Colours, colours: Colours) -> Colours:
-    painted = behind
-    for name in ("background-color", "background-image"):
-        if name in own.values:
-            painted = _bounded(
-                {_over(front, back) for front in own.colours(name, painted, colours) for back in painted}
-            )
-    # Text can spill out of a box that is too small for it.
-    return (
-        _bounded({*painted, *behind}) if own.lowest("height", "max-height", "width", "max-width") == HIDDEN else painted
-    )
-
-
-def _contrast(colour: Colour | int, background: Colour | int, opacity: float) -> int:
-    if isinstance(colour, int) or isinstance(background, int):
-        unknown = DOUBTFUL in (colour, background)
-        difference = (_HIDDEN_CONTRAST if unknown else 255) * (1 if isinstance(colour, int) else colour.alpha)
-        if unknown and difference * opacity:
-            return DOUBTFUL
-    else:
-        channels = (colour.red - background.red, colour.green - background.green, colour.blue - background.blue)
-        difference = max(map(abs, channels)) * colour.alpha
-    difference *= opacity
-    return HIDDEN if difference < _HIDDEN_CONTRAST else SHOWN if difference >= _SHOWN_CONTRAST else DOUBTFUL
-
-
-def _placed(own: _Own, parent: Style, is_box: int, is_block: int, is_absolute: int) -> int:
-    """The last three say, as `is_one_of` does, what kind of box the element has."""
-    is_positioned = own.is_one_of("position", "static", "relative", "absolute", "fixed")
-    is_positioned = max(is_positioned, SHOWN - own.is_one_of("display", "inline", "contents"))
-    room = own.lowest("height", "max-height", "width", "max-width")
-    if room == HIDDEN and any(own.sight(name, HIDDEN) for name in _EXTRA_ROOM):
-        room = DOUBTFUL
-    moved = own.lowest(*SIDES)
-    if "right" in own.values or "bottom" in own.values:  # They give way to left and top.
-        moved = max(moved, DOUBTFUL)
-    placed = min(
-        max(room, own.lowest("overflow-x", "overflow-y"), is_block),
-        max(min(moved, own.sight("z-index")), is_positioned),
-        max(own.lowest("transform", "translate", "scale", "rotate", "contain"), is_box),
-        max(own.sight("clip"), is_absolute),
-        own.lowest("margin-left", "margin-top", "mask", "mask-image", "zoom", "mix-blend-mode"),
-    )
-    escapes = is_positioned != SHOWN or (placed == DOUBTFUL and parent.placed == HIDDEN)
-    return min(placed, max(parent.placed, DOUBTFUL) if escapes else parent.placed)
+def _backgrounds(own: Effects, behind: Colours, colours: Colours) -> Colours:
+    painted = paint.painted_over(own.background, behind, colours) if own.background else behind
+    if own.image:
+        painted = paint.painted_over(own.image, painted, colours)
+    return paint.colours(painted | behind, behind, colours) if own.box.spills or own.box.exists != SHOWN else painted
 
 
 @lru_cache(maxsize=4096)
-def inherit(parent: Style, effects: Effects) -> Style:
-    own = _Own(effects, parent)
-    has_box = SHOWN - own.is_one_of("display", "inline", "contents")
-    is_absolute = max(own.is_one_of("position", "static", "absolute", "fixed"), has_box)
-    is_taken_out = max(min(is_absolute, own.sight("float")), has_box)
-    is_block = min(own.is_one_of("display", "inline", "block", "inline-block"), is_taken_out)
-    is_box = min(is_block, own.is_one_of("display", "inline", "table"))
-    is_none = own.is_one_of("display", "inline", "none")
-    is_skipped = max(own.sight("content-visibility"), is_box, min(is_block, DOUBTFUL))
-    displayed = min(parent.displayed, is_none, is_skipped, own.sight(DRAWN))
-    placed = _placed(own, parent, is_box, is_block, is_absolute)
-    placed = min(placed, max(own.lowest("clip-path", "filter"), has_box))
+def inherit(parent: Style, own: Effects) -> Style:
+    variables = parent.variables
+    if own.unresolved:
+        known = dict(variables) | {name: values for name, values in own.unresolved if name.startswith("--")}
+        variables = frozenset(known.items())
+        own = _effects({name: resolved(name, values, known) for name, values in own.unresolved if name not in known})
+    box = own.box
+    displayed = min(parent.displayed, box.displayed)
+    placed = min(box.placed, max(parent.placed, DOUBTFUL) if box.escapes else parent.placed)
+    letters = tuple(map(_letters, box.letters, parent.letters)) if box.letters else parent.letters
+    size = _size(own.size, parent) if own.size else parent.size
+    opacity, colours, backgrounds = parent.opacity, parent.colours, parent.backgrounds
+    if own.opacity and box.exists:
+        least, most = _scaled(own.opacity, opacity, opacity, opacity[1])
+        opacity = (least, most if box.exists == SHOWN else opacity[1])
+    if own.colour:
+        colours = paint.colours(own.colour, colours, colours, parent.quirk_colours)
+    if (own.background or own.image) and box.exists:
+        backgrounds = _backgrounds(own, backgrounds, colours)
+    fills = paint.colours(own.fill, parent.fills, paint.UNFILLED) if own.fill else parent.fills
 
-    opacity = own.scaled("opacity", parent.opacity, parent.opacity, parent.opacity[1])
-    opacity = parent.opacity if has_box == SHOWN else (opacity[0], parent.opacity[1]) if has_box else opacity
-    size = own.scaled("font-size", parent.size, parent.root_size, NORMAL_PIXELS)
-    if 0 < size[1] < _SHOWN_PIXELS <= parent.size[1] and own.is_relative("font-size"):
-        size = (size[0], _SHOWN_PIXELS)  # Browsers have a least size for text that is sized by its parent's.
-    colours = own.colours("color", parent.colours, parent.colours)
-    fills = own.colours("-webkit-text-fill-color", parent.fills, _UNFILLED)
-    backgrounds = _backgrounds(own, parent.backgrounds, colours) if has_box != SHOWN else parent.backgrounds
-    letters = tuple(map(own.sight, _LETTERS, parent.letters))
-    may_be_redrawn = (
-        parent.may_be_redrawn
-        or any(own.sight(name, HIDDEN) for name in _OUTLINES if name in own.values)
-        or own.lowest("transform", "scale", "zoom", "filter", "mix-blend-mode") == DOUBTFUL
-    )
-
-    drawn = _bounded({*(fills - _UNFILLED), *colours}) if fills >= _UNFILLED else fills
-    contrast = _agreed(
-        [_contrast(colour, back, share) for colour in drawn for back in backgrounds for share in set(opacity)]
-    )
+    contrast = paint.contrast(colours, fills, backgrounds, opacity)
     sized = HIDDEN if size[1] <= _HIDDEN_PIXELS else SHOWN if size[0] >= _SHOWN_PIXELS else DOUBTFUL
+    may_be_redrawn = parent.may_be_redrawn or box.redraws
     if may_be_redrawn and opacity[1] and size[1]:
         contrast, sized = max(contrast, DOUBTFUL), max(sized, DOUBTFUL)
     sight = min(displayed, placed, contrast, sized, *letters)
-    kinds = own.values.get("display", ())
-    parts_words = "block" in kinds or "table" in kinds or is_taken_out == HIDDEN
     return Style(
         sight=sight,
-        is_block=parts_words and displayed != HIDDEN and not (is_absolute == HIDDEN and sight == HIDDEN),
-        leaves_gap=min(displayed, placed, sized) != HIDDEN,
-        is_preformatted="pre" in own.values["white-space"] if "white-space" in own.values else parent.is_preformatted,
+        is_block=box.parts_words and displayed != HIDDEN and not (box.is_absolute and sight == HIDDEN),
+        leaves_gap=HIDDEN not in (displayed, placed, sized),
+        is_preformatted=parent.is_preformatted if box.is_preformatted is None else box.is_preformatted,
+        picture_sight=min(displayed, placed, letters[0]) if opacity[1] else HIDDEN,
         displayed=displayed,
         placed=placed,
         letters=letters,
@@ -255,7 +170,7 @@ def inherit(parent: Style, effects: Effects) -> Style:
         root_size=parent.root_size,
         colours=colours,
         fills=fills,
-        quirk_colours=parent.quirk_colours,
         backgrounds=backgrounds,
-        variables=own.variables,
+        quirk_colours=parent.quirk_colours,
+        variables=variables,
     )

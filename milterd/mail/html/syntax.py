@@ -74,7 +74,7 @@ def _mask_in_brackets(text: str, openers: str) -> str:
 
 def masked(text: str, is_sheet: bool) -> str:
     """Drop comments and addresses, resolve escapes, and mask the punctuation in strings and brackets."""
-    if "'" in text or '"' in text or "(" in text or "/*" in text or "\\" in text:
+    if "'" in text or '"' in text or "\\" in text or "/*" in text or "l(" in text or "L(" in text:
         text = _OPAQUE.sub(_mask_token, text)
     if (("(" in text or "[" in text) and _ODD_BRACKET.search(text)) or (not is_sheet and "{" in text):
         return _mask_in_brackets(text, "([" if is_sheet else "([{")

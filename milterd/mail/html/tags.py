@@ -1,13 +1,13 @@
 """Cut a page into text and tags as a browser does, and read each tag's attributes."""
 
 import re
-import sys
 
 import msgspec
 
 from milterd.mail.html import entities
-from milterd.mail.html.cascade import NO_EFFECTS, Declaration, Effects, declarations, effects
-from milterd.mail.html.elements import DEFAULTS, RAW, TABLE_SECTIONS
+from milterd.mail.html.cascade import Declaration, declarations
+from milterd.mail.html.elements import DEFAULTS, FORMATTING, RAW, TABLE_SECTIONS
+from milterd.mail.html.style import Effects, effects
 from milterd.mail.html.syntax import SPACE, lower, price
 from milterd.mail.html.values import attribute_colour
 from milterd.mail.memo import remembered
@@ -30,7 +30,8 @@ _TAG = re.compile(
     r"|!--(?:-?>|.*?(?:--!?>|\Z))|[!?/][^>]*+>?)",
     re.DOTALL,
 )
-_OPENING = re.compile(rf"(/?)([a-zA-Z][^{SPACE}/>]*+)({_ATTRIBUTES})>?")
+_NAME = re.compile(rf"/?([a-zA-Z][^{SPACE}/>]*+)")
+_OPENING = re.compile(rf"{_NAME.pattern}{_ATTRIBUTES}>?")
 _ATTRIBUTE = re.compile(
     rf"""([^{SPACE}/][^{SPACE}/=]*+)[{SPACE}]*+(?:=[{SPACE}]*+(?:"([^"]*+)"?|'([^']*+)'?|([^{SPACE}]*+)))?"""
 )
@@ -39,8 +40,22 @@ _END_TAG = re.compile(r"</[a-zA-Z][^<]*+\Z")
 _ANY_TAG = re.compile(r"<[^<>]*+>")
 _MAX_DROPPED_TAGS = 1000
 _HAS_BACKGROUND = {"body", "table", "tr", "td", "th", "marquee", *TABLE_SECTIONS}
-_STYLING = {"style", "href", "hidden", "popover", "open", "color", "size", "text", "bgcolor", "background"}
-_NOTHING: dict[str, str] = {}
+_KNOWN_NAMES = {name: name for name in (*DEFAULTS, *FORMATTING, "span")}
+_HAS_CONTENT = {*RAW, "plaintext"}
+_PRESENTATIONAL = {"href", "hidden", "popover", "open", "color", "size", "text", "bgcolor", "background"}
+_presentational_declarations = remembered(declarations)
+
+
+class Look(msgspec.Struct, frozen=True, gc=False, eq=False):
+    """What a tag says of its element's looks. Many tags share one."""
+
+    key: str
+    hints: tuple[Declaration, ...]
+    """From the kind of element and its presentational attributes. Any rule overrides them."""
+    inline: tuple[Declaration, ...]
+    effects: Effects | None
+    """What the two come to where no rule applies."""
+    cost: int
 
 
 class Tag(msgspec.Struct, frozen=True, gc=False, eq=False):
@@ -48,18 +63,15 @@ class Tag(msgspec.Struct, frozen=True, gc=False, eq=False):
     """It is "" for a comment and for all else that makes no element."""
     is_end: bool = False
     cost: int = 1
-    attributes: dict[str, str] = _NOTHING
-    hints: tuple[Declaration, ...] = ()
-    """From the kind of element and its presentational attributes. Any rule overrides them."""
-    inline: tuple[Declaration, ...] = ()
-    effects: Effects = NO_EFFECTS
-    """What the hints and the inline style come to where no rule applies."""
+    attributes: dict[str, str] = {}
+    look: Look = Look("", (), (), None, 0)
+    names: frozenset[str] = frozenset()
+    """The simple selectors that name it: its type, ".class", "#id" and ":link"."""
+    keys: frozenset[str] = frozenset()
+    """The same in lower case."""
     content: str = ""
     """The text of a comment, or of an element in which tags mean nothing."""
     closes_itself: bool = False
-
-    def classes(self) -> list[str]:
-        return _CLASS.findall(self.attributes["class"]) if "class" in self.attributes else []
 
 
 def split(page: str, most_tags: int) -> list[str]:
@@ -96,38 +108,61 @@ def _presentation(name: str, attributes: dict[str, str]) -> str:
     return style + "display:none" if "hidden" in attributes else style
 
 
+@remembered
+def _look(key: str) -> Look:
+    name, presentation, style = key.split("\0")
+    hints = DEFAULTS.get(name, ()) + _presentational_declarations(presentation)
+    inline = declarations(style) if style else ()
+    return Look(key, hints, inline, effects(hints + inline), price(key))
+
+
+@remembered
+def _names(key: str) -> tuple[frozenset[str], frozenset[str]]:
+    name, link, classes, identifier = key.split("\0")
+    names = frozenset(
+        [
+            name,
+            link or name,
+            "#" + identifier if identifier else name,
+            *["." + word for word in _CLASS.findall(classes)],
+        ]
+    )
+    return names, names if key.islower() else frozenset(map(lower, names))
+
+
 def start_tag(name: str, attributes: dict[str, str], cost: int = 1, content: str = "", closes: bool = False) -> Tag:
-    hints = DEFAULTS.get(name, ())
-    if _STYLING.isdisjoint(attributes):
-        return Tag(name, False, cost, attributes, hints, (), _DEFAULT_EFFECTS.get(name, NO_EFFECTS), content, closes)
-    hints += declarations(_presentation(name, attributes))
-    inline = declarations(attributes["style"]) if "style" in attributes else ()
-    return Tag(name, False, cost, attributes, hints, inline, effects(hints + inline), content, closes)
-
-
-_DEFAULT_EFFECTS = {name: effects(hints) for name, hints in DEFAULTS.items()}
+    value = attributes.get
+    presentation = "" if _PRESENTATIONAL.isdisjoint(attributes) else _presentation(name, attributes)
+    look = _look(f"{name}\0{presentation}\0{value('style', '')}")
+    classes, link = value("class", ""), ":link" if name == "a" and "href" in attributes else ""
+    names, keys = _names(f"{name}\0{link}\0{classes}\0{value('id', '')}")
+    return Tag(name, False, cost + look.cost + len(classes) // 4, attributes, look, names, keys, content, closes)
 
 
 def tag_price(source: str) -> int:
+    """Return about the most that `read_tag` can cost, which it is much quicker to work out."""
     opening = _OPENING.match(source)
     return price(opening[0]) if opening else 1
 
 
 @remembered
 def read_tag(source: str) -> Tag:
-    opening = _OPENING.match(source)
+    opening = _NAME.match(source)
     if not opening:
         return Tag("", content=source)
-    slash, name, written = opening.groups()
-    name = sys.intern(lower(name)) if len(name) < 12 else lower(name)
-    if slash:
+    name = lower(opening[1])
+    name = _KNOWN_NAMES.get(name, name)  # Strings are compared fastest with themselves.
+    if source[0] == "/":
         return Tag(name, True, 2)
-    attributes, bare = {}, ""
-    for key, double, single, bare in _ATTRIBUTE.findall(written):
-        if (key := lower(key)) not in attributes:  # Of attributes with one name, the first counts.
-            value = double or single or bare
-            attributes[key] = entities.in_attribute(value) if "&" in value else value
-    content = source[opening.end() :]
-    if content:
-        content = _END_TAG.sub("", content)
-    return start_tag(name, attributes, price(opening[0]), content, written.endswith("/") and not bare.endswith("/"))
+    content = ""
+    if name in _HAS_CONTENT and (whole := _OPENING.match(source)):
+        source, content = whole[0], _END_TAG.sub("", source[whole.end() :])
+    written = _ATTRIBUTE.findall(source, opening.end(), len(source) - 1)
+    # Of attributes with one name, the first counts.
+    attributes = {key.lower(): double or single or bare for key, double, single, bare in reversed(written)}
+    cost = 2 + len(written) + len(source) // 32
+    if "&" in source:
+        attributes = {key: entities.in_attribute(value) for key, value in attributes.items()}
+        cost += 2 * source.count("&")
+    closes_itself = source.endswith("/>") and not (written and written[-1][3].endswith("/"))
+    return start_tag(name, attributes, cost, content, closes_itself)

@@ -10,17 +10,20 @@ import msgspec
 
 from milterd.mail.budget import Budget, TooComplexError
 from milterd.mail.html import elements
-from milterd.mail.html.cascade import Effects
 from milterd.mail.html.elements import FOREIGN, FORMATTING, HEADINGS, HOLDS_NO_TEXT, SCOPE, SPECIAL, TABLE_SECTIONS
+from milterd.mail.html.style import Effects
 from milterd.mail.html.syntax import SPACE
 from milterd.mail.html.tags import Tag, read_tag, start_tag, without_tags
 
+IMPLIED_TAGS = [read_tag(f"{name}>") for name in ("html", "head", "body", "tbody", "tr", "p", "br")]
+"""A tree may have these although the page does not."""
 MAX_DEPTH = 400
 STEPS_PER_TAG = 2
 
 _BUTTON_SCOPE = SCOPE | {"button"}
 _LIST_SCOPE = SCOPE | {"ol", "ul"}
 _TABLE_SCOPE = ("html", "table", "template")
+_HOLDERS = {"tr": {*TABLE_SECTIONS, "table"}, **dict.fromkeys(("td", "th"), HOLDS_NO_TEXT - {"colgroup"})}
 _ITEM_SCOPE = SPECIAL - {"address", "div", "p"}
 _IMPLIED_END = {"dd", "dt", "li", "optgroup", "option", "p", "rb", "rp", "rt", "rtc"}
 _ENDS_SPECIALLY = FORMATTING | elements.ENCLOSING | {"body", "html", "form"}
@@ -31,12 +34,12 @@ _MAX_MOVES = 8
 class Element(msgspec.Struct, gc=False, eq=False):
     name: str
     tag: Tag
-    effects: Effects
+    effects: Effects | None
     children: list["Element | str"]
 
 
 def _element(tag: Tag) -> Element:
-    return Element(tag.name, tag, tag.effects, [])
+    return Element(tag.name, tag, tag.look.effects, [])
 
 
 class Tree:
@@ -46,7 +49,6 @@ class Tree:
         self.sheets: list[Tag] = []
         """The style elements that are in force, and the noscript elements, which may hold more."""
         self.comments: list[str] = []
-        self.implied_tags: list[Tag] = [read_tag(f"{name}>") for name in ("html", "head", "body", "tbody", "tr", "p")]
         self._budget = budget
         self._is_quirky = is_quirky
         self._open = [self.root, self.body]
@@ -55,14 +57,19 @@ class Tree:
 
     def build(self, tags: Sequence[Tag], texts: Sequence[str]) -> int:
         """Add the first text, and each tag with the text after it. Return how many tags fitted within the limits."""
-        stack, done = self._open, 0
+        stack, formatting, done = self._open, self._formatting, 0
         with suppress(TooComplexError):
-            self._text(texts[0])
+            if texts[0].strip(SPACE + "\ufeff"):
+                self._text(texts[0])
             for tag, text in zip(tags, texts[1:], strict=False):
                 name = tag.name
                 if tag.is_end:
-                    if name == stack[-1].name and name not in _ENDS_SPECIALLY:
+                    innermost = stack[-1]
+                    if name == innermost.name and name not in _ENDS_SPECIALLY:
                         stack.pop()
+                    elif name == innermost.name and formatting and formatting[-1] is innermost:
+                        stack.pop()
+                        formatting.pop()
                     elif not (self._has_foreign and self._end_foreign(name)):
                         _END.get(name, Tree._end_inline)(self, name)
                 elif len(stack) > MAX_DEPTH:
@@ -70,10 +77,14 @@ class Tree:
                 elif not (self._has_foreign and self._start_foreign(tag)):
                     _START.get(name, Tree._start_inline)(self, tag)
                 if text:
-                    if self._may_reopen or not self._in_body or stack[-1].name in HOLDS_NO_TEXT:
+                    innermost = stack[-1]
+                    if innermost.name in HOLDS_NO_TEXT or not self._in_body:
+                        if text.strip(SPACE):
+                            self._text(text)
+                    elif self._may_reopen:
                         self._text(text)
                     else:
-                        stack[-1].children.append(text)
+                        innermost.children.append(text)
                 done += 1
         return done
 
@@ -110,16 +121,13 @@ class Tree:
             parent.children.append(child)
 
     def _text(self, text: str) -> None:
-        parent = self._open[-1]
-        if (parent.name in HOLDS_NO_TEXT or not self._in_body) and not text.strip(SPACE):
-            return
         self._in_body = True
         if self._may_reopen:
             self._reopen_formatting()
         self._add(text, self._open[-1])
 
     def _push(self, tag: Tag) -> Element:
-        element, parent = Element(tag.name, tag, tag.effects, []), self._open[-1]
+        element, parent = Element(tag.name, tag, tag.look.effects, []), self._open[-1]
         if parent.name in HOLDS_NO_TEXT:
             self._add(element, parent)
         else:
@@ -130,7 +138,7 @@ class Tree:
 
     def _push_here(self, tag: Tag) -> None:
         """Open one of the few elements that may stand anywhere in a table."""
-        element = Element(tag.name, tag, tag.effects, [])
+        element = Element(tag.name, tag, tag.look.effects, [])
         self._open[-1].children.append(element)
         self._open.append(element)
 
@@ -160,11 +168,14 @@ class Tree:
     def _start_void(self, tag: Tag) -> None:
         if tag.name == "input":
             self._close(self._find(("select",), SCOPE))
-        self._start_inline(tag)
+        if self._may_reopen:
+            self._reopen_formatting()
+        self._push(tag)
         self._open.pop()
 
     def _start_block(self, tag: Tag) -> None:
-        self._close(self._find(("p",), _BUTTON_SCOPE))
+        if paragraph := self._find(("p",), _BUTTON_SCOPE):
+            self._close(paragraph)
         if tag.name in HEADINGS and self._open[-1].name in HEADINGS:
             self._open.pop()
         self._push(tag)
@@ -250,10 +261,8 @@ class Tree:
     def _start_table_part(self, tag: Tag) -> None:
         name, stack = tag.name, self._open
         is_cell = name in ("td", "th")
-        if not (is_cell and stack[-1].name == "tr"):
-            holders = (
-                HOLDS_NO_TEXT - {"colgroup"} if is_cell else {*TABLE_SECTIONS, "table"} if name == "tr" else {"table"}
-            )
+        if not (stack[-1].name == "tr" if is_cell else name == "tr" and stack[-1].name in TABLE_SECTIONS):
+            holders = _HOLDERS.get(name, ("table",))
             if not (holder := self._find(holders, _TABLE_SCOPE)):
                 return
             self._close(holder + 1)
@@ -291,7 +300,7 @@ class Tree:
             element = self.body if tag.name == "body" else self.root
             self._budget.spend(tag.cost + element.tag.cost)
             element.tag = start_tag(tag.name, tag.attributes | element.tag.attributes, tag.cost + element.tag.cost)
-            element.effects = element.tag.effects
+            element.effects = element.tag.look.effects
 
     def _start_comment(self, tag: Tag) -> None:
         if tag.content.startswith("!--["):
@@ -360,7 +369,10 @@ class Tree:
         self._start_void(read_tag("br>"))
 
     def _end_table_part(self, name: str) -> None:
-        self._close(self._find((name,), ("html",) if name == "template" else _TABLE_SCOPE))
+        if self._open[-1].name == name:
+            self._close(len(self._open) - 1)
+        else:
+            self._close(self._find((name,), ("html",) if name == "template" else _TABLE_SCOPE))
 
     def _end_form(self, name: str) -> None:
         was_in_form, self._in_form = self._in_form, False
@@ -371,10 +383,6 @@ class Tree:
     def _end_formatting(self, name: str) -> None:
         """Follow the standard's "adoption agency algorithm", which mends `<b><p></b></p>` and its kin."""
         stack, formatting = self._open, self._formatting
-        if formatting and formatting[-1] is stack[-1] and stack[-1].name == name:
-            stack.pop()
-            formatting.pop()
-            return
         self._budget.spend(2 + len(formatting) // 32)
         if stack[-1].name == name and stack[-1] not in formatting:
             stack.pop()
