@@ -27,21 +27,41 @@ def _word_edge(text: str, position: int) -> int:
     return text.find(" ", position, position + 40) + 1 or position if position else 0
 
 
-def _fill(text: str, starts: range, room: int, seen: set[str], signs: set[str], budget: Budget) -> list[str]:
-    """Read slices until they have given `room` characters. Filler gives only its new words."""
-    slices: list[str] = []
-    for start in starts[:_MAX_SLICES]:
-        if room <= 0 or (budget.left < 0 and len(slices) >= _MIN_SLICES):
-            break
-        words = plain_words(text[_word_edge(text, start) : _word_edge(text, start + _SLICE)], signs, budget)
-        budget.left -= len(words) // 8
-        fresh = set(filterfalse(seen.__contains__, words))
-        seen |= fresh
-        if len(fresh) < _FILLER_WORDS:
-            words = [word[:40] for word in dict.fromkeys(words) if word in fresh]
-        slices.append(" ".join(words)[: 2 * HEAD_CHARACTERS])
-        room -= len(slices[-1])
-    return slices
+class _Slices:
+    """Reads a long text slice by slice. A slice that brings few new words is filler, and gives only those."""
+
+    def __init__(self, text: str, signs: set[str], budget: Budget) -> None:
+        self._text = text
+        self._signs = signs
+        self._budget = budget
+        self._seen: set[str] = set()
+        # Counting new words takes one set. Naming them takes a second, which is kept up only once filler turns up.
+        self._seen_earlier: set[str] = set()
+        self._not_noted: list[list[str]] = []
+
+    def _slice(self, start: int) -> str:
+        text = self._text
+        words = plain_words(text[_word_edge(text, start) : _word_edge(text, start + _SLICE)], self._signs, self._budget)
+        self._budget.left -= len(words) // 8
+        known = len(self._seen)
+        self._seen.update(words)
+        if len(self._seen) - known >= _FILLER_WORDS:
+            self._not_noted.append(words)
+            return " ".join(words)[: 2 * HEAD_CHARACTERS]
+        self._seen_earlier.update(*self._not_noted)
+        fresh = dict.fromkeys(filterfalse(self._seen_earlier.__contains__, words))
+        self._not_noted = [list(fresh)]
+        return " ".join([word[:40] for word in fresh])
+
+    def read(self, starts: range, room: int) -> list[str]:
+        """Read slices until they have given `room` characters."""
+        slices: list[str] = []
+        for start in starts[:_MAX_SLICES]:
+            if room <= 0 or (self._budget.left < 0 and len(slices) >= _MIN_SLICES):
+                break
+            slices.append(self._slice(start))
+            room -= len(slices[-1])
+        return slices
 
 
 def excerpt(text: str, signs: set[str], budget: Budget) -> str:
@@ -51,8 +71,7 @@ def excerpt(text: str, signs: set[str], budget: Budget) -> str:
     text = text.strip()
     if len(text) <= HEAD_CHARACTERS:
         return " ".join(plain_words(text, signs))[: 4 * HEAD_CHARACTERS]
-    seen: set[str] = set()
-    starts = range(0, len(text), _SLICE)
-    head = _fill(text, starts, HEAD_CHARACTERS - _SLICE // 2, seen, signs, budget)
-    tail = _fill(text, starts[len(head) :][::-1], TAIL_CHARACTERS, seen, signs, budget)
+    slices, starts = _Slices(text, signs, budget), range(0, len(text), _SLICE)
+    head = slices.read(starts, HEAD_CHARACTERS - _SLICE // 2)
+    tail = slices.read(starts[len(head) :][::-1], TAIL_CHARACTERS)
     return " ".join(filter(None, head + tail[::-1]))

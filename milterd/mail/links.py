@@ -10,6 +10,7 @@ _MAX_TARGETS = 200
 _MAX_TARGET_CHARACTERS = 2000
 _MAX_FOUND = 200
 
+_AFTER_SCHEME = re.compile(r"://[^ \n]*+")
 _HOST = re.compile(r"://(?:[^\s/\\?#@\"'<]{0,100}+@)?([\w.%-]{1,100})")
 # A redirector percent-encodes its target once or twice. Proofpoint writes "-3A__", and Google "/amp/s/".
 _HIDDEN_START = re.compile(r"%(?:25)?2f%(?:25)?2f|-3a__|/amp/(?:s/)?(?=[\w-]++\.[a-z])|=(?=www\.)")
@@ -34,13 +35,14 @@ def _decoded_host(host: str) -> str:
 
 def hosts_in_text(text: str) -> list[str]:
     """Return the distinct hosts of the addresses in a text, in lower case."""
-    if "://" not in text:
+    text = " ".join(_AFTER_SCHEME.findall(text))
+    if not text:
         return []
     if "aHR0c" in text:
         encoded = "=".join(_BASE64_ADDRESS.findall(text)[:_MAX_FOUND]).translate(_URL_SAFE)
         text += decode_transfer(encoded.encode(), "base64")[0].decode("latin-1").replace("http", " ")
     text = text.lower()
-    if "%2" in text or "-3a__" in text or "/amp/" in text or "=www." in text:
+    if "%2" in text or "=www." in text or "-3a__" in text or "/amp/" in text:
         text = _HIDDEN_START.sub(" ://", text)
     hosts = list(dict.fromkeys(_HOST.findall(text)))[:_MAX_FOUND]
     return list(filter(None, [_decoded_host(host).lower() if "%" in host else host for host in hosts]))

@@ -174,7 +174,9 @@ class Splitter:
         self._awaited = multipart.number
 
     def _content_fields(self, last_first: Iterable[Header]) -> dict[str, bytes]:
-        fields = {lower: value for name, value in last_first if (lower := name.lower()) in _CONTENT_NAMES}
+        fields = {
+            name.lower(): value for name, value in last_first if name[:1] in "Cc" and name.lower() in _CONTENT_NAMES
+        }
         for name, value in fields.items():
             fields[name] = value = value[: max(MAX_VALUES_BYTES - self._value_bytes, _MAX_DELIMITER // 10)]
             self._value_bytes += len(value)

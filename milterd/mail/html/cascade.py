@@ -5,6 +5,7 @@ We often cannot tell whether a declaration applies, so each property ends with t
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -44,6 +45,7 @@ UNKNOWN: Values = frozenset([DOUBTFUL])
 
 _MAX_VALUE = 300
 _MAX_VALUES = 8
+_KEYWORDS = ("inherit", "initial", "unset", "revert", "revert-layer")
 _REVEALED: Values = frozenset([SHOWN])
 _HIDING: set[Values] = {frozenset([HIDDEN]), frozenset(["none"])}
 UNSET: dict[str, Values] = {
@@ -61,10 +63,10 @@ def read_values(name: str, value: str) -> Mapping[str, Values] | None:
     expand, names = SHORTHANDS.get(name, (None, (name,)))
     if value == "inherit" and name == "display":
         return {name: frozenset(["inline", "block"])}
-    if value in ("inherit", "unset", "revert", "revert-layer"):
-        return {name: UNSET[name] for name in names}
     if value == "initial":
         return {name: frozenset([READERS[name][1]]) for name in names}
+    if value in _KEYWORDS:
+        return {name: UNSET[name] for name in names}
     try:
         if len(value) > _MAX_VALUE:
             raise UnknownValueError
@@ -80,6 +82,17 @@ def read_values(name: str, value: str) -> Mapping[str, Values] | None:
     return found
 
 
+@cache
+def _all(keyword: str, is_important: bool) -> tuple[Declaration, ...]:
+    """Read the property `all`, which sets every other."""
+    if not keyword:
+        return ()
+    found = {name: (read_values(name, keyword) or {})[name] if keyword in _KEYWORDS else UNKNOWN for name in READERS}
+    found["animation"] = frozenset(["none"])
+    is_certain = not keyword.startswith("revert")
+    return tuple(Declaration(is_important, name, values, is_certain) for name, values in found.items())
+
+
 @remembered
 def _declaration(text: str) -> tuple[Declaration, ...]:
     written_name, _, value = text.partition(":")
@@ -87,7 +100,7 @@ def _declaration(text: str) -> tuple[Declaration, ...]:
     name = lower(written_name)
     name = ALIASES.get(name, name)
     is_text = name.startswith(("--", "animation")) or name == "content"
-    if not (name in READERS or name in SHORTHANDS or is_text):
+    if not (name in READERS or name in SHORTHANDS or is_text or name == "all"):
         return ()
     value, important = _IMPORTANT.subn("", value.rstrip(SPACE)) if "!" in value else (value, 0)
     value, is_important = value.strip(SPACE), bool(important)
@@ -101,6 +114,8 @@ def _declaration(text: str) -> tuple[Declaration, ...]:
             else Declaration(is_important, name, values),
         )
     lowered = lower(value)
+    if name == "all":
+        return _all(lowered if lowered in _KEYWORDS else "var" if "var(" in lowered else "", is_important)
     if "var(" in lowered:
         deferred = frozenset([Deferred(name, value)]) if len(value) <= _MAX_VALUE else UNKNOWN
         return tuple(
@@ -108,8 +123,6 @@ def _declaration(text: str) -> tuple[Declaration, ...]:
         )
     is_quirk = name not in _TAKES_NUMBERS and _QUIRK.fullmatch(lowered) is not None
     found = read_values(name, "#" + lowered if is_quirk and name.endswith("color") else lowered) or {}
-    if found and name == "all":
-        found = {**found, "animation": frozenset(["none"])}
     is_certain = not (is_quirk or lowered.startswith("revert"))
     return tuple([Declaration(is_important, part, values, is_certain) for part, values in found.items()])
 

@@ -66,6 +66,7 @@ _FONT = re.compile(
 )
 _BACKGROUND_WORDS = {*SIDES, "center", "repeat", "repeat-x", "repeat-y", "no-repeat", "space", "round", "cover"}
 _BACKGROUND_WORDS |= {"contain", "auto", "scroll", "fixed", "local", "border-box", "padding-box", "content-box", "none"}
+_ONLY_ZEROS = re.compile(r"[0. a-z%]*")
 _IMAGE = re.compile(r"(?:url|[a-z-]*(?:gradient|image-set|image|cross-fade|paint))\(")
 _FUNCTION = re.compile(r"([a-z0-9-]+)\((.*)\)", re.DOTALL)
 _HARMLESS_FILTER = re.compile(r"(?:drop-shadow|grayscale|sepia|saturate|hue-rotate)\(|blur\([0-2](?:px)?\)")
@@ -120,7 +121,7 @@ def _room(value: str) -> Value | None:
 
 def _extra_room(value: str) -> Value | None:
     """Padding and a least size can give text room in a box that has no height."""
-    return DOUBTFUL if any(word == "auto" or (pixels(word) or 0) > _NO_ROOM_PIXELS for word in words(value)) else HIDDEN
+    return HIDDEN if _ONLY_ZEROS.fullmatch(value) else DOUBTFUL
 
 
 def _offset(value: str, off_screen: int = 0) -> Value | None:
@@ -300,5 +301,4 @@ SHORTHANDS: dict[str, tuple[Callable[[str], Mapping[str, str] | None], tuple[str
     "overflow": (_overflow, ("overflow-x", "overflow-y")),
     "font": (_font, ("font-size",)),
     "background": (_background, ("background-color", "background-image")),
-    "all": (lambda value: None, tuple(READERS)),
 }

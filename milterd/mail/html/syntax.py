@@ -27,7 +27,7 @@ _MASK_STRUCTURE = {ord(mark): _MASK[ord(mark)] for mark in ";{}!"}
 _WORD = re.compile(r"(?:[^ \t\n\f\r,()]++|\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*\))*\)|[()])+|,")
 
 # What each character can cost to read, in steps of the budget.
-_PRICES = {**dict.fromkeys(b" \t\n\f\r=\"'/)[]{}", 1), **dict.fromkeys(b":&\\", 3), ord("("): 12}
+_PRICES = {**dict.fromkeys(b" \t\n\f\r=\"'/)[]{}", 1), **dict.fromkeys(b",&\\", 3), ord(":"): 4, ord("("): 16}
 _PRICE_TABLE = bytes(_PRICES.get(byte, 0) for byte in range(256))
 _FREE = bytes(set(range(256)) - set(_PRICES))
 

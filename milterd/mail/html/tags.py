@@ -113,7 +113,7 @@ def _look(key: str) -> Look:
     name, presentation, style = key.split("\0")
     hints = DEFAULTS.get(name, ()) + _presentational_declarations(presentation)
     inline = declarations(style) if style else ()
-    return Look(key, hints, inline, effects(hints + inline), price(key))
+    return Look(key, hints, inline, effects(hints + inline), price(key) + len(inline) // 2)
 
 
 @remembered

@@ -43,6 +43,7 @@ _PIXELS = {"": 1, "px": 1, "pt": 4 / 3, "pc": 16, "in": 96, "cm": 37.8, "mm": 3.
 _PIXELS |= dict.fromkeys(_SCREEN_UNITS, 8)
 _EMS = {"em": 1, "ex": 0.5, "ch": 0.5, "cap": 0.7, "ic": 1, "lh": 1.2}
 _LARGEST = 1e6
+_MAX_SEPARATORS = 8
 
 _HEX = re.compile(r"#([0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})")
 _PLAIN_RGB = re.compile(r"rgba?\( *([0-9]+) *, *([0-9]+) *, *([0-9]+) *(?:, *([0-9]*\.?[0-9]+) *)?\)")
@@ -98,7 +99,7 @@ def pixels(value: str, whole: float = 800, em: float = NORMAL_PIXELS, rem: float
     if not found:
         if not (function := _FUNCTION.fullmatch(value)):
             return None
-        if "(" in function[2]:
+        if "(" in function[2] or function[2].count(" ") + function[2].count(",") > _MAX_SEPARATORS:
             raise UnknownValueError
         return _calculate(function[1], function[2], whole, em, rem)
     number, unit = max(-_LARGEST, min(float(found[1]), _LARGEST)), found[2]
