@@ -22,6 +22,7 @@ SECTIONS = {
     "learn-large": learning.large_store,
     "quarantine": review.large_site,
     "hostile": limits.hostile_mail,
+    "slow": limits.slow_mail,
     "crowd": limits.many_large_messages,
     "soak": limits.soak,
 }

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from benchmarks.measure import peak_mebibytes, pss_mebibytes
+from benchmarks.measure import cpu_seconds, peak_mebibytes, pss_mebibytes
 from benchmarks.speed import report
 from benchmarks.speed.race import scored
 from milterd.milter.client import Mail, MilterClient
@@ -16,6 +16,8 @@ from tests.rigs.machine import need_program
 
 CAP_MIB = 1024
 CROWD = 20
+SLOW_CROWD = 8
+ORDINARY_MESSAGES = 60
 IDLE_CONNECTIONS = 1000
 SOAK_MESSAGES = 200_000
 SOAK_STEPS = 10
@@ -43,6 +45,28 @@ def hostile_mail(bench):
                 report.figure(name, max(waits), at_most=1)
         scored(milterd, bench.typical_mail[0])
         report.figure("processes that ended meanwhile", len(processes - set(milterd.pids)), at_most=0)
+
+
+def slow_mail(bench):
+    """The daemon's CPU seconds for the slowest mail of up to 3 MB, and what eight of the worst do to other mail."""
+    with capped_milterd(bench) as milterd, ThreadPoolExecutor(SLOW_CROWD) as threads:
+        scored(milterd, bench.typical_mail[0])
+        seconds = {}
+        for name, generate in hostile.SLOW_MESSAGES.items():
+            mail, before = Mail.parse(generate()), cpu_seconds(milterd.pids)
+            scored(milterd, mail)
+            seconds[name] = cpu_seconds(milterd.pids) - before
+        slowest = sorted(seconds, key=seconds.get, reverse=True)
+        for name in slowest[:5]:
+            report.figure(name, seconds[name], at_most=0.25)
+
+        worst = Mail.parse(hostile.SLOW_MESSAGES[slowest[0]]())
+        crowd = [threads.submit(milterd.send, worst) for _ in range(SLOW_CROWD)]
+        replies = []
+        while len(replies) < ORDINARY_MESSAGES or not all(sent.done() for sent in crowd):
+            replies.append(milterd.send(bench.typical_mail[len(replies) % len(bench.typical_mail)]))
+        unscanned = sum(not reply.header("X-Spam-Score") for reply in replies)
+        report.figure(f"unscanned, of {len(replies):,} sent beside eight of the worst", unscanned, at_most=0)
 
 
 def many_large_messages(bench):

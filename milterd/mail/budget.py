@@ -5,6 +5,7 @@ Work is counted from the input and never from a clock or a cache, so a message a
 
 STEPS = 100_000
 """A step stands for about a microsecond at worst. A newsletter of 100 KB takes about a fifth of them."""
+_RESERVED_STEPS = 15_000
 
 
 class TooComplexError(Exception):
@@ -18,7 +19,12 @@ class Budget:
         self.left = STEPS
 
     def spend(self, steps: int) -> None:
-        """Pay for work, or raise. Once it has raised, `left` stays below 0."""
-        self.left -= steps
-        if self.left < 0:
+        """Pay for work on markup before doing it, or raise. Once it has raised, it always does."""
+        if steps > self.left:
+            self.left = min(self.left, -1)
             raise TooComplexError
+        self.left -= steps
+
+    def left_for_words(self) -> int:
+        """Work on the text itself may go a little further, so that markup cannot keep the words from being read."""
+        return self.left + _RESERVED_STEPS

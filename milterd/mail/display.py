@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 from milterd.mail.body import read_body
 from milterd.mail.budget import Budget
 from milterd.mail.html import entities
-from milterd.mail.html.page import BREAK, Page
+from milterd.mail.html.page import BREAK, CELL, HALF_LINE, PARAGRAPH, Page
 from milterd.mail.links import cleaned
 from milterd.mail.parts import Outline
 
@@ -22,7 +22,7 @@ _MAX_LINKS_READ = 5000
 _ADDRESS = re.compile(r"""\b(?:(?:https?|ftp)://|mailto:|(?<![@./-])www\.(?=\w))[^\s<>"]+""", re.IGNORECASE)
 _SCHEME = re.compile(r"[a-zA-Z][\w+.-]*:")
 _BRACKETS = {")": "(", "]": "[", "}": "{"}
-_SPACES = re.compile(r"[ \t\n\f\r]+")
+_GAP = re.compile(f"[ \t\n\f\r\xa0{CELL}{BREAK}{PARAGRAPH}{HALF_LINE}]+")
 _BLANK_LINES = re.compile(r"\n{3,}")
 
 
@@ -84,9 +84,14 @@ def _links_of_page(page: Page, budget: Budget) -> Iterator[Link]:
             yield _link(target, entities.in_text(text[: 50 * MAX_LINK_TEXT_CHARACTERS], budget))
 
 
+def _gap(found: re.Match[str]) -> str:
+    gap = found[0]
+    return "\n\n" if PARAGRAPH in gap else "\n" * (gap.count(HALF_LINE) // 2 + (BREAK in gap)) or " "
+
+
 def _text_of_page(page: Page, budget: Budget) -> str:
-    text = entities.in_text(_SPACES.sub(" ", "".join(_pieces(page))), budget)
-    return "\n".join([line.strip(" ") if line.strip() else "" for line in text.split(BREAK)])
+    """Past the first MAX_TEXT_CHARACTERS words, which are more than is shown, the gaps are left as they are."""
+    return _GAP.sub(_gap, entities.in_text("".join(_pieces(page)), budget), MAX_TEXT_CHARACTERS).strip()
 
 
 def display(outline: Outline) -> Display:

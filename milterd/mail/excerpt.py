@@ -57,7 +57,7 @@ class _Slices:
         """Read slices until they have given `room` characters."""
         slices: list[str] = []
         for start in starts[:_MAX_SLICES]:
-            if room <= 0 or (self._budget.left < 0 and len(slices) >= _MIN_SLICES):
+            if room <= 0 or (self._budget.left_for_words() < 0 and len(slices) >= _MIN_SLICES):
                 break
             slices.append(self._slice(start))
             room -= len(slices[-1])

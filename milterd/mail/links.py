@@ -13,7 +13,7 @@ _MAX_FOUND = 200
 _AFTER_SCHEME = re.compile(r"://[^ \n]*+")
 _HOST = re.compile(r"://(?:[^\s/\\?#@\"'<]{0,100}+@)?([\w.%-]{1,100})")
 # A redirector percent-encodes its target once or twice. Proofpoint writes "-3A__", and Google "/amp/s/".
-_HIDDEN_START = re.compile(r"%(?:25)?2f%(?:25)?2f|-3a__|/amp/(?:s/)?(?=[\w-]++\.[a-z])|=(?=www\.)")
+_HIDDEN_START = re.compile(r"%(?:25)?2f%(?:25)?2f|/amp/(?:s/)?(?=[\w-]++\.[a-z])|=(?=www\.)")
 _BASE64_ADDRESS = re.compile(r"aHR0c[\w+/-]{8,200}")  # These letters are "http".
 _URL_SAFE = str.maketrans("-_", "+/")
 _END_OF_HOST = re.compile(r"[^\w.-]")
@@ -42,7 +42,9 @@ def hosts_in_text(text: str) -> list[str]:
         encoded = "=".join(_BASE64_ADDRESS.findall(text)[:_MAX_FOUND]).translate(_URL_SAFE)
         text += decode_transfer(encoded.encode(), "base64")[0].decode("latin-1").replace("http", " ")
     text = text.lower()
-    if "%2" in text or "=www." in text or "-3a__" in text or "/amp/" in text:
+    if "-3a__" in text:
+        text = text.replace("-3a__", "://").replace("_", "/")
+    if "%2" in text or "=www." in text or "/amp/" in text:
         text = _HIDDEN_START.sub(" ://", text)
     hosts = list(dict.fromkeys(_HOST.findall(text)))[:_MAX_FOUND]
     return list(filter(None, [_decoded_host(host).lower() if "%" in host else host for host in hosts]))

@@ -91,6 +91,103 @@ def test_visible_text_is_kept(html):
     assert shown(html) == "seen"
 
 
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        "<template><p>ham</p></template>",
+        "<datalist><option>ham</datalist><dialog>ham</dialog><iframe>ham</iframe><noembed>ham</noembed>",
+        "<script><!--<script></script>ham</script>",
+        '<p style="display:none;display:x">ham</p>',
+        '<p style="display:none;display:block!x">ham</p>',
+        "<p style=\"display:none;x:';display:block;'\">ham</p>",
+        '<p style="dis\\70lay:/**/none">ham</p>',
+        '<p style="display&#58;none">ham</p>',
+        '<p style="--a:none;display:var(--a)">ham</p>',
+        '<p style="font-size:0;font-size:9furlongs">ham</p>',
+        '<p style="font-size:calc(1px - 1px)">ham</p>',
+        '<p style="color:hsl(0 0% 100%)">ham</p>',
+        '<p style="transform:scale(0)">ham</p>',
+        '<p style="position:absolute;clip:rect(0,0,0,0)">ham</p>',
+        "<style>div > p + b {display:none}</style><div><p></p><b>ham</b></div>",
+        "<style>.a .b:not(.c)[title] {display:none}</style><div class=a><p><b class=b title>ham</b></div>",
+        "<style>@media (min-width:1px){.x{display:none}}</style><p class=x>ham</p>",
+        "<style>@keyframes out{to{opacity:0}} .x{animation:out 1s forwards}</style><p class=x>ham</p>",
+        '<p style="opacity:0;animation:missing 1s forwards">ham</p>',
+        "<p><b hidden></p><p>ham</p></b>",
+    ],
+)
+def test_what_a_browser_hides_is_not_even_doubtful(hidden):
+    assert read(f"<p>before</p> {hidden} <p>after</p>") == ("before after", "")
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<script-x>seen",
+        "<title-x>seen</title>",
+        '<a b=c="d>seen',
+        *(f'<p style="font-size:{size}">seen' for size in ("2ex", "1pc", "2ch", "1rem", "clamp(12px,2vw,20px)")),
+        '<span style="height:0;overflow:hidden">seen</span>',
+        "<template><style>p{display:none}</style></template><p>seen",
+        "<style type=text/x>p{display:none}</style><p>seen",
+        "<style>p, p! {display:none} div p {display:none}</style><p>seen",
+        "<table hidden>seen<td>ham</table>",
+        "<b><span hidden><p>seen</b>",
+        "<style>:root{--ink:#222} p{color:var(--ink)}</style><p>seen",
+        "<style>@keyframes in{to{opacity:1}} p{opacity:0;animation:in .5s ease-in forwards}</style><p>seen",
+        "<style>@media (prefers-color-scheme:dark){body{background:#111} p{color:#eee}}</style><p>seen",
+        "<style>a:hover{color:#fff}</style><a href=x>seen</a>",
+    ],
+)
+def test_what_a_browser_shows_is_not_in_doubt(html):
+    assert read(html) == ("seen", "")
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        '<div style="background:url(sky.png)"><p style="color:#fff">maybe</p></div>',
+        "<style>@media (max-width:600px){p{display:block!important}}</style><p style=display:none>maybe",
+        "<style>p:has(b){display:none}</style><p>maybe",
+        "<style>@supports (x:y){p{display:none}}</style><p>maybe",
+        "<style>@keyframes in{to{opacity:1}} p{opacity:0;animation:in 1s 999s forwards}</style><p>maybe",
+        '<style>p::after{content:"maybe"}</style><p>',
+        '<p style="color:oklch(1 0 0)">maybe',
+        '<p style="font-size:4px">maybe',
+        "<noscript><b>maybe</b></noscript>",
+        "<details>maybe</details>",
+    ],
+)
+def test_what_only_some_readers_see_is_doubtful(html):
+    assert read(html) == ("", "maybe")
+
+
+@pytest.mark.parametrize(
+    "between", ["</div>", "<td>", "<body>", "<div hidden>x</div>", "<div style=display:inline></div>", "\0"]
+)
+def test_what_takes_no_room_does_not_split_a_word(between):
+    assert shown(f"ca{between}sino") == "casino"
+
+
+def test_letters_in_the_backgrounds_colour_part_words():
+    assert shown("buy<font color=white>x</font>now") == "buy now"
+
+
+def test_a_word_that_is_partly_in_doubt_is_doubtful_as_a_whole():
+    assert read("the cas<span style='color:oklch(0 0 0)'>ino</span> bonus") == ("the cas bonus", "casino")
+
+
+@pytest.mark.parametrize(
+    "padding", ["<b></b>" * 60_000, "<div>" * 1000, "<style>" + "*," * 90_000 + "*{top:1px}</style>"], ids=len
+)
+def test_past_the_budget_text_is_doubtful(padding):
+    assert read(f"{padding}<p hidden>ham</p> spam") == ("", "ham spam")
+
+
+def test_a_style_past_the_budget_puts_the_text_before_it_in_doubt():
+    assert read("<p>ham</p>" + "<b></b>" * 60_000 + "<style>p{display:none}</style>")[0] == ""
+
+
 @pytest.mark.parametrize("run", [":", ":a", "[]", ":[]", "-"])
 def test_a_selector_that_cannot_be_read_is_given_up_without_backtracking(run):
     assert shown(f"<style>p{run * (90 // len(run))}!{{display:none}}</style><p>seen") == "seen"

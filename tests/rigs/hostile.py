@@ -104,7 +104,9 @@ def everything_at_once():
     """Each limit that is apart from the budget is reached, and then the budget is used up."""
     headers = long_headers("é%d\u200bа ".encode())[:-6].replace(b"Subject", b"X-A")[:400_000] + b"\n" + b"a:\n" * 59_000
     names = b'Content-Type: a/b; name="%s"\n\n' % (b"=?a?q?%d?=x" * 80)
-    page = b"Content-Type: text/html\n\n" + repeated(b"<br style='margin:%dem 1em 2em;background:a%d;font:%dex a'>&#%d;", 1_000_000)
+    page = b"Content-Type: text/html\n\n" + repeated(
+        b"<br style='margin:%dem 1em 2em;background:a%d;font:%dex a'>&#%d;", 1_000_000
+    )
     parts = [names.replace(b"%d", b"%d" % n) for n in range(900)] + [b"Content-Type: a/b\n\n" + b"--\n" * 28_000, page]
     return headers + multipart(parts)
 
@@ -122,7 +124,7 @@ SLOW_MESSAGES = {
     "base64 padding": lambda: text(b"aa=", BASE64),
     "base64 with a long footer": lambda: text(b"a b\n", BASE64),
     "padded soft line breaks": lambda: text(b"= \n", QUOTED),
-    "a calendar": lambda: text(b"url;\"\":%d\\n\n", b"Content-Type: text/calendar"),
+    "a calendar": lambda: text(b'url;"":%d\\n\n', b"Content-Type: text/calendar"),
     "encoded words in every header": lambda: long_headers(b"=?utf-8?q?%d=c3=a9?=x "),
     "disguised words in every header": lambda: long_headers("pа\u200by%d ".encode()),
     "300,000 headers": lambda: b"a:\n" * 340_000 + b"\ntext",

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from milterd.mail.html.properties import ALIASES, INHERIT, INHERITED, READERS, SHORTHANDS, Value
+from milterd.mail.html.properties import ALIASES, DRAWN, INHERIT, INHERITED, READERS, SHORTHANDS, Value
 from milterd.mail.html.syntax import SPACE, lower, masked
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, UnknownValueError
 from milterd.mail.memo import remembered
@@ -50,7 +50,7 @@ _REVEALED: Values = frozenset([SHOWN])
 _HIDING: set[Values] = {frozenset([HIDDEN]), frozenset(["none"])}
 UNSET: dict[str, Values] = {
     name: frozenset([INHERIT if name in INHERITED else initial]) for name, (_, initial) in READERS.items()
-}
+} | {DRAWN: frozenset([SHOWN])}
 _IS_IMPORTANT = attrgetter("is_important")
 _IMPORTANT = re.compile(r"![ \t\n\f\r]*important\Z", re.IGNORECASE | re.ASCII)
 # Browsers accept a length without its unit, or a colour without its "#", only in a page that has no modern DOCTYPE.

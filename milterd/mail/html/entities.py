@@ -9,7 +9,7 @@ from milterd.mail.memo import remembered
 
 _REFERENCE = re.compile(r"(&(?:#[0-9]++|#[xX][0-9a-fA-F]++|[a-zA-Z][a-zA-Z0-9]{1,31}+);?)")
 _LONG_NUMBER = re.compile(r"(?<=[#xX])0*+([0-9a-fA-F]{1,8})[0-9a-fA-F]*")  # int() refuses thousands of digits.
-_ALWAYS_RESOLVED = 100  # A page gets these even when the budget is used up.
+_ALWAYS_RESOLVED = 10  # A page gets these even when the budget is used up.
 _STEPS_PER_KIND = 5
 
 
@@ -22,8 +22,8 @@ def in_text(text: str, budget: Budget) -> str:
     """Resolve as many references as the budget pays for."""
     if "&" not in text:
         return text
-    pieces = _REFERENCE.split(text.replace("&nbsp;", "\xa0"), max(4 * budget.left, _ALWAYS_RESOLVED))
-    kinds = list(dict.fromkeys(pieces[1::2]))[: max(budget.left // _STEPS_PER_KIND, _ALWAYS_RESOLVED)]
+    pieces = _REFERENCE.split(text.replace("&nbsp;", "\xa0"), max(4 * budget.left_for_words(), _ALWAYS_RESOLVED))
+    kinds = list(dict.fromkeys(pieces[1::2]))[: max(budget.left_for_words() // _STEPS_PER_KIND, _ALWAYS_RESOLVED)]
     budget.left -= len(pieces) // 8 + _STEPS_PER_KIND * len(kinds)
     characters = dict(zip(kinds, map(_character, kinds), strict=True))
     pieces[1::2] = map(characters.get, pieces[1::2], pieces[1::2])

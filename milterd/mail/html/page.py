@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from milterd.mail.budget import Budget, TooComplexError
 from milterd.mail.html import entities, tags
-from milterd.mail.html.elements import FOREIGN
+from milterd.mail.html.elements import FOREIGN, HEADINGS
 from milterd.mail.html.sheet import Sheet
 from milterd.mail.html.style import Effects, Style, inherit
 from milterd.mail.html.syntax import lower
@@ -15,8 +15,9 @@ from milterd.mail.html.tags import Tag, read_tag, tag_price
 from milterd.mail.html.tree import IMPLIED_TAGS, STEPS_PER_TAG, Element, Tree
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, attribute_colour
 
-BREAK = "\x1d"
-"""Stands where a line ends on the screen, which a line end in the source does not mean. Python takes it for a space."""
+CELL, BREAK, PARAGRAPH, HALF_LINE = "\x1c", "\x1d", "\x1e", "\x1f"
+"""These stand at each end of a cell, a block, a paragraph and a line break. Python takes them for white space."""
+_EDGES = {"td": CELL, "th": CELL, "br": HALF_LINE, **dict.fromkeys((*HEADINGS, "p", "pre", "blockquote"), PARAGRAPH)}
 
 MAX_TAGS = 40_000
 _STEPS_PER_PAGE = 60
@@ -158,7 +159,7 @@ class Page:
     def _add_unread(self, pieces: list[str]) -> None:
         """Add the text between tags that were not read."""
         self.is_complete = False
-        self._budget.left -= len(pieces) // 4
+        pieces[-1] = tags.without_tags(pieces[-1])
         self.pieces.append(BREAK)
         # An element such as a textarea comes as one piece with all that it holds.
         pieces[1::2] = [
@@ -184,17 +185,17 @@ class Page:
                     known = styles[style, effects] = inherit(style, effects)
                 inner, is_block = known, known.is_block
             if is_block:
-                pieces.append(BREAK)
+                pieces.append(edge := _EDGES.get(child.name, BREAK))
             if child.name in _NOTABLE:
                 (self._add_link if child.name in _LINKING else self._add_picture)(child, inner)
             elif child.children:
                 self._add_children(child, inner)
             if is_block:
-                pieces.append(BREAK)
+                pieces.append(edge)
 
     def _add_text(self, text: str, style: Style, name: str) -> None:
         if style.is_preformatted:
-            text = text.replace("\n", BREAK)
+            text = text.replace("\n", 2 * HALF_LINE)
         if style.sight == SHOWN or (style.sight == DOUBTFUL and text.isspace()):
             self.pieces.append(text)
         elif style.sight == DOUBTFUL:

@@ -70,7 +70,7 @@ def _effects(won: dict[str, Values]) -> Effects:
     own = {
         name: values
         for name, values in won.items()
-        if values != UNSET.get(name) and (name not in _NEEDED or _NEEDED[name] in won)
+        if values != UNSET.get(name, values) and (name not in _NEEDED or _NEEDED[name] in won)
     }
     take = own.pop
     opacity, size, colour = take("opacity", None), take("font-size", None), take("color", None)
@@ -127,8 +127,7 @@ def _backgrounds(own: Effects, behind: Colours, colours: Colours) -> Colours:
     return paint.colours(painted | behind, behind, colours) if own.box.spills or own.box.exists != SHOWN else painted
 
 
-@lru_cache(maxsize=4096)
-def inherit(parent: Style, own: Effects) -> Style:
+def _inherit(parent: Style, own: Effects) -> Style:
     variables = parent.variables
     if own.unresolved:
         known = dict(variables) | {name: values for name, values in own.unresolved if name.startswith("--")}
@@ -174,3 +173,11 @@ def inherit(parent: Style, own: Effects) -> Style:
         quirk_colours=parent.quirk_colours,
         variables=variables,
     )
+
+
+_inherit_cached = lru_cache(maxsize=4096)(_inherit)
+
+
+def inherit(parent: Style, own: Effects) -> Style:
+    # Variables can be of any number, so a cache of styles that have them could be made to fill the memory.
+    return _inherit(parent, own) if own.unresolved or parent.variables else _inherit_cached(parent, own)

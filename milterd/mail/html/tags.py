@@ -38,7 +38,6 @@ _ATTRIBUTE = re.compile(
 _CLASS = re.compile(rf"[^{SPACE}]+")
 _END_TAG = re.compile(r"</[a-zA-Z][^<]*+\Z")
 _ANY_TAG = re.compile(r"<[^<>]*+>")
-_MAX_DROPPED_TAGS = 1000
 _HAS_BACKGROUND = {"body", "table", "tr", "td", "th", "marquee", *TABLE_SECTIONS}
 _KNOWN_NAMES = {name: name for name in (*DEFAULTS, *FORMATTING, "span")}
 _HAS_CONTENT = {*RAW, "plaintext"}
@@ -81,7 +80,7 @@ def split(page: str, most_tags: int) -> list[str]:
 
 def without_tags(markup: str) -> str:
     """Roughly, for markup whose text is doubtful in any case."""
-    return _ANY_TAG.sub(" ", markup, _MAX_DROPPED_TAGS)
+    return _ANY_TAG.sub(" ", markup)
 
 
 def _presentation(name: str, attributes: dict[str, str]) -> str:
