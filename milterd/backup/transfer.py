@@ -14,6 +14,9 @@ from milterd.models.manifests import current_manifest, generation_ids
 from milterd.models.registry import add_shared_generation, follow_site, shared_generations
 from milterd.quarantine import index
 from milterd.quarantine.indexing import index_spool
+from milterd.senders.correspondents import hand_over_activity, publish_hashes
+from milterd.senders.rules import publish_rules
+from milterd.storage.files import finished_files
 from milterd.storage.layout import Store
 from milterd.storage.presence import is_shown
 from milterd.storage.site import Site
@@ -76,6 +79,11 @@ def copy_site(reader: sa.Connection, target: Site) -> None:
 def take_over(site: Site) -> Contents:
     """Bring this host's store into line with a database that has just been filled, and hand over what waits there."""
     follow_site(site)
+    for derived in (site.store.counts, *finished_files(site.store.senders)):  # They may be newer than the database.
+        derived.unlink(missing_ok=True)
+    hand_over_activity(site)
+    publish_rules(site)
+    publish_hashes(site)
     samples.hand_over_reports(site)
     index_spool(site, in_full=True)
     with site.database.reading() as connection:

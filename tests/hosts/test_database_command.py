@@ -19,6 +19,10 @@ from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
 from milterd.models.generations import load_current
 from milterd.quarantine import index
+from milterd.senders import correspondents, rules
+from milterd.senders.activity import Sent
+from milterd.senders.rule import Rule
+from milterd.senders.snapshot import Snapshot
 from milterd.storage.database import SCHEMA_VERSION, metadata
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
@@ -104,6 +108,8 @@ def used_original(once, trained_original):
         site.held()
         with site.open() as opened, opened.database.writing() as connection:
             connection.execute(logins.logins.insert().values(name="admin", password_hash="none"))
+            rules.insert_rule(connection, Rule("pest@example.org", "", "block"))
+            correspondents.remember(connection, [Sent("bob@example.test", ["friend@example.org"], "1@example", True)])
         site.run("database", "backup", folder / "backup.zip")
 
     return once("used", fill)
@@ -131,7 +137,9 @@ def test_a_move_copies_everything_and_leaves_the_source_working(used, server, tm
 
     other_host = Host(tmp_path / "other", url)
     assert "1,301 samples, 2 generations and 1 held message" in result.stdout
-    assert [name for name, rows in before.items() if not rows] == ["sessions"]
+    assert all(
+        before[name] for name in ("samples", "labels", "decisions", "held", "logins", "sender_rules", "sent_hashes")
+    )
     assert other_host.rows() == used.rows() == before
     assert len(json_lines(other_host.run("model", "list", "--json").stdout)) == 2
     assert other_host.verdict() == used.verdict()
@@ -235,6 +243,31 @@ def test_restoring_over_a_damaged_database_keeps_the_mail_held_since_the_backup(
     used.run("database", "restore", used_original / "backup.zip")
 
     assert used.held().keys() == {"HELD1", "HELD2"}
+
+
+def test_after_a_restore_workers_read_the_restored_rules_and_correspondents(used, used_original):
+    def published():
+        (snapshot := Snapshot(Store(used.store))).refresh()
+        return snapshot.rules.count, sum(file.count for file in snapshot.hash_files)
+
+    def publish():
+        rules.publish_rules(opened)
+        correspondents.publish_hashes(opened)
+
+    with used.open() as opened:
+        publish()
+        at_the_backup = published()
+        with opened.database.writing() as connection:
+            rules.insert_rule(connection, Rule("later@example.org", "", "block"))
+            correspondents.remember(connection, [Sent("bob@example.test", ["later@example.org"], "2@example", True)])
+        publish()
+    assert published() == (2, 2 * at_the_backup[1])
+    for file in used.store.glob("milterd.sqlite*"):
+        file.unlink()
+
+    used.run("database", "restore", used_original / "backup.zip")
+
+    assert published() == at_the_backup
 
 
 def add_member(path):
