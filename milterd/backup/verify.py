@@ -40,7 +40,7 @@ def verify_copy(site: Site, stage: Store) -> None:
             checked_manifest(stage.generations / learning.active)
     except (DatabaseError, ModelError) as error:
         raise MilterdError(error.cause.replace(str(stage.path), str(site.store.path)), error.fix) from None
-    if lost := unknown_model_error(site, learning):
+    if lost := unknown_model_error(site.config, learning):
         raise lost
     for generation in set(generation_ids(stage)) - {learning.active}:
         try:

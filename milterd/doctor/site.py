@@ -13,6 +13,7 @@ from milterd.doctor.access import describe_access, find_user, group_name, obstac
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
 from milterd.filtering.policy import not_ready_reason
 from milterd.models.generations import load_current
+from milterd.models.registry import Learning, unknown_model_error
 from milterd.status import site_status
 from milterd.status.filtering import disk_notes
 from milterd.storage.database import SCHEMA_VERSION
@@ -91,12 +92,18 @@ def check_database(config: Config) -> Iterator[Finding]:
     """Opening a Database makes whatever is missing, and using it migrates the schema, so each is looked at first."""
     store = Store(config.store)
     start = "start the daemon, or run `milterd train`"
+    lost = unknown_model_error(config, Learning())
+    if lost and not (config.database or store.database.exists()):
+        raise lost
     expected = [*store.folders, *([] if config.database else [store.database])]
     if missing := next((path for path in expected if not path.exists()), None):
         yield warning("database", f"not checked, as there is no {missing} yet", start)
         return
     with closing(Site(config)) as site:
-        if (site.database.stored_schema() or "") < SCHEMA_VERSION:
+        schema = site.database.stored_schema()
+        if lost and not schema:
+            raise lost
+        if (schema or "") < SCHEMA_VERSION:
             yield warning("database", f"{site.database.name} is empty, or from an older milterd", start)
             return
         status = site_status(site, verify=True)

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from milterd.bayes import ModelKind
 from milterd.bayes.scale import Estimate
+from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.models.manifests import ModelError, checked_manifest, generation_ids, make_current, remove_generation
 from milterd.storage.database import metadata
@@ -61,13 +62,13 @@ def read_learning(site: Site) -> Learning:
         return LEARNING.get(connection)
 
 
-def unknown_model_error(site: Site, learning: Learning) -> MilterdError | None:
+def unknown_model_error(config: Config, learning: Learning) -> MilterdError | None:
     """A store that serves a model which its database has never heard of has lost that database."""
-    if learning.active or not site.store.current.exists():
+    if learning.active or not Store(config.store).current.exists():
         return None
-    ways_back = "`milterd database move` or `restore`" if site.database.shared else "`milterd database restore`"
+    ways_back = "`milterd database move` or `restore`" if config.database else "`milterd database restore`"
     return MilterdError(
-        f"the database {site.database.name} knows nothing of the model in service, so it is new, or was emptied",
+        "the database knows nothing of the model in service, so it is new, or was emptied",
         f"fill it with {ways_back}, or start again with `milterd train`",
     )
 

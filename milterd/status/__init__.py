@@ -88,7 +88,7 @@ def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
         status.pending_labels += max(samples.REVISION.get(connection) - learning.built_revision, 0)
     status.unused_labels, status.last_build = learning.unused_labels, learning.last_build
     status.pinned, status.held_back = learning.pinned or None, learning.held_back or None
-    lost = unknown_model_error(site, learning)
+    lost = unknown_model_error(site.config, learning)
     return [
         *([Note.of(lost, "database fault")] if lost else ()),
         *(traffic_notes(site.config.policy, recent_records(site)) if status.daemon_running else ()),

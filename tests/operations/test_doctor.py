@@ -138,6 +138,13 @@ def test_wrong_settings_are_named(problems, config, expected):
     assert any(expected in problem for problem in problems(config=config))
 
 
+def test_a_relay_is_expected_to_be_in_mynetworks_and_scanned(problems):
+    main_cf = "mynetworks = 127.0.0.1 192.0.2.7"
+    assert "or to policy.relays" in problems(main_cf)[0]
+    assert problems(main_cf, config={"policy": {"relays": ["192.0.2.7"]}}) == []
+    assert "no mail is rejected" in problems(config={"policy": {"relays": ["0.0.0.0/0"]}})[0]
+
+
 @pytest.mark.parametrize(
     ("main_cf", "master_cf", "edited", "written"),
     [
@@ -230,7 +237,7 @@ def test_it_neither_creates_nor_changes_a_store(trained_store, tmp_path):
 
 def test_it_leaves_an_empty_postgresql_empty_and_names_a_stopped_one(problems):
     with PostgreSQL() as server:
-        assert "is empty" in problems(config={"database": server.url})[0]
+        assert "it is new, or was emptied" in problems(config={"database": server.url})[0]
         engine = sa.create_engine(sa.make_url(server.url).set(drivername="postgresql+psycopg"), poolclass=sa.NullPool)
         assert sa.inspect(engine).get_table_names() == []
         server.stop()
@@ -296,6 +303,8 @@ def test_a_real_sendmail_cf_is_sound_and_each_fault_in_it_is_named(daemon, tmp_p
     assert "the timeout E is 90 s" in sendmail_problems("E:30s", "E:1m30s")
     assert "the timeout C is 300 s" in sendmail_problems("T=C:5s;", "T=")
     assert "no longer than milter.scan_seconds" in sendmail_problems("E:30s", "E:5s")
+    assert "the timeout R is 10 s, no longer than" in sendmail_problems("R:30s", "R:10s")
+    assert "the timeout R is 10 s, no longer than" in sendmail_problems("R:30s;")
     assert "no filter has milterd's socket" in sendmail_problems("milter.sock", "other.sock")
     assert "no listener uses it" in sendmail_problems(", InputMailFilters=milterd")
     assert "twice" in sendmail_problems("InputMailFilters=milterd", "InputMailFilters=milterd;milterd")

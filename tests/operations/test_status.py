@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from milterd.config import Config, PolicyConfig, RecipientConfig
+from milterd.doctor.findings import guarded
 from milterd.doctor.site import check_database
 from milterd.status import filtering, full_status, site_status
 from milterd.storage.layout import Store
@@ -124,14 +125,17 @@ def test_each_recipients_levels_and_the_relays_are_shown(trained_store, tmp_path
     assert "192.0.2.7 (scanned, and never rejected)" in text
 
 
-@pytest.mark.parametrize("loss", [lambda path: path.write_bytes(b""), lambda path: path.write_bytes(b"junk" * 2000)])
-def test_a_lost_database_is_a_fault_and_doctor_gives_its_cause_and_fix_apart(trained_store, loss):
-    loss(trained_store / "milterd.sqlite")
+@pytest.mark.parametrize("content", [None, b"", b"junk" * 2000], ids=["removed", "emptied", "overwritten"])
+def test_a_lost_database_is_a_fault_and_doctor_gives_its_cause_and_fix_apart(trained_store, content):
+    (trained_store / "milterd.sqlite").unlink()
+    if content is not None:
+        (trained_store / "milterd.sqlite").write_bytes(content)
+
+    (finding,) = guarded("database", check_database(Config(store=str(trained_store))))
     (note,) = [note for note in status_of(trained_store).notes if note.state == "database fault"]
+
+    assert (finding.level, finding.message, finding.fix) == ("failure", note.cause, note.fix)
     assert "database restore" in note.fix
-    if "damaged" not in note.cause:
-        findings = list(check_database(Config(store=str(trained_store))))
-        assert ("failure", note.cause, note.fix) in [(found.level, found.message, found.fix) for found in findings]
 
 
 def test_a_disk_that_is_nearly_full_is_noted(trained_store, monkeypatch):
