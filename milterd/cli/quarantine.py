@@ -3,7 +3,8 @@
 import functools
 import sys
 import time
-from typing import Any
+from collections import Counter
+from typing import Any, get_args
 
 import click
 import msgspec
@@ -23,34 +24,41 @@ from milterd.cli.common import (
 )
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.quarantine import index
-from milterd.quarantine.digest import send_digest
-from milterd.quarantine.expiry import expiry_time
-from milterd.quarantine.index import FATES, Entry, Filter, Order
-from milterd.quarantine.indexing import catch_up
-from milterd.quarantine.review import FATE_OF, LABEL_OF, Action, review
-from milterd.quarantine.spool import damage_note
+from milterd.quarantine import links, queries
+from milterd.quarantine.digest import send_digests
+from milterd.quarantine.index import FATES, Entry, describe_fate
+from milterd.quarantine.queries import Selection
+from milterd.quarantine.review import FATE_OF, LABEL_OF, Choice, Result, act
+from milterd.quarantine.reviewers import Reviewer
+from milterd.quarantine.search import Filter, Order
 from milterd.storage.site import Site
 from milterd.system.processes import start_logging
 from milterd.text import counted, local_time
 
 _EVIDENCE_SHOWN = 10
+_RECIPIENTS_SHOWN = 5
+
+
+def _admin() -> Reviewer:
+    return Reviewer.admin(login_name())
 
 
 def _open(config: Config) -> Site:
     start_logging()
     site = Site.existing(config)
-    for note in filter(None, (catch_up(site), damage_note(site.store))):
-        warn(note)
+    for problem in queries.problems(site, _admin()):
+        warn(problem)
     return site
 
 
 def _filter_options(command: Command) -> Command:
-    """Add the filters. The command gets the open Database and a Filter as its first arguments."""
+    """Add the filters. The command gets the open Site and a Filter as its first arguments."""
 
     @click.option("--search", metavar="WORDS", callback=not_blank, help="In the addresses, subject or IDs.")
     @click.option("--from", "sender", metavar="ADDRESS", callback=not_blank, help="An address, @domain or <>.")
-    @click.option("--to", "recipient", metavar="ADDRESS", callback=not_blank, help="An address or @domain.")
+    @click.option(
+        "--to", "recipient", metavar="ADDRESS", callback=not_blank, help="Only the copies of an address or @domain."
+    )
     @click.option("--min-score", type=float, metavar="POINTS")
     @click.option("--max-score", type=float, metavar="POINTS")
     @click.option("--since", metavar="WHEN", callback=parse_when, help="A date, or an age such as 2d.")
@@ -62,30 +70,45 @@ def _filter_options(command: Command) -> Command:
         site = _open(config)
         wanted = Filter(**{name: options.pop(name) for name in Filter._fields if name in options})
         if like:
-            with site.database.reading() as connection:
-                wanted = wanted._replace(family=index.get(connection, like).family)
+            wanted = wanted._replace(family=queries.get(site, _admin(), like).family)
         return command(site, wanted, **options)
 
     return with_filter
 
 
-def _fields(config: Config, entry: Entry) -> dict[str, object]:
+def _fields(entry: Entry) -> dict[str, object]:
     fields = entry._asdict() | msgspec.structs.asdict(entry.summary)
     del fields["summary"]
-    return fields | {"expires": expiry_time(config.quarantine, entry) if entry.state == "held" else None}
+    copies = sorted(entry.copies, key=lambda copy: copy.position)
+    return fields | {
+        "recipients": [copy.recipient for copy in copies if copy.state != "delivered"],
+        "released_to": [copy.recipient for copy in copies if copy.state == "released"],
+        "copies": [
+            {"recipient": copy.recipient, "state": copy.state, "closed": copy.closed, "closed_by": copy.closed_by}
+            for copy in copies
+        ],
+    }
 
 
-def _say_entries(config: Config, entries: list[Entry], as_json: bool) -> None:
+def _recipients(entry: Entry) -> str:
+    """Name those whom the list is about, and count what became of the other copies."""
+    names = ",".join(entry.chosen[:_RECIPIENTS_SHOWN])
+    others = Counter(copy.state for copy in entry.copies[len(entry.chosen) :])
+    shown = names if len(names) <= 40 else names[:37] + "..."
+    return shown + "".join(f",+{number}:{state}" for state, number in others.items())
+
+
+def _say_entries(entries: list[Entry], as_json: bool) -> None:
     if as_json:
         for entry in entries:
-            say_json(_fields(config, entry))
+            say_json(_fields(entry))
     elif entries:
         say_table(
             ("ID", "time", "score", "from", "to", "subject"),
             (
                 (
                     *(entry.id, local_time(entry.time), entry.score, entry.summary.sender[:40] or "<>"),
-                    *(",".join(entry.summary.recipients[:5])[:40], entry.summary.subject[:80]),
+                    *(_recipients(entry), entry.summary.subject[:80]),
                 )
                 for entry in entries
             ),
@@ -100,16 +123,19 @@ def quarantine() -> None:
 
 
 @quarantine.command("list")
-@click.option("--sort", type=click.Choice(["score", "time"]), default="score", help="Least certain, or newest, first.")
+@click.option(
+    "--sort",
+    type=click.Choice(get_args(Order)),
+    default="score",
+    help="The least certain, the newest, or the latest dealt with first.",
+)
 @click.option("--limit", type=click.IntRange(1, 1_000_000_000), metavar="N", help="The most to list.")
 @click.option("--state", type=click.Choice(["held", *FATES]), default="held", help="Mail that was dealt with instead.")
 @json_option
 @_filter_options
 def list_held(site: Site, wanted: Filter, sort: Order, limit: int | None, as_json: bool) -> None:
     """List held mail, the least certain first."""
-    with site.database.reading() as connection:
-        entries = index.find(connection, wanted, sort, limit)
-    _say_entries(site.config, entries, as_json)
+    _say_entries(queries.find(site, _admin(), wanted, sort, limit), as_json)
 
 
 @quarantine.command()
@@ -124,27 +150,28 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
     if raw and (as_json or sys.stdout.isatty()):
         raise click.UsageError("--raw writes the sender's own bytes: send them to a file or a pipe, without --json")
     site = _open(config)
-    with site.database.reading() as connection:
-        entry = index.get(connection, held_id)
+    entry = queries.get(site, _admin(), held_id)
     if raw:
-        sys.stdout.buffer.write(index.read(site, entry)[1])
+        sys.stdout.buffer.write(queries.read(site, entry)[1])
         return
     seen = preview(site, entry)
     envelope, evidence = seen.envelope, seen.evidence[:_EVIDENCE_SHOWN]
     if as_json:
-        say_json(_fields(config, entry) | seen._asdict() | {"evidence": [item._asdict() for item in evidence]})
+        say_json(_fields(entry) | seen._asdict() | {"evidence": [item._asdict() for item in evidence]})
         return
-    expires = expiry_time(config.quarantine, entry)
     words = ", ".join(f"{item.text} ({item.contribution:+.2f})" for item in evidence)
     facts = [
         ("ID", entry.id),
         ("Held", f"{local_time(entry.time)} on {envelope.host}, queue ID {envelope.queue_id}"),
-        ("Expires", local_time(expires) if expires else "not before a digest has listed it"),
+        ("Expires", local_time(entry.expires) if entry.expires else "not before a digest has told someone of it"),
         ("Score", f"{entry.score} points on model {envelope.model}"),
         ("Evidence", "the GTUBE test string" if seen.gtube else words),
         ("Client", f"{envelope.client_name} [{envelope.client_address}]"),
         ("Sender", envelope.sender or "<>"),
-        *(("Recipient", to + " (released)" * (to in entry.summary.released_to)) for to in envelope.recipients),
+        *(
+            ("Recipient", copy.recipient + ("" if copy.state == "held" else f" ({describe_fate(copy)})"))
+            for copy in entry.copies
+        ),
         *(("Attachment", f"{name} ({kind})") for name, kind in seen.attachments),
         *(("Link", link) for link in seen.links),
     ]
@@ -160,26 +187,41 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
         warn("the text goes on; --raw gives the whole message")
 
 
-def _chosen(site: Site, wanted: Filter, ids: tuple[str, ...], everything: bool) -> list[str]:
-    if bool(ids) == (everything or wanted != Filter()):
+def _selection(wanted: Filter, ids: tuple[str, ...], everything: bool) -> Selection:
+    """--to may come with IDs, to name one recipient's copies of those messages."""
+    if not ids and (everything or wanted != Filter()):
+        return Selection(everything=True, wanted=wanted)
+    if not ids or everything or wanted != Filter(recipient=wanted.recipient):
         raise click.UsageError("give either IDs, or filters such as --from, or --all")
-    if ids == ("-",):
-        return sys.stdin.buffer.read().decode("utf-8-sig", "replace").split()
-    if ids:
-        return list(ids)
-    with site.database.reading() as connection:
-        return [entry.id for entry in index.find(connection, wanted)]
+    given = sys.stdin.buffer.read().decode("utf-8-sig", "replace").split() if ids == ("-",) else ids
+    return Selection(given, wanted=wanted)
 
 
-def _add_action(action: Action, summary: str) -> None:
-    @quarantine.command(action, help=f"{summary}\n\nGive IDs, - to read them from standard input, filters, or --all.")
+def _say_result(choice: Choice, result: Result, as_json: bool) -> None:
+    if as_json:
+        say_json(result._asdict())
+    elif result.ok:
+        clauses = [
+            FATE_OF[choice],
+            f" for {', '.join(result.recipients)}" if result.is_partial else "",
+            f", and learned as {LABEL_OF[choice]}" if result.learned else "",
+            f"; allowed {result.allowed}" if result.allowed else "",
+            f" ({result.note})" if result.note else "",
+        ]
+        say(f"{result.id}: {''.join(clauses)}")
+    if not result.ok:
+        warn(f"{result.id}: {result.note}")
+
+
+def _add_choice(choice: Choice, summary: str) -> click.Command:
+    @quarantine.command(choice, help=f"{summary}\n\nGive IDs, - to read them from standard input, filters, or --all.")
     @click.argument("ids", metavar="[ID]...", nargs=-1)
     @click.option("--all", "everything", is_flag=True, help="All held mail.")
     @click.option("--yes", "-y", is_flag=True, help="Do not ask at a terminal before acting on a filter or --all.")
     @click.option("--dry-run", is_flag=True, help="List the messages, and change nothing.")
     @json_option
     @_filter_options
-    def act(
+    def decide(
         site: Site,
         wanted: Filter,
         ids: tuple[str, ...],
@@ -187,45 +229,72 @@ def _add_action(action: Action, summary: str) -> None:
         yes: bool,
         dry_run: bool,
         as_json: bool,
+        allow: bool = False,
     ) -> None:
-        chosen, failures = _chosen(site, wanted, ids, everything), 0
+        admin, selection = _admin(), _selection(wanted, ids, everything)
+        chosen = queries.selected_ids(site, admin, selection)
         if dry_run or not chosen:
-            with site.database.reading() as connection:
-                _say_entries(site.config, [index.get(connection, held_id) for held_id in chosen], as_json)
+            entries = [queries.get(site, admin, held_id, wanted) for held_id in chosen] if ids else None
+            _say_entries(entries or queries.selected(site, admin, selection), as_json)
             return
         if not (ids or yes) and sys.stdin.isatty():
-            click.confirm(f"{action.title()} {counted(len(chosen), 'message')}?", abort=True, err=True)
-        learned = f", and learned as {LABEL_OF.get(action)}"
+            click.confirm(f"{choice.title()} {counted(len(chosen), 'message')}?", abort=True, err=True)
         with progress("Working", len(chosen)) as advance:
-            for result in review(site, action, chosen, login_name()):
+
+            def report(result: Result) -> None:
                 advance()
-                failures += not result.ok
-                if as_json:
-                    say_json(result._asdict())
-                elif result.ok:
-                    say(
-                        f"{result.id}: {FATE_OF[action]}{learned * result.learned}{result.note and f' ({result.note})'}"
-                    )
-                if not result.ok:
-                    warn(f"{result.id}: {result.note}")
-        if failures:
-            raise MilterdError(f"could not {action} {counted(failures, 'message')}")
+                _say_result(choice, result, as_json)
+
+            done = act(site, admin, choice, Selection(chosen, wanted=wanted), allow=allow, on_result=report)
+        if failures := sum(not result.ok for result in done.results):
+            raise MilterdError(f"could not {choice} {counted(failures, 'message')}")
+
+    return decide
 
 
-_add_action("release", "Deliver held mail, and learn it as ham.")
-_add_action("confirm", "Learn held mail as spam, and remove it.")
-_add_action("delete", "Remove held mail, and learn nothing.")
+_add_choice("release", "Deliver held mail, and learn it as ham.").params.append(
+    click.Option(["--allow"], is_flag=True, help="Also allow the sender's verified mail, for those who get it.")
+)
+_add_choice("confirm", "Learn held mail as spam, and remove it.")
+_add_choice("delete", "Remove held mail, and learn nothing.")
 
 
 @quarantine.command()
 @json_option
 @site_options
 def digest(config: Config, as_json: bool) -> None:
-    """Send a digest now, of the held mail that none has listed yet."""
-    listed = send_digest(_open(config), time.time())
+    """Send the digests now, of the held mail that none has listed yet."""
+    sent = send_digests(_open(config), time.time())
     if as_json:
-        say_json({"listed": listed})
-    elif listed:
-        say(f"sent a digest of {counted(listed, 'message')} to {', '.join(config.quarantine.digest_to)}")
-    else:
+        say_json({"listed": sent.listed} | ({"recipients": sent.recipients} if config.web.url else {}))
+        return
+    if sent.listed:
+        say(f"sent a digest of {counted(sent.listed, 'message')} to {', '.join(config.quarantine.digest_to)}")
+    if sent.recipients:
+        say(f"sent {counted(sent.recipients, 'recipient')} a digest of their own")
+    if not (sent.listed or sent.recipients):
         say("sent no digest: there is no held mail that one has not listed")
+
+
+@quarantine.command()
+@click.argument("address")
+@site_options
+def link(config: Config, address: str) -> None:
+    """Print a link to one recipient's page of held mail, as their digest has it."""
+    say(links.link_for(Site.existing(config), address))
+
+
+@quarantine.command()
+@click.argument("recipients", metavar="[ADDRESS|@DOMAIN]...", nargs=-1)
+@click.option("--all", "everyone", is_flag=True, help="Every recipient's links.")
+@json_option
+@site_options
+def revoke(config: Config, recipients: tuple[str, ...], everyone: bool, as_json: bool) -> None:
+    """End the links that recipients have been sent. Their next digest has a new one."""
+    if bool(recipients) == everyone:
+        raise click.UsageError("give either addresses and @domains, or --all")
+    revoked = links.revoke(Site.existing(config), None if everyone else recipients)
+    if as_json:
+        say_json({"revoked": revoked})
+    else:
+        say(f"revoked the links of {counted(revoked, 'recipient')}")

@@ -1,10 +1,15 @@
-"""Held mail expires after `quarantine.keep_days`, but never before a digest has listed it and been there to read."""
+"""A held copy expires after `quarantine.keep_days`, but never before someone has had notice of it and time to act."""
 
 import logging
+from collections.abc import Sequence
+
+import sqlalchemy as sa
 
 from milterd.config import QuarantineConfig
+from milterd.mail.envelope import mailbox_of
 from milterd.quarantine import index, indexing
-from milterd.quarantine.index import Entry
+from milterd.quarantine.claims import CLAIM_SECONDS, claims
+from milterd.quarantine.index import BATCH, IS_CLOSED, IS_HELD, Copy, contents, copies, held
 from milterd.storage.site import Site
 from milterd.text import counted
 
@@ -12,29 +17,61 @@ log = logging.getLogger(__name__)
 
 DAY = 86400
 NOTICE_DAYS = 3
-TOMBSTONE_DAYS = 30
+HISTORY_DAYS = 30
+
+
+def readers(config: QuarantineConfig) -> list[str]:
+    """List those of `digest_to` who can be expected to read the admin's digest.
+
+    Mail for root, or for a postmaster without a domain, lands in a mailbox on the mail server that few sites open.
+    """
+
+    def is_read(address: str) -> bool:
+        user, _, domain = mailbox_of(address).partition("@")
+        is_on_the_server = domain.partition(".")[0] in ("", "localhost")
+        return user != "root" and not (user == "postmaster" and is_on_the_server)
+
+    return list(filter(is_read, config.digest_to))
 
 
 def _notice_seconds(config: QuarantineConfig) -> int:
     return min(NOTICE_DAYS, config.keep_days) * DAY
 
 
-def expiry_time(config: QuarantineConfig, entry: Entry) -> float | None:
-    """None until a digest has listed it."""
-    return entry.listed and max(entry.time + config.keep_days * DAY, entry.listed + _notice_seconds(config))
+def expiry_time(
+    config: QuarantineConfig, time: float, admin_noticed: float | None, waiting: Sequence[Copy]
+) -> float | None:
+    """Return when the first of these held copies expires, or None while no digest has given notice of any."""
+    notices = [copy.noticed for copy in waiting if copy.noticed]
+    if waiting and admin_noticed and readers(config):
+        notices.append(admin_noticed)
+    return max(time + config.keep_days * DAY, min(notices) + _notice_seconds(config)) if notices else None
+
+
+def _expire_some(site: Site, now: float) -> int:
+    config = site.config.quarantine
+    noticed_before = now - _notice_seconds(config)
+    has_notice = (copies.c.noticed < noticed_before) | (held.c.noticed < noticed_before)
+    is_claimed = sa.exists().where(claims.c.id == copies.c.id, claims.c.time > now - CLAIM_SECONDS)
+    overdue = sa.select(copies.c.id, copies.c.position).join(held, held.c.id == copies.c.id).limit(BATCH)
+    overdue = overdue.where(IS_HELD, held.c.time < now - config.keep_days * DAY, copies.c.state == "held")
+    with indexing.closing(site) as connection:
+        keys = [(held_id, position) for held_id, position in connection.execute(overdue.where(has_notice, ~is_claimed))]
+        index.close_copies(connection, keys, "expired", "", now)
+    return len({held_id for held_id, _ in keys})
 
 
 def expire(site: Site, now: float) -> None:
-    """Expired mail is not learned: nobody has said what it is."""
-    config = site.config.quarantine
-    limits = (now - config.keep_days * DAY, now - _notice_seconds(config), indexing.BATCH)
-    while True:
-        with site.database.lock("review"):
-            with site.database.reading() as connection:
-                ids = index.overdue(connection, *limits)
-            indexing.close(site, ids, "expired", "", now)
-        if not ids:
-            break
-        log.info("%s expired unreviewed", counted(len(ids), "held message"))
+    """Expired mail is not learned, since nobody has said what it is."""
+    indexing.index_spool(site)
+    if not readers(site.config.quarantine):
+        with site.database.writing() as connection:  # Whoever is named next must be told of all that is held.
+            connection.execute(held.update().where(IS_HELD, held.c.noticed.is_not(None)).values(noticed=None))
+    while expired := _expire_some(site, now):
+        log.info("%s expired unreviewed", counted(expired, "held message"))
     with site.database.writing() as connection:
-        index.prune_tombstones(connection, now - TOMBSTONE_DAYS * DAY)
+        # A message whose host has not yet removed its file stays, or that host would hold it again.
+        index.forget(connection, IS_CLOSED, held.c.spool == "", held.c.closed < now - HISTORY_DAYS * DAY)
+        is_finished = sa.exists().where(held.c.id == contents.c.id, IS_CLOSED, held.c.kept_until < now - DAY)
+        connection.execute(contents.delete().where(is_finished))
+        connection.execute(claims.delete().where(claims.c.time < now - HISTORY_DAYS * DAY))

@@ -1,56 +1,74 @@
-"""The index of held mail: finding it, reading it, and what became of it.
+"""The tables that list held mail, and the values that they give.
 
-The spool files are the truth, and the index can be made again from them. A row outlives its message as a tombstone,
-at least until the host that held the message has removed its file.
+A message has a row in `held`, and each of its recipients has a copy, which is a row in `held_copies`. The spool files
+are the truth, and the index can be made again from them. Rows outlive their message as its history, at least until the
+host that held the message has removed its file.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.quarantine.spool import HELD_ID, HeldEnvelope, parse_held
+from milterd.quarantine.spool import HELD_ID
 from milterd.storage.database import metadata
-from milterd.storage.site import Site
-from milterd.text import printable
+
+T = TypeVar("T")
 
 Fate = Literal["released", "confirmed", "deleted", "expired"]
 FATES: tuple[Fate, ...] = get_args(Fate)
-Order = Literal["score", "time"]
-"""The least certain first, or the newest first."""
-MAX_SEARCH_WORDS = 10
-MAX_SEARCH_CHARACTERS = 400
+BATCH = 500
 
 held = sa.Table(
     "held",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),  # It is "held" while any copy is, and then "closed".
     sa.Column("time", sa.Double, nullable=False),
     sa.Column("score", sa.Double, nullable=False),
     sa.Column("size", sa.BigInteger, nullable=False),
     sa.Column("family", sa.Text, nullable=False),
-    sa.Column("spool", sa.Text, nullable=False),  # Names the spool that has the file; empty once none has.
-    sa.Column("listed", sa.Double),
+    sa.Column("spool", sa.Text, nullable=False),  # It names the spool that has the file, and is empty once none has.
+    sa.Column("listed", sa.Double),  # This is when the admin's digest listed the message.
     sa.Column("closed", sa.Double),
-    sa.Column("closed_by", sa.Text, nullable=False),
-    sa.Column("search", sa.Text, nullable=False),
+    sa.Column("search", sa.Text, nullable=False),  # It has no recipients, since a reviewer may not see them all.
     sa.Column("summary", sa.LargeBinary, nullable=False),
+    sa.Column("noticed", sa.Double),  # This is as `listed`, but counts only a digest that someone is expected to read.
+    sa.Column("kept_until", sa.Double, nullable=False),  # The file outlives its last copy while that can be undone.
     sa.Index("held_by_score", "state", "score", "id", "family"),
     sa.Index("held_by_time", "state", "id", "family"),
     sa.Index("held_by_family", "state", "family", "score", "id"),
     sa.Index("held_by_spool", "state", "spool", "size"),
 )
-# Copies of the spool files, for the other hosts of a shared database.
+copies = sa.Table(
+    "held_copies",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),  # This is the recipient's place in the envelope.
+    sa.Column("recipient", sa.Text, nullable=False),
+    sa.Column("search", sa.Text, nullable=False),
+    sa.Column("mailbox", sa.Text, nullable=False),
+    sa.Column("domain", sa.Text, nullable=False),
+    sa.Column("is_own", sa.Boolean, nullable=False),  # The way that it came shows the domain to be the site's own.
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("closed", sa.Double),
+    sa.Column("closed_by", sa.Text, nullable=False),
+    sa.Column("noticed", sa.Double),
+    sa.Index("copies_by_mailbox", "mailbox", "state", "id"),
+    sa.Index("copies_by_domain", "domain", "state", "id"),
+    sa.Index("copies_by_state", "state", "closed", "id"),
+    sqlite_with_rowid=False,
+)
+# The spool files are uploaded here for the other hosts of a shared database.
 contents = sa.Table(
     "held_contents",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
-# The word pairs of the first message of each recent family, to match newcomers against.
+# Newcomers are matched against the word pairs of the first message of each recent family.
 families = sa.Table(
     "held_families",
     metadata,
@@ -60,24 +78,37 @@ families = sa.Table(
 )
 
 IS_HELD = held.c.state == "held"
-# In the search text, control characters fence the addresses. Mail and queries cannot hold them: see `_folded`.
-_SENDER_FENCE, _RECIPIENT_FENCE = ("\x01", "\x02"), ("\x03", "\x04")
+IS_CLOSED = held.c.state == "closed"
 
 
 class Summary(msgspec.Struct, array_like=True, frozen=True):
     """What a list shows of a message. This is a stored format: add fields only at the end, with a default."""
 
     sender: str
-    recipients: list[str]
     author: str
     """The From header."""
+    author_address: str
     subject: str
     queue_id: str
     host: str
-    released_to: list[str] = []
+
+
+class Copy(NamedTuple):
+    """One recipient's share of a held message."""
+
+    recipient: str
+    state: str
+    """It is "held", a Fate, or "delivered" if the mail server gave the message to this recipient at once."""
+    closed: float | None
+    closed_by: str
+    noticed: float | None
+    """When the recipient's own digest listed it."""
+    position: int
 
 
 class Entry(NamedTuple):
+    """A message as one reviewer sees it. `state`, `closed`, `closed_by` and `expires` describe the chosen copies."""
+
     id: str
     state: str
     """Either "held" or a Fate."""
@@ -87,74 +118,28 @@ class Entry(NamedTuple):
     family: str
     """Near-identical messages share it."""
     listed: float | None
-    """When a digest listed it."""
+    """When the admin's digest listed it."""
     closed: float | None
     closed_by: str
+    expires: float | None
+    """It is None until a digest has given notice."""
     summary: Summary
+    copies: list[Copy]
+    """Those in the reviewer's scope, the chosen ones first."""
+    chosen: list[str]
+    """The recipients that the filter picked out, and whom a decision would affect."""
+
+    @property
+    def chosen_copies(self) -> list[Copy]:
+        return self.copies[: len(self.chosen)]
 
 
-class Family(NamedTuple):
-    first: Entry
-    messages: int
+CopyKey = tuple[str, int]
+"""A message's ID and a recipient's position."""
 
 
-class Filter(NamedTuple):
-    """Every condition given must hold. An address is a whole one, or @domain."""
-
-    search: str = ""
-    sender: str = ""
-    recipient: str = ""
-    min_score: float | None = None
-    max_score: float | None = None
-    since: float = 0
-    before: float = 0
-    family: str = ""
-    up_to: str = ""
-    """An ID: leave out what was held after that message."""
-    unlisted: bool = False
-    state: str = "held"
-
-
-def _folded(text: str) -> str:
-    return printable(text).casefold()
-
-
-def search_text(held_id: str, summary: Summary, author_address: str, message_id: str) -> str:
-    senders = (_folded(address).join(_SENDER_FENCE) for address in {summary.sender, author_address})
-    recipients = (_folded(address).join(_RECIPIENT_FENCE) for address in summary.recipients)
-    others = map(_folded, (summary.subject, summary.author, summary.queue_id, message_id, held_id))
-    return " ".join([*others, *senders, *recipients])
-
-
-def _conditions(wanted: Filter) -> list[sa.ColumnElement[bool]]:
-    words = wanted.search.split()
-    if len(words) > MAX_SEARCH_WORDS or len(wanted.search + wanted.sender + wanted.recipient) > MAX_SEARCH_CHARACTERS:
-        raise MilterdError(
-            "the search is too long", f"use {MAX_SEARCH_WORDS} words and {MAX_SEARCH_CHARACTERS} letters"
-        )
-    pieces = [_folded(word.removeprefix("<").removesuffix(">") or word) for word in words]
-    for address, (opening, closing) in ((wanted.sender, _SENDER_FENCE), (wanted.recipient, _RECIPIENT_FENCE)):
-        if address:
-            address = _folded(address.strip().strip("<>"))
-            pieces.append(("" if address.startswith("@") else opening) + address + closing)
-    # A search reads every row. Hiding the column keeps SQLite from doing so by an index, which is five times slower.
-    state = held.c.state + "" if pieces and not wanted.family else held.c.state
-    conditions = [state == wanted.state, *(held.c.search.contains(piece, autoescape=True) for piece in pieces)]
-    if wanted.min_score is not None:
-        conditions.append(held.c.score >= wanted.min_score)
-    if wanted.max_score is not None:
-        conditions.append(held.c.score <= wanted.max_score)
-    if wanted.since:
-        conditions.append(held.c.time >= wanted.since)
-    if wanted.before:
-        conditions.append(held.c.time < wanted.before)
-    if wanted.family:
-        conditions.append(held.c.family == checked_id(wanted.family))
-    if wanted.up_to:
-        conditions.append(held.c.id <= checked_id(wanted.up_to))
-    if wanted.unlisted:
-        conditions.append(held.c.listed.is_(None))
-    return conditions
+def batches(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def checked_id(text: str) -> str:
@@ -164,114 +149,42 @@ def checked_id(text: str) -> str:
     return held_id
 
 
-_ENTRIES = sa.select(*(held.c[name] for name in Entry._fields))
-_decode_summary = msgspec.msgpack.Decoder(Summary).decode
-
-
-def _entries(rows: Iterable[sa.Row[Any]]) -> list[Entry]:
-    return [Entry._make((*row[:-1], _decode_summary(row.summary))) for row in rows]
-
-
-def get_many(connection: sa.Connection, ids: Sequence[str]) -> dict[str, Entry]:
-    return {entry.id: entry for entry in _entries(connection.execute(_ENTRIES.where(held.c.id.in_(ids))))}
-
-
-def unknown(held_id: str) -> MilterdError:
-    return MilterdError(f"no held message has the ID {held_id}", "see `milterd quarantine list`")
-
-
-def get(connection: sa.Connection, held_id: str) -> Entry:
-    held_id = checked_id(held_id)
-    if entry := get_many(connection, [held_id]).get(held_id):
-        return entry
-    raise unknown(held_id)
-
-
-def _sort_keys(order: Order) -> list[sa.ColumnElement[Any]]:
-    return [held.c.score, held.c.id] if order == "score" else [held.c.id.desc()]
-
-
-def find(
-    connection: sa.Connection, wanted: Filter, order: Order = "score", limit: int | None = None, offset: int = 0
-) -> list[Entry]:
-    keys = _sort_keys(order)
-    # Sorting the IDs alone is several times quicker than sorting whole rows.
-    page = sa.select(held.c.id).where(*_conditions(wanted)).order_by(*keys).limit(limit).offset(offset)
-    return _entries(connection.execute(_ENTRIES.where(held.c.id.in_(page)).order_by(*keys)))
-
-
-def find_families(connection: sa.Connection, wanted: Filter, order: Order, limit: int, offset: int) -> list[Family]:
-    """As `find`, with near-identical messages counted as one. It reads only as far as the page asked for."""
-    conditions, firsts = _conditions(wanted), dict[str, str]()
-    query = sa.select(held.c.family, held.c.id).where(*conditions).order_by(*_sort_keys(order))
-    with connection.execute(query, execution_options={"yield_per": 1000}) as rows:
-        for family, held_id in rows:
-            firsts.setdefault(family, held_id)
-            if len(firsts) == offset + limit:
-                break
-    page = dict(list(firsts.items())[offset:])
-    by_index = (held.c.state == wanted.state) & held.c.family.in_(page)
-    members = sa.select(held.c.family, sa.func.count()).where(by_index, *conditions)
-    sizes = {row[0]: row[1] for row in connection.execute(members.group_by(held.c.family))}
-    entries = get_many(connection, list(page.values()))
-    return [Family(entries[held_id], sizes[family]) for family, held_id in page.items()]
-
-
-def count(connection: sa.Connection, wanted: Filter) -> int:
-    return connection.scalar(sa.select(sa.func.count()).where(*_conditions(wanted))) or 0
+def describe_fate(closed: Entry | Copy) -> str:
+    return f"{closed.state} by {closed.closed_by}" if closed.closed_by else closed.state
 
 
 def usage(connection: sa.Connection) -> tuple[int, int]:
-    """The number of messages that the site holds, and their bytes."""
+    """Return the number of messages that the site holds, and their bytes."""
     messages, size = connection.execute(sa.select(sa.func.count(), sa.func.sum(held.c.size)).where(IS_HELD)).one()
     return messages, int(size or 0)
 
 
-def read(site: Site, entry: Entry) -> tuple[HeldEnvelope, bytes]:
-    """Return a held message's envelope and its bytes."""
-    if entry.state != "held":
-        raise MilterdError(f"{entry.id} is no longer held: it was {describe_fate(entry)}")
-    with site.database.reading() as connection:
-        content = connection.scalar(sa.select(contents.c.content).where(contents.c.id == entry.id))
-    path = site.store.held_indexed / entry.id
-    try:
-        content = content or path.read_bytes()
-        if len(content) != entry.size:
-            raise MilterdError(f"it has {len(content):,} bytes, not {entry.size:,}")
-        return parse_held(entry.id, content)
-    except (OSError, MilterdError) as error:
-        cause = getattr(error, "strerror", error)
-        raise MilterdError(f"the spool file {path} is damaged ({cause})", "restore it, or delete the message") from None
+def update_copies(connection: sa.Connection, keys: Iterable[CopyKey], **values: object) -> None:
+    """Change those of the copies that are still held."""
+    if rows := [{"message": held_id, "place": position} for held_id, position in keys]:
+        named = (copies.c.id == sa.bindparam("message")) & (copies.c.position == sa.bindparam("place"))
+        connection.execute(copies.update().where(named, copies.c.state == "held").values(values), rows)
 
 
-def describe_fate(entry: Entry) -> str:
-    return f"{entry.state} by {entry.closed_by}" if entry.closed_by else entry.state
+def close_copies(
+    connection: sa.Connection, keys: Sequence[CopyKey], fate: Fate, by: str, now: float, keep_until: float = 0
+) -> None:
+    """Give copies their fate, and close each message that has no held copy left."""
+    update_copies(connection, keys, state=fate, closed=now, closed_by=by)
+    has_held_copy = sa.exists().where(copies.c.id == held.c.id, copies.c.state == "held")
+    for ids in batches(sorted({held_id for held_id, _ in keys})):
+        these = held.c.id.in_(ids)
+        if keep_until:
+            connection.execute(held.update().where(these, held.c.kept_until < keep_until).values(kept_until=keep_until))
+        connection.execute(held.update().where(these, ~has_held_copy).values(state="closed", closed=now))
+        finished = sa.select(held.c.id).where(these, IS_CLOSED, held.c.kept_until < now)
+        connection.execute(contents.delete().where(contents.c.id.in_(finished)))
 
 
-def set_summary(connection: sa.Connection, held_id: str, summary: Summary) -> None:
-    connection.execute(held.update().where(held.c.id == held_id).values(summary=msgspec.msgpack.encode(summary)))
-
-
-def mark_listed(connection: sa.Connection, ids: Sequence[str], now: float) -> None:
-    connection.execute(held.update().where(held.c.id.in_(ids)).values(listed=now))
-
-
-def mark_closed(connection: sa.Connection, ids: Sequence[str], fate: Fate, by: str, now: float) -> None:
-    connection.execute(held.update().where(held.c.id.in_(ids)).values(state=fate, closed=now, closed_by=by))
-    connection.execute(contents.delete().where(contents.c.id.in_(ids)))
-
-
-def overdue(connection: sa.Connection, held_before: float, listed_before: float, limit: int) -> list[str]:
-    query = sa.select(held.c.id).where(IS_HELD, held.c.time < held_before, held.c.listed < listed_before)
-    return list(connection.scalars(query.limit(limit)))
-
-
-def prune_tombstones(connection: sa.Connection, closed_before: float) -> None:
-    """One whose host has not yet removed its file stays, or that host would hold the message again."""
-    connection.execute(held.delete().where(held.c.state.in_(FATES), held.c.spool == "", held.c.closed < closed_before))
-
-
-def fates(connection: sa.Connection, since: float) -> dict[str, int]:
-    """Count what became of held mail since a time."""
-    query = sa.select(held.c.state, sa.func.count()).where(held.c.state.in_(FATES), held.c.closed >= since)
-    return dict.fromkeys(FATES, 0) | {row[0]: row[1] for row in connection.execute(query.group_by(held.c.state))}
+def forget(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Sequence[str]:
+    """Remove every trace of the messages that meet the conditions, and return their IDs."""
+    ids = connection.scalars(held.delete().where(*conditions).returning(held.c.id)).all()
+    for batch in batches(ids):
+        for table in (copies, contents):
+            connection.execute(table.delete().where(table.c.id.in_(batch)))
+    return ids

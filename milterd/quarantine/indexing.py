@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -24,8 +24,11 @@ from milterd.mail.headers import bare, first_values, header_text
 from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import split_message
 from milterd.quarantine import index
-from milterd.quarantine.index import FATES, IS_HELD, Fate, Summary, contents, families, held
-from milterd.quarantine.spool import MEGABYTE, damaged_folder, parse_held
+from milterd.quarantine.claims import settle_abandoned
+from milterd.quarantine.domains import shows_own_domain
+from milterd.quarantine.index import BATCH, IS_CLOSED, IS_HELD, Summary, contents, copies, families, held
+from milterd.quarantine.search import recipient_columns, search_text
+from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, damaged_folder, parse_held
 from milterd.storage.database import DatabaseError
 from milterd.storage.files import file_lock, finished_files, make_directory, write_file
 from milterd.storage.site import Site
@@ -34,11 +37,12 @@ from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
-BATCH = 500
 RECENT_FAMILIES = 500
 _BATCH_BYTES = 16 * MEGABYTE
 _PAIR_BITS = 26
 _MAX_SHOWN_CHARACTERS = 200
+_MAX_SEARCHED_CHARACTERS = 1000
+_CLOCK_MARGIN_SECONDS = 60  # Another host may still be undoing, by its own clock, what this one would remove.
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # They say nothing about the file.
 
 
@@ -52,7 +56,7 @@ class _Mark(msgspec.Struct):
 class _Arrival(NamedTuple):
     path: Path
     content: bytes
-    score: float
+    envelope: HeldEnvelope
     summary: Summary
     search: str
     message: Message
@@ -64,11 +68,24 @@ def _read_arrival(path: Path) -> _Arrival:
     outline = split_message(raw)
     fields = first_values(outline.headers)
     author, subject, message_id = (
-        header_text(fields.get(name, b""), _MAX_SHOWN_CHARACTERS) for name in ("from", "subject", "message-id")
+        header_text(fields.get(name, b""), _MAX_SEARCHED_CHARACTERS) for name in ("from", "subject", "message-id")
     )
-    summary = Summary(envelope.sender, list(envelope.recipients), author, subject, envelope.queue_id, envelope.host)
-    search = index.search_text(envelope.id, summary, bare(fields.get("from", b"")) or envelope.sender, message_id)
-    return _Arrival(path, content, envelope.score, summary, search, read_outline(outline))
+    address = bare(fields.get("from", b""))
+    shown_author, shown_subject = author[:_MAX_SHOWN_CHARACTERS], subject[:_MAX_SHOWN_CHARACTERS]
+    summary = Summary(envelope.sender, shown_author, address, shown_subject, envelope.queue_id, envelope.host)
+    senders = (envelope.sender, address or envelope.sender)
+    search = search_text(senders, subject, author, envelope.queue_id, message_id, envelope.id)
+    return _Arrival(path, content, envelope, summary, search, read_outline(outline))
+
+
+def _is_about_the_file(error: Exception) -> bool:
+    """Tell a fault of one file from a fault of the host or the database, for which no file is to blame."""
+    is_shortage = isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _SHORTAGES)
+    return not (is_shortage or isinstance(error, ImportError | DatabaseError))
+
+
+def _cause(error: Exception) -> object:
+    return error if isinstance(error, MilterdError) else getattr(error, "strerror", None) or repr(error)
 
 
 def _assign_families(connection: sa.Connection, arrivals: Sequence[_Arrival]) -> list[str]:
@@ -92,6 +109,12 @@ def _assign_families(connection: sa.Connection, arrivals: Sequence[_Arrival]) ->
     kept = sa.select(families.c.id).order_by(families.c.newest.desc()).limit(RECENT_FAMILIES)
     connection.execute(families.delete().where(families.c.id.not_in(kept)))
     return [ids[leader] for leader in leaders]
+
+
+def _is_same(row: sa.Row[Any], arrival: _Arrival) -> bool:
+    """Tell a file that is indexed for a second time, as after a restore, from another message with the same ID."""
+    known, new = msgspec.msgpack.decode(row.summary, type=Summary), arrival.summary
+    return (row.size, known.host, known.queue_id) == (len(arrival.content), new.host, new.queue_id)
 
 
 class _Spool:
@@ -133,10 +156,10 @@ class _Spool:
         for path in paths:
             try:
                 batch.append(_read_arrival(path))
-            except (MilterdError, OSError) as error:
-                if isinstance(error, OSError) and error.errno in _SHORTAGES:
+            except Exception as error:
+                if not _is_about_the_file(error):
                     raise
-                self._set_aside(path, getattr(error, "strerror", error))
+                self._set_aside(path, _cause(error))
                 continue
             size += len(batch[-1].content)
             if len(batch) == BATCH or size > _BATCH_BYTES:
@@ -146,60 +169,90 @@ class _Spool:
             self._add(batch)
 
     def _add(self, arrivals: Sequence[_Arrival]) -> None:
-        site, folder = self._site, self._store.held_indexed
-        ids = [arrival.path.name for arrival in arrivals]
-        with site.database.writing() as connection:
-            claim = held.update().where(held.c.id.in_(ids)).values(spool=self._name).returning(held.c.id, held.c.state)
-            known = {row.id: row.state == "held" for row in connection.execute(claim)}
-            fresh = [arrival for arrival in arrivals if arrival.path.name not in known]
-            rows = [
-                (
-                    *(path.name, "held", reference_time(path.name), score, len(content), family, self._name),
-                    *(None, None, "", search, msgspec.msgpack.encode(summary)),
-                )
-                for (path, content, score, summary, search, _), family in zip(
-                    fresh, _assign_families(connection, fresh) if fresh else [], strict=True
-                )
-            ]
-            site.database.insert_many(connection, held, rows)
-            if site.database.shared:
-                connection.execute(contents.delete().where(contents.c.id.in_(ids)))
-                wanted = [(path.name, content) for path, content, *_ in arrivals if known.get(path.name, True)]
-                site.database.insert_many(connection, contents, wanted)
+        try:
+            self._insert(arrivals)
+        except Exception as error:
+            if isinstance(error, OSError) or not _is_about_the_file(error):
+                raise
+            if len(arrivals) == 1:
+                self._set_aside(arrivals[0].path, _cause(error))
+            else:  # Halving the batch finds the file that is to blame.
+                self._add(arrivals[: len(arrivals) // 2])
+                self._add(arrivals[len(arrivals) // 2 :])
+            return
+        folder = self._store.held_indexed
         with self._changing():
-            # Counted before they move, so that the quota never misses them.
+            # The files are counted before they move, so that the quota never misses them.
             self._count_bytes(sum(len(content) for path, content, *_ in arrivals if not (folder / path.name).exists()))
             for arrival in arrivals:
                 arrival.path.rename(folder / arrival.path.name)
 
-    def _unlink(self, ids: Sequence[str]) -> None:
-        freed = 0
-        for path in (self._store.held_indexed / held_id for held_id in ids):
-            with suppress(FileNotFoundError):
-                freed += path.stat().st_size
-                path.unlink()
-        self._count_bytes(-freed)
+    def _insert(self, arrivals: Sequence[_Arrival]) -> None:
+        database, ids = self._site.database, [arrival.path.name for arrival in arrivals]
+        with database.writing() as connection:
+            adopt = held.update().where(held.c.id.in_(ids)).values(spool=self._name)
+            adopted = connection.execute(adopt.returning(held.c.id, held.c.state, held.c.size, held.c.summary))
+            known = {row.id: row for row in adopted}
+            fresh = [arrival for arrival in arrivals if arrival.path.name not in known]
+            for arrival in arrivals:
+                if (row := known.get(arrival.path.name)) and not _is_same(row, arrival):
+                    raise MilterdError("another held message has its ID")
+            rows = [
+                (
+                    *(path.name, "held", reference_time(path.name), envelope.score, len(content), family, self._name),
+                    *(None, None, search, msgspec.msgpack.encode(summary), None, 0),
+                )
+                for (path, content, envelope, summary, search, _), family in zip(
+                    fresh, _assign_families(connection, fresh) if fresh else [], strict=True
+                )
+            ]
+            database.insert_many(connection, held, rows)
+            database.insert_many(connection, copies, [row for item in fresh for row in self._copies(item.envelope)])
+            if database.shared:
+                closed = {row.id for row in known.values() if row.state != "held"}
+                wanted = {path.name: content for path, content, *_ in arrivals if path.name not in closed}
+                connection.execute(contents.delete().where(contents.c.id.in_(wanted)))
+                database.insert_many(connection, contents, list(wanted.items()))
+
+    def _copies(self, envelope: HeldEnvelope) -> Iterator[tuple[object, ...]]:
+        for position, recipient in enumerate(envelope.everyone):
+            is_held = position < len(envelope.recipients)
+            is_own = is_held and shows_own_domain(self._site.config.policy, envelope, recipient)
+            state = "held" if is_held else "delivered"
+            yield envelope.id, position, *recipient_columns(recipient), is_own, state, None, "", None
 
     def _disown(self, connection: sa.Connection, ids: Sequence[str]) -> None:
         connection.execute(held.update().where(held.c.id.in_(ids), held.c.spool == self._name).values(spool=""))
 
-    def close(self, ids: Sequence[str], fate: Fate, by: str, now: float) -> None:
-        self._unlink(ids)  # First, because on a full disk the database needs the room.
+    def _finished(self, connection: sa.Connection) -> Sequence[str]:
+        """List some of our files that no recipient waits for, and that no undoing can bring back."""
+        is_final = held.c.kept_until < time.time() - _CLOCK_MARGIN_SECONDS
+        query = sa.select(held.c.id).where(IS_CLOSED, held.c.spool == self._name, is_final)
+        return connection.scalars(query.limit(BATCH)).all()
+
+    @contextmanager
+    def closing(self) -> Iterator[sa.Connection]:
         with self._changing() as connection:
-            index.mark_closed(connection, ids, fate, by, now)
-            self._disown(connection, ids)
+            yield connection
+            # The files go before the transaction is committed, because on a full disk the database needs the room.
+            if ids := self._finished(connection):
+                freed = 0
+                for path in (self._store.held_indexed / held_id for held_id in ids):
+                    with suppress(FileNotFoundError):
+                        freed += path.stat().st_size
+                        path.unlink()
+                self._count_bytes(-freed)
+                self._disown(connection, ids)
+                connection.execute(contents.delete().where(contents.c.id.in_(ids)))
 
     def sweep(self) -> None:
-        """Remove the files of messages that were dealt with on another host."""
-        query = sa.select(held.c.id).where(held.c.state.in_(FATES), held.c.spool == self._name).limit(BATCH)
+        """Remove the files of messages that were dealt with on another host, or that were kept for undoing."""
         while True:
             with self._site.database.reading() as connection:
-                ids = connection.scalars(query).all()
-            if not ids:
-                return
-            self._unlink(ids)
-            with self._changing() as connection:
-                self._disown(connection, ids)
+                if not self._finished(connection):
+                    return
+            with self.closing():
+                pass
 
     def compare(self) -> None:
         """Index the files that the database lacks, and drop the rows whose message is nowhere."""
@@ -209,14 +262,13 @@ class _Spool:
         self.take([path for path in finished_files(folder) if path.name not in ours])
         with os.scandir(folder) as files:
             sizes = {file.name: file.stat().st_size for file in files if file.name[0] != "."}
-        gone = sorted(ours.difference(sizes))
         self.in_step = True
         with self._changing() as connection:
-            for start in range(0, len(gone), BATCH):
-                self._disown(connection, gone[start : start + BATCH])
+            for gone in index.batches(sorted(ours.difference(sizes))):
+                self._disown(connection, gone)
             unseen = held.c.spool == "" if self._site.database.shared else held.c.spool != self._name
-            has_copy = sa.exists().where(contents.c.id == held.c.id)
-            for held_id in connection.scalars(held.delete().where(IS_HELD, unseen, ~has_copy).returning(held.c.id)):
+            is_uploaded = sa.exists().where(contents.c.id == held.c.id)
+            for held_id in index.forget(connection, IS_HELD, unseen, ~is_uploaded):
                 log.warning("the held message %s has left %s, so it is no longer listed", held_id, folder)
             self._count_bytes(sum(sizes.values()) - self._size)
 
@@ -230,6 +282,7 @@ def _locked_spool(site: Site) -> Iterator[_Spool]:
 def index_spool(site: Site, in_full: bool = False) -> None:
     """Make the index show all that this host holds. With nothing to do, it takes two small queries."""
     with _locked_spool(site) as spool:
+        settle_abandoned(site)
         if in_full or not spool.in_step:
             spool.compare()
         spool.take(finished_files(site.store.held_new))
@@ -247,8 +300,8 @@ def catch_up(site: Site) -> str:
     return ""
 
 
-def close(site: Site, ids: Sequence[str], fate: Fate, by: str, now: float) -> None:
-    """Remove up to BATCH messages for good, leaving their tombstones. Call it holding the "review" lock."""
-    if ids:
-        with _locked_spool(site) as spool:
-            spool.close(ids, fate, by, now)
+@contextmanager
+def closing(site: Site) -> Iterator[sa.Connection]:
+    """Give a transaction in which to close up to BATCH messages. Their files are removed as it ends."""
+    with _locked_spool(site) as spool, spool.closing() as connection:
+        yield connection

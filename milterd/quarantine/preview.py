@@ -12,7 +12,7 @@ from milterd.mail.message import read_outline, visible_text
 from milterd.mail.outline import split_message
 from milterd.models.generations import Generation, load_current, load_generation
 from milterd.models.manifests import generation_ids
-from milterd.quarantine import index
+from milterd.quarantine import queries
 from milterd.quarantine.index import Entry
 from milterd.quarantine.spool import HeldEnvelope
 from milterd.storage.layout import Store
@@ -50,7 +50,7 @@ def _generation(store: Store, wanted: str) -> Generation | None:
 
 
 def preview(site: Site, entry: Entry) -> Preview:
-    envelope, raw = index.read(site, entry)
+    envelope, raw = queries.read(site, entry)
     outline, markup = split_message(raw), list[str]()
     message, shown = read_outline(outline), visible_text(outline.parts, set(), markup)
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(" ".join(line.split()) for line in shown.split("\n"))).strip()

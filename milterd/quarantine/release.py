@@ -1,18 +1,14 @@
 """Deliver a held message as it came. Nothing marks it as released, so there is nothing for a sender to copy."""
 
 import re
+from collections.abc import Sequence
 from email.utils import formatdate
 
-import msgspec
-
 from milterd.decisions.records import reference_time
-from milterd.errors import MilterdError
 from milterd.mail.headers import is_verdict_header, raw_fields
-from milterd.quarantine import index
-from milterd.quarantine.index import Entry
-from milterd.quarantine.smtp import SmtpClient
+from milterd.quarantine.claims import Claim
+from milterd.quarantine.smtp import Client, Receipt, SmtpClient
 from milterd.quarantine.spool import HeldEnvelope
-from milterd.storage.site import Site
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.:\[\]-]")
 
@@ -37,22 +33,16 @@ def as_released(envelope: HeldEnvelope, message: bytes) -> bytes:
     return b"".join([_received_line(envelope), *kept, message[end:]])
 
 
-def deliver(site: Site, smtp: SmtpClient, entry: Entry, envelope: HeldEnvelope, message: bytes) -> str:
-    """Send to each recipient who does not have it yet. Raises if nobody has it; returns the refusals, if some do."""
-    summary, released = entry.summary, as_released(envelope, message)
-    waiting = dict(envelope.recipients)
-    for recipient in summary.released_to:
-        del waiting[recipient]
+def deliver(smtp: SmtpClient, claim: Claim, envelope: HeldEnvelope, message: bytes, positions: Sequence[int]) -> str:
+    """Send to the recipients at these positions, and note in the claim who has it. Returns the refusals, if any."""
+    released, client = as_released(envelope, message), Client(envelope.client_address, envelope.client_name)
+    everyone = envelope.everyone
+    waiting = {everyone[position]: position for position in positions}
+    receipt = Receipt([], {})
     while waiting:  # A server may take only so many recipients at a time.
-        receipt = smtp.send(envelope.sender, envelope.sender_options, waiting, released)
+        recipients = {recipient: envelope.recipients[recipient] for recipient in waiting}
+        receipt = smtp.send(envelope.sender, envelope.sender_options, recipients, released, client)
         if not receipt.accepted:
-            if summary.released_to:
-                return receipt.refusals
-            raise MilterdError(
-                f"the mail server refused it ({receipt.refusals})", "it is still held, so try again later"
-            )
-        summary = msgspec.structs.replace(summary, released_to=summary.released_to + receipt.accepted)
-        with site.database.writing() as connection:
-            index.set_summary(connection, entry.id, summary)
-        waiting = {recipient: waiting[recipient] for recipient in receipt.refused}
-    return ""
+            break
+        claim.note_delivered([waiting.pop(recipient) for recipient in receipt.accepted])
+    return receipt.refusals

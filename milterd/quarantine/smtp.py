@@ -1,5 +1,7 @@
 """Hand mail to the listener at `quarantine.smtp`, and tell exactly which recipients it accepted."""
 
+import ipaddress
+import re
 import smtplib
 import socket
 from collections.abc import Mapping, Sequence
@@ -8,15 +10,25 @@ from typing import NamedTuple
 
 from milterd.config import QuarantineConfig
 from milterd.errors import MilterdError
-from milterd.system.sockets import parse_host_port
+from milterd.system.sockets import HostPort, parse_host_port
 
 TIMEOUT_SECONDS = 60
+BANNER_WORD = "milterd-release"
+"""A listener that greets with this word runs the site's checks, and must be told each message's original client."""
+_HOST_NAME = re.compile(r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})+")
 # The extension that each parameter needs. Others, such as SIZE and AUTH, described the first session only.
 _EXTENSIONS = {"BODY": "8bitmime", "SMTPUTF8": "smtputf8"} | dict.fromkeys(("RET", "ENVID", "NOTIFY", "ORCPT"), "dsn")
 
 
 class Unreachable(MilterdError):
     """The listener cannot take any mail now."""
+
+
+class Client(NamedTuple):
+    """The machine that a held message came from."""
+
+    address: str
+    name: str
 
 
 class Receipt(NamedTuple):
@@ -34,16 +46,40 @@ def _answer(code: int, text: bytes | str) -> str:
     return f"{code} {' '.join((text if isinstance(text, str) else text.decode(errors='replace')).split())[:300]}"
 
 
+def _name_client(session: smtplib.SMTP, client: Client) -> None:
+    """Have Postfix treat the session as the original client's, so that a DKIM signer does not take it for local."""
+    address = name = "[UNAVAILABLE]"
+    greeting = socket.gethostname()
+    with suppress(ValueError):
+        parsed = ipaddress.ip_address(client.address.partition("%")[0])
+        address = f"IPv6:{parsed}" if parsed.version == 6 else str(parsed)
+        greeting = f"[{address}]"
+    if _HOST_NAME.fullmatch(client.name) and len(client.name) < 256:
+        name = greeting = client.name
+    code, text = session.docmd(f"XCLIENT ADDR={address} NAME={name}")
+    if code != 220:
+        raise Unreachable(
+            f"the listener at quarantine.smtp refused XCLIENT ({_answer(code, text)})",
+            "give it -o smtpd_authorized_xclient_hosts=127.0.0.1",
+        )
+    session.ehlo(greeting)
+
+
 class SmtpClient:
     """Connects at first use, and keeps the connection while all goes well."""
 
     def __init__(self, config: QuarantineConfig) -> None:
-        if config.smtp is None:
-            raise MilterdError(
-                "quarantine.smtp is not set", "set it to a listener without milters, like 127.0.0.1:10026"
-            )
-        self._address = parse_host_port(config.smtp)
+        self._listener = config.smtp
         self._session: smtplib.SMTP | None = None
+        self._has_named_client = False
+
+    @property
+    def address(self) -> HostPort:
+        if self._listener is None:
+            raise Unreachable(
+                "quarantine.smtp is not set", "set it to the listener for released mail, like 127.0.0.1:10026"
+            )
+        return parse_host_port(self._listener)
 
     def close(self) -> None:
         session, self._session = self._session, None
@@ -52,11 +88,17 @@ class SmtpClient:
                 session.putcmd("QUIT")
             session.close()
 
-    def _connect(self) -> smtplib.SMTP:
+    def _connect(self, client: Client | None = None) -> smtplib.SMTP:
         if self._session is None:
-            self._session = smtplib.SMTP(*self._address, socket.gethostname(), TIMEOUT_SECONDS)
-            self._session.ehlo_or_helo_if_needed()
-            self._session.command_encoding = "utf-8"
+            self._session = session = smtplib.SMTP(local_hostname=socket.gethostname(), timeout=TIMEOUT_SECONDS)
+            code, banner = session.connect(*self.address)
+            if code != 220:
+                raise smtplib.SMTPException(_answer(code, banner))
+            session.ehlo_or_helo_if_needed()
+            session.command_encoding = "utf-8"
+            self._has_named_client = bool(client and BANNER_WORD.encode() in banner)
+            if client and self._has_named_client:
+                _name_client(session, client)
         return self._session
 
     def _command(self, start: str, address: str, options: Sequence[str]) -> str:
@@ -88,17 +130,26 @@ class SmtpClient:
         return Receipt(accepted, refused)
 
     def send(
-        self, sender: str, options: Sequence[str], recipients: Mapping[str, Sequence[str]], message: bytes
+        self,
+        sender: str,
+        options: Sequence[str],
+        recipients: Mapping[str, Sequence[str]],
+        message: bytes,
+        client: Client | None = None,
     ) -> Receipt:
         """Send a message that has CRLF line ends. Each address comes with its ESMTP parameters."""
+        can_go_on = False
         try:
+            self._connect(client)
             receipt = self._transact(sender, options, recipients, message)
+            # Servers slow down a client that has had many refusals, and Postfix takes only one XCLIENT.
+            can_go_on = not (receipt.refused or self._has_named_client)
         except OSError as error:
-            self.close()
             raise Unreachable(
-                f"cannot send to {self._address}: {error.strerror or error}",
+                f"cannot send to {self.address}: {error.strerror or error}",
                 "check that the mail server listens at quarantine.smtp",
             ) from None
-        if receipt.refused:
-            self.close()  # Servers slow down, and then hang up on, a client that has had many refusals.
+        finally:
+            if not can_go_on:
+                self.close()
         return receipt

@@ -1,8 +1,11 @@
-"""Held mail on disk. A file is one line of JSON, the envelope, and then the message exactly as it was received."""
+"""The spool, which is the held mail on one host's disk.
+
+A spool file is one line of JSON, the envelope, and then the message exactly as it was received.
+"""
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +13,7 @@ import msgspec
 
 from milterd.config import QuarantineConfig
 from milterd.errors import MilterdError
-from milterd.storage.files import finished_files, writing
+from milterd.storage.files import file_lock, finished_files, open_private, sync_directory, temporary_name
 from milterd.storage.layout import Store
 from milterd.text import counted
 
@@ -40,6 +43,23 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     delivered_to: list[str] = []
     """The other recipients, to whom the mail server delivered it at once."""
+    mailers: dict[str, str] = {}
+    """The mail server's name for the way in which it would have delivered to each recipient, such as `virtual`."""
+
+    @property
+    def everyone(self) -> list[str]:
+        """List all recipients. A recipient's place in this list is their position in the index."""
+        return [*self.recipients, *self.delivered_to]
+
+    def narrowed(self, positions: Container[int]) -> "HeldEnvelope":
+        """Return the envelope with only the recipients at these positions."""
+        kept = {recipient for position, recipient in enumerate(self.everyone) if position in positions}
+        return msgspec.structs.replace(
+            self,
+            recipients={to: options for to, options in self.recipients.items() if to in kept},
+            delivered_to=[to for to in self.delivered_to if to in kept],
+            mailers={to: mailer for to, mailer in self.mailers.items() if to in kept},
+        )
 
 
 def _bytes_held(store: Store) -> int:
@@ -56,13 +76,30 @@ def _bytes_held(store: Store) -> int:
     return total
 
 
+def _name_once(store: Store, temporary: Path, path: Path) -> None:
+    """Give a file its name, unless another message has that ID. Indexing only moves files from new/ to indexed/."""
+    with file_lock(store.locks / "naming"):
+        if os.path.lexists(path) or os.path.lexists(store.held_indexed / path.name):
+            raise MilterdError(f"another held message has the ID {path.name}")
+        temporary.rename(path)
+
+
 def hold(store: Store, limits: QuarantineConfig, envelope: HeldEnvelope, message: Iterable[bytes], size: int) -> None:
     """Return only once the message is safely on disk."""
     if _bytes_held(store) + size > limits.max_total_mb * MEGABYTE:
         raise MilterdError("the quarantine is full (quarantine.max_total_mb)")
-    with writing(store.held_new / envelope.id) as file:
-        file.write(msgspec.json.encode(envelope) + b"\n")
-        file.writelines(message)
+    path = store.held_new / envelope.id
+    temporary = temporary_name(path)
+    try:
+        with os.fdopen(open_private(temporary, os.O_EXCL), "wb") as file:
+            file.write(msgspec.json.encode(envelope) + b"\n")
+            file.writelines(message)
+            file.flush()
+            os.fsync(file.fileno())
+        _name_once(store, temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_directory(store.held_new)
 
 
 def parse_held(held_id: str, content: bytes) -> tuple[HeldEnvelope, bytes]:

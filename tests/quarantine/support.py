@@ -9,11 +9,15 @@ import time
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from milterd.config import Config, QuarantineConfig
+from msgspec.structs import replace
+
+from milterd.config import Config, QuarantineConfig, WebConfig
 from milterd.decisions.records import RANDOM_BITS
-from milterd.quarantine import index
-from milterd.quarantine.index import Filter
-from milterd.quarantine.indexing import index_spool
+from milterd.quarantine import queries
+from milterd.quarantine.queries import Selection
+from milterd.quarantine.review import act
+from milterd.quarantine.reviewers import Reviewer
+from milterd.quarantine.search import Filter
 from milterd.quarantine.spool import HeldEnvelope, hold
 from milterd.storage.site import Site
 from tests import made_up
@@ -23,13 +27,14 @@ from tests.rigs.mta import RECIPIENT, SENDER, wire_form
 from tests.rigs.postfix import Postfix
 
 DAY = 86400
+ADMIN = Reviewer.admin("ann")
 HOSTILE = "\x1b[2J\x9b\x07\u202e\"'><script>document.title='ran'</script><img src=/fetched>{{7*7}}"
 _numbers = itertools.count(10_000)
 
 
-def open_site(store, url=None, listener=None, **settings):
+def open_site(store, url=None, listener=None, web_url=None, **settings):
     limits = QuarantineConfig(smtp=listener and listener.address, **settings)
-    return Site(Config(store=str(store), database=url, quarantine=limits))
+    return Site(Config(store=str(store), database=url, quarantine=limits, web=WebConfig(url=web_url)))
 
 
 def put(site, raw=None, *, age=0, to=(RECIPIENT,), **envelope):
@@ -68,16 +73,27 @@ def put_hostile(site):
     return put(site, raw.encode(), to=[HOSTILE], **fields)
 
 
-def listed(site, **conditions):
-    """Index the spool, and return the IDs that match, the least certain first."""
-    index_spool(site)
-    with site.database.reading() as connection:
-        return [entry.id for entry in index.find(connection, Filter(**conditions))]
+def listed(site, reviewer=ADMIN, **conditions):
+    """Return the IDs that match, the least certain first."""
+    return [entry.id for entry in queries.find(site, reviewer, Filter(**conditions))]
 
 
 def entry_of(site, held_id):
-    with site.database.reading() as connection:
-        return index.get(connection, held_id)
+    return queries.get(site, ADMIN, held_id)
+
+
+def states(site, held_id):
+    """Return the state of each recipient's copy, by the name before the @."""
+    return {copy.recipient.partition("@")[0]: copy.state for copy in entry_of(site, held_id).copies}
+
+
+def decide(site, choice, *ids, reviewer=ADMIN, **conditions):
+    """Decide the messages with these IDs, or else all that match, and return the results."""
+    return act(site, reviewer, choice, Selection(ids, everything=not ids, wanted=Filter(**conditions))).results
+
+
+def change_settings(site, **quarantine):
+    site.config = replace(site.config, quarantine=replace(site.config.quarantine, **quarantine))
 
 
 def holding(smtp, **limits):

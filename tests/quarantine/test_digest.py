@@ -8,13 +8,13 @@ import pytest
 
 from milterd.errors import MilterdError
 from milterd.learning import samples
-from milterd.quarantine import digest
-from milterd.quarantine.digest import send_daily_digest, send_digest
-from milterd.quarantine.expiry import NOTICE_DAYS, expire, expiry_time
+from milterd.quarantine import admin_digest, digest
+from milterd.quarantine.digest import send_daily_digest, send_digests
+from milterd.quarantine.expiry import NOTICE_DAYS, expire
 from milterd.quarantine.indexing import index_spool
 from milterd.storage.files import finished_files
 from tests import made_up
-from tests.quarantine.support import DAY, entry_of, listed, open_site, put
+from tests.quarantine.support import DAY, change_settings, entry_of, listed, open_site, put
 
 
 def text_of(mail):
@@ -27,26 +27,25 @@ def ids_in(mail):
 
 def test_the_digest_lists_each_message_once_least_certain_first(site, listener):
     sure, unsure = put(site, score=25.0), put(site, score=8.1)
-    index_spool(site)
 
-    assert [send_digest(site, time.time()) for _ in range(2)] == [2, 0]
+    assert [send_digests(site, time.time()).listed for _ in range(2)] == [2, 0]
 
     (mail,) = listener.received
     assert (mail.mail, mail.recipients, ids_in(mail)) == ("MAIL FROM:<>", ["RCPT TO:<postmaster>"], [unsure, sure])
 
 
 def test_nothing_expires_until_an_accepted_digest_has_listed_it(site, listener):
+    change_settings(site, digest_to=("ann@example.test",))
     old, young, now = put(site, age=90 * DAY), put(site), time.time()
-    index_spool(site)
     listener.refuse(".", "451 later")
     with pytest.raises(MilterdError, match="451 later"):
-        send_digest(site, now)
+        send_digests(site, now)
     expire(site, now + 365 * DAY)
     assert set(listed(site)) == {old, young}
 
     listener.accept_all()
-    send_digest(site, now)
-    ends = [expiry_time(site.config.quarantine, entry_of(site, held_id)) for held_id in (old, young)]
+    send_digests(site, now)
+    ends = [entry_of(site, held_id).expires for held_id in (old, young)]
     assert ends == pytest.approx([now + NOTICE_DAYS * DAY, now + 30 * DAY], abs=60)
     for moment, left in (
         (ends[0] - 1, {old, young}),
@@ -63,12 +62,12 @@ def test_nothing_expires_until_an_accepted_digest_has_listed_it(site, listener):
 
 
 def test_mail_beyond_the_bounds_of_a_digest_is_not_counted_as_listed(site, listener, monkeypatch):
-    monkeypatch.setattr(digest, "MAX_ENTRIES", 2)
-    monkeypatch.setattr(digest, "MAX_MAILS", 2)
+    monkeypatch.setattr(admin_digest, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(admin_digest, "MAX_MAILS", 2)
+    change_settings(site, digest_to=("ann@example.test",))
     ids = [put(site, score=8.0 + number) for number in range(5)]
-    index_spool(site)
 
-    send_digest(site, time.time())
+    send_digests(site, time.time())
     expire(site, time.time() + 40 * DAY)
 
     assert [ids_in(mail) for mail in listener.received] == [ids[:2], ids[2:4]]
@@ -91,7 +90,6 @@ def test_a_site_gets_one_digest_a_day(two_hosts, listener):
 def test_mail_held_today_waits_for_the_next_morning(tmp_path, listener):
     site, before = open_site(tmp_path, listener=listener), time.time() - 1
     put(site)
-    index_spool(site)
 
     send_daily_digest(site, before)
 
@@ -101,7 +99,6 @@ def test_mail_held_today_waits_for_the_next_morning(tmp_path, listener):
 def test_a_site_that_wants_no_digest_gets_no_daily_error(tmp_path, listener):
     site = open_site(tmp_path, listener=listener, digest_to=())
     put(site, age=2 * DAY)
-    index_spool(site)
 
     send_daily_digest(site, time.time())
 
@@ -112,10 +109,9 @@ def test_the_digest_offers_no_link_and_no_forged_entry(tmp_path, listener):
     site = open_site(tmp_path, listener=listener, digest_to=("ann@example.test", "bob@example.test"))
     subject = "=?utf-8?q?=0A0123456789abcdef_=1B[2J_http://a.example_WWW.b.example_é?=" + " long" * 500
     held_id = put(site, made_up.compose("x@example.net", subject, "body"), to=["a\n0123456789abcdef"])
-    index_spool(site)
     listener.refuse("ann@", "550 unknown")
 
-    assert send_digest(site, time.time()) == 1
+    assert send_digests(site, time.time()).listed == 1
 
     (mail,) = listener.received
     assert ids_in(mail) == [held_id]

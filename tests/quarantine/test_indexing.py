@@ -8,17 +8,16 @@ import pytest
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.quarantine import index, spool
-from milterd.quarantine.expiry import TOMBSTONE_DAYS, expire
-from milterd.quarantine.index import Filter
+from milterd.quarantine import index, queries, spool
+from milterd.quarantine.expiry import HISTORY_DAYS, expire
 from milterd.quarantine.indexing import index_spool
-from milterd.quarantine.review import review
+from milterd.quarantine.search import Filter
 from milterd.quarantine.spool import damage_note, damaged_folder
 from milterd.storage import state
 from milterd.storage.database import DatabaseError
 from milterd.storage.files import finished_files
 from tests import made_up
-from tests.quarantine.support import DAY, entry_of, listed, open_site, put
+from tests.quarantine.support import ADMIN, DAY, decide, entry_of, listed, open_site, put
 
 
 def test_indexing_moves_files_and_counts_their_bytes(site):
@@ -40,7 +39,7 @@ def test_the_quota_counts_indexed_mail_and_deleting_frees_it(tmp_path):
     with pytest.raises(MilterdError, match="full"):
         put(site, large)
 
-    list(review(site, "delete", [first], "ann"))
+    decide(site, "delete", first)
 
     assert [put(site, large)] == listed(site)
 
@@ -84,11 +83,11 @@ def test_a_lost_index_is_rebuilt_from_the_spool(site):
     ids = {put(site) for _ in range(3)}
     index_spool(site)
     with site.database.writing() as connection:
-        for table in (index.held, index.contents, index.families, state.state):
+        for table in (index.held, index.copies, index.contents, index.families, state.state):
             connection.execute(table.delete())
 
     assert set(listed(site)) == ids
-    assert all(index.read(site, entry_of(site, held_id))[0].id == held_id for held_id in ids)
+    assert all(queries.read(site, entry_of(site, held_id))[0].id == held_id for held_id in ids)
 
 
 def test_an_older_copy_of_the_database_neither_hides_nor_invents_mail(tmp_path):
@@ -97,7 +96,7 @@ def test_an_older_copy_of_the_database_neither_hides_nor_invents_mail(tmp_path):
     index_spool(site)
     site.close()
     shutil.copy(site.store.database, tmp_path / "backup")
-    list(review(site, "delete", [deleted], "ann"))
+    decide(site, "delete", deleted)
     later = put(site)
     index_spool(site)
     site.close()
@@ -142,7 +141,7 @@ def test_a_file_cut_short_after_indexing_is_never_released(tmp_path, listener):
     path = site.store.held_indexed / cut
     path.write_bytes(path.read_bytes()[:-20])
 
-    first, second = review(site, "release", [cut, whole], "ann")
+    first, second = decide(site, "release", cut, whole)
 
     assert (first.ok, second.ok, len(listener.received)) == (False, True, 1)
     assert "damaged" in first.note and path.exists()
@@ -161,7 +160,7 @@ def test_filters(site):
     assert listed(site, max_score=9) == listed(site, since=time.time() - DAY) == [ann]
     assert listed(site, before=time.time() - DAY) == listed(site, up_to=bounce) == [bounce]
     with pytest.raises(MilterdError, match="too long"):
-        listed(site, search="word " * 11)
+        listed(site, search="word " * 500)
 
 
 def test_near_copies_form_a_family_across_rounds_of_indexing(site):
@@ -172,10 +171,9 @@ def test_near_copies_form_a_family_across_rounds_of_indexing(site):
     third = put(site, original + b"ref 7\n", score=12.0)
     index_spool(site)
 
-    with site.database.reading() as connection:
-        found = index.find_families(connection, Filter(), "score", 10, 0)
+    found = queries.page(site, ADMIN, Filter()).rows
 
-    assert [(entry.id, messages) for entry, messages in found] == [(second, 3), (other, 1)]
+    assert [(entry.id, messages) for entry, messages, _ in found] == [(second, 3), (other, 1)]
     assert listed(site, family=first) == [second, first, third]
 
 
@@ -185,15 +183,15 @@ def test_any_host_releases_and_the_origin_then_removes_its_file(two_hosts, liste
     index_spool(origin)
     assert listed(other) == [held_id]
 
-    assert next(review(other, "release", [held_id], "ann")).ok
-    expire(other, time.time() + 2 * TOMBSTONE_DAYS * DAY)  # The origin may be away for longer than tombstones last.
+    assert decide(other, "release", held_id)[0].ok
+    expire(other, time.time() + 2 * HISTORY_DAYS * DAY)  # The origin may be away for longer than history lasts.
     index_spool(origin, in_full=True)
 
     assert (listed(origin), finished_files(origin.store.held_indexed), len(listener.received)) == ([], [], 1)
     assert origin.store.held_bytes.read_bytes() == b"0"
-    expire(other, time.time() + 2 * TOMBSTONE_DAYS * DAY)
+    expire(other, time.time() + 2 * HISTORY_DAYS * DAY)
     with other.database.reading() as connection:
-        for table in (index.held, index.contents):
+        for table in (index.held, index.copies, index.contents):
             assert connection.scalar(sa.select(sa.func.count()).select_from(table)) == 0
 
 
@@ -201,7 +199,7 @@ def test_a_file_restored_after_its_release_is_not_held_again(site):
     held_id = put(site)
     content = (site.store.held_new / held_id).read_bytes()
     index_spool(site)
-    list(review(site, "release", [held_id], "ann"))
+    decide(site, "release", held_id)
 
     (site.store.held_new / held_id).write_bytes(content)
 
@@ -215,7 +213,7 @@ def test_the_shared_copy_outlives_the_origins_file(two_hosts):
     (origin.store.held_indexed / held_id).unlink()
     index_spool(origin, in_full=True)
 
-    assert index.read(other, entry_of(other, held_id))[0].id == held_id
+    assert queries.read(other, entry_of(other, held_id))[0].id == held_id
 
 
 def test_files_wait_on_disk_while_the_database_is_down(two_hosts, postgresql):

@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from milterd.quarantine import index
+from milterd.quarantine import queries
 from tests import made_up
 from tests.quarantine.support import entry_of, held_by, holding, open_site, postfix_site
 from tests.rigs.daemon import Milterd
@@ -38,7 +38,7 @@ def whereabouts(daemon, postfix):
     """The numbers of the messages that were delivered, and of those that are held."""
     postfix.wait_until(lambda: not postfix.queued(), "the queue to empty")
     site = open_site(daemon.store)
-    held = [index.read(site, entry_of(site, held_id))[1] for held_id in held_by(daemon)]
+    held = [queries.read(site, entry_of(site, held_id))[1] for held_id in held_by(daemon)]
     site.close()
     return numbers_of(postfix.delivered()), numbers_of(held)
 

@@ -3,22 +3,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from milterd.errors import MilterdError
 from milterd.learning import samples
 from milterd.learning.reports import Rank
+from milterd.quarantine import claims, review
 from milterd.quarantine.indexing import index_spool
-from milterd.quarantine.review import review
+from milterd.quarantine.reviewers import Reviewer
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 from tests import made_up
-from tests.quarantine.support import entry_of, listed, open_site, put
+from tests.quarantine.support import decide, listed, open_site, put, states
 from tests.rigs.machine import free_port
 from tests.rigs.mta import wire_form
-
-
-def act(site, action, *ids):
-    index_spool(site)
-    return list(review(site, action, ids, "ann"))
 
 
 def labels(site):
@@ -38,7 +33,7 @@ def test_release_sends_the_original_bytes_and_envelope(site, listener):
     options = ["SIZE=10", "BODY=8BITMIME", "SMTPUTF8", "AUTH=<>", "ENVID=x"]
     held_id = put(site, raw, sender="", sender_options=options, recipients=recipients, client_address="2001:db8::1")
 
-    assert act(site, "release", held_id)[0].ok
+    assert decide(site, "release", held_id)[0].ok
 
     (mail,) = listener.received
     assert mail.mail == "MAIL FROM:<> BODY=8BITMIME SMTPUTF8 ENVID=x"
@@ -54,7 +49,7 @@ def test_forged_verdict_headers_and_client_names_do_not_survive_release(tmp_path
     site = open_site(tmp_path, listener=listener)
     raw = b"x-spam-flag: YES\nSubject: a\nX-Spam-Status : No,\n\tfolded\nX-Milterd: ref=1\nX-Spammer: b\n\nbody\n"
 
-    act(site, "release", put(site, raw, client_name="x\r\nBcc: (é"))
+    decide(site, "release", put(site, raw, client_name="x\r\nBcc: (é"))
 
     received, rest = split_received(listener.received[0].data)
     assert received.startswith(b"Received: from x??Bcc:??? (")
@@ -64,7 +59,7 @@ def test_forged_verdict_headers_and_client_names_do_not_survive_release(tmp_path
 def test_a_line_break_in_an_address_sends_no_command(tmp_path, listener):
     site = open_site(tmp_path, listener=listener)
 
-    (result,) = act(site, "release", put(site, to=["a@example.test>\r\nRCPT TO:<b@example.test"]))
+    (result,) = decide(site, "release", put(site, to=["a@example.test>\r\nRCPT TO:<b@example.test"]))
 
     assert not result.ok and "line break" in result.note
     assert not listener.received
@@ -78,12 +73,12 @@ def test_mail_that_the_server_does_not_accept_stays_held_and_unlearned(tmp_path,
     held_id = put(site)
     listener.refuse(stage, answer)
 
-    (result,) = act(site, "release", held_id)
+    (result,) = decide(site, "release", held_id)
 
     assert not result.ok and (answer or "cannot send") in result.note
     assert (listed(site), labels(site), listener.received) == ([held_id], [], [])
     listener.accept_all()
-    assert act(site, "release", held_id)[0].ok and len(listener.received) == 1
+    assert decide(site, "release", held_id)[0].ok and len(listener.received) == 1
 
 
 def test_only_accepted_recipients_are_marked_and_none_gets_it_twice(site, listener):
@@ -91,12 +86,12 @@ def test_only_accepted_recipients_are_marked_and_none_gets_it_twice(site, listen
     listener.refuse("bob@", "450 later")
 
     for _ in range(2):
-        (result,) = act(site, "release", held_id)
+        (result,) = decide(site, "release", held_id)
         assert not result.ok and "bob@example.test: 450 later" in result.note
-    assert entry_of(site, held_id).summary.released_to == ["ann@example.test"]
+    assert states(site, held_id) == {"ann": "released", "bob": "held"}
 
     listener.accept_all()
-    assert act(site, "release", held_id)[0].ok
+    assert decide(site, "release", held_id)[0].ok
     assert [mail.recipients for mail in listener.received] == [
         [f"RCPT TO:<{to}@example.test>"] for to in ("ann", "bob")
     ]
@@ -106,19 +101,20 @@ def test_a_limit_on_recipients_is_met_with_several_transactions(tmp_path, listen
     site = open_site(tmp_path, listener=listener)
     listener.answer = lambda line, recipients: "452 too many" if "RCPT" in line and len(recipients) == 2 else "250 ok"
 
-    assert act(site, "release", put(site, to=[f"user{number}@example.test" for number in range(5)]))[0].ok
+    assert decide(site, "release", put(site, to=[f"user{number}@example.test" for number in range(5)]))[0].ok
 
     assert [len(mail.recipients) for mail in listener.received] == [2, 2, 1]
 
 
-def test_two_people_releasing_at_once_deliver_once(site, listener):
+def test_two_people_releasing_at_once_deliver_once(site, listener, monkeypatch):
+    monkeypatch.setattr(review, "PATIENCE_SECONDS", 120)
     held_id = put(site)
     index_spool(site)
     listener.answer = lambda *_: time.sleep(0.05) or "250 ok"
 
     def release(name):
         own = Site(site.config)
-        (result,) = review(own, "release", [held_id, held_id.upper()], name)
+        (result,) = decide(own, "release", held_id, held_id.upper(), reviewer=Reviewer.admin(name))
         own.close()
         return result
 
@@ -126,37 +122,43 @@ def test_two_people_releasing_at_once_deliver_once(site, listener):
         results = list(pool.map(release, ["ann", "bob", "cy"]))
 
     assert len(listener.received) == 1
-    assert sorted(result.note[:19] for result in results) == ["", "already released by", "already released by"]
+    (winner,) = (name for name, result in zip(("ann", "bob", "cy"), results, strict=True) if result.changed)
+    assert sorted(result.note for result in results) == ["", *[f"already released by {winner}"] * 2]
 
 
-def test_a_failure_after_delivery_is_finished_without_a_second_copy(site, listener, monkeypatch):
-    def fail(*_):
-        raise DatabaseError("the disk is full")
+def fail(*_):
+    raise DatabaseError("the disk is full")
 
+
+def test_a_delivery_that_the_database_could_not_record_is_reported_and_never_repeated(site, listener, monkeypatch):
     held_id = put(site)
-    with monkeypatch.context() as patch, pytest.raises(DatabaseError):
+    with monkeypatch.context() as patch:
+        patch.setattr(claims, "_settle", fail)
         patch.setattr(samples, "record", fail)
-        act(site, "release", held_id)
+        (first,) = decide(site, "release", held_id)
+        assert first.ok and "it was delivered" in first.note and "not learned" in first.note
+        with pytest.raises(DatabaseError):
+            decide(site, "release", held_id)
 
-    assert act(site, "release", held_id)[0].learned
+    assert decide(site, "release", held_id)[0].note == "already released by ann"
     assert (len(listener.received), listed(site)) == (1, [])
 
 
 def test_confirm_learns_spam_and_delete_learns_nothing(site, listener):
     confirmed, deleted, waiting = (put(site) for _ in range(3))
 
-    act(site, "confirm", confirmed)
-    act(site, "delete", deleted)
+    decide(site, "confirm", confirmed)
+    decide(site, "delete", deleted)
 
     assert (labels(site), listed(site)) == ([(True, Rank.ADMIN, "ann")], [waiting])
-    late, unknown = act(site, "release", deleted, "0" * 16)
+    late, unknown = decide(site, "release", deleted, "0" * 16)
     assert (late.ok, late.note, unknown.ok, listener.received) == (False, "already deleted by ann", False, [])
 
 
 def test_gtube_is_released_but_never_learned(tmp_path, listener):
     site = open_site(tmp_path, listener=listener)
 
-    results = [act(site, action, put(site, made_up.GTUBE))[0] for action in ("release", "confirm")]
+    results = [decide(site, action, put(site, made_up.GTUBE))[0] for action in ("release", "confirm")]
 
     assert [(result.ok, result.learned) for result in results] == [(True, False)] * 2
     assert (len(listener.received), labels(site)) == (1, [])
@@ -167,7 +169,6 @@ def test_a_listener_that_is_down_or_unset_is_named(tmp_path, listener):
     site = open_site(tmp_path, listener=listener)
     ids = [put(site), put(site)]
 
-    assert all("check that the mail server listens" in result.note for result in act(site, "release", *ids))
-    with pytest.raises(MilterdError, match=r"quarantine\.smtp is not set"):
-        act(open_site(tmp_path), "release", *ids)
+    assert all("check that the mail server listens" in result.note for result in decide(site, "release", *ids))
+    assert "quarantine.smtp is not set" in decide(open_site(tmp_path), "release", *ids)[1].note
     assert set(listed(site)) == set(ids)

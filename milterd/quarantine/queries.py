@@ -1,0 +1,295 @@
+"""What a reviewer can ask about held mail. Each query indexes the spool first, and keeps to the reviewer's scope."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from milterd.errors import MilterdError
+from milterd.quarantine import index
+from milterd.quarantine.expiry import expiry_time
+from milterd.quarantine.index import FATES, Copy, Entry, Fate, Summary, batches, checked_id, contents, copies, held
+from milterd.quarantine.indexing import catch_up
+from milterd.quarantine.reviewers import Reviewer
+from milterd.quarantine.search import Filter, Order, Search, in_scope
+from milterd.quarantine.spool import HeldEnvelope, damage_note, parse_held
+from milterd.storage.site import Site
+
+EVERYTHING_HELD = Filter()
+_CURSOR = re.compile(r"(-?\d+(?:\.\d+)?(?:e-?\d+)?)_([0-9a-f]{16})")
+_decode_summary = msgspec.msgpack.Decoder(Summary).decode
+
+
+class UnknownMessage(MilterdError):
+    """No message has the ID, or none that the reviewer may see. The two are never told apart."""
+
+
+class Row(NamedTuple):
+    entry: Entry
+    messages: int
+    """How many matching messages the row stands for: the entry, and its near copies."""
+    cursor: str
+
+
+class Page(NamedTuple):
+    rows: list[Row]
+    total: int
+    """How many messages match, on all pages."""
+    skipped: int
+    """How many rows come before this page."""
+    next: str | None
+    previous: str | None
+    """Like `next`, this is a value for `after`, or None if there is no such page."""
+
+
+class Selection(NamedTuple):
+    """The messages that a person chose: by ID, by family, or all that match `wanted`, less those that they unticked.
+
+    `wanted` also narrows the copies of the messages that are named by ID.
+    """
+
+    ids: Sequence[str] = ()
+    families: Sequence[str] = ()
+    everything: bool = False
+    except_ids: Sequence[str] = ()
+    except_families: Sequence[str] = ()
+    wanted: Filter = EVERYTHING_HELD
+
+
+class Totals(NamedTuple):
+    held: int
+    held_bytes: int
+    fates: dict[Fate, int]
+    """A message counts under each fate that one of its copies met."""
+
+
+@contextmanager
+def _reading(site: Site) -> Iterator[sa.Connection]:
+    catch_up(site)
+    with site.database.reading() as connection:
+        yield connection
+
+
+def unknown(held_id: str) -> UnknownMessage:
+    return UnknownMessage(f"no held message has the ID {held_id}", "see `milterd quarantine list`")
+
+
+def _chosen_rows(rows: Sequence[sa.Row[Any]]) -> list[sa.Row[Any]]:
+    """Pick the copies that a search means. Where it means some that are no longer held, it never falls to others."""
+    addressed = [row for row in rows if row.is_addressed]
+    meant = [row for row in addressed if row.is_named] or addressed
+    return [row for row in meant if row.is_wanted] or [row for row in meant if row.state != "delivered"]
+
+
+def _copy(reviewer: Reviewer, row: sa.Row[Any]) -> Copy:
+    return Copy(row.recipient, row.state, row.closed, reviewer.name_for(row.closed_by), row.noticed, row.position)
+
+
+def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[sa.Row[Any]]) -> Entry | None:
+    positions = {row.position for row in _chosen_rows(rows)}
+    if not positions:
+        return None
+    visible = sorted((_copy(reviewer, row) for row in rows), key=lambda copy: copy.position not in positions)
+    chosen = visible[: len(positions)]
+    waiting = [copy for copy in chosen if copy.state == "held"]
+    telling = waiting[0] if waiting else max(chosen, key=lambda copy: copy.closed or 0)
+    return Entry(
+        *(message.id, telling.state, message.time, message.score, message.size, message.family, message.listed),
+        *(telling.closed, telling.closed_by),
+        expires=expiry_time(site.config.quarantine, message.time, message.noticed, waiting),
+        summary=_decode_summary(message.summary),
+        copies=visible,
+        chosen=[copy.recipient for copy in chosen],
+    )
+
+
+def load(site: Site, connection: sa.Connection, search: Search, ids: Sequence[str]) -> list[Entry]:
+    """Return the entries in the order given, less those that have no copy for the reviewer to choose."""
+    marks = (getattr(search, name).label(name) for name in ("is_addressed", "is_wanted", "is_named"))
+    columns = (*(copies.c[name] for name in Copy._fields), copies.c.id, *marks)
+    copy_query = sa.select(*columns).join(held, held.c.id == copies.c.id).where(search.is_visible)
+    message_query = sa.select(*(column for column in held.c if column is not held.c.search))
+    entries = {}
+    for batch in batches(ids):
+        rows = defaultdict(list)
+        for row in connection.execute(copy_query.where(copies.c.id.in_(batch)).order_by(copies.c.position)):
+            rows[row.id].append(row)
+        for message in connection.execute(message_query.where(held.c.id.in_(batch))):
+            entries[message.id] = _entry(site, search.reviewer, message, rows[message.id])
+    return [entry for held_id in ids if (entry := entries.get(held_id))]
+
+
+def _in_order(search: Search, order: Order) -> sa.Select[str, str, float]:
+    """Select the ID and the family of each match, and the value that it is sorted by."""
+    query = sa.select(held.c.id, held.c.family).where(*search.messages)
+    if order == "score":
+        return query.add_columns(held.c.score).order_by(held.c.score, held.c.id)
+    if order == "time":
+        return query.add_columns(sa.literal(0.0)).order_by(held.c.id.desc())
+    latest = sa.select(sa.func.max(copies.c.closed)).where(copies.c.id == held.c.id, search.is_wanted)
+    closed = sa.func.coalesce(latest.scalar_subquery(), 0.0).label("latest")
+    return query.add_columns(closed).order_by(closed.desc(), held.c.id.desc())
+
+
+def _count(connection: sa.Connection, search: Search) -> int:
+    return connection.scalar(sa.select(sa.func.count()).select_from(held).where(*search.messages)) or 0
+
+
+def _cursor(key: tuple[float, str]) -> str:
+    return f"{float(key[0])!r}_{key[1]}".replace("+", "")
+
+
+def _key_of(cursor: str) -> tuple[float, str] | None:
+    if not cursor:
+        return None
+    if found := _CURSOR.fullmatch(cursor):
+        return float(found[1]), found[2]
+    raise MilterdError("that is no place in the list", "start again from the first page")
+
+
+def page(
+    site: Site,
+    reviewer: Reviewer,
+    wanted: Filter,
+    order: Order = "score",
+    size: int = 50,
+    after: str = "",
+    grouped: bool = True,
+    through: str = "",
+) -> Page:
+    """Return the rows that follow the cursor `after`, and none beyond the cursor `through`.
+
+    A cursor is a place in the order and not a row's number, so dealing with mail never makes a page skip other mail.
+    With `grouped`, near copies are one row, which stands where the first of them does.
+    """
+    search, start, end = Search(reviewer, wanted), _key_of(after), _key_of(through)
+
+    def follows(key: tuple[float, str], place: tuple[float, str]) -> bool:
+        return key > place if order == "score" else key < place
+
+    seen: set[str] = set()
+    earlier: list[tuple[float, str]] = []
+    keys: list[tuple[float, str]] = []
+    has_more = False
+    with _reading(site) as connection:
+        with connection.execute(_in_order(search, order), execution_options={"yield_per": 1000}) as matches:
+            for held_id, family, value in matches:
+                if grouped and family in seen:
+                    continue
+                seen.add(family)
+                key = (value, held_id)
+                if start and not follows(key, start):
+                    earlier.append(key)
+                elif has_more := len(keys) == size or bool(end and follows(key, end)):
+                    break
+                else:
+                    keys.append(key)
+        entries = load(site, connection, search, [held_id for _, held_id in keys])
+        sizes: dict[str, int] = {}
+        if grouped:
+            on_page = held.c.family.in_([entry.family for entry in entries])
+            members = sa.select(held.c.family, sa.func.count()).where(on_page)
+            if wanted.state == "held":  # The state leads the index of families.
+                members = members.where(index.IS_HELD)
+            sizes = {
+                row[0]: row[1] for row in connection.execute(members.where(*search.messages).group_by(held.c.family))
+            }
+        cursors = {key[1]: _cursor(key) for key in keys}
+        rows = [Row(entry, sizes.get(entry.family, 1), cursors[entry.id]) for entry in entries]
+        total = _count(connection, search) if earlier or has_more else sum(row.messages for row in rows)
+    following = (_cursor(keys[-1]) if keys else after) if has_more else None
+    previous = (_cursor(earlier[-size - 1]) if len(earlier) > size else "") if earlier else None
+    return Page(rows, total, len(earlier), following, previous)
+
+
+def find(
+    site: Site, reviewer: Reviewer, wanted: Filter, order: Order = "score", limit: int | None = None
+) -> list[Entry]:
+    search = Search(reviewer, wanted)
+    with _reading(site) as connection:
+        return load(site, connection, search, connection.scalars(_in_order(search, order).limit(limit)).all())
+
+
+def count(site: Site, reviewer: Reviewer, wanted: Filter) -> int:
+    with _reading(site) as connection:
+        return _count(connection, Search(reviewer, wanted))
+
+
+def get(site: Site, reviewer: Reviewer, held_id: str, wanted: Filter = EVERYTHING_HELD) -> Entry:
+    held_id = checked_id(held_id)
+    with _reading(site) as connection:
+        for entry in load(site, connection, Search(reviewer, wanted), [held_id]):
+            return entry
+    raise unknown(held_id)
+
+
+def selected_ids(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[str]:
+    """Mail that someone has dealt with since the list was shown stays selected, so that the reviewer is told so."""
+    ids, families, except_ids, except_families = (
+        dict.fromkeys(map(checked_id, given))
+        for given in (selection.ids, selection.families, selection.except_ids, selection.except_families)
+    )
+    query = _in_order(Search(reviewer, selection.wanted, as_shown=True), "score")
+    with _reading(site) as connection:
+        queries = [query] if selection.everything else [query.where(held.c.family.in_(b)) for b in batches([*families])]
+        for query in queries:
+            ids |= {held_id: None for held_id, family, _ in connection.execute(query) if family not in except_families}
+    return [held_id for held_id in ids if held_id not in except_ids][:limit]
+
+
+def selected(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[Entry]:
+    ids = selected_ids(site, reviewer, selection, limit)
+    with site.database.reading() as connection:
+        return load(site, connection, Search(reviewer, selection.wanted, as_shown=True), ids)
+
+
+def totals(site: Site, reviewer: Reviewer, since: float) -> Totals:
+    """Count what is held now, and what became of held mail since a time."""
+    waiting = sa.select(sa.func.count(), sa.func.sum(held.c.size)).where(*Search(reviewer, EVERYTHING_HELD).messages)
+    closed = sa.select(copies.c.state, sa.func.count(copies.c.id.distinct())).group_by(copies.c.state)
+    closed = closed.where(in_scope(reviewer), copies.c.state.in_(FATES), copies.c.closed >= since)
+    with _reading(site) as connection:
+        messages, size = connection.execute(waiting).one()
+        fates = dict.fromkeys(FATES, 0) | {row[0]: row[1] for row in connection.execute(closed)}
+    return Totals(messages, int(size or 0), fates)
+
+
+def problems(site: Site, reviewer: Reviewer) -> list[str]:
+    """Say why held mail may be missing from the lists. Only the site's admins can mend that, so only they are told."""
+    return list(filter(None, (catch_up(site), damage_note(site.store)))) if reviewer.sees_all else []
+
+
+def read_whole(site: Site, entry: Entry) -> tuple[HeldEnvelope, bytes]:
+    """Return a held message's envelope and bytes. The envelope names every recipient, so it is not for showing."""
+    if entry.state != "held":
+        raise MilterdError(f"{entry.id} is no longer held: it was {index.describe_fate(entry)}")
+    with site.database.reading() as connection:
+        content = connection.scalar(sa.select(contents.c.content).where(contents.c.id == entry.id))
+    path = site.store.held_indexed / entry.id
+    try:
+        content = content or path.read_bytes()
+        if len(content) != entry.size:
+            raise MilterdError(f"it has {len(content):,} bytes, not {entry.size:,}")
+        return parse_held(entry.id, content)
+    except (OSError, MilterdError) as error:
+        cause = getattr(error, "strerror", error)
+        raise MilterdError(f"the spool file {path} is damaged ({cause})", "restore it, or delete the message") from None
+
+
+def read(site: Site, entry: Entry) -> tuple[HeldEnvelope, bytes]:
+    """Return a held message's envelope, without the recipients that the entry leaves out, and its bytes."""
+    envelope, message = read_whole(site, entry)
+    return envelope.narrowed({copy.position for copy in entry.copies}), message
+
+
+def original(site: Site, reference: str) -> bytes | None:
+    """Return the bytes of the message that a decision held, if it is still held. This is for the site's admins."""
+    try:
+        entry = get(site, Reviewer.admin(""), reference)
+    except UnknownMessage:
+        return None
+    return read(site, entry)[1] if entry.state == "held" else None

@@ -1,0 +1,173 @@
+"""Turn a reviewer's scope and a filter into SQL conditions on messages and on their copies."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from milterd.decisions.records import reference_time
+from milterd.errors import MilterdError
+from milterd.mail.envelope import mailbox_of
+from milterd.quarantine.index import FATES, IS_HELD, checked_id, copies, held
+from milterd.quarantine.reviewers import Reviewer, domain_of
+from milterd.storage.database import storable
+from milterd.text import printable
+
+Condition = sa.ColumnElement[bool]
+Order = Literal["score", "time", "closed"]
+"""The least certain first, the newest first, or the latest dealt with first."""
+
+MAX_SEARCH_WORDS = 300
+MAX_SEARCH_CHARACTERS = 2000
+_MAX_KEY_CHARACTERS = 500  # PostgreSQL cannot index a much longer text.
+# In the search text, control characters enclose each sender. Mail and queries cannot hold them: see `folded`.
+_BEFORE_SENDER, _AFTER_SENDER = "\x01", "\x02"
+_ADDRESS_STARTS = r"(^|[^\w.+'=%&-])"
+_ADDRESS_ENDS = r"\.*($|[^\w.-])"
+
+
+class Filter(NamedTuple):
+    """Every condition given must hold. An address is a whole one, or @domain."""
+
+    search: str = ""
+    sender: str = ""
+    recipient: str = ""
+    min_score: float | None = None
+    max_score: float | None = None
+    since: float = 0
+    before: float = 0
+    family: str = ""
+    up_to: str = ""
+    """A reference that was made when a list was shown: leave out what has been held since."""
+    state: str = "held"
+
+
+def folded(text: str) -> str:
+    return printable(text).casefold()
+
+
+def search_text(senders: Iterable[str], *others: str) -> str:
+    enclosed = (_BEFORE_SENDER + folded(address) + _AFTER_SENDER for address in dict.fromkeys(senders))
+    return " ".join([*map(folded, others), *enclosed])
+
+
+def _key(text: str) -> str:
+    return storable(text)[:_MAX_KEY_CHARACTERS]
+
+
+def recipient_columns(recipient: str) -> tuple[str, str, str, str]:
+    """Return the values of `recipient`, `search`, `mailbox` and `domain` for a row of the copies."""
+    return storable(recipient), folded(recipient), _key(mailbox_of(recipient)), _key(domain_of(recipient))
+
+
+def _is_for(patterns: Iterable[str]) -> Condition:
+    keys = [_key(mailbox_of(pattern)) for pattern in patterns]
+    mailboxes, domains = [key for key in keys if key[:1] != "@"], [key for key in keys if key[:1] == "@"]
+    columns = ((copies.c.mailbox, mailboxes), (copies.c.domain, domains))
+    return sa.or_(sa.false(), *(column.in_(values) for column, values in columns if values))
+
+
+def in_scope(reviewer: Reviewer) -> Condition:
+    return sa.true() if reviewer.scope is None else _is_for(reviewer.scope)
+
+
+class _Word(NamedTuple):
+    in_message: Condition
+    in_recipient: Condition
+    is_address: bool
+
+
+def _word(text: str) -> _Word:
+    """An address matches only as a whole, so that ann@example.com does not find joann@example.com."""
+    if "@" not in text:
+        word = folded(text.removeprefix("<").removesuffix(">") or text)
+        in_message, in_recipient = (table.c.search.contains(word, autoescape=True) for table in (held, copies))
+        return _Word(in_message, in_recipient, False)
+    text = text.strip('<>()[]",;:.!?')
+    user, _, domain = folded(text).rpartition("@")
+    is_whole = "." in domain
+    start = _ADDRESS_STARTS + re.escape(user) + r"(\+[^@ ]*)?" if user else ""
+    pattern = f"{start}@{re.escape(domain)}{_ADDRESS_ENDS if is_whole else ''}"
+
+    def found_in(column: sa.ColumnElement[str]) -> Condition:
+        # The plain comparisons come first because they are many times quicker.
+        pieces = (column.contains(piece, autoescape=True) for piece in (user, "@" + domain))
+        return sa.and_(*pieces, column.regexp_match(pattern))
+
+    return _Word(found_in(held.c.search), _is_for([text]) if is_whole else found_in(copies.c.search), True)
+
+
+def _words(wanted: Filter) -> list[_Word]:
+    words = dict.fromkeys(wanted.search.split())
+    if len(words) > MAX_SEARCH_WORDS or len(wanted.search + wanted.sender + wanted.recipient) > MAX_SEARCH_CHARACTERS:
+        raise MilterdError(
+            "the search is too long", f"use at most {MAX_SEARCH_WORDS} words and {MAX_SEARCH_CHARACTERS:,} characters"
+        )
+    return [_word(word) for word in words]
+
+
+def _message_conditions(wanted: Filter) -> list[Condition]:
+    conditions = []
+    if wanted.sender:
+        sender = folded(wanted.sender.strip().strip("<>"))
+        piece = ("" if sender.startswith("@") else _BEFORE_SENDER) + sender + _AFTER_SENDER
+        conditions.append(held.c.search.contains(piece, autoescape=True))
+    if wanted.min_score is not None:
+        conditions.append(held.c.score >= wanted.min_score)
+    if wanted.max_score is not None:
+        conditions.append(held.c.score <= wanted.max_score)
+    if wanted.since:
+        conditions.append(held.c.time >= wanted.since)
+    if wanted.before:
+        conditions.append(held.c.time < wanted.before)
+    if wanted.family:
+        conditions.append(held.c.family == checked_id(wanted.family))
+    if wanted.up_to:
+        conditions.append(held.c.id <= checked_id(wanted.up_to))
+    return conditions
+
+
+class Search:
+    """With `as_shown`, a copy counts as held if it was held at the time of the filter's `up_to`."""
+
+    def __init__(self, reviewer: Reviewer, wanted: Filter, as_shown: bool = False) -> None:
+        if wanted.state not in ("held", *FATES):
+            raise MilterdError(f"{wanted.state[:40]!r} is not a state", f"use held, {', '.join(FATES)}")
+        words, as_shown = _words(wanted), as_shown and bool(wanted.up_to)
+        self.reviewer = reviewer
+        self.is_visible = in_scope(reviewer)
+        """This condition holds for the copies that the reviewer may see."""
+        self.is_addressed = self.is_visible
+        """This condition holds for those of them that are for the filter's recipient."""
+        if wanted.recipient:
+            self.is_addressed &= _is_for([wanted.recipient.strip().strip("<>")])
+        in_state = copies.c.state == wanted.state
+        if as_shown:
+            in_state |= copies.c.closed >= reference_time(checked_id(wanted.up_to))
+        self.is_wanted = self.is_addressed & in_state
+        """This condition holds for those of them that are also in the filter's state."""
+        self.is_named = sa.or_(
+            sa.false(),
+            *(word.in_recipient if word.is_address else word.in_recipient & ~word.in_message for word in words),
+        )
+        """This condition holds for a copy whose recipient a word of the search picks out."""
+
+        self.messages = _message_conditions(wanted)
+        """These conditions hold for the messages that match."""
+        for word in words:
+            in_message = word.in_message
+            if word.is_address:  # A recipient's address means their copy, even if the subject quotes that address too.
+                is_recipient = sa.exists().where(copies.c.id == held.c.id, self.is_addressed, word.in_recipient)
+                in_message &= ~is_recipient.correlate(held)
+            self.messages.append(in_message | self._has_wanted_copy(word.in_recipient))
+        if not reviewer.sees_all or wanted.recipient or wanted.state != "held" or as_shown:
+            self.messages.append(self._has_wanted_copy())
+        elif (words or wanted.sender) and not wanted.family:
+            # A search reads every row. Hiding the column keeps SQLite from using an index, which is five times slower.
+            self.messages.append(held.c.state + "" == "held")
+        else:
+            self.messages.append(IS_HELD)
+
+    def _has_wanted_copy(self, *conditions: Condition) -> Condition:
+        return held.c.id.in_(sa.select(copies.c.id).where(*conditions, self.is_wanted).correlate(None))
