@@ -12,6 +12,8 @@ from milterd.storage.database import DatabaseError
 from milterd.storage.engines import name_without_secrets, postgresql_engine
 from milterd.storage.site import Site
 from milterd.storage.state import Value
+from tests import made_up
+from tests.rigs.daemon import Milterd, run_milterd
 from tests.rigs.machine import LOOPBACK, free_port, wait_until
 from tests.rigs.postgresql import USER, PgBouncer, PostgreSQL
 
@@ -97,6 +99,17 @@ def test_a_lock_that_pgbouncer_ends_is_noticed(host, postgresql):
             wait_until(lambda: is_free(second), "PgBouncer to end the transaction")
             with pytest.raises(DatabaseError, match="idle_transaction_timeout"):
                 write(first, 2)
+
+
+def test_a_site_moves_learns_and_is_saved_through_pgbouncer(postgresql, trained_store, tmp_path):
+    with PgBouncer(postgresql) as pooler:
+        url = pooler.pooled(postgresql.fresh_database())
+        run_milterd("database", "move", url, "--store", trained_store)
+        with Milterd(trained_store, {"database": url}) as milter:
+            milter.run("learn", "--spam", stdin=made_up.message(True, 9000))
+            milter.wait_for_log("published model")
+            milter.run("database", "backup", tmp_path / "backup.zip")
+            assert "failed" not in milter.log
 
 
 class Listening(PostgreSQL):

@@ -1,5 +1,6 @@
 """The Debian package, and with it the wheel, used as a new admin would on a throwaway copy of this machine."""
 
+import gzip
 import os
 import re
 import shlex
@@ -101,12 +102,28 @@ def test_the_package_works_without_postfix_and_carries_its_demo_and_extras(machi
 
     python = "/usr/lib/milterd/bin/python -I"
     assert "SPAM: spam.eml" in machine.run(f"{python} {CHECKOUT}/scripts/demo.py")
-    imports = machine.run(f"{python} -v -c 'import psycopg, matplotlib.figure, milterd.cli.web' 2>&1")
+    imports = machine.run(f"{python} -v -c 'import psycopg, milterd.evaluation.report, milterd.cli.web' 2>&1")
     assert "# code object from '/usr/lib/milterd" in imports
     assert "# code object from /usr/lib/milterd" not in imports, "compiled from source, not read from bytecode"
     shipped = output_of("dpkg-deb", "--contents", package)
     for path in ("man1/milterd.1.gz", "completions/milterd", "_milterd", "milterd.fish", "examples/alerts.yml"):
         assert re.search(rf" [1-9]\d+ .*/{path}\n", shipped)
+    assert int(output_of("dpkg-deb", "--field", package, "Installed-Size")) * 1024 <= 150_000_000
+
+
+def test_the_package_names_the_licence_of_each_library_and_has_a_changelog(package, tmp_path):
+    output_of("dpkg-deb", "--extract", package, tmp_path)
+    doc = tmp_path / "usr/share/doc/milterd"
+    notices = (doc / "copyright").read_text()
+    bundled = {path.name.split("-")[0] for path in tmp_path.rglob("*.dist-info")} - {"milterd"}
+    listed = {re.sub("[-.]", "_", name).lower() for name in re.findall(r"(?m)^(\S+) [\d.]+\S*: .", notices)}
+
+    assert len(bundled) > 20
+    assert {name.lower() for name in bundled} <= listed
+    assert "GNU GENERAL PUBLIC LICENSE" in notices
+    assert "Creative Commons Attribution-ShareAlike" in notices
+    assert gzip.decompress((doc / "changelog.gz").read_bytes()) == (CHECKOUT / "CHANGELOG.md").read_bytes()
+    assert re.match(rb"milterd \([\d.]+\) ", gzip.decompress((doc / "changelog.Debian.gz").read_bytes()))
 
 
 def test_the_man_page_renders_cleanly_with_every_command():
