@@ -92,7 +92,7 @@ def check_release_listener(config: Config) -> Iterator[Finding]:
         yield failure(
             "release",
             f"no mail server answers on quarantine.smtp, {address}, so held mail cannot be released: {error}",
-            f"add a listener without milters; in Postfix's master.cf: {address} inet n - y - - smtpd -o smtpd_milters=",
+            "add the listener from docs/quarantine.md",
         )
     else:
         yield ok("release", f"a mail server answers on {address}")

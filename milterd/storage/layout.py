@@ -6,7 +6,7 @@ from pathlib import Path
 from milterd.errors import MilterdError
 from milterd.storage.files import make_directory
 
-OUTBOXES = ("labels", "decisions", "senders")
+OUTBOXES = ("labels", "decisions", "senders", "moves")
 
 
 class Store:

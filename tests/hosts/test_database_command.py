@@ -18,7 +18,9 @@ from milterd.config import Config
 from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
 from milterd.models.generations import load_current
-from milterd.quarantine import index
+from milterd.quarantine import queries
+from milterd.quarantine.reviewers import Reviewer
+from milterd.quarantine.search import Filter
 from milterd.senders import correspondents, rules
 from milterd.senders.activity import Sent
 from milterd.senders.rule import Rule
@@ -85,9 +87,9 @@ class Host:
         return {entry["queue_id"]: entry["id"] for entry in json_lines(self.run("quarantine", "list", "--json").stdout)}
 
     def held_message(self, queue_id):
-        with self.open() as opened, opened.database.reading() as connection:
-            (entry,) = index.find(connection, index.Filter(search=queue_id))
-            return index.read(opened, entry)[1]
+        with self.open() as opened:
+            (entry,) = queries.find(opened, Reviewer.admin(""), Filter(search=queue_id))
+            return queries.read(opened, entry)[1]
 
     def verdict(self):
         generation = load_current(Store(self.store))
