@@ -1,6 +1,7 @@
 """A held copy expires after `quarantine.keep_days`, but never before someone has had notice of it and time to act."""
 
 import logging
+import socket
 from collections.abc import Sequence
 
 import sqlalchemy as sa
@@ -23,12 +24,12 @@ HISTORY_DAYS = 30
 def readers(config: QuarantineConfig) -> list[str]:
     """List those of `digest_to` who can be expected to read the admin's digest.
 
-    Mail for root, or for a postmaster without a domain, lands in a mailbox on the mail server that few sites open.
+    Mail for root, or for the postmaster of the mail server itself, lands in a mailbox there that few sites open.
     """
 
     def is_read(address: str) -> bool:
         user, _, domain = mailbox_of(address).partition("@")
-        is_on_the_server = domain.partition(".")[0] in ("", "localhost")
+        is_on_the_server = domain.partition(".")[0] in ("", "localhost") or domain == socket.gethostname().lower()
         return user != "root" and not (user == "postmaster" and is_on_the_server)
 
     return list(filter(is_read, config.digest_to))

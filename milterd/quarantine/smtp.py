@@ -56,7 +56,9 @@ def _name_client(session: smtplib.SMTP, client: Client) -> None:
         greeting = f"[{address}]"
     if _HOST_NAME.fullmatch(client.name) and len(client.name) < 256:
         name = greeting = client.name
-    code, text = session.docmd(f"XCLIENT ADDR={address} NAME={name}")
+    # The reverse name was not kept. Without one, reject_unknown_reverse_client_hostname would now refuse it.
+    reverse_name = "unknown.invalid" if name == "[UNAVAILABLE]" else name
+    code, text = session.docmd(f"XCLIENT ADDR={address} NAME={name} REVERSE_NAME={reverse_name}")
     if code != 220:
         raise Unreachable(
             f"the listener at quarantine.smtp refused XCLIENT ({_answer(code, text)})",

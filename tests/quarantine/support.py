@@ -24,7 +24,7 @@ from tests import made_up
 from tests.rigs.daemon import Milterd, json_lines
 from tests.rigs.machine import CHECKOUT, LOOPBACK, free_port
 from tests.rigs.mta import RECIPIENT, SENDER, wire_form
-from tests.rigs.postfix import Postfix
+from tests.rigs.postfix import Postfix, milter_setting
 
 DAY = 86400
 ADMIN = Reviewer.admin("ann")
@@ -105,18 +105,21 @@ def held_by(daemon):
     return [line["id"] for line in json_lines(daemon.run("quarantine", "list", "--json").stdout)]
 
 
+def documented_listener(address, milters=""):
+    """Return the lines for master.cf from the manual, with the site's other milters filled in."""
+    manual = (CHECKOUT / "docs/quarantine.md").read_text()
+    lines = re.search(r"(?m)^127\.0\.0\.1:10026( inet .*(\n  -o .*)+)", manual)[1]
+    return address + lines.replace("smtpd_milters=", f"smtpd_milters={milters}")
+
+
 @contextmanager
-def postfix_site(store, main_cf=""):
-    """A daemon that holds spam, behind a Postfix that has the listener from the docs."""
+def postfix_site(store, main_cf="", later_milters="", settings=None):
+    """A daemon that holds spam, behind a Postfix that has the listener from the manual."""
     address = f"{LOOPBACK}:{free_port()}"
-    documented = re.search(
-        r"(?m)^127\.0\.0\.1:10026( inet .*(\n  -o .*)+)", (CHECKOUT / "docs/quarantine.md").read_text()
-    )
-    with (
-        Milterd(store, holding(address)) as daemon,
-        Postfix(daemon.address, master_cf=address + documented[1], main_cf=main_cf) as postfix,
-    ):
-        yield daemon, postfix
+    with Milterd(store, holding(address) | (settings or {})) as daemon:
+        main_cf += f"\nsmtpd_milters = {milter_setting(daemon.address)} {later_milters}"
+        with Postfix(daemon.address, master_cf=documented_listener(address, later_milters), main_cf=main_cf) as postfix:
+            yield daemon, postfix
 
 
 class Received(NamedTuple):
