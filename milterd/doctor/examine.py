@@ -8,6 +8,8 @@ from milterd.doctor.findings import Finding, guarded, warning
 from milterd.doctor.live import check_milter, check_release_listener
 from milterd.doctor.postconf import find_postconf
 from milterd.doctor.postfix import check_postfix
+from milterd.doctor.release import check_postfix_release
+from milterd.doctor.release_digest import check_digest
 from milterd.doctor.sendmail import DEFAULT_CF, check_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
 from milterd.storage.layout import Store
@@ -16,12 +18,15 @@ from milterd.system.owner import as_owner
 
 def _check_mail_server(config: Config, postfix: Path | None, sendmail: Path | None) -> Iterator[Finding]:
     """The two packages conflict, so beside Postfix a sendmail.cf is a leftover."""
-    if postfix or (not sendmail and find_postconf()):
+    has_postfix = bool(postfix or (not sendmail and find_postconf()))
+    if has_postfix:
         yield from guarded("postfix", check_postfix(config, postfix))
+        yield from guarded("release", check_postfix_release(config, postfix))
     elif sendmail or DEFAULT_CF.exists():
         yield from guarded("sendmail", check_sendmail(config, sendmail or DEFAULT_CF))
     else:
         yield warning("mail server", "found neither Postfix nor Sendmail", "use --postfix-config or --sendmail-cf")
+    yield from guarded("digest", check_digest(config, postfix, has_postfix))
 
 
 def _check_contents(config: Config) -> Iterator[Finding]:

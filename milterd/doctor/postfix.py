@@ -13,7 +13,7 @@ from milterd.doctor.findings import Finding, failure, ok, or_else
 from milterd.doctor.networks import network_problems
 from milterd.doctor.postconf import Listener, Milter, parse_milters, read_postfix, words
 from milterd.doctor.timeouts import timeout_problems
-from milterd.system.sockets import Address, describe, parse_host_port, parse_socket
+from milterd.system.sockets import Address, describe, parse_socket
 
 OPTIONS = "default_action=accept, connect_timeout=5s, command_timeout=10s, content_timeout=30s"
 _SUBMISSION_PORTS = (465, 587)
@@ -136,16 +136,6 @@ class _Site:
                 message = f"mail that the content_filter returns to {listener.service} is scanned twice, and may bounce"
                 yield failure("paths", message, self._without_milters(listener))
 
-    def release_problems(self) -> Iterator[Finding]:
-        if not self.config.quarantine.smtp:
-            return
-        port = parse_host_port(self.config.quarantine.smtp).port
-        for listener in self.listeners:
-            if listener.port == port and listener.milters:
-                message = f"the release listener {listener.service} has milters, which may hold or sign released mail"
-                fix = "set quarantine.smtp to a listener of its own" if port == 25 else self._without_milters(listener)
-                yield failure("release", message, fix)
-
 
 def check_postfix(config: Config, directory: Path | None) -> Iterator[Finding]:
     site = _Site(config, directory)
@@ -161,6 +151,5 @@ def check_postfix(config: Config, directory: Path | None) -> Iterator[Finding]:
         )
         yield from or_else(options, ok("default action", "mail flows on when milterd is down"))
     yield from or_else(site.path_problems(), ok("paths", "none scans mail twice or bounces it"))
-    yield from site.release_problems()
     networks = network_problems(config, words(site.settings["mynetworks"]))
     yield from or_else(networks, ok("networks", "policy.internal_networks agrees with mynetworks"))

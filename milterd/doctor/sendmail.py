@@ -7,8 +7,9 @@ from pathlib import Path
 from milterd.config import Config
 from milterd.doctor.endpoints import port_number, reaches, read_endpoint
 from milterd.doctor.findings import Finding, failure, ok, or_else
+from milterd.doctor.release import sendmail_release_problems
 from milterd.doctor.timeouts import timeout_problems
-from milterd.system.sockets import Address, parse_host_port, parse_socket
+from milterd.system.sockets import Address, parse_socket
 
 DEFAULT_CF = Path("/etc/mail/sendmail.cf")
 TIMEOUTS = "C:5s;S:10s;R:30s;E:30s"
@@ -55,7 +56,6 @@ def _problems(config: Config, text: str) -> Iterator[Finding]:
         yield from timeout_problems(config, timeouts, {"the timeout R", "the timeout E"}, fix)
 
     everywhere = _names(" ".join(_options(text, "InputMailFilters")[-1:]))
-    release_port = parse_host_port(config.quarantine.smtp).port if config.quarantine.smtp else None
     scanning = False
     for listener in map(_fields, _options(text, "DaemonPortOptions") or [""]):
         filters = _names(listener.get("I", "")) or everywhere  # An empty list means the global one.
@@ -63,9 +63,7 @@ def _problems(config: Config, text: str) -> Iterator[Finding]:
         scanning |= times > 0
         if times > 1:
             yield failure("paths", "a list of filters names milterd twice, so it scans mail twice", "remove one")
-        if filters and release_port and port_number(listener.get("P", "25")) == release_port:
-            message = "the release listener has filters, which may hold or sign released mail"
-            yield failure("release", message, "use MAIL_FILTER, and name the filters on the other listeners alone")
+        yield from sendmail_release_problems(config, port_number(listener.get("P", "25")), filters, ours)
     if not scanning:
         fix = f"use INPUT_MAIL_FILTER, or name it in the listener's InputMailFilters, and {_REBUILD}"
         yield failure("sendmail", "milterd is defined, but no listener uses it", fix)

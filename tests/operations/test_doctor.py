@@ -264,7 +264,7 @@ def test_its_gtube_is_never_held(trained_store, policy, sent):
     assert not [*(trained_store / "held/new").iterdir(), *(trained_store / "held/indexed").iterdir()]
 
 
-def test_the_release_listener_must_answer_and_have_no_milters(daemon, tmp_path):
+def test_the_release_listener_must_answer_and_not_run_milterd(daemon, tmp_path):
     def release_problems(port):
         (tmp_path / "milterd.yaml").write_text(f"quarantine:\n  smtp: {LOOPBACK}:{port}\n")
         site = ["--config", tmp_path / "milterd.yaml", "--store", daemon.store, "--socket", daemon.spec]
@@ -274,7 +274,7 @@ def test_the_release_listener_must_answer_and_have_no_milters(daemon, tmp_path):
         assert release_problems(postfix.release_port) == []
         (with_milters,), (silent,) = release_problems(postfix.port), release_problems(free_port())
         assert postfix.delivered() == []
-    assert "has milters" in with_milters
+    assert "has milterd among its milters" in with_milters
     assert "no mail server answers" in silent
 
 
