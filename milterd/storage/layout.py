@@ -6,7 +6,8 @@ from pathlib import Path
 from milterd.errors import MilterdError
 from milterd.storage.files import make_directory
 
-OUTBOXES = ("labels", "decisions", "senders", "moves")
+# A backup locks the outboxes in this order. Handing over moves also hands over the others, so moves come first.
+OUTBOXES = ("moves", "labels", "decisions", "senders")
 
 
 class Store:
