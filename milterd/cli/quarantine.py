@@ -154,10 +154,12 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
     if raw:
         sys.stdout.buffer.write(queries.read(site, entry)[1])
         return
-    seen = preview(site, entry)
-    envelope, evidence = seen.envelope, seen.evidence[:_EVIDENCE_SHOWN]
+    seen = preview(site, _admin(), entry)
+    envelope, shown, evidence = seen.envelope, seen.display, seen.evidence[:_EVIDENCE_SHOWN]
     if as_json:
-        say_json(_fields(entry) | seen._asdict() | {"evidence": [item._asdict() for item in evidence]})
+        fields = {name: value for name, value in seen._asdict().items() if name != "display"}
+        fields |= {"text": shown.text, "is_cut": shown.is_cut, "links": [link.target for link in shown.links]}
+        say_json(_fields(entry) | fields | {"evidence": [item._asdict() for item in evidence]})
         return
     words = ", ".join(f"{item.text} ({item.contribution:+.2f})" for item in evidence)
     facts = [
@@ -166,6 +168,7 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
         ("Expires", local_time(entry.expires) if entry.expires else "not before a digest has told someone of it"),
         ("Score", f"{entry.score} points on model {envelope.model}"),
         ("Evidence", "the GTUBE test string" if seen.gtube else words),
+        *(("Reason", reason) for reason in seen.reasons),
         ("Client", f"{envelope.client_name} [{envelope.client_address}]"),
         ("Sender", envelope.sender or "<>"),
         *(
@@ -173,7 +176,7 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
             for copy in entry.copies
         ),
         *(("Attachment", f"{name} ({kind})") for name, kind in seen.attachments),
-        *(("Link", link) for link in seen.links),
+        *(("Link", link.target + " (cut short)" * link.is_cut) for link in shown.links),
     ]
     for name, value in facts:
         say(f"{name + ':':12}{value}")
@@ -181,9 +184,9 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
     for name, value in seen.headers:
         say(f"{name}: {value}")
     say()
-    for line in seen.text.split("\n"):
+    for line in shown.text.split("\n"):
         say(line)
-    if seen.is_cut:
+    if shown.is_cut:
         warn("the text goes on; --raw gives the whole message")
 
 

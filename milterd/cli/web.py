@@ -9,7 +9,9 @@ from milterd.cli.common import config_option, json_option, say, say_json, site_o
 from milterd.config import Config
 from milterd.config_file import load_config
 from milterd.errors import MilterdError
+from milterd.quarantine.reviewers import Reviewer
 from milterd.storage.site import Site
+from milterd.system.owner import as_owner
 from milterd.system.processes import start_logging
 from milterd.system.sockets import parse_host_port
 from milterd.web import logins
@@ -29,41 +31,55 @@ def web(context: click.Context, listen: str | None, config_path: Path | None, st
     from milterd.web.server import serve
 
     config = load_config(config_path, store_path)
-    address, site = parse_host_port(listen or config.web.listen), Site.existing(config)
-    if not logins.names(site):
-        raise MilterdError("the review page has no login yet", "create one with `milterd web passwd NAME`")
-    start_logging()
-    serve(site, address)
+    address = parse_host_port(listen or config.web.listen)
+    with as_owner(config.store):
+        site = Site.existing(config)
+        if not (config.web.url or logins.reviewers(site)):  # Recipients need no login.
+            raise MilterdError("the review page has no login yet", "create one with `milterd web passwd NAME`")
+        start_logging()
+        serve(site, address)
+
+
+def _limits(login: Reviewer) -> str:
+    return f" for {', '.join(login.scope)}" if login.scope else ""
 
 
 @web.command()
 @click.argument("name")
+@click.argument("more", nargs=-1, metavar="")
+@click.option(
+    "--for", "scope", multiple=True, metavar="RECIPIENT...", help="Limit it to the mail of user@domain or @domain."
+)
 @site_options
-def passwd(config: Config, name: str) -> None:
+def passwd(config: Config, name: str, more: tuple[str, ...], scope: tuple[str, ...]) -> None:
     """Create a login, or change its password and end its sessions.
 
-    The password is asked for at a terminal, and otherwise read from standard input.
+    The password is asked for at a terminal, and otherwise read from standard input. Without --for, a new login sees
+    all mail, and an existing one keeps its limits.
     """
-    name, site = logins.checked_name(name), Site.existing(config)
+    if more and not scope:
+        raise click.UsageError(f"give one name; to limit it, write `--for {more[0]}`")
+    name, scope, site = logins.checked_name(name), scope + more, Site.existing(config)
+    if scope:
+        Reviewer.limited(name, scope)  # A mistake is refused before the password is asked for.
     if sys.stdin.isatty():
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
     else:
         given = sys.stdin.buffer.read(8 * logins.MAX_PASSWORD_CHARACTERS)
         password = given.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
-    logins.set_password(site, name, password)
-    say(f"{name} can now log in")
+    say(f"{name} can now log in{_limits(logins.set_password(site, name, password, scope))}")
 
 
 @web.command()
 @json_option
 @site_options
 def users(config: Config, as_json: bool) -> None:
-    """List the logins."""
-    for name in logins.names(Site.existing(config)):
+    """List the logins, with the recipients that each is limited to."""
+    for login in logins.reviewers(Site.existing(config)):
         if as_json:
-            say_json({"name": name})
+            say_json({"name": login.name, "for": login.scope})
         else:
-            say(name)
+            say(login.name + _limits(login))
 
 
 @web.command()

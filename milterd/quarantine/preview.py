@@ -1,26 +1,28 @@
 """What a person needs to judge a held message: its words as plain text, and why the model took it for spam."""
 
-import re
+from collections import defaultdict
 from contextlib import suppress
-from html import unescape
 from typing import NamedTuple
 
-from milterd.bayes.explain import Evidence, explain
+from milterd.bayes.explain import Evidence, explanation
+from milterd.decisions import history
 from milterd.errors import MilterdError
+from milterd.mail.display import Display, display
 from milterd.mail.headers import header_text
-from milterd.mail.message import read_outline, visible_text
+from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
 from milterd.models.generations import Generation, load_current, load_generation
 from milterd.models.manifests import generation_ids
 from milterd.quarantine import queries
 from milterd.quarantine.index import Entry
+from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.spool import HeldEnvelope
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 
-MAX_TEXT_CHARACTERS = 20_000
-MAX_LISTED = 100  # Of headers, of links, and of attachments.
-_LINK = re.compile(r"""(?:https?|ftp)://[^\s"'<>]{1,300}""", re.IGNORECASE)
+MAX_LISTED = 100  # Of headers, and of attachments.
+# Any other header may name a recipient, so only those who see all mail are shown it.
+_HEADERS_FOR_ALL = {"from", "reply-to", "subject", "date", "message-id", "content-type", "x-mailer", "user-agent"}
 
 
 class Preview(NamedTuple):
@@ -28,12 +30,12 @@ class Preview(NamedTuple):
 
     envelope: HeldEnvelope
     headers: list[tuple[str, str]]
-    text: str
-    is_cut: bool
-    links: list[str]
+    display: Display
     attachments: list[tuple[str, str]]
     """Names and types."""
     gtube: bool
+    reasons: list[str]
+    """Whole sentences on what changed its points, apart from the evidence."""
     evidence: list[Evidence]
     """The strongest first."""
     explained_by: str | None
@@ -49,20 +51,37 @@ def _generation(store: Store, wanted: str) -> Generation | None:
     return None
 
 
-def preview(site: Site, entry: Entry) -> Preview:
+def _reasons(site: Site, entry: Entry) -> list[str]:
+    with site.database.reading() as connection:
+        record = history.find(connection, entry.id)
+    outcomes = record.outcome_by_recipient() if record else {}
+    recipients_of = defaultdict[str, list[str]](list)
+    for recipient in entry.chosen:
+        for adjustment in outcomes[recipient].adjustments if recipient in outcomes else ():
+            recipients_of[adjustment.sentence].append(recipient)
+    return [
+        sentence if recipients == entry.chosen else f"For {', '.join(recipients)}: {sentence}"
+        for sentence, recipients in recipients_of.items()
+    ]
+
+
+def preview(site: Site, reviewer: Reviewer, entry: Entry) -> Preview:
     envelope, raw = queries.read(site, entry)
-    outline, markup = split_message(raw), list[str]()
-    message, shown = read_outline(outline), visible_text(outline.parts, set(), markup)
-    text = re.sub(r"\n{3,}", "\n\n", "\n".join(" ".join(line.split()) for line in shown.split("\n"))).strip()
-    generation = _generation(site.store, envelope.model)
+    outline = split_message(raw)
+    message, generation = read_outline(outline), _generation(site.store, envelope.model)
+    headers = outline.headers
+    explained = explanation(generation.model, message) if generation else None
+    evidence, notes = (explained.evidence, explained.notes) if explained else ([], [])
+    if not reviewer.sees_all:
+        headers = [(name, value) for name, value in headers if name.lower() in _HEADERS_FOR_ALL]
+        evidence = [item._replace(text="(addresses)") if item.where in ("to", "cc") else item for item in evidence]
     return Preview(
         envelope=envelope,
-        headers=[(name[:100], header_text(value)) for name, value in outline.headers[:MAX_LISTED]],
-        text=text[:MAX_TEXT_CHARACTERS],
-        is_cut=len(text) > MAX_TEXT_CHARACTERS,
-        links=[unescape(link) for link in list(dict.fromkeys(_LINK.findall(" ".join([*markup, text]))))[:MAX_LISTED]],
-        attachments=[(part.filename[:200], part.type) for part in outline.parts if part.body is None][:MAX_LISTED],
+        headers=[(name[:100], header_text(value)) for name, value in headers[:MAX_LISTED]],
+        display=display(outline),
+        attachments=[(part.filename[-200:], part.type) for part in outline.parts if part.is_attachment][:MAX_LISTED],
         gtube=message.gtube,
-        evidence=explain(generation.model.classifier, message) if generation else [],
+        reasons=[*_reasons(site, entry), *notes],
+        evidence=evidence,
         explained_by=generation.manifest.id if generation else None,
     )

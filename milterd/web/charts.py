@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-_LABELS = 6
+_LABELS = 5
 _BAR_SHARE = 0.74
 
 
@@ -18,7 +18,8 @@ class Bar(NamedTuple):
     left: float
     width: float
     label: str
-    """Empty where there is no room for it."""
+    has_room: bool
+    """Whether the axis has room for the label."""
     description: str
     blocks: list[Block]
 
@@ -58,8 +59,8 @@ def bar_chart(
             top = depth(below + counts[name])
             blocks.append(Block(name, top, round(depth(below) - top, 2)))
             below += counts[name]
-        description = f"{label}: " + (", ".join(f"{counts[name]:,} {name}" for name in present) or "none")
+        description = ", ".join(f"{counts[name]:,} {name}" for name in present) or "none"
         left = round(slot * (position + (1 - _BAR_SHARE) / 2), 2)
-        bars.append(Bar(left, round(slot * _BAR_SHARE, 2), "" if position % every else label, description, blocks))
+        bars.append(Bar(left, round(slot * _BAR_SHARE, 2), label, position % every == 0, description, blocks))
     totals = {name: sum(counts.get(name, 0) for _, counts in columns) for name in series}
     return Chart(bars, [(depth(value), _short(value)) for value in lines], totals)

@@ -4,18 +4,21 @@ import hashlib
 import re
 import secrets
 import time
+from collections.abc import Sequence
 from functools import cache
 
 import sqlalchemy as sa
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from milterd.errors import MilterdError
+from milterd.quarantine.reviewers import Reviewer
 from milterd.storage.database import metadata
 from milterd.storage.site import Site
 
 MIN_PASSWORD_CHARACTERS = 10
 MAX_PASSWORD_CHARACTERS = 1000
 SESSION_SECONDS = 12 * 3600
+_HASH_METHOD = "scrypt"
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,99}")
 
 logins = sa.Table(
@@ -23,6 +26,8 @@ logins = sa.Table(
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("password_hash", sa.Text, nullable=False),
+    # The addresses and @domains that the login is limited to, a line each. It is empty for the whole site.
+    sa.Column("scope", sa.Text, nullable=False, server_default=""),
 )
 sessions = sa.Table(
     "sessions",
@@ -40,9 +45,14 @@ def checked_name(text: str) -> str:
     return name
 
 
-def names(site: Site) -> list[str]:
+def _reviewer(name: str, scope: str) -> Reviewer:
+    return Reviewer.limited(name, scope.split("\n")) if scope else Reviewer.admin(name)
+
+
+def reviewers(site: Site) -> list[Reviewer]:
     with site.database.reading() as connection:
-        return list(connection.scalars(sa.select(logins.c.name).order_by(logins.c.name)))
+        rows = connection.execute(sa.select(logins.c.name, logins.c.scope).order_by(logins.c.name))
+        return [_reviewer(*row) for row in rows]
 
 
 def _remove(connection: sa.Connection, name: str) -> bool:
@@ -50,17 +60,20 @@ def _remove(connection: sa.Connection, name: str) -> bool:
     return connection.execute(logins.delete().where(logins.c.name == name)).rowcount > 0
 
 
-def set_password(site: Site, name: str, password: str) -> None:
-    """Create the login if need be, and end its sessions."""
+def set_password(site: Site, name: str, password: str, scope: Sequence[str] = ()) -> Reviewer:
+    """Create the login if need be, and end its sessions. Without a `scope` it keeps the limits that it has."""
     if not (MIN_PASSWORD_CHARACTERS <= len(password) <= MAX_PASSWORD_CHARACTERS and password.isprintable()):
         raise MilterdError(
             "that cannot be a password",
             f"use {MIN_PASSWORD_CHARACTERS} to {MAX_PASSWORD_CHARACTERS:,} printable characters, on one line",
         )
-    password_hash = generate_password_hash(password, "scrypt")
+    password_hash = generate_password_hash(password, _HASH_METHOD)
+    limits = "\n".join(Reviewer.limited(name, scope).scope or ()) if scope else ""
     with site.database.writing() as connection:
+        limits = limits or connection.scalar(sa.select(logins.c.scope).where(logins.c.name == name)) or ""
         _remove(connection, name)
-        connection.execute(logins.insert().values(name=name, password_hash=password_hash))
+        connection.execute(logins.insert().values(name=name, password_hash=password_hash, scope=limits))
+    return _reviewer(name, limits)
 
 
 def remove(site: Site, name: str) -> None:
@@ -79,7 +92,7 @@ def _hashed(token: str) -> str:
 
 @cache
 def _nobodys_hash() -> str:
-    return generate_password_hash(new_token(), "scrypt")
+    return generate_password_hash(new_token(), _HASH_METHOD)
 
 
 def log_in(site: Site, name: str, password: str) -> str | None:
@@ -103,7 +116,9 @@ def log_out(site: Site, token: str) -> None:
         connection.execute(sessions.delete().where(sessions.c.token_hash == _hashed(token)))
 
 
-def session_owner(site: Site, token: str) -> str | None:
-    query = sa.select(sessions.c.name).where(sessions.c.token_hash == _hashed(token), sessions.c.expires > time.time())
+def session_reviewer(site: Site, token: str) -> Reviewer | None:
+    query = sa.select(logins.c.name, logins.c.scope).join(sessions, sessions.c.name == logins.c.name)
+    query = query.where(sessions.c.token_hash == _hashed(token), sessions.c.expires > time.time())
     with site.database.reading() as connection:
-        return connection.scalars(query).first()
+        row = connection.execute(query).first()
+    return _reviewer(*row) if row else None

@@ -11,17 +11,19 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.wrappers import Response
 
-from milterd.config import parse_network
+from milterd.config import WebConfig, parse_network
 
 _PREFIX = re.compile(r"(/[\w~-][\w.~-]*)*/?", re.ASCII)
 
 
 class Front:
-    def __init__(self, app: WSGIApplication, listen_host: str, proxy: str | None) -> None:
-        self._app = app
+    def __init__(self, app: WSGIApplication, listen_host: str, config: WebConfig) -> None:
+        self.app = app
         self._proxied = ProxyFix(app, x_for=1, x_proto=1, x_prefix=1)
-        self._proxy = parse_network(proxy) if proxy else None
+        self._proxy = parse_network(config.proxy) if config.proxy else None
         self._names = {"localhost", listen_host.lower(), socket.gethostname().lower()}
+        if config.url:
+            self._names.add(urlsplit(config.url).hostname or "localhost")
 
     def _is_ours(self, host: str) -> bool:
         """Another site can point its own name at our address, and so reach us from a browser. It cannot use ours."""
@@ -36,7 +38,7 @@ class Front:
                 return self._proxied(environ, start_response)
             refusal = Response("X-Forwarded-Prefix is not a plain path; set it like /milterd in the proxy.\n", 400)
         elif self._is_ours(environ.get("HTTP_HOST", "")):
-            return self._app(environ, start_response)
+            return self.app(environ, start_response)
         else:
             refusal = Response("This is not the page's host name; use its IP address, or set web.proxy.\n", 421)
         return refusal(environ, start_response)

@@ -6,14 +6,16 @@ from werkzeug.test import Client
 from milterd.web import logins
 from milterd.web.app import create_app
 from tests.quarantine.support import Listener, open_site
-from tests.web.support import NAME, PASSWORD
+from tests.web.support import DESKTOP, NAME, PASSWORD, WEB_URL, chromium, page_in_thread
 
 
 class Visitor(Client):
     """A browser without script, from loopback."""
 
-    def open(self, *arguments, client="127.0.0.1", **options):
-        return super().open(*arguments, environ_base={"REMOTE_ADDR": client}, **options)
+    def open(self, request, client="127.0.0.1", **options):
+        if isinstance(request, str):  # When a redirect is followed, the request is already built.
+            options["environ_base"] = {"REMOTE_ADDR": client}
+        return super().open(request, **options)
 
     def hidden_fields(self, path, **options):
         page = self.get(path, **options).text
@@ -34,8 +36,10 @@ def listener():
 
 
 @pytest.fixture
-def site(trained_store, listener):
-    opened = open_site(trained_store, listener=listener)
+def site(trained_store, listener, monkeypatch):
+    # The real cost of a password's hash would be most of these tests' time.
+    monkeypatch.setattr(logins, "_HASH_METHOD", "scrypt:256:8:1")
+    opened = open_site(trained_store, listener=listener, web_url=WEB_URL)
     logins.set_password(opened, NAME, PASSWORD)
     yield opened
     opened.close()
@@ -53,3 +57,24 @@ def admin(visit):
     visitor = visit()
     visitor.log_in()
     return visitor
+
+
+@pytest.fixture(scope="session")
+def shared_browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(shared_browser):
+    shared_browser.resize(*DESKTOP)
+    shared_browser.get_log("browser")
+    return shared_browser
+
+
+@pytest.fixture
+def url(site, browser):
+    """The address of a page to which the browser has logged in."""
+    with page_in_thread(site) as url:
+        browser.log_in(url)
+        yield url

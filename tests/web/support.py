@@ -1,17 +1,23 @@
-"""`milterd web` as a process, and Debian's chromium to use it with."""
+"""The page as a process and as a thread, nginx in front of it, and Debian's chromium to use it with."""
 
 import os
+import re
+import threading
 from contextlib import contextmanager
 
 from selenium import webdriver
 from selenium.common.exceptions import WebDriverException
 from selenium.webdriver.common.by import By
+from werkzeug.serving import make_server
 
+from milterd.web.app import create_app
 from tests.rigs.daemon import MILTERD
-from tests.rigs.machine import LOOPBACK, free_port, need_program, public_directory, wait_until
+from tests.rigs.machine import CHECKOUT, LOOPBACK, free_port, need_program, public_directory, wait_until
 from tests.rigs.processes import Server, accepts_connections
 
 NAME, PASSWORD = "admin", "correct horse"
+WEB_URL = "https://mail.example.test/milterd/"
+DESKTOP, PHONE = (1280, 800), (360, 740)
 
 
 class Page(Server):
@@ -28,6 +34,39 @@ class Page(Server):
 
     def is_ready(self):
         return accepts_connections(self.address)
+
+
+@contextmanager
+def page_in_thread(site):
+    """Yield the page's URL. This starts far sooner than `Page`, and a test can patch what the page uses."""
+    server = make_server(LOOPBACK, 0, create_app(site, LOOPBACK), threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield f"http://{LOOPBACK}:{server.port}"
+    finally:
+        server.shutdown()
+
+
+class Nginx(Server):
+    """It serves a page below /milterd/, with the lines from the docs."""
+
+    def __init__(self, port, page):
+        self._program, self._address, self._page = need_program("nginx", "nginx-light"), (LOOPBACK, port), page
+
+    def prepare(self):
+        location = re.search(r"(?s)```nginx\n(.*?)```", (CHECKOUT / "docs/review-page.md").read_text())[1]
+        location = location.replace("http://127.0.0.1:9811", self._page.url)
+        folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        server = "server {{ listen {}:{}; {} }}".format(*self._address, location)
+        (self.directory / "nginx.conf").write_text(
+            f"daemon off; pid pid; error_log stderr; events {{}} http {{ access_log off; {folders} {server} }}"
+        )
+
+    def command(self):
+        return [self._program, "-p", self.directory, "-c", "nginx.conf", "-e", "stderr"]
+
+    def is_ready(self):
+        return accepts_connections(self._address)
 
 
 class Browser(webdriver.Chrome):
@@ -58,11 +97,50 @@ class Browser(webdriver.Chrome):
         with self.loading():
             self.one(selector).click()
 
-    def log_in(self, page):
-        self.get(page.url)
-        self.one("[name=name]").send_keys(NAME)
-        self.one("[name=password]").send_keys(PASSWORD)
+    def follow_key(self, key):
+        with self.loading():
+            self.press(key)
+
+    def visit(self, url):
+        with self.loading():
+            self.get(url)
+
+    def fill(self, **fields):
+        for name, value in fields.items():
+            self.one(f"[name={name}]:not([type=hidden])").clear()
+            self.one(f"[name={name}]:not([type=hidden])").send_keys(value)
+
+    def log_in(self, url=None, name=NAME, password=PASSWORD):
+        if url:
+            self.visit(url)
+        self.fill(name=name, password=password)
         self.follow("button")
+
+    def search(self, words):
+        self.fill(q=words)
+        self.follow(".search button")
+
+    def ids(self, selector=".row"):
+        """Return the ID of the message that each such row opens."""
+        script = "return [...document.querySelectorAll(arguments[0])].map(row => row.querySelector('.open').pathname)"
+        return [path.rpartition("/")[2] for path in self.execute_script(script, selector)]
+
+    def focused(self):
+        return self.ids(".row:focus-within")
+
+    def ticked(self):
+        return self.ids(".row:has(:checked)")
+
+    def is_in_sight(self, selector):
+        script = "const box = arguments[0].getBoundingClientRect(); return box.top >= 0 && box.bottom <= innerHeight"
+        return self.one(selector).is_displayed() and self.execute_script(script, self.one(selector))
+
+    def fits_width(self):
+        """Say whether all of the page can be read without scrolling any part of it sideways."""
+        return self.execute_script(
+            """return document.documentElement.scrollWidth <= innerWidth && [...document.querySelectorAll("main *")]
+                .every(part => getComputedStyle(part).overflowX !== "auto" || part.scrollWidth <= part.clientWidth)"""
+        )
 
     def resize(self, width, height):
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
@@ -74,6 +152,7 @@ def chromium():
     options = webdriver.ChromeOptions()
     options.binary_location = need_program("chromium", "chromium")
     service = webdriver.ChromeService(need_program("chromedriver", "chromium-driver"))
+    options.page_load_strategy = "none"  # Otherwise no key can be pressed while a page is on its way.
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with public_directory() as profile:
         for argument in (
@@ -82,5 +161,5 @@ def chromium():
         ):
             options.add_argument(argument)
         with Browser(options, service) as browser:
-            browser.resize(1280, 800)
+            browser.resize(*DESKTOP)
             yield browser

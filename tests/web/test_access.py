@@ -17,7 +17,7 @@ def test_nothing_is_shown_or_done_without_a_login(site, visit):
     stranger, held_id = visit(), put(site)
     form = stranger.hidden_fields("/login") | {"action": "delete", "id": held_id}
 
-    answers = [stranger.get(path) for path in ("/", "/overview", f"/message/{held_id}", "/other")]
+    answers = [stranger.get(path) for path in ("/", "/overview", f"/message/{held_id}", "/senders")]
     answers.append(stranger.post("/act", data=form))
 
     assert all(answer.status_code == 303 and answer.location.startswith("/login") for answer in answers)
@@ -98,6 +98,7 @@ def test_only_our_own_host_names_are_served(visit):
         return visit().get("/login", environ_overrides={"HTTP_HOST": host}).status_code
 
     assert {status(host) for host in ("localhost:9811", "127.0.0.1:1", "[::1]:9811", socket.gethostname())} == {200}
+    assert status("mail.example.test") == 200  # It is the host in web.url.
     assert {status(host) for host in ("example.net", "localhost.example.net", "127.0.0.1.example.net", "[", "")} == {
         421
     }
@@ -134,6 +135,19 @@ def test_logins_are_managed_by_command_and_the_page_needs_one(tmp_path):
     assert logins.log_in(open_site(tmp_path), "ann", "pass wörd 1")
     assert not any("pass wörd".encode() in path.read_bytes() for path in tmp_path.glob("milterd.sqlite*"))
     assert [web("remove", "ann").returncode for _ in range(2)] == [0, 1]
+
+
+def test_a_login_keeps_its_limits_until_others_are_given(site):
+    def web(*arguments):
+        return run_milterd("web", *arguments, "--store", site.store.path, stdin=PASSWORD.encode(), check=False)
+
+    assert web("passwd", "ann", "--for", "@Example.com", "Bob@example.org").returncode == 0
+    assert "write user@domain or @domain" in web("passwd", "ann", "--for", "example.com").stderr
+    assert "--for @example.com" in web("passwd", "ann", "@example.com").stderr
+
+    assert logins.set_password(site, "ann", PASSWORD).scope == ("@example.com", "bob@example.org")
+    assert web("users").stdout == "admin\nann for @example.com, bob@example.org\n"
+    assert logins.set_password(site, "ann", PASSWORD, ["@example.net"]).scope == ("@example.net",)
 
 
 def test_the_server_tells_systemd_and_stops_cleanly(site):

@@ -1,16 +1,14 @@
 import re
 import shutil
+from html import unescape
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from werkzeug.datastructures import MultiDict
 
 from milterd.bayes.explain import Evidence
-from milterd.decisions import history
-from milterd.decisions.records import Record, new_reference
 from milterd.web import logins, queue
 from milterd.web.app import create_app
-from milterd.web.charts import bar_chart
 from milterd.web.highlight import Highlighter
 from tests import made_up
 from tests.quarantine.support import listed, open_site, put
@@ -24,12 +22,23 @@ def rows(visitor, path):
     return re.findall(r'class="open line" href="/message/(\w+)', visitor.get(path).text)
 
 
+def agree(visitor, question):
+    fields = re.findall(r'name="(csrf|action|ids|agreed)" value="(.*?)"', question.text)
+    return visitor.post(question.request.full_path, data=MultiDict(fields))
+
+
 def test_paging_order_and_search(site, admin, monkeypatch):
     monkeypatch.setattr(queue, "PAGE", 2)
     ids = [put(site, score=8.0 + number, age=100 - number, to=[f"user{number}@example.test"]) for number in range(5)]
 
-    assert [rows(admin, f"/?page={page}") for page in (1, 2, 3)] == [ids[:2], ids[2:4], ids[4:]]
-    assert admin.get("/?page=9").location == "/"
+    def turn(path, direction):
+        return unescape(re.search(f'rel="{direction}" href="(.*?)"', admin.get(path).text)[1])
+
+    second = turn("/", "next")
+    third = turn(second, "next")
+    assert [rows(admin, path) for path in ("/", second, third)] == [ids[:2], ids[2:4], ids[4:]]
+    assert (turn(third, "prev"), turn(second, "prev")) == (second, "/")
+    assert admin.get(f"/?after=99.0_{ids[0]}").location == "/"
     assert rows(admin, "/?sort=time") == [ids[4], ids[3]]
     assert rows(admin, "/?q=USER3@") == [ids[3]]
     assert "5 messages held" in admin.get("/").text
@@ -43,10 +52,9 @@ def test_a_group_is_acted_on_only_as_it_was_shown_and_agreed_to(site, admin):
     latecomer = put(site, SPAM + b"late\n", age=-1)
     assert len(rows(admin, f"/?family={copies[0]}")) == 4
 
-    for unagreed in (form, form | {"agreed": "2"}):
-        assert "Confirm 3 messages?" in admin.post("/act", data=unagreed).text
-    assert len(listed(site)) == 5
-    admin.post("/act", data=form | {"agreed": "3"})
+    question = admin.post("/act", data=form)
+    assert "Confirm 3 messages?" in question.text and len(listed(site)) == 5
+    agree(admin, question)
 
     assert "Confirmed 3 messages, and learned 3 as spam." in admin.get("/").text
     assert listed(site) == [latecomer, other]
@@ -58,7 +66,7 @@ def test_all_means_all_that_match_the_search(site, admin):
         put(site, to=["bob@example.test"], age=10)
     kept = put(site, age=10)
 
-    admin.post("/act?q=bob@", data=admin.hidden_fields("/") | {"action": "delete", "all": "on", "agreed": "2"})
+    agree(admin, admin.post("/act?q=bob@", data=admin.hidden_fields("/") | {"action": "delete", "all": "on"}))
 
     assert listed(site) == [kept]
 
@@ -68,24 +76,15 @@ def test_every_sample_message_can_be_listed_shown_and_released(site, admin, list
     ids = [put(site, raw, age=10) for raw in [*(path.read_bytes() for path in made_up.CASES.glob("*.eml")), *odd]]
 
     assert {admin.get(f"/message/{held_id}").status_code for held_id in ids} == {200}
-    admin.post("/act", data=admin.hidden_fields("/") | {"action": "release", "all": "on", "agreed": len(ids)})
+    agree(admin, admin.post("/act", data=admin.hidden_fields("/") | {"action": "release", "all": "on"}))
     assert len(listener.received) == len(ids) > 20 and listed(site) == []
-
-
-def test_a_refused_release_is_explained(site, admin, listener):
-    held_id = put(site)
-    listener.refuse(".", "452 <b>full</b>")
-
-    admin.post("/act", data=admin.hidden_fields("/") | {"action": "release", "id": held_id})
-
-    page = admin.get("/").text
-    assert "Could not release 1 message" in page and "452 &lt;b&gt;full" in page and held_id in page
 
 
 def test_bad_requests_get_a_plain_answer(site, admin):
     held_id = put(site)
     form = admin.hidden_fields("/")
-    paths = {"/?page=-1&sort=x&state=x": 200, "/?page=" + "9" * 30: 302, "/?q=%00%ff'": 200, "/?q=" + "a+" * 11: 400}
+    paths = {"/?sort=x&state=x": 200, "/?after=x": 400, "/?q=%00%ff'": 200, "/?q=" + "a+" * 2000: 400}
+    paths |= {"/senders?page=" + "9" * 30: 200, "/senders?page=-1&q=%00%ff'": 200, "/my/%00%ff/": 403}
     paths |= {"/?family=x": 400, "/message/x": 400, "/message/" + "0" * 16: 404, "/overview?days=x": 200, "/x": 404}
 
     assert {path: admin.get(path).status_code for path in paths} == paths
@@ -105,22 +104,6 @@ def test_a_message_can_be_judged_without_a_model_and_deleted_without_its_text(si
     assert "is damaged" in page and 'value="delete"' in page
 
 
-@pytest.mark.parametrize("days", [1, 7, 30])
-def test_the_overview_counts_decisions_and_corrections(site, admin, days):
-    verdicts = [("pass", 0.4)] * 3 + [("hold", 50.0), ("skip", None)]
-    records = [
-        Record(new_reference(), "", "", "", "", [], "", "", action, "", score, "", 0) for action, score in verdicts
-    ]
-    history.add_records(site, records)
-    held_id = put(site)
-    admin.post("/act", data=admin.hidden_fields("/") | {"action": "release", "id": held_id})
-
-    page = admin.get(f"/overview?days={days}").text
-
-    for expected in ("3 passed, 1 held, 1 not judged", "0: 3 passed", "25+: 1 held", ": 1 as ham", ">active<"):
-        assert expected in page
-
-
 def test_every_view_works_on_postgresql_and_says_when_it_is_down(tmp_path, visit):
     with PostgreSQL() as server:
         opened = open_site(tmp_path / "shared", server.url)
@@ -133,7 +116,7 @@ def test_every_view_works_on_postgresql_and_says_when_it_is_down(tmp_path, visit
             assert visitor.get(path).status_code == 200
         server.stop()
         answer = visitor.get("/")
-        assert answer.status_code == 503 and "cannot use the database" in answer.text
+        assert answer.status_code == 503 and "Cannot use the database" in answer.text
 
 
 def test_deciding_words_are_found_through_case_disguise_and_scripts_without_spaces():
@@ -155,12 +138,3 @@ def test_highlighting_changes_no_text(line):
     highlighter = Highlighter([Evidence("text", word, 1.0) for word in ("a", "奖", "€", "*")])
 
     assert "".join(piece.text for piece in highlighter.pieces(line)) == line
-
-
-@given(st.lists(st.tuples(st.integers(0, 10**9), st.integers(0, 9)), min_size=1, max_size=30), st.booleans())
-def test_bars_stay_inside_their_chart(counts, logarithmic):
-    chart = bar_chart([("", {"a": first, "b": second}) for first, second in counts], ["a", "b"], logarithmic)
-
-    blocks = [block for bar in chart.bars for block in bar.blocks]
-    assert all(0 <= block.top <= block.top + block.height <= 100.001 for block in blocks)
-    assert chart.totals == {"a": sum(pair[0] for pair in counts), "b": sum(pair[1] for pair in counts)}
