@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.learning import samples
 from milterd.learning.reports import stored_outline
+from milterd.learning.tables import contents
 from milterd.models.manifests import ModelError, checked_manifest, generation_ids, remove_generation
 from milterd.models.registry import read_learning, unknown_model_error
 from milterd.storage.database import DatabaseError
@@ -23,7 +23,7 @@ def verify_database(site: Site) -> None:
     site.database.check_pages()
     # SQLite cannot tell when the last page of a long value is lost. A sample ends with a checksum of its own.
     with site.database.reading() as connection:
-        for digest, outline in connection.execute(sa.select(samples.contents.c.digest, samples.contents.c.outline)):
+        for digest, outline in connection.execute(sa.select(contents.c.digest, contents.c.outline)):
             try:
                 stored_outline(outline)
             except (msgspec.DecodeError, TypeError):
