@@ -38,7 +38,7 @@ def _threshold(ham: Scores, median_spam: float) -> float:
     if len(ham) < _MIN_MEASURED:
         return max([_BLIND_THRESHOLD, *ham[:1]])
     usual = median_spam * (0.25 + 0.75 * math.sqrt(50 / len(ham)))
-    trust = 0.85 * 5000 / (5000 + len(ham))
+    trust = min(0.7, 5000 / (5000 + len(ham)))
     return max(trust * usual + (1 - trust) * _tail_quantile(ham), _LEAST_THRESHOLD_SHARE * median_spam, _MIN_THRESHOLD)
 
 

@@ -21,10 +21,10 @@ from milterd.bayes.weighted import MARGIN, STRONG_PADDING, Codes, Floats, Table,
 from milterd.mail.message import Message
 
 _SMOOTHING = 0.1
-# These are by `Region`: headers, pairs, words and 4-grams. A word has several 4-grams and two pairs to outvote it.
-# Headers are short, but say little of whether mail resembles spam, as spammers use the same mail programs as everyone.
+# These are by `Region`: headers, pairs, words and 4-grams. A word has several 4-grams and two pairs to outvote it, and
+# headers are short.
 _EMPHASIS = np.array([1.5, 0.8, 1.5, 1.0], np.float32)
-_RESEMBLANCE_EMPHASIS = np.array([1.0, 0.8, 1.5, 1.0], np.float32)
+_RESEMBLANCE_EMPHASIS = np.array([2.0, 0.8, 1.5, 1.0], np.float32)
 # One SVM scales each token by its log-ratio, more on the spam side; the other takes all tokens alike. With the rule
 # on rarity below, that cut the error on new kinds of mail by a third.
 _SPAM_SIDE, _HAM_SIDE, _RATIO_SHARE = 1.5, 0.6, 0.6
@@ -33,7 +33,7 @@ _STRONG_RATIO, _STRONG_SHARE = 2.8, 0.33
 # A common token, such as a word of a mailing list's footer, says where mail came from rather than what it is.
 _RARE_SHARE, _ALWAYS_RARE = 0.03, 30
 _CORRECTION_MARGIN = 2.0
-_OWN_ADDRESSES = 30
+_TO_LINES, _OWN_SHARE = 300, 0.2
 _CLEAR_LEANING = 0.4 * MARGIN
 _SIGNS = ("hidden-text", "invisible-characters", "look-alike-letters", "too-complex")
 _DISGUISES = Message("", "", "", [f"sign:{sign}" for sign in _SIGNS], False)
@@ -173,11 +173,11 @@ class WeightedFitter:
         return vector.real * (_RATIO_SHARE * MARGIN) + vector.imag * (_ALIKE_SHARE * MARGIN), strong
 
     def _own_addresses(self, chosen: Sequence[int]) -> Positions:
-        """Find the tokens of the addresses that spam is most often sent to. Good mail is sent to them as well."""
-        lines = Counter(self._recipients[at] for at in chosen if self._is_spam[at]).most_common(_OWN_ADDRESSES)
-        messages = (Message(line, "", "", [], False) for line, _ in lines)
-        is_own = self._in_use(hash_message(message, self._bits).slots for message in messages)
-        return is_own.take(self._slots).nonzero()[0]
+        """Find the tokens that many of the spam's To lines share, such as the site's domain. Good mail has them too."""
+        lines = [self._recipients[at] for at in chosen if self._is_spam[at] and self._recipients[at]][-_TO_LINES:]
+        counts = Counter(chain(*(tokenize(Message(line, "", "", [], False), self._bits).tolist() for line in lines)))
+        shared = [slot for slot, count in counts.items() if count >= _OWN_SHARE * len(lines)]
+        return np.isin(self._slots, shared).nonzero()[0]
 
     def _fit_resemblance(self, chosen: Sequence[int], spam: Floats, ham: Floats) -> Table:
         """Set the site's spam against ordinary mail, and against the ham that was taught as a correction.

@@ -17,8 +17,8 @@ Classifier = Weighted | Textbook
 
 # To be flagged, a message needs this much resemblance to spam, in log-odds, or this share of the evidence that the
 # threshold asks for if that is more. Evidence beyond the threshold makes up for a little of it.
-_LEAST_RESEMBLANCE, _RESEMBLANCE_SHARE, _SURPLUS_SHARE = 3.8, 0.62, 0.25
-_RESEMBLANCE_PER_DECADE = 0.4  # Each further five points need this share more.
+_LEAST_RESEMBLANCE, _RESEMBLANCE_SHARE, _SURPLUS_SHARE = 3.5, 0.68, 0.25
+_RESEMBLANCE_PER_DECADE = 0.7  # Each further five points need this share more.
 # The search for padding costs as much as tokenizing, and these spare most good mail from it.
 _PADDED_CHARACTERS, _PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 600, 20, 0.18
 _PADDED_DECADES = 0.5  # Good mail may quote spam, so a part of a message earns at most 7.5 points.
