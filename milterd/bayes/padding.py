@@ -8,7 +8,7 @@ from milterd.bayes.tokens import hash_message
 from milterd.bayes.weighted import Weighted
 from milterd.mail.message import Message
 
-CUT_COST = 4.5
+CUT_COST = 5.0
 """The log-odds that it costs to leave out one end of a text. Good mail, too, has stretches that favour spam."""
 _FEWEST_WORDS = 30
 # A stretch's own divisors are not known until it is chosen, so the search uses those of a usual message.
