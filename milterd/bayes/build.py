@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from milterd.bayes.metrics import auc_error
 from milterd.bayes.model import Classifier, Model
 from milterd.bayes.packed import PackedTokens
 from milterd.bayes.scale import MIN_SAMPLES, TAG_AT, Estimate
-from milterd.bayes.similar import group_similar
+from milterd.bayes.similar import Groups
 from milterd.bayes.textbook import Textbook, TextbookFitter
 from milterd.bayes.tokens import tokenize
 from milterd.bayes.weighted import Weighted
@@ -23,7 +24,9 @@ from milterd.mail.message import Message
 
 FOLDS = 4
 _TO_LINE = re.compile("^to: .*", re.MULTILINE)
-_MANY_SAMPLES = 20_000  # Half of them is plenty to calibrate on, and two folds cost a third as much as four.
+# With so many samples, a build saves time in two ways. It uses two folds, which cost a third as much as four. And of
+# the near-duplicates that were trained in bulk, all but the first few are spare: they teach little, and are left out.
+_MANY_SAMPLES, _MOST_COPIES = 20_000, 2
 
 
 class Label(NamedTuple):
@@ -56,11 +59,9 @@ class TrainingSet:
         self._spam_prior = spam_prior
         bits = bits or slot_bits(len(labels))
         kept = list(messages) if kind == "textbook" else None
-        tokens, recipients = PackedTokens(), []
-        for message in kept or messages:
-            tokens.append(tokenize(message, bits))
-            recipients.append(sys.intern(found[0]) if (found := _TO_LINE.search(message.fields)) else "")
-        self._groups = group_similar(tokens, bits)
+        self._groups: list[int] = []
+        self._spare: set[int] = set()
+        tokens, recipients = self._read(kept or messages, bits)
         is_spam = [label.spam for label in labels]
         self._fitter = (
             TextbookFitter(kept, is_spam)
@@ -68,10 +69,27 @@ class TrainingSet:
             else WeightedFitter(tokens, is_spam, [label.correction for label in labels], recipients, bits)
         )
 
+    def _read(self, messages: Iterable[Message], bits: int) -> tuple[PackedTokens, list[str]]:
+        """Group the samples and mark the spare ones. Return each sample's tokens, and its To line."""
+        packed, recipients, groups = PackedTokens(), [], Groups(bits)
+        copies: Counter[tuple[int, bool]] = Counter()
+        for at, message in enumerate(messages):
+            tokens = tokenize(message, bits)
+            self._groups.append(groups.add(tokens))
+            if len(self.labels) >= _MANY_SAMPLES and self._is_bulk(at):
+                copies[key := (self._groups[at], self.labels[at].spam)] += 1
+                if copies[key] > _MOST_COPIES:
+                    self._spare.add(at)
+                    tokens = tokens[:0]
+            packed.append(tokens)
+            recipients.append(sys.intern(found[0]) if (found := _TO_LINE.search(message.fields)) else "")
+        return packed, recipients
+
     def build(self, chosen: Sequence[int] | None = None, step: Callable[[], object] = lambda: None) -> Build:
         """Build from the samples at `chosen`, or all. `step` is called after each of the FOLDS + 1 fits."""
         chosen = range(len(self.labels)) if chosen is None else chosen
         prior = self._spam_prior or sum(self.labels[at].spam for at in chosen) / len(chosen)
+        chosen = [at for at in chosen if at not in self._spare]
         folds = self._folds(chosen)
         unseen: dict[int, float] = {}
         for fold in range(FOLDS):
@@ -126,7 +144,7 @@ class TrainingSet:
 
     def _folds(self, chosen: Sequence[int]) -> dict[int, int]:
         """Cut each class into stretches of time, so that a fold is as new to the rest as tomorrow's mail will be."""
-        folds = FOLDS if len(chosen) < _MANY_SAMPLES else 2
+        folds = FOLDS if len(self.labels) < _MANY_SAMPLES else 2
         group_folds: dict[int, int] = {}
         # Corrections are dealt out apart, so that a new one does not shift the folds that the scale is measured on.
         for kind in ((False, True), (True, True), (False, False), (True, False)):

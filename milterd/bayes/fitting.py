@@ -177,7 +177,7 @@ class WeightedFitter:
         lines = [self._recipients[at] for at in chosen if self._is_spam[at] and self._recipients[at]][-_TO_LINES:]
         counts = Counter(chain(*(tokenize(Message(line, "", "", [], False), self._bits).tolist() for line in lines)))
         shared = [slot for slot, count in counts.items() if count >= _OWN_SHARE * len(lines)]
-        return np.isin(self._slots, shared).nonzero()[0]
+        return self._slots[: self._size].searchsorted(shared)
 
     def _fit_resemblance(self, chosen: Sequence[int], spam: Floats, ham: Floats) -> Table:
         """Set the site's spam against ordinary mail, and against the ham that was taught as a correction.

@@ -23,7 +23,8 @@ def share_rows(*columns: NDArray[Any]) -> tuple[Codes, list[Floats]]:
         bits = np.where(np.abs(column) < _SMALLEST, 0, column).astype(np.float32).view(np.uint32)
         keys <<= _FIELD_BITS
         keys |= (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS
-    distinct = np.union1d(keys, np.zeros(1, np.uint64))
+    ordered = np.sort(np.append(keys, np.uint64(0)))  # Sorting is several times quicker than `np.unique`.
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     shifts = range(_FIELD_BITS * (len(columns) - 1), -1, -_FIELD_BITS)
     rounded = [((distinct >> shift).astype(np.uint32) << _DROPPED_BITS).view(np.float32) for shift in shifts]
     return distinct.searchsorted(keys).astype(np.min_scalar_type(len(distinct))), rounded
