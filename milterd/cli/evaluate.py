@@ -22,6 +22,7 @@ from milterd.mail.message import Message
 from milterd.mailboxes.sources import Source
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
+from milterd.system.owner import as_caller
 
 Labelled = tuple[list[Entry], dict[str, Message]]
 
@@ -47,6 +48,14 @@ def _stored(config: Config) -> Labelled:
         return entries, {entry.digest: message for entry, message in zip(entries, messages, strict=True)}
 
 
+def _require_writable(report: Path) -> None:
+    """Refuse before the long part of the work."""
+    with as_caller(report):
+        if not os.access(report if report.exists() else report.parent, os.W_OK):
+            fix = "name a file in a folder that exists and that you may write to"
+            raise MilterdError(f"cannot write {report}", fix)
+
+
 def _say_evaluation(evaluation: Evaluation) -> None:
     for line in tables.introduction(evaluation):
         say(line)
@@ -58,6 +67,9 @@ def _say_evaluation(evaluation: Evaluation) -> None:
             say_table(table.heading, table.rows)
         if table.note:
             say(table.note)
+    for note in evaluation.notes:
+        say()
+        say(f"Note: {note}.")
 
 
 @click.command()
@@ -87,8 +99,8 @@ def evaluate(
 
     Part of the mail trains the models and the rest tests them. The store and the active model are left as they are.
     """
-    if report and not os.access(report if report.exists() else report.parent, os.W_OK):  # Before the long part.
-        raise MilterdError(f"cannot write {report}", "name a file in a folder that exists and that you may write to")
+    if report:
+        _require_writable(report)
     reader, labelled = Reader(), labelled_sources(spam, ham, index)
     entries, messages = _read(reader, labelled) if labelled else _stored(config)
     parts = split_index(entries, len(labelled), split) if index and not spam + ham else split_classes(entries, split)
@@ -97,12 +109,13 @@ def evaluate(
     experiment = Experiment(config, parts, messages, with_curve=report is not None)
     with progress("Fitting", experiment.fits) as advance:
         evaluation, scored = experiment.run(source, split, advance)
-    if report:  # First, so that piping the text into `head` does not lose it.
+    if report:  # The report comes first, so that piping the text into `head` does not lose it.
         from milterd.evaluation.report import render_report
 
         page = render_report(evaluation, scored)
-        report.touch(0o600)  # It quotes subjects.
-        report.write_text(page, encoding="utf-8")
+        with as_caller(report):
+            report.touch(0o600)  # It quotes subjects.
+            report.write_text(page, encoding="utf-8")
         warn(f"wrote {report}")
     if as_json:
         say_json(evaluation)

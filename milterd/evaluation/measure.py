@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milterd.bayes import ModelKind, metrics
+from milterd.bayes.advice import sample_advice
 from milterd.bayes.build import FOLDS, TrainingSet
 from milterd.bayes.metrics import Interval, Scores, Share, share
 from milterd.bayes.model import Model
-from milterd.bayes.scale import MIN_SAMPLES, TAG_AT, risk
+from milterd.bayes.scale import MIN_SAMPLES, TAG_AT, Estimate, risk
 from milterd.bayes.tokens import Tokens
 from milterd.config import Config
 from milterd.evaluation.split import Parts, Split, by_class, class_counts
@@ -84,6 +85,8 @@ class Evaluation(msgspec.Struct, frozen=True):
     test: Counts
     repeats: int
     models: dict[ModelKind, Result]
+    notes: list[str]
+    """What the training part lacks, and which mail to add."""
 
 
 class Scored(NamedTuple):
@@ -137,26 +140,28 @@ class Experiment:
 
     def run(self, source: str, split: Split, step: Callable[[], object]) -> tuple[Evaluation, dict[ModelKind, Scored]]:
         """`step` is called after each of `fits`."""
-        results, scored = {}, {}
+        results, scored, estimates = {}, {}, {}
         for kind in KINDS:
-            scored[kind], curve = self._try(kind, step)
+            scored[kind], estimates[kind], curve = self._try(kind, step)
             results[kind] = self._result(scored[kind], curve)
         train, test = class_counts(self._train), class_counts(self._parts.test)
-        return Evaluation(source, split, train, test, self._parts.repeats, results), scored
+        notes = list(map(str, sample_advice(train.spam, train.ham, estimates["weighted"])))
+        return Evaluation(source, split, train, test, self._parts.repeats, results, notes), scored
 
-    def _try(self, kind: ModelKind, step: Callable[[], object]) -> tuple[Scored, list[CurvePoint]]:
+    def _try(self, kind: ModelKind, step: Callable[[], object]) -> tuple[Scored, Estimate | None, list[CurvePoint]]:
         messages = (self._messages[entry.digest] for entry in self._train)
         training = TrainingSet(labels_of(self._train), messages, kind, self._config.learning.spam_prior)
-        model = training.build(step=step).model
+        build = training.build(step=step)
+        model = build.model
         tokens = [model.classifier.tokenize(self._messages[entry.digest]) for entry in self._parts.test]
         whole = self._score(model, tokens)
         if self._smaller is None:
-            return whole, []
+            return whole, build.estimate, []
         curve = [
             _curve_point(len(chosen), self._score(training.build(chosen, step).model, tokens))
             for chosen in self._smaller
         ]
-        return whole, [*curve, _curve_point(len(self._train), whole)]
+        return whole, build.estimate, [*curve, _curve_point(len(self._train), whole)]
 
     def _score(self, model: Model, tokens: Sequence[Tokens]) -> Scored:
         test = self._parts.test

@@ -1,8 +1,8 @@
 """`milterd evaluate`, from the command line."""
 
-import base64
 import json
 import os
+import re
 import stat
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -87,10 +87,10 @@ def test_the_report_is_private_self_contained_and_keeps_names_as_text(run, index
     assert stat.S_IMODE(report.stat().st_mode) == 0o600
     assert "<img src=x onerror=alert(1)>\\x1b[2J" in page.text
     assert "script" not in dict(page.tags)
-    assert len(addresses) == 4
-    for address in addresses:
-        image = base64.b64decode(address.removeprefix("data:image/svg+xml;base64,"), validate=True)
-        assert ElementTree.fromstring(image).tag.endswith("svg")
+    assert addresses == []
+    plots = [ElementTree.fromstring(plot) for plot in re.findall("<svg.*?</svg>", report.read_text())]
+    assert len(plots) == 4
+    assert all("Ham flagged" in plots[3].itertext() and plot.findall("g/path") for plot in plots)
 
 
 def test_folders_are_cut_by_delivery_time_and_the_text_is_safe_for_a_terminal(index, tmp_path):

@@ -1,0 +1,122 @@
+"""Small charts as SVG: axes, lines, dots and bars. They take numbers and our own labels, never text from mail."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Numbers = NDArray[np.float64]
+
+INK = "#2b3440"
+_WIDTH = 1000
+_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 16, 30, 50
+_MOST_TICKS = 6
+
+
+class Axis(NamedTuple):
+    label: str
+    low: float
+    high: float
+    ticks: Mapping[float, str]
+    spacing: Callable[[Numbers], Numbers] = np.positive
+
+    def place(self, values: ArrayLike) -> Numbers:
+        """Return where the values lie, from 0 at the low end to 1 at the high end."""
+        low, high = self.spacing(np.array([self.low, self.high], np.float64))
+        return np.asarray(
+            (self.spacing(np.array(values, np.float64, ndmin=1).clip(self.low, self.high)) - low) / (high - low)
+        )
+
+
+def linear_axis(label: str, low: float, high: float) -> Axis:
+    high = max(high, low + 1)
+    power = 10 ** math.floor(math.log10((high - low) / _MOST_TICKS))
+    step = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= _MOST_TICKS)
+    ticks = [number * step for number in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    return Axis(label, low, high, {tick: f"{tick:,g}" for tick in ticks})
+
+
+def signed_log_axis(label: str, low: float, high: float) -> Axis:
+    """An axis that is linear near 0, and logarithmic far from it on both sides."""
+    ticks = [0, *(sign * 10**power for sign in (-1, 1) for power in range(1, 7))]
+    shown: dict[float, str] = {tick: f"{tick:,}" for tick in ticks if low <= tick <= high}
+    return Axis(label, low, max(high, low + 1), shown, lambda values: np.arcsinh(values / 5))
+
+
+def count_axis(label: str, most: int) -> Axis:
+    return Axis(label, 0.6, 1.5 * most, {10**power: f"{10**power:,}" for power in range(len(str(most)))}, np.log)
+
+
+def share_axis(label: str, total: int) -> Axis:
+    """A log axis of shares of `total`. A log axis has no 0, so that gets a place below the smallest share."""
+    zero = 0.4 / total
+    ticks = {10.0**power: f"{100 * 10.0**power:g}%" for power in range(-6, 1) if 10.0**power > 1.8 * zero}
+    return Axis(label, zero, 1.0, {zero: "0", **ticks}, np.log)
+
+
+def _text(x: float, y: float, words: str, attributes: str) -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" {attributes}>{escape(words)}</text>'
+
+
+class Panel:
+    """One pair of axes, in a row of `columns` panels."""
+
+    def __init__(self, title: str, across: Axis, up: Axis, columns: int, height: int) -> None:
+        self.width, self.height = _WIDTH // columns, height
+        self.across, self.up = across, up
+        self.shapes = [_text(_LEFT, _TOP - 12, title, 'font-weight="bold" font-size="14"')]
+        right, bottom = self.width - _RIGHT, height - _BOTTOM
+        for x, label in zip(self._x(list(across.ticks)), across.ticks.values(), strict=True):
+            self._stroke(f"M{x},{_TOP}V{bottom}", "#e4e8ee", 1)
+            self.shapes.append(_text(x, bottom + 19, label, 'text-anchor="middle"'))
+        for y, label in zip(self._y(list(up.ticks)), up.ticks.values(), strict=True):
+            self._stroke(f"M{_LEFT},{y}H{right}", "#e4e8ee", 1)
+            self.shapes.append(_text(_LEFT - 8, y + 4, label, 'text-anchor="end"'))
+        self._stroke(f"M{_LEFT},{_TOP}V{bottom}H{right}", "#9aa4b2", 1)
+        self.shapes.append(_text((_LEFT + right) / 2, height - 10, across.label, 'text-anchor="middle"'))
+        self.shapes.append(_text(-(_TOP + bottom) / 2, 14, up.label, 'text-anchor="middle" transform="rotate(-90)"'))
+
+    def line(self, across: ArrayLike, up: ArrayLike, colour: str) -> None:
+        self._stroke("M" + "L".join(self._pixels(across, up)), colour, 2.5)
+
+    def dashed_line(self, across: ArrayLike, up: ArrayLike) -> None:
+        self._stroke("M" + "L".join(self._pixels(across, up)), INK, 1.2, 'stroke-dasharray="6 5"')
+
+    def dots(self, across: ArrayLike, up: ArrayLike, colour: str, size: float, opacity: float = 1) -> None:
+        self._stroke("".join(f"M{pixel}h0" for pixel in self._pixels(across, up)), colour, size, f'opacity="{opacity}"')
+
+    def bars(self, edges: ArrayLike, heights: ArrayLike, colour: str) -> None:
+        (left, *rights), tops, bottom = self._x(edges), self._y(heights), self.height - _BOTTOM
+        steps = "".join(f"V{top}H{right}" for top, right in zip(tops, rights, strict=True))
+        self.shapes.append(f'<path d="M{left},{bottom}{steps}V{bottom}z" fill="{colour}" opacity="0.65"/>')
+
+    def _x(self, values: ArrayLike) -> list[int]:
+        return [round(_LEFT + share * (self.width - _LEFT - _RIGHT)) for share in self.across.place(values).tolist()]
+
+    def _y(self, values: ArrayLike) -> list[int]:
+        return [round(_TOP + (1 - share) * (self.height - _TOP - _BOTTOM)) for share in self.up.place(values).tolist()]
+
+    def _pixels(self, across: ArrayLike, up: ArrayLike) -> list[str]:
+        """Each pixel is named once, so that the page stays small however many messages there are."""
+        return list(dict.fromkeys(f"{x},{y}" for x, y in zip(self._x(across), self._y(up), strict=True)))
+
+    def _stroke(self, path: str, colour: str, width: float, attributes: str = "") -> None:
+        self.shapes.append(f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="{width}" {attributes}/>')
+
+
+def figure(panels: Sequence[Panel], legend: Mapping[str, str]) -> str:
+    """Lay out panels of one size in rows, under a legend that gives each name's colour."""
+    parts, legend_height = [], 24
+    for at, (name, colour) in enumerate(legend.items()):
+        x = _WIDTH - 110 * (len(legend) - at)
+        parts += [f'<circle cx="{x}" cy="12" r="5" fill="{colour}"/>', _text(x + 10, 16, name, "")]
+    width, height = panels[0].width, panels[0].height
+    for at, panel in enumerate(panels):
+        row, column = divmod(at, _WIDTH // width)
+        parts += [f'<g transform="translate({column * width} {legend_height + row * height})">', *panel.shapes, "</g>"]
+    bottom = legend_height + math.ceil(len(panels) / (_WIDTH // width)) * height
+    style = f'font-size="12.5" fill="{INK}" stroke-linecap="round" stroke-linejoin="round"'
+    return f'<svg viewBox="0 0 {_WIDTH} {bottom}" {style}>{"".join(parts)}</svg>'
