@@ -8,7 +8,8 @@ import msgspec
 from milterd.cli.common import json_option, say_json, say_table, site_options
 from milterd.config import Config
 from milterd.decisions import history
-from milterd.decisions.records import Record
+from milterd.decisions.adjustments import Adjustment
+from milterd.decisions.records import Outcome, Record
 from milterd.errors import MilterdError
 from milterd.storage.site import Site
 from milterd.text import local_time
@@ -18,23 +19,40 @@ limit_option = click.option(
 )
 
 
+def _adjustment_fields(adjustments: Sequence[Adjustment]) -> list[dict[str, object]]:
+    return [adjustment._asdict() | {"text": adjustment.sentence} for adjustment in adjustments]
+
+
 def record_fields(record: Record) -> dict[str, object]:
     outcomes = {
-        recipient: {"action": outcome.action, "reason": outcome.reason, "score": outcome.score}
+        recipient: {
+            "action": outcome.action,
+            "reason": outcome.reason,
+            "score": outcome.score,
+            "adjustments": _adjustment_fields(outcome.adjustments),
+        }
         for recipient, outcome in record.outcome_by_recipient().items()
     }
-    return {"time": record.time, **msgspec.structs.asdict(record), "outcomes": outcomes}
+    nested = {"outcomes": outcomes, "adjustments": _adjustment_fields(record.adjustments)}
+    return {"time": record.time, **msgspec.structs.asdict(record), **nested}
+
+
+def _wording(outcome: Outcome) -> str:
+    reasons = [outcome.reason] if outcome.reason else []
+    for adjustment in outcome.adjustments:
+        rule = f" by the rule for {adjustment.sender}" if adjustment.sender else ""
+        reasons.append(f"{adjustment.label} {adjustment.change:+.1f}{rule}")
+    return f"{outcome.action} ({', '.join(reasons)})" if reasons else outcome.action
 
 
 def _rows(record: Record) -> Iterator[Sequence[object]]:
     """Yield a row for each outcome that the message had, with the recipients who had it."""
-    groups: dict[tuple[str, str, float | None], list[str]] = {}
+    groups: dict[tuple[str, float | None], list[str]] = {}
     for recipient, outcome in record.outcome_by_recipient().items():
-        groups.setdefault((outcome.action, outcome.reason, outcome.score), []).append(recipient)
-    for (action, reason, score), recipients in (groups or {(record.action, record.reason, record.score): []}).items():
+        groups.setdefault((_wording(outcome), outcome.score), []).append(recipient)
+    for (wording, score), recipients in (groups or {(_wording(record.overall), record.score): []}).items():
         yield (
-            *(local_time(record.time), record.reference, record.queue_id),
-            f"{action} ({reason})" if reason else action,
+            *(local_time(record.time), record.reference, record.queue_id, wording),
             *("-" if score is None else score, record.model, record.client or "-"),
             *(record.sender or "<>", ",".join(recipients), record.message_id),
         )

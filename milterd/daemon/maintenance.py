@@ -28,6 +28,9 @@ from milterd.models.registry import LEARNING, Learning, follow_site, prune_gener
 from milterd.quarantine.digest import send_daily_digest
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
+from milterd.senders import correspondents
+from milterd.senders.corrections import hand_over_moves
+from milterd.senders.rules import publish_rules
 from milterd.storage.files import file_lock, write_file
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
@@ -170,6 +173,7 @@ class Maintenance:
             if is_free:  # A long backup's files would look like leftovers.
                 _remove_leftovers(store)
         history.prune(self._site)
+        correspondents.prune(self._site)
         with self._site.database.lock("trainer", wait=False) as is_free:
             if is_free:
                 prune_generations(self._site)
@@ -206,6 +210,9 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
     maintenance = Maintenance(site)
     RepeatingJob("recording labels", 0.5, maintenance.take_labels)
     RepeatingJob("recording decisions", 1, lambda: history.hand_over_records(site))
+    RepeatingJob("publishing rules", 0.4, lambda: publish_rules(site))
+    RepeatingJob("remembering sent mail", 0.25, correspondents.Publisher(site).keep_up)
+    RepeatingJob("making rules from moves", 0.25, lambda: hand_over_moves(site))
     RepeatingJob("indexing held mail", 1, lambda: index_spool(site))
     RepeatingJob("sending the digest", 300, lambda: send_daily_digest(site, time.time()))
     RepeatingJob("expiring held mail", 3600, maintenance.expire_held)

@@ -14,6 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from waitress.server import create_server
 
+from milterd.decisions.adjustments import LABELS
 from milterd.errors import MilterdError
 from milterd.filtering.counters import ACTIONS, EVENTS, LATENCY_BOUNDS, Counters
 from milterd.learning import samples
@@ -62,6 +63,15 @@ def _traffic(totals: dict[str, float]) -> Iterator[Metric]:
         buckets=list(zip(bounds, counts, strict=True)),
         sum_value=totals["seconds"],
     )
+    reasons = CounterMetricFamily(
+        "milterd_sender_reasons",
+        "Messages for which a rule, a reply or the previous filter mattered.",
+        labels=["reason", "proof"],
+    )
+    for label in LABELS:
+        reason, _, proof = label.partition(":")
+        reasons.add_metric([reason, proof], totals[label])
+    yield reasons
     for event in EVENTS:
         yield CounterMetricFamily(f"milterd_{event}", _EVENT_HELP[event], totals[event])
 

@@ -58,9 +58,20 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     """Each recipient's outcome, in order. The list is empty if the record's own fields hold for them all."""
     adjustments: tuple[Adjustment, ...] = ()
 
+    @property
+    def overall(self) -> Outcome:
+        return Outcome(self.action, self.reason, self.score, adjustments=self.adjustments)
+
     def outcome_by_recipient(self) -> dict[str, Outcome]:
-        shared = [Outcome(self.action, self.reason, self.score, adjustments=self.adjustments)] * len(self.recipients)
-        return dict(zip(self.recipients, self.outcomes or shared, strict=True))
+        return dict(zip(self.recipients, self.outcomes or [self.overall] * len(self.recipients), strict=True))
+
+    @property
+    def labels(self) -> list[str]:
+        """List the reasons that any recipient had for a change of points, each once."""
+        if not (self.adjustments or self.outcomes):
+            return []
+        own = [adjustment for outcome in self.outcomes for adjustment in outcome.adjustments]
+        return list(dict.fromkeys(adjustment.label for adjustment in (*self.adjustments, *own)))
 
     @property
     def time(self) -> float:

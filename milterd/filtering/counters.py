@@ -7,13 +7,15 @@ from typing import get_args
 import numpy as np
 
 from milterd.config import MAX_WORKERS
+from milterd.decisions.adjustments import LABELS
 from milterd.decisions.records import Action
 
 SLOTS = 4 * MAX_WORKERS
 ACTIONS: tuple[Action, ...] = get_args(Action)
 LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.0)
 EVENTS = ("reload_failures", "hold_failures", "worker_restarts", "dropped_records")
-_NAMES = (*ACTIONS, *EVENTS, "ready", "seconds", *(f"bucket{number}" for number in range(len(LATENCY_BOUNDS) + 1)))
+_BUCKETS = [f"bucket{number}" for number in range(len(LATENCY_BOUNDS) + 1)]
+_NAMES = (*ACTIONS, *EVENTS, *LABELS, "ready", "seconds", *_BUCKETS)
 _COLUMNS = {name: column for column, name in enumerate(_NAMES)}
 
 
@@ -43,5 +45,5 @@ class Counters:
         self._cells[self._row + _COLUMNS["bucket0"] + bisect_left(LATENCY_BOUNDS, seconds)] += 1
 
     def totals(self) -> dict[str, float]:
-        """Sum over the slots: each action and event, "ready", "seconds", and "bucketN" for each latency bucket."""
+        """Sum over the slots: each action, event and label, "ready", "seconds", and each latency's "bucketN"."""
         return dict(zip(_NAMES, np.array(self._cells).reshape(SLOTS, -1).sum(0).tolist(), strict=True))

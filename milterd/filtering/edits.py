@@ -9,15 +9,21 @@ from typing import NamedTuple
 
 from milterd.config import PolicyConfig
 from milterd.decisions.records import Outcome
-from milterd.filtering.policy import Scan
+from milterd.filtering.policy import Scan, not_ready_reason
 from milterd.mail.headers import SUBJECT_TAG, Header, first_values, header_text, is_verdict_header
 
 MAX_REMOVALS = 1000
 """The mail server searches the headers anew for each removal, so that many more could outlast its timeout."""
 OUR_HEADERS = ("x-spam-flag", "x-spam-status", "x-spam-score", "x-spam-level", "x-milterd")
 
-_SAYS_SPAM = re.compile(rb"\s*(?:yes|true|spam)\b", re.IGNORECASE)
-_YES_OR_NO_HEADERS = ("x-spam-flag", "x-spam-status", "x-spam", "x-bogosity")
+_YES = re.compile(rb"\s*(?:yes|true|spam)\b", re.IGNORECASE)
+_SAYS_SPAM = {
+    **dict.fromkeys(
+        ("x-spam-flag", "x-spam-status", "x-spam", "x-bogosity", "x-dspam-result", "x-crm114-status"), _YES
+    ),
+    "x-spamd-result": re.compile(rb"\s*default: True\b"),
+    "x-rspamd-action": re.compile(rb"\s*(?:add header|rewrite subject|reject|quarantine)\b"),
+}
 
 
 class Edits(NamedTuple):
@@ -34,14 +40,22 @@ class Edits(NamedTuple):
         return len(self.remove) >= MAX_REMOVALS
 
 
-def edits_for(config: PolicyConfig, outcome: Outcome, scan: Scan, reference: str, headers: Sequence[Header]) -> Edits:
+def edits_for(
+    config: PolicyConfig,
+    outcome: Outcome,
+    scan: Scan,
+    reference: str,
+    headers: Sequence[Header],
+    reasons: Sequence[str] = (),
+) -> Edits:
     if outcome.action == "skip":
         return Edits()
-    if outcome.score is None:
-        ours = "not scanned" if outcome.action == "unscanned" else outcome.reason
-        ours += f"; ref={reference}"
+    if scan.score is None:
+        ours = f"{'not scanned' if scan.fault else not_ready_reason(*scan.samples)}; ref={reference}"
     else:
         ours = f"probability={scan.probability:.6f} model={scan.model} ref={reference}"
+    if reasons:
+        ours += f" reason={','.join(reasons)}"
     is_spam = outcome.action == "tag"
     if config.shadow:
         verdict = "" if outcome.score is None else f"{'spam' if is_spam else 'ham'} score={outcome.score} "
@@ -91,6 +105,13 @@ def _tagged_subject(headers: Sequence[Header]) -> str | None:
     return f"{SUBJECT_TAG} {subject}".rstrip()
 
 
+def says_spam(name: str, value: bytes) -> bool:
+    """Tell whether a header is another filter's verdict of spam."""
+    name = name.lower()
+    pattern = _YES if name.endswith("mailscanner-spamcheck") else _SAYS_SPAM.get(name)
+    return bool(pattern and pattern.match(value))
+
+
 def other_filter_says_spam(headers: Sequence[Header]) -> bool:
-    """Read the verdict of SpamAssassin, rspamd or bogofilter. They may leave good mail unmarked."""
-    return any(name.lower() in _YES_OR_NO_HEADERS and _SAYS_SPAM.match(value) for name, value in headers)
+    """Any one header is enough, so a sender's forged "no" changes nothing. A filter may leave good mail unmarked."""
+    return any(says_spam(name, value) for name, value in headers if name[0] in "Xx")

@@ -1,4 +1,4 @@
-"""The one way that every message takes, whichever socket it came by: scan, decide, hold, record, edit.
+"""The one way that every message takes, whichever socket it came by: scan, look up, decide, hold, edit, record.
 
 The slow steps run on threads of their own and share the message's one time limit, so that no caller can hang.
 """
@@ -6,7 +6,7 @@ The slow steps run on threads of their own and share the message's one time limi
 import logging
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from milterd.bayes.scale import MAX_POINTS
@@ -18,12 +18,19 @@ from milterd.filtering.edits import Edits, edits_for, other_filter_says_spam
 from milterd.filtering.model_source import ModelSource
 from milterd.filtering.policy import Decision, Obstacles, Policy, Scan
 from milterd.filtering.recorder import Recorder
-from milterd.learning.reports import LABEL_OUTBOX, SPAM_TRAP, Report, Reporter, Sample
+from milterd.learning.reports import LABEL_OUTBOX, SPAM_TRAP, Rank, Report, Reporter, Sample
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import read_outline
 from milterd.mail.outline import Outline
 from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, hold
+from milterd.senders.activity import Match
+from milterd.senders.addresses import author_of
+from milterd.senders.lookup import Senders
+from milterd.senders.moves import MOVE_OUTBOX, read_move
+from milterd.senders.sent import Fields, is_from_mail_system, what_to_remember
+from milterd.senders.standing import STRANGER, Standing
+from milterd.senders.verification import Claim, verify
 from milterd.storage.layout import Store
 from milterd.system.threads import ThreadPool, TimeLimit
 from milterd.text import printable
@@ -53,6 +60,9 @@ class Received(Protocol):
     def original(self) -> Iterator[bytes]:
         """Give the bytes as they were received, or raise MilterdError if they were not all kept."""
 
+    def body(self) -> Iterable[bytes]:
+        """Give those that follow the headers, or raise MilterdError likewise."""
+
 
 class Result(NamedTuple):
     reference: str
@@ -73,42 +83,87 @@ class Pipeline:
         self.recorder = Recorder(self.store, counters)
         self.in_flight: set[object] = set()
         """The messages and requests under way, which a stopping worker waits for."""
+        self._senders = Senders(self.store)
         self._host = socket.gethostname()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self.config, self._policy = config, Policy(config.policy)
 
-    @property
-    def needs_originals(self) -> bool:
-        """Tell whether a large message's bytes must be kept after they have been split."""
-        return self.config.policy.holds_mail
+    def needs_bytes(self, envelope: Envelope, headers: Sequence[Header]) -> bool:
+        """Tell whether a large message's bytes must be kept once they are split. Only the scan thread may ask."""
+        if self._policy.reason_to_skip(envelope):
+            return False
+        if self.config.policy.holds_mail or is_from_mail_system(envelope):
+            return True
+        fields = first_values(headers)
+        if "dkim-signature" not in fields:
+            return False
+        standing = self._senders.standing(envelope, headers, fields, tuple, self.config.policy.trust_replies, True)
+        return bool(standing.rules or standing.correspondents)
 
     def filter(self, envelope: Envelope, message: Received) -> Result:
         """Decide about a message. If the decision is to hold it for anyone, it is on the disk when this returns."""
         policy, started, reference = self._policy, time.monotonic(), new_reference()
-        is_own_mail = bool(policy.reason_to_skip(envelope))
-        scan = self._scan_in_time(message, gtube_only=is_own_mail)
-        decision = policy.decide(scan, envelope, message.obstacles)
+        is_own_mail, fields = bool(policy.reason_to_skip(envelope)), first_values(message.headers)
+        scan, standing = self._examine_in_time(envelope, message, fields, is_own_mail)
+        if policy.needs_proof(scan, envelope, standing):
+            standing = standing._replace(proof=self._verify(envelope, message, standing.author))
+        decision = policy.decide(scan, envelope, message.obstacles, standing)
         if decision.held_for and (fault := self._hold(reference, envelope, message, scan, decision)):
-            decision = policy.decide(scan, envelope, message.obstacles._replace(hold=f"could not hold it: {fault}"))
+            obstacles = message.obstacles._replace(hold=f"could not hold it: {fault}")
+            decision = policy.decide(scan, envelope, obstacles, standing)
         if policy.is_trapped(envelope) and not (is_own_mail or scan.fault or scan.gtube):
             self._learn_trapped(envelope, message)
-        edits = edits_for(policy.config, decision.overall, scan, reference, message.headers)
+        if is_own_mail and policy.config.trust_replies:
+            self._remember(envelope, message, fields)
+        edits = edits_for(policy.config, decision.overall, scan, reference, message.headers, decision.shown_reasons)
         result = Result(reference, scan, decision, edits)
-        self._record(result, envelope, message, time.monotonic() - started)
+        self._record(result, envelope, message, fields, time.monotonic() - started)
         return result
 
     def learn(self, message: Received, spam: bool | None, reporter: Reporter) -> None:
-        """Return once the label is on the disk. Raises MilterdError if the message cannot be learned, or OSError."""
+        """Return once the label, and a user's move, are on the disk. Raises MilterdError or OSError if they are not."""
         sample = self.scanning.call(message.time_limit, lambda: Sample.of(message.outline()))
-        self.disk.call(message.time_limit, LABEL_OUTBOX.put, self.store, Report(sample, spam, reporter))
+        move = None
+        if reporter.rank == Rank.USER:
+            move = read_move(self.config, message.headers, message.body, spam, reporter, sample, message.time_limit)
+        report = Report(sample, spam, reporter, personal=bool(move and move.will_allow))
+        self.disk.call(message.time_limit, LABEL_OUTBOX.put, self.store, report)
+        if move:
+            self.disk.call(message.time_limit, MOVE_OUTBOX.put, self.store, move)
 
-    def _scan_in_time(self, message: Received, gtube_only: bool) -> Scan:
-        """A fault of ours is given in the result, and never raised."""
+    def _examine_in_time(
+        self, envelope: Envelope, message: Received, fields: Fields, is_own_mail: bool
+    ) -> tuple[Scan, Standing]:
+        """A fault of ours is given in the scan, and never raised."""
+        config = self.config.policy
+        # In shadow mode the other filter is what we are compared with, so its verdict must not become ours.
+        heeds_other = config.previous_filter and not (config.shadow or is_own_mail)
+        is_flagged = heeds_other and other_filter_says_spam(message.headers)
+
+        def examine() -> tuple[Scan, Standing]:
+            scan = self._scan_or_fault(message, gtube_only=is_own_mail)
+            if is_own_mail:
+                return scan, STRANGER
+            may_be_spam = is_flagged or self._policy.may_be_spam(scan)
+            return scan, self._senders.standing(
+                envelope, message.headers, fields, message.body, config.trust_replies, may_be_spam
+            )
+
         try:
-            return self.scanning.call(message.time_limit, self._scan, message, gtube_only)
+            scan, standing = self.scanning.call(message.time_limit, examine)
         except TimeoutError:
+            scan, standing = Scan(fault="the scan passed its deadline"), STRANGER
+        except Exception as error:  # Without its sender's standing, a message that is allowed could be taken for spam.
+            log.exception("looking up a sender failed")
+            scan, standing = Scan(fault=f"looking up the sender failed with {type(error).__name__}"), STRANGER
+        return scan, standing._replace(previous_filter=True) if is_flagged else standing
+
+    def _scan_or_fault(self, message: Received, gtube_only: bool) -> Scan:
+        try:
+            return self._scan(message, gtube_only)
+        except TimeoutError:  # It came while a large message was being split.
             return Scan(fault="the scan passed its deadline")
         except MilterdError as error:
             return Scan(fault=error.cause)
@@ -125,6 +180,16 @@ class Pipeline:
         verdict = generation.model.judge(message)
         return Scan(verdict.score, verdict.probability, generation.manifest.id, generation.model.scale.can_enforce)
 
+    def _verify(self, envelope: Envelope, message: Received, author: str) -> str:
+        # SPF tells where mail may come from, and a relay's address is not where its mail came from.
+        client_address = "" if self._policy.is_relayed(envelope) else envelope.client_address
+        claim = Claim(author, message.headers, message.body, envelope.sender, client_address)
+        return verify(claim, self.config.dns.nameservers, message.time_limit)
+
+    def _remember(self, envelope: Envelope, message: Received, fields: Fields) -> None:
+        if sent := what_to_remember(envelope, fields, author_of(message.headers)):
+            self.recorder.add(sent)
+
     def _hold(self, reference: str, envelope: Envelope, message: Received, scan: Scan, decision: Decision) -> str:
         """Put the message on the disk, or say why that failed."""
         limits, held_for = self.config.quarantine, decision.held_for
@@ -138,6 +203,7 @@ class Pipeline:
             sender_options=envelope.sender_options,
             recipients={recipient: envelope.recipients[recipient] for recipient in held_for},
             delivered_to=[recipient for recipient, outcome in decision.recipients.items() if outcome.action != "hold"],
+            mailers={to: envelope.mailers[to] for to in held_for if to in envelope.mailers},
             score=min(decision.recipients[recipient].score or 0.0 for recipient in held_for),
             model=scan.model,
         )
@@ -157,9 +223,8 @@ class Pipeline:
             queue_id = printable(envelope.queue_id)
             log.warning("%s: reached a spam trap, but was not learned: %s", queue_id, printable(error))
 
-    def _record(self, result: Result, envelope: Envelope, message: Received, seconds: float) -> None:
+    def _record(self, result: Result, envelope: Envelope, message: Received, fields: Fields, seconds: float) -> None:
         overall, outcomes = result.decision.overall, list(result.decision.recipients.values())
-        fields = first_values(message.headers)
         is_compared = self.config.policy.shadow and overall.score is not None
         record = Record(
             reference=result.reference,
@@ -177,5 +242,8 @@ class Pipeline:
             seconds=seconds,
             other_filter=other_filter_says_spam(message.headers) if is_compared else None,
             outcomes=outcomes[:MAX_RECORDED_RECIPIENTS] if outcomes.count(overall) < len(outcomes) else [],
+            adjustments=overall.adjustments,
         )
         self.recorder.add(record)
+        for rule in result.decision.matched_rules:
+            self.recorder.add(Match(rule.sender, rule.recipient, rule.kind, time.time()))

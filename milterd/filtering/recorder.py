@@ -9,6 +9,7 @@ from queue import SimpleQueue
 
 from milterd.decisions.records import DECISION_OUTBOX, Record
 from milterd.filtering.counters import Counters
+from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match, Sent
 from milterd.storage.layout import Store
 from milterd.text import printable
 
@@ -28,22 +29,29 @@ def log_line(record: Record) -> bytes:
         f"{record.queue_id}: {record.action}{reason}{score} ref={record.reference} client={record.client or 'unknown'}"
         f" from=<{record.sender}> to=<{record.recipients[0] if record.recipients else ''}>{others}"
         + (f" held={held}" if held else "")
+        + (f" reason={','.join(labels)}" if (labels := record.labels) else "")
     )
     return printable(line).encode()[: _PIPE_BYTES - 1] + b"\n"
+
+
+def _activity_in(batch: list[Record | Sent | Match | None]) -> Activity | None:
+    sent = [item for item in batch if isinstance(item, Sent)]
+    matches = {item[:3]: item for item in batch if isinstance(item, Match)}
+    return Activity(sent, list(matches.values())) if sent or matches else None
 
 
 class Recorder:
     def __init__(self, store: Store, counters: Counters) -> None:
         self._store, self._counters = store, counters
-        self._queue: SimpleQueue[Record | None] = SimpleQueue()
+        self._queue: SimpleQueue[Record | Sent | Match | None] = SimpleQueue()
         self._failing = False
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
-    def add(self, record: Record) -> None:
+    def add(self, item: Record | Sent | Match) -> None:
         if self._queue.qsize() < MAX_WAITING:
-            self._queue.put(record)
-        else:
+            self._queue.put(item)
+        elif isinstance(item, Record):
             self._counters.count("dropped_records")
 
     def close(self) -> None:
@@ -54,23 +62,31 @@ class Recorder:
         while True:
             batch = [self._queue.get()]
             batch += [self._queue.get() for _ in range(self._queue.qsize())]
-            if records := [record for record in batch if record]:
-                self._write(records)
-            if len(records) < len(batch):
+            records = [item for item in batch if isinstance(item, Record)]
+            self._keep(records, _activity_in(batch) if len(records) < len(batch) else None)
+            self._log(records)
+            if None in batch:
                 return
             time.sleep(_GATHER_SECONDS)  # A lone message is logged at once, and a rush in batches.
 
-    def _write(self, records: list[Record]) -> None:
+    def _keep(self, records: list[Record], activity: Activity | None) -> None:
         try:
-            DECISION_OUTBOX.put(self._store, records)
+            if activity:
+                ACTIVITY_OUTBOX.put(self._store, activity)
+            if records:
+                DECISION_OUTBOX.put(self._store, records)
             self._failing = False
         except OSError as error:
             if not self._failing:
-                log.error("cannot keep decisions for `milterd trace`: %s", error)
+                log.error("cannot keep decisions for `milterd trace`, nor remember sent mail: %s", error)
             self._failing = True
+
+    def _log(self, records: list[Record]) -> None:
         blocks = [b""]
         for record in records:
             self._counters.count_message(record.action, record.seconds)
+            for label in record.labels:
+                self._counters.count(label)
             line = log_line(record)
             if len(blocks[-1]) + len(line) > _PIPE_BYTES:
                 blocks.append(b"")

@@ -16,6 +16,8 @@ class Envelope(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """MAIL FROM's parameters, such as BODY=8BITMIME."""
     recipients: dict[str, list[str]] = {}
     """Each recipient as the mail server spelled it, with its RCPT TO parameters."""
+    mailers: dict[str, str] = {}
+    """For each recipient, the mail server's name for its way of delivery, such as `virtual`, if it gave one."""
     from_headers: bool = False
     """The addresses were read from headers, which a sender can write. They are recorded, but decide nothing."""
 

@@ -59,7 +59,7 @@ def _connect(context: Context, name: str, _family: int, address: object) -> int:
 
 
 def _recipient(context: Context, *arguments: bytes) -> int:
-    context.getpriv().message.add_recipient(arguments)
+    context.getpriv().message.add_recipient(arguments, _macro(context, "{rcpt_mailer}") or "")
     return NOREPLY
 
 
@@ -69,7 +69,7 @@ def _header(context: Context, name: str, value: bytes) -> int:
     if message.header_room > 0:
         message.headers.append((name, value))
     else:
-        message.drop_header(name)
+        message.drop_header(name, value)
     return NOREPLY
 
 
@@ -134,7 +134,8 @@ class Callbacks:
         if address := _macro(context, "{client_addr}"):
             session.client_address = "" if address == "unknown" else address.removeprefix("IPv6:")
             session.client_name = _macro(context, "{client_name}") or ""
-        session.message = IncomingMessage(self._pipeline, arguments, authenticated, b"" if session.space else b" ")
+        client, after_colon = (session.client_address, session.client_name), b"" if session.space else b" "
+        session.message = IncomingMessage(self._pipeline, client, arguments, authenticated, after_colon)
         self._pipeline.in_flight.add(session.message)
         return NOREPLY
 
@@ -150,7 +151,7 @@ class Callbacks:
         session = context.getpriv()
         queue_id = _macro(context, "i") or "NOQUEUE"  # Postfix has none before DATA.
         try:
-            envelope = session.message.envelope(queue_id, session.client_address, session.client_name)
+            envelope = session.message.envelope(queue_id)
             return _answer(context, session, session.message, self._pipeline.filter(envelope, session.message))
         except milter.error:
             log.warning("%s: the MTA hung up before our answer", printable(queue_id))

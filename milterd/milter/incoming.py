@@ -6,7 +6,7 @@ from itertools import chain
 
 from milterd.errors import MilterdError
 from milterd.filtering.buffer import MEMORY_BYTES, Buffer
-from milterd.filtering.edits import MAX_REMOVALS, OUR_HEADERS
+from milterd.filtering.edits import MAX_REMOVALS, OUR_HEADERS, says_spam
 from milterd.filtering.pipeline import Pipeline
 from milterd.filtering.policy import NO_OBSTACLES, Obstacles
 from milterd.mail.envelope import Envelope
@@ -40,8 +40,10 @@ def _options_in(arguments: Arguments) -> list[str]:
 class IncomingMessage:
     """Once the body passes BATCH_BYTES, it is split as it comes, and does not stay in memory."""
 
-    def __init__(self, pipeline: Pipeline, sender: Arguments, authenticated: bool, after_colon: bytes) -> None:
-        """`after_colon` is what the mail server leaves out at the start of each header's value."""
+    def __init__(
+        self, pipeline: Pipeline, client: tuple[str, str], sender: Arguments, authenticated: bool, after_colon: bytes
+    ) -> None:
+        """`client` is an address and a name. `after_colon` is what the mail server leaves out of a header's value."""
         self.recipients: list[Arguments] = []
         self.headers: list[Header] = []
         self.header_room = MAX_HEADER_BYTES
@@ -50,34 +52,41 @@ class IncomingMessage:
         self.obstacles = NO_OBSTACLES
         self.time_limit = TimeLimit(pipeline.config.milter.scan_seconds)
         self._pipeline, self._sender, self._authenticated = pipeline, sender, authenticated
-        self._after_colon = after_colon
+        self._client, self._after_colon = client, after_colon
         self._splitter: Splitter | None = None
         self._outline: Outline | None = None
         self._split_fault: Exception | None = None
         self._not_kept = ""
         self._earlier_batches: Buffer | None = None
         self._earlier_bytes = 0
-        self._late_verdicts: Counter[str] | None = None
+        self._late_headers: Counter[str] | None = None
+        self._mailers: dict[str, str] = {}
 
     @property
     def size(self) -> int:
         return MAX_HEADER_BYTES - self.header_room + self._earlier_bytes + self.chunk_bytes
 
-    def add_recipient(self, arguments: Arguments) -> None:
+    def add_recipient(self, arguments: Arguments, mailer: str = "") -> None:
         if len(self.recipients) < MAX_RECIPIENTS:
             self.recipients.append(arguments)
+            if mailer:
+                self._mailers[address_in(arguments)] = mailer
         else:  # The recipients beyond the limit may want the message.
             self.obstacles = Obstacles(both="too many recipients to {}")
 
-    def drop_header(self, name: str) -> None:
-        """Pass over a header that lies beyond the limit. A verdict header leaves its name, since it must be removed."""
+    def drop_header(self, name: str, value: bytes) -> None:
+        """Pass over a header that lies beyond the limit, but for what a sender must not be able to hide there.
+
+        A verdict header leaves its name, since it must be removed, and its opening if that says spam. A From leaves its
+        name, since a second From forfeits all trust.
+        """
         self._not_kept, name = "its headers are too large", name.lower()
-        if is_verdict_header(name):
-            counts = self._late_verdicts = self._late_verdicts or Counter()
-            kind = name if name in OUR_HEADERS else "other"
+        if name == "from" or is_verdict_header(name):
+            counts = self._late_headers = self._late_headers or Counter()
+            kind = "spam" if says_spam(name, value) else name if name in (*OUR_HEADERS, "from") else "other"
             counts[kind] += 1
             if counts[kind] <= MAX_REMOVALS:
-                self.headers.append((name, b""))
+                self.headers.append((name, value[:40] if kind == "spam" else b""))
 
     def pass_batch(self) -> None:
         """Split the chunks that have come, and move them out of memory."""
@@ -91,15 +100,16 @@ class IncomingMessage:
         except Exception as error:
             self._split_fault = error
             return
-        if not pipeline.needs_originals:
-            self._not_kept = "holding was off when it began"
-        elif self._earlier_bytes > pipeline.config.quarantine.max_message_mb * MEGABYTE:
+        if self._earlier_bytes > pipeline.config.quarantine.max_message_mb * MEGABYTE:
             self._not_kept = "it is over quarantine.max_message_mb"
         if not self._not_kept:
             self._keep(batch)
 
     def _split(self, batch: bytes) -> None:
-        self._splitter = self._splitter or Splitter(self.headers)
+        if not self._splitter:
+            self._splitter = Splitter(self.headers)
+            if not self._pipeline.needs_bytes(self.envelope(""), self.headers):
+                self._not_kept = "holding was off when it began"
         self._splitter.feed(batch)
 
     def _keep(self, batch: bytes) -> None:
@@ -110,7 +120,8 @@ class IncomingMessage:
         except TimeoutError:
             self._not_kept = "the disk is too slow"
 
-    def envelope(self, queue_id: str, client_address: str, client_name: str) -> Envelope:
+    def envelope(self, queue_id: str) -> Envelope:
+        client_address, client_name = self._client
         return Envelope(
             queue_id=queue_id,
             client_address=client_address,
@@ -119,6 +130,7 @@ class IncomingMessage:
             sender=address_in(self._sender),
             sender_options=_options_in(self._sender),
             recipients={address_in(recipient): _options_in(recipient) for recipient in self.recipients},
+            mailers=self._mailers,
         )
 
     def outline(self) -> Outline:
@@ -128,16 +140,20 @@ class IncomingMessage:
             self._outline = (self._splitter or Splitter(self.headers)).finish(b"".join(self.chunks))
         return self._outline
 
+    def body(self) -> Iterator[bytes]:
+        if self._not_kept or self._split_fault:
+            raise MilterdError(self._not_kept or "it could not be read")
+        return chain(self._earlier_batches.pieces() if self._earlier_batches else [], self.chunks)
+
     def original(self) -> Iterator[bytes]:
-        if self._not_kept:
-            raise MilterdError(self._not_kept)
+        body = self.body()
         if not all(map(_is_exact_text, (self._sender, *self.recipients))):
             raise MilterdError("its envelope is not UTF-8, or has too long an address")
         fields = (
             b"%b:%b%b\r\n" % (name.encode(), self._after_colon, value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
             for name, value in self.headers
         )
-        return chain(fields, [b"\r\n"], self._earlier_batches.pieces() if self._earlier_batches else [], self.chunks)
+        return chain(fields, [b"\r\n"], body)
 
     def close(self) -> None:
         if self._earlier_batches:

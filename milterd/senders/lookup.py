@@ -82,7 +82,7 @@ class Senders:
         trust_replies: bool,
         may_be_spam: bool,
     ) -> Standing:
-        """Mail that passes anyway is searched for less: only for a rule, and for the message that it answers directly."""
+        """For mail that passes anyway, only rules and the message that it answers directly are looked up."""
         snapshot = self._snapshot
         snapshot.refresh()
         knows_sent = trust_replies and bool(snapshot.hash_files)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import dns.exception
@@ -33,11 +34,11 @@ class Resolver:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def _configured(self) -> dns.resolver.Resolver:
+    @cached_property
+    def _resolver(self) -> dns.resolver.Resolver:
         resolver = dns.resolver.Resolver(configure=not self._nameservers)
-        if self._nameservers:
-            addresses = map(parse_nameserver, self._nameservers)
-            resolver.nameservers = [dns.nameserver.Do53Nameserver(host, port) for host, port in addresses]
+        addresses = map(parse_nameserver, self._nameservers or map(str, resolver.nameservers))
+        resolver.nameservers = [dns.nameserver.Do53Nameserver(host, port) for host, port in addresses]
         resolver.use_edns(payload=_UDP_BYTES)
         # A dead first server must leave time to ask the next.
         resolver.timeout = _SECONDS_PER_TRY / len(resolver.nameservers)
@@ -50,13 +51,17 @@ class Resolver:
         except (dns.exception.DNSException, ValueError):
             return []
         try:
-            return list(self._configured().resolve(absolute, kind, lifetime=self.seconds_left))
-        except (dns.resolver.NXDOMAIN, dns.resolver.NoAnswer):
+            answer = self._resolver.resolve(absolute, kind, lifetime=self.seconds_left, raise_on_no_answer=False)
+        except dns.resolver.NXDOMAIN:
             return []
         except dns.exception.Timeout:
             raise DnsTimeoutError("no answer came in time") from None
         except (dns.exception.DNSException, OSError) as error:
             raise DnsError(str(error)) from None
+        # The server that has answered is asked first from now on, so that a dead one is waited for only once.
+        answered = dns.nameserver.Do53Nameserver(answer.nameserver or "", answer.port or 0)
+        self._resolver.nameservers = sorted(self._resolver.nameservers, key=lambda server: str(server) != str(answered))
+        return list(answer)
 
     def texts(self, name: str) -> list[bytes]:
         return [b"".join(record.strings) for record in self.records(name, "TXT")]

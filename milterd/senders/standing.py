@@ -40,9 +40,10 @@ class Adjusted(NamedTuple):
     is_blocked: bool = False
     rule: Rule | None = None
     """The rule that matched."""
+    overrules_previous_filter: bool = False
 
 
-def _is_in_networks(client_address: str, networks: Sequence[str]) -> bool:
+def is_in_networks(client_address: str, networks: Sequence[str]) -> bool:
     with suppress(ValueError):
         address = ipaddress.ip_address(client_address.removeprefix("::ffff:"))
         return any(address in ipaddress.ip_network(network) for network in networks)
@@ -54,7 +55,7 @@ def _proof_for(rule: Rule, standing: Standing) -> str:
         return "no-single-from"
     if rule.unverified:
         return "waived"
-    if rule.networks and _is_in_networks(standing.client_address, rule.networks):
+    if rule.networks and is_in_networks(standing.client_address, rule.networks):
         return "network"
     return standing.proof
 
@@ -67,6 +68,10 @@ def _blocks(rule: Rule, standing: Standing, recipient: str) -> bool:
 
 def adjust(standing: Standing, recipient: str, score: float, tag_at: float) -> Adjusted:
     """The first rule that counts decides. Without one, trust takes points off, and the previous filter may add some."""
+    return Adjusted(score) if standing is STRANGER else _adjust(standing, recipient, score, tag_at)
+
+
+def _adjust(standing: Standing, recipient: str, score: float, tag_at: float) -> Adjusted:
     made: list[Adjustment] = []
     unneeded_rule = None
 
@@ -80,7 +85,8 @@ def adjust(standing: Standing, recipient: str, score: float, tag_at: float) -> A
             proof = _proof_for(rule, standing)
             if proof in PROOFS:
                 move_to(0.0, "allowed", proof, rule.sender, rule.recipient)
-                return Adjusted(score, tuple(made), is_trusted=True, rule=rule)
+                overrules = standing.previous_filter
+                return Adjusted(score, tuple(made), is_trusted=True, rule=rule, overrules_previous_filter=overrules)
             if proof:
                 move_to(score, "allow-ignored", proof, rule.sender, rule.recipient)
             else:

@@ -52,9 +52,15 @@ class Mail:
         return self._buffer.size
 
     def original(self) -> Iterator[bytes]:
+        return self._pieces(self.head.start)
+
+    def body(self) -> Iterator[bytes]:
+        return self._pieces(self.head.end)
+
+    def _pieces(self, start: int) -> Iterator[bytes]:
         if self._buffer.fault:
             raise MilterdError(self._buffer.fault)
-        return self._buffer.pieces(self.head.start)
+        return self._buffer.pieces(start)
 
     def _opening(self) -> bytes:
         """The part in which headers are looked for."""
@@ -85,10 +91,8 @@ class Mail:
         )
 
     def outline(self) -> Outline:
-        if self._buffer.fault:
-            raise MilterdError(self._buffer.fault)
         splitter = Splitter(self.head.headers)
-        for piece in self._buffer.pieces(self.head.end):
+        for piece in self.body():
             splitter.feed(piece)
         return splitter.finish()
 

@@ -10,6 +10,7 @@ from milterd.filtering.counters import Counters
 from milterd.filtering.pipeline import Pipeline
 from milterd.filtering.policy import NO_OBSTACLES
 from milterd.mail.envelope import Envelope
+from milterd.mail.headers import split_headers
 from milterd.mail.outline import split_message
 from milterd.quarantine.spool import parse_held
 from milterd.storage.layout import Store
@@ -40,6 +41,9 @@ class Bytes:
 
     def original(self):
         return iter([self._raw])
+
+    def body(self):
+        return [self._raw[split_headers(self._raw)[1] :]]
 
 
 @contextmanager

@@ -1,0 +1,101 @@
+"""`milterd senders`."""
+
+import click
+import msgspec
+
+from milterd.cli.common import json_option, login_name, not_blank, say, say_json, say_table, site_options
+from milterd.config import Config
+from milterd.senders import rules
+from milterd.senders.correspondents import hand_over_activity
+from milterd.senders.rule import parse_name
+from milterd.storage.site import Site
+from milterd.text import counted, local_time
+
+for_option = click.option(
+    "--for", "recipient", metavar="RECIPIENT", callback=not_blank, help="Only for this user@domain or @domain."
+)
+
+
+@click.group()
+def senders() -> None:
+    """Allow and block senders.
+
+    SENDER and RECIPIENT are user@domain or @domain. Without --for, a rule is for the whole site.
+    """
+
+
+@senders.command()
+@click.argument("sender")
+@for_option
+@click.option("--network", "networks", metavar="NETWORK", multiple=True, help="Also trust its mail from here.")
+@click.option("--unverified", is_flag=True, help="Ask for no proof, so that anyone who forges the address gets in.")
+@site_options
+def allow(config: Config, sender: str, recipient: str, networks: tuple[str, ...], unverified: bool) -> None:
+    """Never take a sender's verified mail for spam.
+
+    Mail is verified if its From address passes DKIM or SPF. For a sender that has neither, give --network, as often as
+    you need, or --unverified.
+    """
+    site, author = Site.existing(config), login_name()
+    rule = rules.set_rule(site, "allow", sender, recipient, made_by=author, unverified=unverified, networks=networks)
+    say(rule.description)
+
+
+@senders.command()
+@click.argument("sender")
+@for_option
+@site_options
+def block(config: Config, sender: str, recipient: str) -> None:
+    """Always take a sender's mail for spam."""
+    say(rules.set_rule(Site.existing(config), "block", sender, recipient, made_by=login_name()).description)
+
+
+@senders.command()
+@click.argument("sender")
+@for_option
+@site_options
+def remove(config: Config, sender: str, recipient: str) -> None:
+    """Remove a rule."""
+    rules.remove_rule(Site.existing(config), sender, recipient)
+    say(f"Removed the rule about {sender} for {recipient or 'the whole site'}.")
+
+
+@senders.command("list")
+@for_option
+@json_option
+@site_options
+def list_rules(config: Config, recipient: str, as_json: bool) -> None:
+    """List the rules, with who made each and when it last matched."""
+    site, scope = Site.existing(config), [parse_name(recipient, "recipient")] if recipient else []
+    hand_over_activity(site)
+    with site.database.reading() as connection:
+        found = rules.list_rules(connection, scope)
+    if as_json:
+        for rule in found:
+            say_json(msgspec.structs.asdict(rule))
+    elif not found:
+        say(f"There are no rules{f' for {recipient}' if recipient else ''}.")
+    else:
+        say_table(
+            ("rule", "sender", "for", "made by", "made", "last matched", "applies to"),
+            (
+                (
+                    *(rule.kind, rule.sender, rule.recipient or "site"),
+                    rule.made_by + (" (correction)" if rule.is_correction else ""),
+                    *(local_time(rule.made_at), local_time(rule.last_matched) if rule.last_matched else "never"),
+                    rule.condition,
+                )
+                for rule in found
+            ),
+        )
+
+
+@senders.command()
+@click.argument("address")
+@site_options
+def erase(config: Config, address: str) -> None:
+    """Erase one user's rules and correspondents."""
+    from milterd.senders.corrections import erase_user
+
+    removed, hashes = erase_user(Site.existing(config), address)
+    say(f"Erased {counted(removed, 'rule')} for {address}, and {counted(hashes, 'record')} of its sent mail.")

@@ -1,0 +1,232 @@
+"""What admins and users ask for, through a real Postfix, a real name server and spamc."""
+
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from milterd.senders.snapshot import HashFile, hash_paths
+from milterd.storage.layout import Store
+from tests import made_up
+from tests.rigs.daemon import json_lines
+from tests.rigs.dns import Dnsmasq, signed
+from tests.rigs.machine import LOOPBACK, free_port
+from tests.rigs.mail import HAM, SPAM
+from tests.rigs.postfix import Postfix
+from tests.senders.support import GOOD_CLIENT, OTHER_CLIENT, header, mail_from, reason, zone
+from tests.spamd.site import SpamdSite
+
+ANN, BOB, HELD, STRICT = (f"{user}@example.test" for user in ("ann", "bob", "held", "strict"))
+CY = "cy@other.test"
+LEVELS = {HELD: {"quarantine_at": 5}, STRICT: {"reject_at": 5}}
+
+
+class MailSite:
+    def __init__(self, daemon, postfix, dns):
+        self.daemon, self.postfix, self.dns = daemon, postfix, dns
+
+    def send(self, raw, to, client=OTHER_CLIENT):
+        sender = header(raw, "From").rpartition("<")[2].strip(">")
+        return self.postfix.send(raw, sender, to, client=client)
+
+    def receive(self, raw, to=ANN, *others, client=OTHER_CLIENT):
+        """Return the copy that the first recipient gets."""
+        before = len(self.postfix.delivered(to))
+        assert self.send(raw, [to, *others], client).code == 250
+        return self.postfix.wait_for_mail(to, before + 1)[-1]
+
+    def soon(self, expected, make, *to, **how):
+        """Send new messages until one shows the reason, since a change takes a moment to reach the workers."""
+
+        def attempt():
+            copy = self.receive(make(), *to, **how)
+            return reason(copy) == expected and copy
+
+        return self.daemon.wait_until(attempt, f"a message with the reason {expected!r}", timeout=30)
+
+    def write(self, raw, to):
+        """Send a user's own message, and wait until it is remembered."""
+        late = hash_paths(Store(self.daemon.store))[1]
+        self.daemon.wait_until(late.exists, "the first snapshot")
+        before = HashFile(late).count
+        assert self.postfix.send(raw, header(raw, "From"), [to], login="user").code == 250
+        self.daemon.wait_until(lambda: HashFile(late).count > before, "the message to be remembered")
+
+    def move(self, copy, label, user):
+        """Report a move as Dovecot does, and wait until its rule is made."""
+        assert b"successfully" in self.daemon.spamc(copy, "-L", label, "-u", user).stdout
+        self.daemon.wait_until(lambda: not any((self.daemon.store / "outbox/moves").iterdir()), "the move")
+
+    def rules(self, user):
+        listed = json_lines(self.daemon.run("senders", "list", "--for", user, "--json").stdout)
+        return [(rule["kind"], rule["sender"]) for rule in listed]
+
+    def rebuild(self):
+        """Return once the workers use a model that has every label."""
+
+        def is_current():
+            status = self.daemon.status()
+            return not status["pending_labels"] and f"using model {status['model']['id']}" in self.daemon.log
+
+        self.daemon.wait_until(is_current, "the rebuild")
+
+
+@pytest.fixture(scope="module")
+def mail(trained_original, tmp_path_factory):
+    store, port = shutil.copytree(trained_original, tmp_path_factory.mktemp("mail") / "s", symlinks=True), free_port()
+    with Dnsmasq(zone()) as dns:
+        settings = {
+            "policy": {"recipients": LEVELS},
+            "quarantine": {"smtp": f"{LOOPBACK}:{port}"},
+            "dns": {"nameservers": [dns.nameserver]},
+        }
+        main_cf = "virtual_mailbox_domains = example.test other.test customer.example"
+        with SpamdSite(store, settings) as daemon, Postfix(daemon.address, release_port=port, main_cf=main_cf) as mta:
+            yield MailSite(daemon, mta, dns)
+
+
+def is_junk(copy):
+    return header(copy, "X-Spam-Flag") == "YES"
+
+
+def points(copy):
+    return float(header(copy, "X-Spam-Score"))
+
+
+def test_a_customers_reply_to_our_offer_is_trusted_and_a_strangers_copy_of_its_id_is_not(mail):
+    offer = mail_from(STRICT, SPAM)
+    mail.write(offer, "buyer@customer.example")
+
+    def reply(author):
+        return mail_from(author, SPAM, In_Reply_To=header(offer, "Message-ID"))
+
+    untrusted = mail.receive(reply("x@evil.example"))
+    trusted = mail.soon("reply", lambda: reply("Buyer <buyer@customer.example>"))
+    assert (is_junk(untrusted), reason(untrusted)) == (True, "")
+    assert points(trusted) == pytest.approx(max(points(untrusted) - 10, 0), abs=1)
+    assert mail.send(reply("x@evil.example"), [STRICT]).code == 550
+    assert mail.send(reply("buyer@customer.example"), [STRICT]).code == 250
+
+
+def test_postfixs_own_report_about_our_message_is_trusted(mail):
+    mail.write(mail_from(BOB, SPAM), "nobody@nowhere.example")
+    report = mail.postfix.wait_for_mail(BOB)[-1].partition(b"\nDate:")
+    assert mail.postfix.send(b"Date:" + report[2], "", [BOB]).code == 250  # It now comes from outside.
+    assert reason(mail.postfix.wait_for_mail(BOB, 2)[-1]) == "delivery-report"
+
+
+def test_an_allow_rule_needs_proof_and_other_mail_needs_no_dns(mail):
+    mail.daemon.run("senders", "allow", "@mail.bank.example")
+    spammy = mail_from("offers@mail.bank.example", SPAM)
+    assert points(mail.soon("allowed:dkim", lambda: signed(spammy, "bank.example"))) == 0
+    large = spammy + b"Claim your casino bonus today.\n" * 40_000
+    assert reason(mail.receive(signed(large, "bank.example", canonicalize="simple/simple"), STRICT)) == "allowed:dkim"
+    forged = mail.receive(spammy)
+    assert (is_junk(forged), reason(forged)) == (True, "allow-ignored:no-proof")
+    mail.daemon.wait_for_log(r": tag .* reason=allow-ignored:no-proof$")
+    assert "allow-ignored:no-proof" in mail.daemon.run("trace", "offers@mail.bank.example").stdout
+
+    asked = mail.dns.queries
+    mail.receive(signed(mail_from("offers@mail.bank.example", HAM), "bank.example"))
+    mail.receive(signed(mail_from("x@evil.example", SPAM), "evil.example"))
+    assert mail.dns.queries == asked
+
+
+def test_dead_dns_tags_but_does_not_reject_and_delays_nobody_else(mail):
+    mail.daemon.run("senders", "allow", "a@strict.example")
+    raw = signed(mail_from("a@strict.example", SPAM), "strict.example")
+    mail.soon("allowed:dkim", lambda: raw, STRICT)
+    before = len(mail.postfix.delivered(STRICT))
+    mail.dns.signal(signal.SIGSTOP)
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            waiting = [threads.submit(mail.send, raw, [STRICT]) for _ in range(8)]
+            assert not is_junk(mail.receive(mail_from("friend@friends.example", HAM)))
+            assert [reply.result().code for reply in waiting] == [250] * 8
+    finally:
+        mail.dns.signal(signal.SIGCONT)
+    copies = mail.postfix.wait_for_mail(STRICT, before + 8)[before:]
+    assert {(is_junk(copy), reason(copy)) for copy in copies} == {(True, "allow-ignored:dns-failed")}
+
+
+def test_a_sender_that_one_recipient_blocks_is_held_for_that_one_and_unmarked_for_the_other(mail):
+    mail.daemon.run("senders", "block", "pest@pests.example", "--for", HELD)
+    mail.daemon.run("senders", "block", "pest@pests.example", "--for", STRICT)
+    assert points(mail.soon("blocked", lambda: mail_from("pest@pests.example", HAM), STRICT)) == 5.0
+
+    copy = mail.receive(mail_from("pest@pests.example", HAM), ANN, HELD)
+    assert (is_junk(copy), reason(copy)) == (False, "")
+    assert "pest@pests.example" in mail.daemon.run("quarantine", "list").stdout
+    assert mail.postfix.delivered(HELD) == []
+
+
+def test_a_junked_senders_follow_up_is_spam_for_that_user_alone_until_the_opposite_move(mail):
+    def pitch():
+        return mail_from("rep@agency.example", made_up.message(False, 5000))
+
+    mail.move(mail.receive(pitch()), "spam", ANN)
+
+    def follow_up():
+        return mail_from("rep@agency.example", HAM)
+
+    junked = mail.soon("blocked-unverified:no-proof", follow_up)
+    assert is_junk(junked)
+    assert not is_junk(mail.receive(follow_up(), BOB))
+    mail.move(junked, "ham", ANN)
+    assert not is_junk(mail.soon("", follow_up))
+
+
+def test_junking_a_forgery_of_the_bank_spares_the_banks_own_mail(mail):
+    mail.move(mail.receive(mail_from("alerts@bank.example", made_up.message(True, 5000))), "spam", "ann")
+
+    statement = mail_from("alerts@bank.example", HAM)
+    assert is_junk(mail.soon("blocked-unverified:no-proof", lambda: statement))
+    assert not is_junk(mail.receive(signed(statement, "bank.example")))
+    assert not is_junk(mail.receive(statement, client=GOOD_CLIENT))
+
+
+def test_a_sender_whom_only_spf_proves_is_blocked_by_a_move_unless_the_user_has_written_to_it(mail):
+    mail.write(mail_from(ANN, HAM), "help@shop.example")
+    for author in ("ads@shop.example", "help@shop.example"):
+        mail.move(mail.receive(mail_from(author, made_up.message(False, 5001)), client=GOOD_CLIENT), "spam", ANN)
+
+    assert is_junk(mail.soon("blocked", lambda: mail_from("ads@shop.example", HAM), client=GOOD_CLIENT))
+    assert ("block", "help@shop.example") not in mail.rules(ANN)
+    assert reason(mail.receive(mail_from("help@shop.example", SPAM), client=GOOD_CLIENT)) == "correspondent:spf"
+    assert reason(mail.receive(mail_from("help@shop.example", SPAM))) == "correspondent-ignored:no-proof"
+    assert reason(mail.receive(mail_from("help@shop.example", SPAM), BOB, client=GOOD_CLIENT)) == ""
+
+
+def test_a_rescued_supplier_stays_rescued_and_its_look_alike_stays_spam(mail):
+    def invoice(domain):
+        text = "Urgent: invoice attached, deposit required before midnight. Claim your discount, pay by credit today."
+        return signed(mail_from(f"billing@{domain}", made_up.compose("", "Urgent invoice", text)), domain)
+
+    fraud_before, junked = mail.receive(invoice("suppiier.example"), BOB), mail.receive(invoice("supplier.example"), BOB)
+    assert is_junk(fraud_before)
+    assert is_junk(junked)
+    mail.move(junked, "ham", BOB)
+    mail.rebuild()
+    assert is_junk(mail.receive(invoice("suppiier.example"), BOB))
+
+    for number in range(220):
+        mail.daemon.spamc(made_up.message(True, 6000 + number), "-L", "spam", "-u", BOB)
+    mail.rebuild()
+    assert not is_junk(mail.receive(invoice("supplier.example"), BOB))
+    assert is_junk(mail.receive(invoice("suppiier.example"), BOB))
+
+
+def test_one_users_junked_newsletter_still_reaches_another_domain(mail):
+    def issue(number):
+        text = f"Our weekly digest {number}: recipes, travel notes, reviews of books and films, and a crossword puzzle."
+        raw = made_up.compose("", f"Weekly digest {number}", text)
+        return signed(mail_from("editor@news.example", raw, List_Unsubscribe="<https://news.example/u>"), "news.example")
+
+    assert not is_junk(mail.receive(issue(1), CY))
+    mail.move(mail.receive(issue(1)), "spam", ANN)
+    mail.rebuild()
+
+    assert is_junk(mail.soon("blocked", lambda: issue(2)))
+    assert not is_junk(mail.receive(issue(2), CY))
+    assert not is_junk(mail.receive(issue(3), CY, ANN))
