@@ -39,17 +39,6 @@ keys = sa.Table(
 _decode = msgspec.msgpack.Decoder(Record).decode
 
 
-class HourlyCount(NamedTuple):
-    hour: int
-    """Since 1970."""
-    action: str
-    points: int
-    """Whole points, or -1 for mail without a score."""
-    other_filter: str
-    """In shadow mode "spam" or "ham", else empty."""
-    messages: int
-
-
 class Comparison(NamedTuple):
     both_spam: int
     only_milterd: int
@@ -137,10 +126,6 @@ def search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
         if len(found) >= limit:
             break
     return found[:limit]
-
-
-def hourly_counts(connection: sa.Connection) -> list[HourlyCount]:
-    return [HourlyCount(count.start // 3600, *count[1:]) for count in counts(connection)]
 
 
 def compare_filters(site: Site, limit: int) -> Comparison:

@@ -50,7 +50,7 @@ class MailSite:
         late = hash_paths(Store(self.daemon.store))[1]
         self.daemon.wait_until(late.exists, "the first snapshot")
         before = HashFile(late).count
-        assert self.postfix.send(raw, header(raw, "From"), [to], login="user").code == 250
+        assert self.postfix.send(raw, header(raw, "From"), [to], client=None).code == 250
         self.daemon.wait_until(lambda: HashFile(late).count > before, "the message to be remembered")
 
     def move(self, copy, label, user):
@@ -67,7 +67,7 @@ class MailSite:
 
         def is_current():
             status = self.daemon.status()
-            return not status["pending_labels"] and f"using model {status['model']['id']}" in self.daemon.log
+            return not status["pending_labels"] and f"using model {status['model']}" in self.daemon.log
 
         self.daemon.wait_until(is_current, "the rebuild")
 
@@ -81,7 +81,9 @@ def mail(trained_original, tmp_path_factory):
             "quarantine": {"smtp": f"{LOOPBACK}:{port}"},
             "dns": {"nameservers": [dns.nameserver]},
         }
-        main_cf = "virtual_mailbox_domains = example.test other.test customer.example"
+        main_cf = "virtual_mailbox_domains = example.test other.test"
+        main_cf += "\ntransport_maps = inline:{ customer.example=discard:, shop.example=discard: }"
+        main_cf += "\nsmtpd_reject_unlisted_recipient = no"
         with SpamdSite(store, settings) as daemon, Postfix(daemon.address, release_port=port, main_cf=main_cf) as mta:
             yield MailSite(daemon, mta, dns)
 
@@ -200,10 +202,13 @@ def test_a_sender_whom_only_spf_proves_is_blocked_by_a_move_unless_the_user_has_
 
 def test_a_rescued_supplier_stays_rescued_and_its_look_alike_stays_spam(mail):
     def invoice(domain):
-        text = "Urgent: invoice attached, deposit required before midnight. Claim your discount, pay by credit today."
-        return signed(mail_from(f"billing@{domain}", made_up.compose("", "Urgent invoice", text)), domain)
+        text = "Urgent: deposit required before midnight. Claim your exclusive discount, instant credit, cash bonus."
+        return signed(mail_from(f"billing@{domain}", made_up.compose("", "Urgent: claim your discount", text)), domain)
 
-    fraud_before, junked = mail.receive(invoice("suppiier.example"), BOB), mail.receive(invoice("supplier.example"), BOB)
+    fraud_before, junked = (
+        mail.receive(invoice("suppiier.example"), BOB),
+        mail.receive(invoice("supplier.example"), BOB),
+    )
     assert is_junk(fraud_before)
     assert is_junk(junked)
     mail.move(junked, "ham", BOB)
@@ -221,7 +226,9 @@ def test_one_users_junked_newsletter_still_reaches_another_domain(mail):
     def issue(number):
         text = f"Our weekly digest {number}: recipes, travel notes, reviews of books and films, and a crossword puzzle."
         raw = made_up.compose("", f"Weekly digest {number}", text)
-        return signed(mail_from("editor@news.example", raw, List_Unsubscribe="<https://news.example/u>"), "news.example")
+        return signed(
+            mail_from("editor@news.example", raw, List_Unsubscribe="<https://news.example/u>"), "news.example"
+        )
 
     assert not is_junk(mail.receive(issue(1), CY))
     mail.move(mail.receive(issue(1)), "spam", ANN)
