@@ -81,7 +81,7 @@ groups:
           summary: "The model on {{ $labels.instance }} is two months old. Train it on recent mail."
 
       - alert: MilterdQuarantineFilling
-        expr: milterd_quarantine_bytes > 0.8 * milterd_quarantine_limit_bytes
+        expr: milterd_quarantine_host_bytes > 0.8 * milterd_quarantine_limit_bytes
         for: 15m
         labels: {severity: warning}
         annotations:

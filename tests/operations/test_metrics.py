@@ -71,6 +71,7 @@ def test_metrics_are_summed_over_the_workers_and_follow_the_site(trained_store):
             | {"samples spam": 201, "corrections": 1, "quarantine_messages": 1, "ready": 1, "answering": 1}
         )
         assert metrics["quarantine_bytes"] >= len(made_up.GTUBE)
+        assert metrics["quarantine_host_bytes"] >= len(made_up.GTUBE)
         assert 0 < metrics["model_age_seconds"] < 3600
         assert milter.health()[0] == 200
         assert milter.get("/elsewhere")[0] == 404
@@ -126,7 +127,8 @@ def test_alerts_fire_on_faults_and_not_on_a_sound_host(tmp_path):
         'up{job="milterd", instance="sound"}': "1x600",
         'milterd_messages_total{instance="sound", action="pass"}': "0+1x600",
         'milterd_messages_total{instance="sound", action="unscanned"}': "0x600",
-        'milterd_quarantine_bytes{instance="sound"}': "10x600",
+        'milterd_quarantine_bytes{instance="sound"}': "100x600",  # That is the whole site's, with the full host's.
+        'milterd_quarantine_host_bytes{instance="sound"}': "10x600",
         'milterd_quarantine_limit_bytes{instance="sound"}': "100x600",
         'milterd_messages_total{instance="sound", action="skip"}': "0+5x600",
         'milterd_messages_total{instance="proxied", action="skip"}': "0+1x600",
@@ -134,7 +136,7 @@ def test_alerts_fire_on_faults_and_not_on_a_sound_host(tmp_path):
         'up{job="milterd", instance="down"}': "0x600",
         'milterd_messages_total{instance="idle", action="pass"}': "7x600",
         'milterd_messages_total{instance="faulty", action="unscanned"}': "0+1x600",
-        'milterd_quarantine_bytes{instance="full"}': "90x600",
+        'milterd_quarantine_host_bytes{instance="full"}': "90x600",
         'milterd_quarantine_limit_bytes{instance="full"}': "100x600",
     }
     firing = {"down": "Down", "idle": "SeesNoMail", "faulty": "MailUnscanned", "full": "QuarantineFilling"}
