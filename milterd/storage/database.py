@@ -146,7 +146,7 @@ class Database:
 
     def damaged(self, evidence: object) -> DatabaseError:
         return DatabaseError(
-            f"the database {self.name} is damaged ({evidence})",
+            f"cannot use the database {self.name}: it is damaged ({evidence})",
             "check the disk, and restore a backup with `milterd database restore`",
         )
 

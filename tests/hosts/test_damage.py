@@ -60,7 +60,7 @@ def test_a_zeroed_page_is_noticed_and_the_good_backup_stays(trained_store, tmp_p
         database.write_bytes(sound)
         zero_page(database, page)
 
-        with pytest.raises(MilterdError, match=rf"no backup was written: the database {database} is damaged"):
+        with pytest.raises(MilterdError, match=rf"no backup was written: .* {database}: it is damaged"):
             save(trained_store, tmp_path / "backup.zip")
         assert "is damaged" in full_status(config).database_error
         assert "failure" in [finding.level for finding in guarded("database", check_database(config))]
