@@ -35,7 +35,9 @@ class Preview(NamedTuple):
     """Names and types."""
     gtube: bool
     reasons: list[str]
-    """Whole sentences on what changed its points, apart from the evidence."""
+    """Whole sentences on what the sender's standing did to its points."""
+    notes: list[str]
+    """Whole sentences on how the model weighed the evidence."""
     evidence: list[Evidence]
     """The strongest first."""
     explained_by: str | None
@@ -81,7 +83,8 @@ def preview(site: Site, reviewer: Reviewer, entry: Entry) -> Preview:
         display=display(outline),
         attachments=[(part.filename[-200:], part.type) for part in outline.parts if part.is_attachment][:MAX_LISTED],
         gtube=message.gtube,
-        reasons=[*_reasons(site, entry), *notes],
+        reasons=_reasons(site, entry),
+        notes=notes,
         evidence=evidence,
         explained_by=generation.manifest.id if generation else None,
     )

@@ -16,6 +16,7 @@ from werkzeug.wrappers import Response
 from milterd.quarantine import links
 from milterd.text import printable
 from milterd.web import logins
+from milterd.web.place import Place
 from milterd.web.throttle import FAILURE_SECONDS, Throttle
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ def _to_login() -> Response:
     """After logging in, a person comes back to what they asked for, or to the list in which they tried to act."""
     if request.method == "POST":
         was_action = request.endpoint != "access.logout"
-        page = f"/?{request.query_string.decode(errors='replace')}"
+        page = Place.of_request().url().removeprefix(request.script_root)
     else:
         was_action, page = False, request.full_path
     page = page.removesuffix("?")

@@ -62,12 +62,20 @@ def _success(choice: Choice, changed: list[Result], undo: str) -> Notice:
     return notice
 
 
+def _note(result: Result) -> str:
+    """A fault's note names the site's files and servers, so for a recipient it goes to the log instead."""
+    if not (g.link and result.note) or result.note.startswith("already "):
+        return result.note
+    log.warning("%s, for %s: %s", result.id, printable(g.reviewer.name), printable(result.note))
+    return "" if result.ok else "try again later, or ask your mail admin"
+
+
 def _notes(verb: str, results: list[Result]) -> Iterator[Notice]:
     """Messages with the same note share a notice. What was not done comes first."""
     alike = defaultdict[tuple[bool, bool, str], list[Result]](list)
     for result in results:
-        if result.note:
-            alike[result.changed, result.ok, result.note].append(result)
+        if note := _note(result):
+            alike[result.changed, result.ok, note].append(result)
     for (changed, ok, note), some in sorted(alike.items())[:_NOTES_SHOWN]:
         opening = "Could not {verb} {messages}" if not ok else "For {messages}" if changed else "Left {messages} alone"
         text = f"{opening.format(verb=verb, messages=counted(len(some), 'message'))}: {note}."

@@ -3,7 +3,7 @@ import re
 import pytest
 from werkzeug.test import Client
 
-from milterd.web import logins
+from milterd.web import access, logins
 from milterd.web.app import create_app
 from tests.quarantine.support import Listener, open_site
 from tests.web.support import DESKTOP, NAME, PASSWORD, WEB_URL, chromium, page_in_thread
@@ -76,5 +76,6 @@ def browser(shared_browser):
 def url(site, browser):
     """The address of a page to which the browser has logged in."""
     with page_in_thread(site) as url:
-        browser.log_in(url)
+        cookie = {"url": url, "name": access.COOKIE, "value": logins.log_in(site, NAME, PASSWORD)}
+        browser.execute_cdp_cmd("Network.setCookie", cookie)
         yield url

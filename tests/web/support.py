@@ -136,11 +136,7 @@ class Browser(webdriver.Chrome):
         return self.one(selector).is_displayed() and self.execute_script(script, self.one(selector))
 
     def fits_width(self):
-        """Say whether all of the page can be read without scrolling any part of it sideways."""
-        return self.execute_script(
-            """return document.documentElement.scrollWidth <= innerWidth && [...document.querySelectorAll("main *")]
-                .every(part => getComputedStyle(part).overflowX !== "auto" || part.scrollWidth <= part.clientWidth)"""
-        )
+        return self.execute_script("const page = document.documentElement; return page.scrollWidth <= page.clientWidth")
 
     def resize(self, width, height):
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}

@@ -89,7 +89,7 @@ def test_the_headline_says_whether_mail_is_being_filtered(site, browser, url):
 
         next(site.store.generations.glob("*/weight.npy")).write_bytes(b"")
         browser.visit(f"{url}/overview")
-        assert browser.texts("#state") == ["No readable model"] and browser.texts(".notice.bad")
+        assert browser.texts("#state") == ["Not ready"] and browser.texts(".notice.bad")
 
 
 @given(st.lists(st.tuples(st.integers(0, 10**9), st.integers(0, 9)), min_size=1, max_size=30), st.booleans())

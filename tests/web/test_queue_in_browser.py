@@ -188,6 +188,7 @@ def test_the_odd_one_of_a_group_is_listed_first_and_can_be_left_out(site, browse
 
     browser.follow_key("C")
 
+    assert browser.is_in_sight(".kinds li") and browser.is_in_sight("[name=agreed]")
     assert "customer@example.org" in browser.texts(".kinds li")[0]
     browser.one("summary").click()
     assert sum(map(int, browser.texts(".kinds b"))) == 31
@@ -295,9 +296,10 @@ def test_history_shows_the_latest_dealt_with_first(site, browser, url):
 
 def test_one_persons_typing_errors_lock_out_nobody_else(site, browser, url):
     logins.set_password(site, "ann", PASSWORD)
+    browser.visit(url)
     browser.follow(".top button")
     for _ in range(6):
-        browser.log_in(name="ann", password="a typing error")
+        browser.log_in(name="ann", password="x")
     assert "Too many" in browser.one("[role=alert]").text
 
     browser.log_in()

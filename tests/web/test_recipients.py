@@ -44,9 +44,9 @@ def stored(site):
 
 def try_every_route(site, visitor, prefix, bobs_id, csrf):
     """Ask each route below `prefix` for Bob's mail and rules, and yield its rule and the answer."""
-    target = {"id": bobs_id, "sender": "friend@example.net", "recipient": BOB, "undo": bobs_id, "wanted": "yes"}
-    forms = [target | {"action": action, "kind": "block"} for action in ("release", "confirm", "delete")]
-    forms += [{"action": "delete", "family": bobs_id}, {"action": "delete", "agreed": "yes", "ids": bobs_id}]
+    target = {"sender": "friend@example.net", "recipient": BOB, "kind": "block", "undo": bobs_id, "wanted": "yes"}
+    forms = [target | {"action": action, "id": bobs_id} for action in ("release", "confirm", "delete")]
+    forms += [target | {"action": "delete"} | more for more in ({"family": bobs_id}, {"agreed": "yes", "ids": bobs_id})]
     queries = [{}, {"q": BOB}, {"q": "private"}, {"family": bobs_id}, {"state": "deleted"}, {"held_id": bobs_id}]
     for rule in create_app(site, "").app.url_map.iter_rules():
         if rule.endpoint in ("static", "access.logout", "access.login") or bool(prefix) != ("link" in rule.arguments):
@@ -137,6 +137,17 @@ def test_a_recipient_is_not_told_a_logins_name(site, visit, mail):
     pages.append(ann.post(prefix + "/act", data=ann.hidden_fields(prefix + "/settings") | form, follow_redirects=True))
 
     assert all("by your mail admin" in page.text and BOB not in page.text for page in pages)
+
+
+def test_a_recipient_is_told_of_a_fault_but_not_of_the_sites_files(site, visit, mail, caplog):
+    ann, prefix = visit(), path_for(site, ANN)
+    form = ann.hidden_fields(prefix + "/") | {"action": "release", "id": mail[0]}
+    (site.store.held_indexed / mail[0]).write_bytes(b"")
+
+    pages = [ann.post(prefix + "/act", data=form, follow_redirects=True), ann.get(f"{prefix}/message/{mail[0]}")]
+
+    assert all("ask your mail admin" in page.text and str(site.store.path) not in page.text for page in pages)
+    assert "is damaged" in caplog.text
 
 
 def test_a_limited_login_teaches_as_a_user_and_its_overview_counts_only_its_own(site, visit, mail):

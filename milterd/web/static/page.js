@@ -66,3 +66,6 @@ document.addEventListener("keydown", (event) => {
 
 // The browser's Back may bring a page back as it was left, with rows that have since been dealt with.
 window.addEventListener("pageshow", (event) => event.persisted && location.reload());
+
+// Enter agrees to the question. The page must not scroll to that button, since the least typical mail is at the top.
+document.querySelector("[name=agreed]")?.focus({ preventScroll: true });

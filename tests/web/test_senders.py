@@ -1,0 +1,77 @@
+"""Rules for senders on the page, and what they did to a held message."""
+
+import re
+from html import unescape
+
+from milterd.decisions import history
+from milterd.decisions.adjustments import Adjustment
+from milterd.decisions.records import Outcome, Record
+from milterd.quarantine import links
+from milterd.senders import rules
+from milterd.web import logins, senders
+from tests.quarantine.support import put
+from tests.web.support import NAME, PASSWORD, WEB_URL
+
+ANN, BOB = "ann@example.test", "bob@example.org"
+
+
+def stored(site):
+    with site.database.reading() as connection:
+        return [(rule.kind, rule.sender, rule.recipient, rule.unverified) for rule in rules.list_rules(connection)]
+
+
+def test_an_admin_adds_and_removes_rules(site, browser, url):
+    browser.visit(url + "/senders")
+
+    browser.fill(sender="*.example.net")
+    browser.follow("[value=block]")
+    assert "write @example.net for the whole domain" in browser.one("[role=alert]").text
+    assert browser.one("#add [name=sender]").get_attribute("value") == "*.example.net"
+    browser.fill(sender="@Example.net")
+    browser.follow("[value=block]")
+    browser.fill(sender="scanner@example.net", recipient=ANN)
+    browser.one("[name=unverified]").click()
+    browser.follow("[value=allow]")
+
+    assert stored(site) == [("block", "@example.net", "", False), ("allow", "scanner@example.net", ANN, True)]
+    assert all(f"by {NAME}" in rule and "not matched yet" in rule for rule in browser.texts(".rule"))
+    browser.follow(".rule button")
+    assert len(stored(site)) == len(browser.texts(".rule")) == 1
+
+
+def test_rules_are_paged_and_searched(site, admin, monkeypatch):
+    monkeypatch.setattr(senders, "PAGE", 2)
+    for number in range(3):
+        rules.set_rule(site, "block", f"s{number}@example.net", made_by=NAME)
+
+    def shown(query):
+        return re.findall(r'name="sender" value="s(\d)', admin.get(f"/senders?{query}").text)
+
+    assert [shown(query) for query in ("", "page=2", "page=9", "q=S1@")] == [["0", "1"], ["2"], ["2"], ["1"]]
+
+
+def test_a_limited_login_sets_rules_only_for_its_own_and_cannot_waive_proof(site, visit):
+    logins.set_password(site, "carol", PASSWORD, ["@example.test"])
+    carol = visit()
+    carol.log_in("carol")
+    form = carol.hidden_fields("/senders") | {"kind": "allow", "sender": "a@example.net", "unverified": "on"}
+
+    answers = [carol.post("/senders/add", data=form | {"recipient": to}) for to in ("", BOB, "@example.org", ANN)]
+
+    assert [answer.status_code for answer in answers] == [400, 400, 400, 303]
+    assert stored(site) == [("allow", "a@example.net", ANN, False)]
+
+
+def test_each_recipient_sees_only_their_own_reasons(site, admin):
+    held_id = put(site, to=[ANN, BOB])
+    ignored = Adjustment("allow-ignored", 0.0, "unsigned", "a@example.net", ANN)
+    blocked = Adjustment("blocked", 2.5, "", "@example.net", BOB)
+    outcomes = [Outcome("hold", adjustments=(adjustment,)) for adjustment in (ignored, blocked)]
+    record = Record(held_id, "", "", "", "", [ANN, BOB], "", "", "hold", "", 9.0, "", 0, outcomes=outcomes)
+    history.add_records(site, [record])
+
+    admins = unescape(admin.get(f"/message/{held_id}").text)
+    anns = unescape(admin.get(f"/{links.link_for(site, ANN).removeprefix(WEB_URL)}message/{held_id}").text)
+
+    assert f"For {ANN}: {ignored.sentence}" in admins and f"For {BOB}: {blocked.sentence}" in admins
+    assert ignored.sentence in anns and BOB not in anns and "blocked" not in anns
