@@ -15,6 +15,7 @@ from milterd.text import counted, printable
 from milterd.web.access import route_for_all
 from milterd.web.notices import Notice, notices
 from milterd.web.place import Place
+from milterd.web.senders import rules_in_force
 
 log = logging.getLogger(__name__)
 views = Blueprint("actions", __name__)
@@ -58,7 +59,9 @@ def _success(choice: Choice, changed: list[Result], undo: str) -> Notice:
         text += f", and learned {'it' if len(changed) == 1 else f'{learned:,}'} as {LABEL_OF[choice]}"
     notice = Notice(True, text + ".", _only_subject(changed), undo)
     if choice == "release" and len(changed) == 1:
-        return notice._replace(sender=first.author_address, recipients=tuple(first.recipients))
+        rules = rules_in_force(first.author_address, first.recipients)
+        if not all(rule and rule.kind == "allow" for rule in rules):
+            return notice._replace(sender=first.author_address, recipients=tuple(first.recipients))
     return notice
 
 

@@ -38,8 +38,11 @@ def _error_page(error: Exception) -> tuple[str, int]:
     elif isinstance(error, DatabaseError | OSError):
         log.error("%s", error)
         status, title = 503, "Not available now"
-        if g.get("link"):  # The error names the site's files and servers.
+        # The error names the site's files and servers, and anyone may be asking.
+        if g.get("link"):
             text = "Your held mail is safe, but cannot be shown just now. Try again later."
+        elif not (g.get("reviewer") and g.reviewer.sees_all):
+            text = "The page cannot use the database or the store. The log of `milterd web` says why."
     return render_template("error.html", title=title, text=text), status
 
 

@@ -14,6 +14,7 @@ from milterd.web.clues import clues
 from milterd.web.highlight import Highlighter
 from milterd.web.notices import notices
 from milterd.web.place import Place
+from milterd.web.senders import rules_in_force
 
 views = Blueprint("queue", __name__)
 
@@ -64,6 +65,7 @@ def message(held_id: str) -> str:
         entry=entry,
         seen=seen,
         similar=0 if g.link else queries.count(g.site, g.reviewer, Filter(family=entry.family)),
+        rules=rules_in_force(entry.summary.author_address, entry.chosen),
         clues=clues(evidence),
         highlighter=Highlighter(evidence),
         problems=problems,

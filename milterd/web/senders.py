@@ -1,14 +1,16 @@
 """Listing and editing the rules that allow and block senders. For a recipient, this is the page of settings."""
 
 import logging
+from collections.abc import Sequence
 
 from flask import Blueprint, abort, g, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from milterd.errors import MilterdError
+from milterd.mail.envelope import mailbox_of
 from milterd.quarantine import links
 from milterd.senders import rules as sender_rules
-from milterd.senders.rule import Kind
+from milterd.senders.rule import Kind, Rule
 from milterd.storage.database import DatabaseError
 from milterd.text import counted, printable
 from milterd.web.access import LINK_PREFIX, route_for_all
@@ -19,11 +21,21 @@ log = logging.getLogger(__name__)
 views = Blueprint("senders", __name__)
 
 PAGE = 100
+MAX_RECIPIENTS = 20
+"""For a message with more recipients, the page offers no rule: one for their domain serves better."""
 _KINDS: tuple[Kind, ...] = ("allow", "block")
 
 
 def _scope() -> tuple[str, ...]:
     return g.reviewer.scope or ()
+
+
+def rules_in_force(author: str, recipients: Sequence[str]) -> list[Rule | None]:
+    """Return each recipient's rule on a message's author. The list is empty if the page should offer no rule."""
+    if "@" not in author[1:] or len(recipients) > MAX_RECIPIENTS:  # From: <@example.com> must not name a whole domain.
+        return []
+    with g.site.database.reading() as connection:
+        return [sender_rules.rule_for(connection, author, recipient) for recipient in recipients]
 
 
 def _rules_page(problem: str = "") -> str:
@@ -51,7 +63,7 @@ def rules() -> str:
     return _rules_page()
 
 
-def _set_rules(recipients: list[str]) -> None:
+def _set_rules(sender: str, recipients: list[str]) -> None:
     kind = next((kind for kind in _KINDS if kind == request.form.get("kind")), None)
     if kind is None or not recipients:
         abort(400, "Choose allow or block, and whom the rule is for.")
@@ -59,7 +71,7 @@ def _set_rules(recipients: list[str]) -> None:
         rule = sender_rules.set_rule(
             g.site,
             kind,
-            request.form.get("sender", ""),
+            sender,
             recipient,
             made_by=g.reviewer.name,
             scope=_scope(),
@@ -75,7 +87,8 @@ def _set_rules(recipients: list[str]) -> None:
 @route_for_all(views, "/senders/add", "POST")
 def add() -> Response | tuple[str, int]:
     try:
-        _set_rules([g.reviewer.name if g.link else request.form.get("recipient", "").strip()])
+        recipient = g.reviewer.name if g.link else request.form.get("recipient", "").strip()
+        _set_rules(request.form.get("sender", ""), [recipient])
     except DatabaseError:
         raise
     except MilterdError as error:
@@ -87,7 +100,8 @@ def add() -> Response | tuple[str, int]:
 def add_for_message() -> Response:
     """Set a rule for the recipients of a message, and go back to that message or to the list."""
     place, held_id = Place.of_request(), request.args.get("held_id")
-    _set_rules(request.form.getlist("recipient"))
+    mailboxes = dict.fromkeys(map(mailbox_of, request.form.getlist("recipient")[:MAX_RECIPIENTS]))
+    _set_rules(mailbox_of(request.form.get("sender", "")), list(mailboxes))
     return redirect(place.url("queue.message", held_id=held_id) if held_id else place.url(), 303)
 
 

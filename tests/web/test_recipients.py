@@ -77,7 +77,7 @@ def test_no_route_shows_or_changes_what_is_anothers(site, visit, listener, mail,
         assert answer.status_code < 500 and not BOBS_SECRETS.search(page), (rule, sent)
     assert stored(site) == before and not listener.received
     shared_page = visitor.get(f"{prefix}/message/{mail[0]}").text.replace(prefix, "")
-    assert "For both" in shared_page and not BOBS_SECRETS.search(shared_page) and "Similar" not in shared_page
+    assert "casino" in shared_page and not BOBS_SECRETS.search(shared_page) and "Similar" not in shared_page
 
 
 @pytest.mark.parametrize("fault", ["expired", "altered", "cut", "revoked"])

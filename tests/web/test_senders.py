@@ -3,6 +3,8 @@
 import re
 from html import unescape
 
+import pytest
+
 from milterd.decisions import history
 from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.records import Outcome, Record
@@ -75,3 +77,17 @@ def test_each_recipient_sees_only_their_own_reasons(site, admin):
 
     assert f"For {ANN}: {ignored.sentence}" in admins and f"For {BOB}: {blocked.sentence}" in admins
     assert ignored.sentence in anns and BOB not in anns and "blocked" not in anns
+
+
+@pytest.mark.parametrize(
+    ("author", "is_offered"), [("new@example.net", True), ("known@example.net", False), ("<@example.net>", False)]
+)
+def test_releasing_offers_to_allow_one_address_that_is_not_yet_allowed(site, admin, author, is_offered):
+    rules.set_rule(site, "allow", "known@example.net", made_by=NAME, networks=["192.0.2.0/24"])
+    held_id = put(site, f"From: {author}\n\ncasino\n".encode(), to=[ANN])
+    form = admin.hidden_fields("/") | {"action": "release", "id": held_id}
+
+    page = admin.post("/act", data=form, follow_redirects=True).text
+
+    assert "Released 1 message" in page and ("Always allow this sender" in page) == is_offered
+    assert len(stored(site)) == 1

@@ -104,7 +104,7 @@ def test_a_message_can_be_judged_without_a_model_and_deleted_without_its_text(si
     assert "is damaged" in page and 'value="delete"' in page
 
 
-def test_every_view_works_on_postgresql_and_says_when_it_is_down(tmp_path, visit):
+def test_every_view_works_on_postgresql_and_says_when_it_is_down(tmp_path, visit, caplog):
     with PostgreSQL() as server:
         opened = open_site(tmp_path / "shared", server.url)
         logins.set_password(opened, NAME, PASSWORD)
@@ -116,7 +116,8 @@ def test_every_view_works_on_postgresql_and_says_when_it_is_down(tmp_path, visit
             assert visitor.get(path).status_code == 200
         server.stop()
         answer = visitor.get("/")
-        assert answer.status_code == 503 and "Cannot use the database" in answer.text
+        assert answer.status_code == 503 and "cannot use the database" in answer.text
+        assert "postgresql" not in answer.text and "postgresql" in caplog.text
 
 
 def test_deciding_words_are_found_through_case_disguise_and_scripts_without_spaces():

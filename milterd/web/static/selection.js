@@ -42,7 +42,7 @@ function restore() {
   if (!document.getElementById("outcome")) {
     boxes.forEach((box) => (box.checked = ticks.includes(tickOf(box))));
     focus(rowOf(current)); // If someone else has dealt with that message, no other row takes its place.
-  } else if (after !== list.dataset.after) {
+  } else if (after !== undefined && after !== list.dataset.after) {
     focus(rows[0]); // The action emptied its page, and this is the next one.
   } else if (current) {
     focus([current, ...following].map(rowOf).find(Boolean) ?? rows.at(-1));
