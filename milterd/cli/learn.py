@@ -1,31 +1,21 @@
 """`milterd learn`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import islice
 
 import click
-import msgspec
 
-from milterd.bayes.scale import MIN_SAMPLES
 from milterd.cli.common import json_option, login_name, parse_when, say, say_json, site_options, warn
 from milterd.cli.inputs import sources_at
 from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.filtering.policy import not_ready_reason
 from milterd.learning import samples
-from milterd.learning.reports import LABEL_OUTBOX, Rank, Report, Reporter, Sample
-from milterd.learning.selection import MAX_PER_REPORTER
+from milterd.learning.corrections import current_scorer, obstacles, record_or_keep
+from milterd.learning.reports import Rank, Report, Reporter, Sample
 from milterd.mail.identity import attached_messages
-from milterd.mail.message import Message
 from milterd.mail.outline import split_message
 from milterd.mailboxes.sources import Source
-from milterd.models.manifests import ModelError, current_folder
-from milterd.models.registry import LEARNING
-from milterd.storage.database import DatabaseError
-from milterd.storage.files import is_locked
 from milterd.storage.site import Site
 from milterd.text import counted
 
@@ -33,7 +23,7 @@ _WORDING = {
     "learned": "learned as {}",
     "moved": "moved to {}",
     "unchanged": "already known as {}",
-    "outranked": "not changed: someone of higher rank, or another user, has labelled it",
+    "outranked": "not changed: the label in force is somebody else's",
     "forgotten": "forgotten",
     "unknown": "not a sample, so there is nothing to forget",
     "waiting": "kept on this host until the database is back",
@@ -51,55 +41,18 @@ def _samples_in(source: Source, attached: bool) -> list[Sample]:
     ]
 
 
-def _record(site: Site, reports: list[Report]) -> Sequence[str]:
-    try:
-        samples.hand_over_reports(site)  # They are older, and must not overrule these.
-        return samples.record(site, reports)
-    except DatabaseError as error:
-        if not site.database.shared:
-            raise
-        warn(error)
-    for report in reports:
-        LABEL_OUTBOX.put(site.store, report)
-    return ["waiting"] * len(reports)
-
-
-def _scorer(site: Site) -> Callable[[bytes], float | None]:
-    """Give a function from a sample's reading to its score under the model that is current now."""
-    from milterd.models.generations import load_generation
-
-    folder = current_folder(site.store)
-    with suppress(ModelError):  # The rebuild replaces a damaged model.
-        if folder:
-            model = load_generation(folder).model
-            return lambda reading: model.judge(msgspec.msgpack.decode(reading, type=Message)).score
-    return lambda _: None
-
-
 def _apply(site: Site, wait: bool, author: Reporter) -> None:
     """Build now if asked to, and say whatever keeps the labels from taking effect."""
     if wait:
         from milterd.learning.trainer import apply_corrections
 
         apply_corrections(site)
-    with site.database.reading() as connection:
-        learning, counts = LEARNING.get(connection), samples.count(connection)
-        given = dict(samples.reporters(connection)).get(author)
-    if given and given.spam + given.ham > MAX_PER_REPORTER:
-        warn(f"only the newest {MAX_PER_REPORTER} of {author.name}'s {given.spam + given.ham} labels count")
-    if min(counts.spam, counts.ham) < MIN_SAMPLES and not learning.pinned:
-        warn(not_ready_reason(counts.spam, counts.ham))
-    if learning.pinned:
-        warn(f"recorded, but not in effect: {learning.pinned}; `milterd model resume` lets corrections apply again")
-    elif learning.held_back:
-        warn(f"model {learning.candidate} is held back: {learning.held_back}; see `milterd status`")
-    elif not wait and not site.database.shared and not is_locked(site.store.locks / "daemon"):
-        warn("recorded; no daemon is running on this store, so it takes effect when one starts, or at `milterd train`")
+    for obstacle in obstacles(site, author, is_built=wait):
+        warn(obstacle)
 
 
 def _undo(config: Config, author: Reporter, since: float, wait: bool, as_json: bool) -> None:
     site, name = Site.existing(config), author.name
-    samples.hand_over_reports(site)
     withdrawn = samples.undo(site, name, since)
     if as_json:
         say_json({"reporter": name, "withdrawn": withdrawn})
@@ -153,14 +106,14 @@ def learn(
         return
     site, reader = Site.existing(config) if forget else Site(config), Reader()
     label = "forget" if forget else "spam" if spam else "ham"
-    sources = sources_at(paths or ["-"], None if forget else "spam" if spam else "ham")
+    sources = sources_at(paths or ["-"], None if forget else spam, config)
     read = reader.each("Reading", sources, lambda source: _samples_in(source, attached))
     reports = (Report(sample, None if forget else spam, author) for _, found in read for sample in found)
     results: list[dict[str, object]] = []
     readings: list[bytes] = []
-    before = _scorer(site) if wait else None  # A daemon may rebuild as soon as the first label is in.
+    before = current_scorer(site) if wait else None  # A daemon may rebuild as soon as the first label is in.
     while batch := list(islice(reports, samples.BATCH)):
-        for report, outcome in zip(batch, _record(site, batch), strict=True):
+        for report, outcome in zip(batch, record_or_keep(site, batch, warn), strict=True):
             results.append({"source": report.sample.name, "label": label, "outcome": outcome})
             if wait:
                 readings.append(report.sample.reading)
@@ -168,7 +121,7 @@ def learn(
     if not outcomes["waiting"] and (wait or outcomes.keys() & {"learned", "moved", "forgotten"}):
         _apply(site, wait, author)
     if before:
-        after = _scorer(site)
+        after = current_scorer(site)
         for result, reading in zip(results, readings, strict=True):
             result |= {"score_before": before(reading), "score_after": after(reading)}
     for result in results:

@@ -13,7 +13,6 @@ from milterd.cli.common import progress, warn
 from milterd.errors import MilterdError
 from milterd.mailboxes.sources import Source, reading_fault
 from milterd.system.owner import as_caller
-from milterd.text import counted
 
 _CHUNK = 192
 _CHUNKS_AHEAD = 2  # For each core. Without a bound, results would pile up before a slow database.
@@ -80,11 +79,15 @@ class Reader:
                 for position, result in enumerate(chain(first, chain.from_iterable(chunks))):
                     advance()
                     if isinstance(result, MilterdError):
-                        warn(result)
-                        self.failures += 1
+                        self.report(result)
                     else:
                         yield position, result
 
+    def report(self, error: MilterdError) -> None:
+        warn(error)
+        self.failures += 1
+
     def finish(self) -> None:
         if self.failures:
-            raise MilterdError(f"{counted(self.failures, 'message')} could not be used, as listed above")
+            what = "1 message or mailbox" if self.failures == 1 else f"{self.failures:,} messages or mailboxes"
+            raise MilterdError(f"{what} could not be used, as listed above")

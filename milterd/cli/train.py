@@ -1,40 +1,164 @@
 """`milterd train`."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from milterd.bayes import ModelKind
 from milterd.bayes.build import FOLDS
-from milterd.cli.common import json_option, login_name, progress, say, say_json, site_options, warn
-from milterd.cli.inputs import labelled_options, labelled_sources
+from milterd.cli.common import (
+    json_option,
+    login_name,
+    parse_when,
+    progress,
+    say,
+    say_json,
+    say_table,
+    site_options,
+    warn,
+)
+from milterd.cli.inputs import LabelledCommand, dovecot_config_option, labelled_options
 from milterd.cli.reader import Reader
 from milterd.cli.status import describe_estimate
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.learning import samples, trainer
-from milterd.learning.reports import Rank, Report, Reporter, Sample
+from milterd.learning import trainings
+from milterd.learning.folder_check import leave_out_spam_folders
+from milterd.learning.intake import Folder, Intake, Use, folders_of
+from milterd.learning.reports import Rank, Reporter, Sample
+from milterd.mailboxes.labelled import LeftOut, find_labelled
+from milterd.models.manifests import Manifest
 from milterd.status import site_status
 from milterd.storage.site import Site
-from milterd.text import counted
+from milterd.text import counted, local_time
+
+if TYPE_CHECKING:  # Training from files needs no IMAP library, which takes time to import.
+    from milterd.learning.servers import ServerReading
+    from milterd.mailboxes.imap import Account
+
+PASSWORD_VARIABLE = "MILTERD_IMAP_PASSWORD"
 
 
-def _without_contradictions(reports: Iterable[Report]) -> Iterator[Report]:
-    """Of a message given as both spam and ham, keep the first label, so that running again changes nothing."""
-    first: dict[str, tuple[bool | None, str]] = {}
-    for report in reports:
-        spam, name = first.setdefault(report.sample.digest, (report.spam, report.sample.name))
-        if spam == report.spam:
-            yield report
-        else:
-            warn(f"left out {report.sample.name}: the same message is {'spam' if spam else 'ham'} at {name}")
+def _password(name: str, file: Path | None) -> str:
+    from milterd.mailboxes.remote import read_password
+
+    if password := read_password(file) if file else os.environ.get(PASSWORD_VARIABLE):
+        return password
+    if not sys.stdin.isatty():
+        raise MilterdError(f"there is no password for {name}", f"use --password-file, or set {PASSWORD_VARIABLE}")
+    return str(click.prompt(f"Password of {name}", hide_input=True, err=True))
 
 
-@click.command()
+def _accounts(
+    dovecot: bool, dovecot_config: Path | None, users: Sequence[str], urls: Sequence[str], password_file: Path | None
+) -> list["Account"]:
+    if not dovecot and not urls:
+        return []
+    from milterd.mailboxes import dovecot as local
+    from milterd.mailboxes import remote
+
+    accounts = local.accounts(dovecot_config, users) if dovecot else []
+    return accounts + [remote.account(url, lambda name: _password(name, password_file)) for url in urls]
+
+
+def _read_paths(intake: Intake, reader: Reader, spam: Sequence[str], ham: Sequence[str], index: Path | None) -> None:
+    left_out: LeftOut = LeftOut()
+    labelled = find_labelled(spam, ham, index, left_out)
+    folders, sources = folders_of(intake, labelled, left_out), [source for _, source in labelled]
+    for at, sample in reader.each("Reading", sources, lambda each: Sample.of(each.outline(), each.name, each.received)):
+        intake.add(folders[at], sample)
+
+
+def _read_servers(intake: Intake, config: Config, reading: "ServerReading", accounts: Sequence["Account"]) -> None:
+    with progress("Listing folders", len(accounts)) as advance:
+        reading.survey(accounts, advance)
+    with progress("Reading", reading.choose(config)) as advance:
+        reading.read(intake, advance)
+
+
+def _say_plan(folders: Sequence[Folder], as_json: bool) -> None:
+    if as_json:
+        for folder in folders:
+            facts = {"user": folder.user or None, "folder": folder.name, "messages": folder.messages}
+            say_json(facts | {"taken": folder.taken, "use": folder.use, "reason": folder.reason or None})
+        return
+    say_table(
+        ("user", "folder", "messages", "taken", "use", "why"),
+        ((each.user or "-", each.name, each.messages, each.taken, each.use, each.reason) for each in folders),
+    )
+    spam, ham = (sum(folder.taken for folder in folders if folder.use == use) for use in ("spam", "ham"))
+    say(f"This would train on {spam:,} spam and {ham:,} ham. Nothing was changed.")
+
+
+def _say_left_out(folders: Sequence[Folder]) -> None:
+    """Every user of a server has a Trash and a Sent folder, so there only what the check found is worth a line."""
+    for folder in folders:
+        if folder.use != "left out" or (folder.user and not folder.is_checked):
+            continue
+        place = f"{folder.user}'s folder {folder.name}" if folder.user else folder.name
+        what = f"{counted(folder.messages, 'message')} in {place}" if folder.messages else place
+        options = "--spam-folder or --ham-folder" if folder.user else "--spam or --ham"
+        warn(
+            f"left out {what}: {folder.reason}" + (f"; to use it, name it with {options}" if folder.is_checked else "")
+        )
+
+
+def _say_model(manifest: Manifest | None) -> None:
+    if manifest:
+        state = "is active" if manifest.ready else "is not ready"
+        say(f"Model {manifest.id} {state}, from {manifest.spam:,} spam and {manifest.ham:,} ham.")
+    if manifest and manifest.estimate:
+        say(f"Estimated mistakes: {describe_estimate(manifest.estimate)}.")
+
+
+def _say_result(site: Site, trained: trainings.Trained, failures: int, as_json: bool) -> None:
+    outcomes, status = trained.outcomes, site_status(site)
+    if as_json:
+        added = {"added": outcomes["learned"], "moved": outcomes["moved"], "known": outcomes["unchanged"]}
+        say_json(
+            added | {"unreadable": failures, "model": status.model, "ready": status.ready, "samples": status.samples}
+        )
+    else:
+        say(
+            f"Added {counted(outcomes['learned'], 'sample')}; {outcomes['moved']:,} changed label; "
+            f"{outcomes['unchanged']:,} already known."
+        )
+        _say_model(trained.model)
+    for note in status.learning_notes:
+        warn(note)
+
+
+def _undo(config: Config, since: float, as_json: bool) -> None:
+    with progress("Fitting", FOLDS + 1) as advance:
+        runs, labels, model = trainings.undo(Site.existing(config), since, advance)
+    if as_json:
+        say_json({"runs": len(runs), "withdrawn": labels, "model": model.id if model else None})
+    else:
+        which = "the training of" if len(runs) == 1 else f"{len(runs)} trainings since"
+        say(f"Took back {which} {local_time(runs[0].time)}, with {counted(labels, 'label')}.")
+        _say_model(model)
+    if aged_out := sum(run.aged_out for run in runs):
+        warn(f"{counted(aged_out, 'sample')} aged out to make room for it; train on that mail again to restore them")
+
+
+@click.command(cls=LabelledCommand)
 @labelled_options
+@click.option("--dovecot", is_flag=True, help="Take a fair sample of every user's folders in this host's Dovecot.")
+@click.option("--user", "users", multiple=True, metavar="NAME", help="With --dovecot: only this user. May be repeated.")
+@dovecot_config_option
+@click.option("--imap", "urls", multiple=True, metavar="URL", help="Do the same for imaps://USER@HOST.")
+@click.option("--password-file", type=click.Path(path_type=Path), metavar="FILE", help="The password for --imap.")
+@click.option("--spam-folder", multiple=True, metavar="NAME", help="On a server, folders of this name hold spam.")
+@click.option("--ham-folder", multiple=True, metavar="NAME", help="On a server, folders of this name hold good mail.")
+@click.option("--refresh", is_flag=True, help="On a server, read only new mail that has lain for a week.")
+@click.option("--dry-run", is_flag=True, help="Show each folder and what would become of it, and change nothing.")
+@click.option("--undo", is_flag=True, help="Take back the last training.")
+@click.option("--since", metavar="WHEN", callback=parse_when, help="With --undo: all from this date, or this long ago.")
 @click.option(
     "--model", "kind", type=click.Choice(["weighted", "textbook"]), help="[default: as before, at first weighted]"
 )
@@ -45,48 +169,62 @@ def train(
     spam: tuple[str, ...],
     ham: tuple[str, ...],
     index: Path | None,
+    dovecot: bool,
+    users: tuple[str, ...],
+    dovecot_config: Path | None,
+    urls: tuple[str, ...],
+    password_file: Path | None,
+    spam_folder: tuple[str, ...],
+    ham_folder: tuple[str, ...],
+    refresh: bool,
+    dry_run: bool,
+    undo: bool,
+    since: float,
     kind: ModelKind | None,
     as_json: bool,
 ) -> None:
     """Add samples, build a model from all samples, and activate it."""
-    labelled = labelled_sources(spam, ham, index)
-    site, reader, admin = Site(config), Reader(), Reporter(Rank.ADMIN, login_name())
-    outcomes: Counter[str] = Counter()
-    sources = [source for _, source in labelled]
-    read = reader.each("Reading", sources, lambda source: Sample.of(source.outline(), source.name, source.received))
-    reports = _without_contradictions(Report(sample, labelled[at][0], admin) for at, sample in read)
-    while batch := list(islice(reports, samples.BATCH)):
-        for report, outcome in zip(batch, samples.record(site, batch, bulk=True), strict=True):
-            outcomes[outcome] += 1
-            if outcome == "outranked":
-                warn(f"{report.sample.name} keeps the label that `milterd learn` or a review gave it")
-    if not outcomes:
-        reader.finish()
-    samples.hand_over_reports(site)
-    with site.database.reading() as connection:
-        stored = samples.count(connection)
-    if (excess := stored.spam + stored.ham - config.learning.max_samples) > 0:
-        warn(f"{counted(excess, 'older sample')} will age out; raise learning.max_samples to keep more")
-    with progress("Fitting", FOLDS + 1) as advance:
-        manifest = trainer.train(site, kind, advance)
-    status = site_status(site)
-    if not manifest and not outcomes:
-        raise MilterdError(f"{site.store.path} lacks spam or ham to train on", "give --spam and --ham, or --index")
-    if as_json:
-        added = {"added": outcomes["learned"], "moved": outcomes["moved"], "known": outcomes["unchanged"]}
-        say_json(
-            added
-            | {"unreadable": reader.failures, "model": status.model, "ready": status.ready, "samples": status.samples}
-        )
-    else:
-        say(
-            f"Added {counted(outcomes['learned'], 'sample')}; {outcomes['moved']:,} changed label; "
-            f"{outcomes['unchanged']:,} already known."
-        )
-        if manifest:
-            say(f"Model {manifest.id} is active, from {manifest.spam:,} spam and {manifest.ham:,} ham.")
-        if manifest and manifest.estimate:
-            say(f"Estimated mistakes: {describe_estimate(manifest.estimate)}.")
-    for note in status.learning_notes:
-        warn(note)
+    has_server, has_paths = bool(dovecot or urls), bool(spam or ham or index)
+    for is_wrong, advice in (
+        (undo and (has_server or has_paths or dry_run or kind), "--undo takes only --since"),
+        (since and not undo, "--since goes with --undo"),
+        ((users or dovecot_config) and not dovecot, "--user and --dovecot-config go with --dovecot"),
+        (not all(name.strip() for name in users), "--user is empty"),
+        (password_file and not urls, "--password-file goes with --imap"),
+        (
+            (spam_folder or ham_folder or refresh) and not has_server,
+            "folder names and --refresh need a server",
+        ),
+        (set(spam_folder) & set(ham_folder), "a folder cannot hold both spam and ham"),
+        (refresh and (has_paths or kind), "--refresh takes no paths and no --model"),
+        (dry_run and not (has_server or has_paths), "--dry-run needs --dovecot, --imap, --spam, --ham or --index"),
+    ):
+        if is_wrong:
+            raise click.UsageError(advice)
+    if undo:
+        _undo(config, since, as_json)
+        return
+    accounts, reader, reading = _accounts(dovecot, dovecot_config, users, urls, password_file), Reader(), None
+    site = trainings.site_if_any(config) if dry_run else Site(config)
+    with closing(Intake(site.store.path if site else None)) as intake:
+        _read_paths(intake, reader, spam, ham, index)
+        if accounts:
+            from milterd.learning.servers import ServerReading
+
+            named: dict[str, Use] = {**dict.fromkeys(spam_folder, "spam"), **dict.fromkeys(ham_folder, "ham")}
+            reading = ServerReading(site, refresh, named, reader.report)
+            _read_servers(intake, config, reading, accounts)
+        leave_out_spam_folders(site, intake)
+        if dry_run or not site:
+            _say_plan(intake.folders, as_json)
+        else:
+            _say_left_out(intake.folders)
+            if not intake.waiting:
+                reader.finish()
+            admin = Reporter(Rank.ADMIN, login_name())
+            with progress("Fitting", FOLDS + 1) as advance:
+                trained = trainings.train(site, intake, admin, kind, warn, advance, reading)
+            _say_result(site, trained, reader.failures, as_json)
+            if trained.refusal:
+                raise trained.refusal
     reader.finish()

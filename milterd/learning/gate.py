@@ -10,6 +10,9 @@ from milterd.learning.reports import Rank
 from milterd.learning.samples import Entry
 from milterd.models.manifests import Manifest
 
+MISLABELLED = "the ham samples probably hold spam"
+_SIMILAR_SIZE = 0.05
+
 
 def _clear_rise(mistake: str, before: float, wrong: int, samples: int, least: float, errors: float = 3) -> str:
     after = wrong / samples
@@ -28,8 +31,8 @@ def objection(active: Estimate | None, candidate: Estimate | None, of_users: boo
         ("misses {} of trusted spam", active.missed_share, candidate.spam_missed, candidate.spam, 0.05),
     ]
     reasons = [_clear_rise(*rise) for rise in rises]
-    # An admin who adds a folder of spam moves this too, and does no harm. Without that the two models are measured on
-    # the same samples, so less of a rise is chance.
+    # The share that leans towards spam is tested only against the model of the admin's samples, since an admin who
+    # adds a folder of spam raises it harmlessly. Both models are then measured on the same mail, so the margin is less.
     if of_users:
         mistake, before = "leans towards spam on {} of trusted ham", active.ham_leaning / active.ham
         reasons.append(_clear_rise(mistake, before, candidate.ham_leaning, candidate.ham, 0.01, errors=1.75))
@@ -41,8 +44,28 @@ def objection(active: Estimate | None, candidate: Estimate | None, of_users: boo
     return ""
 
 
+def _growths(earlier: Estimate, now: Estimate) -> tuple[float, float]:
+    return now.spam / earlier.spam - 1, now.ham / earlier.ham - 1
+
+
 def is_on_similar_samples(earlier: Estimate | None, now: Estimate) -> bool:
-    return earlier is not None and abs(now.spam / earlier.spam - 1) < 0.05 > abs(now.ham / earlier.ham - 1)
+    return earlier is not None and all(abs(growth) < _SIMILAR_SIZE for growth in _growths(earlier, now))
+
+
+def is_on_fewer_samples(earlier: Estimate | None, now: Estimate | None) -> bool:
+    """A model of fewer samples is rightly worse, as after the admin has lowered `learning.max_samples`."""
+    return bool(earlier and now and min(_growths(earlier, now)) <= -_SIMILAR_SIZE)
+
+
+def useless(active: Manifest | None, candidate: Estimate | None, kind: str) -> str:
+    """Say so if the candidate would replace a working model, and catches next to nothing or under a third as much."""
+    if not active or not active.ready or not candidate:
+        return ""
+    before = active.estimate if active.kind == kind and not is_on_fewer_samples(active.estimate, candidate) else None
+    has_collapsed = before and 3 * (1 - candidate.missed_share) < 1 - before.missed_share
+    if has_collapsed or candidate.catches_next_to_nothing:
+        return f"it would miss {candidate.missed_share:.0%} of spam, so {MISLABELLED}"
+    return ""
 
 
 def lost_samples(active: Manifest, labels: Sequence[Label]) -> str:

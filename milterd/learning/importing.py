@@ -7,20 +7,24 @@ from milterd.bayes.build import Build, TrainingSet
 from milterd.bayes.model import Model
 from milterd.bayes.scale import MIN_SAMPLES, Scale
 from milterd.bayes.textbook import Textbook
+from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.learning import samples
 from milterd.learning.publishing import publish, save
 from milterd.learning.reports import Rank
 from milterd.learning.snapshot import Snapshot, labels_of
+from milterd.models.generations import load_current
 from milterd.models.manifests import Manifest, ModelError
-from milterd.models.probability_files import READY, read_probability_files
+from milterd.models.probability_files import READY, probability_files, read_probability_files
 from milterd.storage.files import write_file
+from milterd.storage.layout import Store
 from milterd.storage.site import Site
+from milterd.system.owner import as_caller
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
-_MAX_CALIBRATION_SAMPLES = 4000  # For an import, which must go live in a moment.
+_MAX_CALIBRATION_SAMPLES = 4000  # An import must be in service within moments.
 
 
 def textbook_from_samples(site: Site) -> Textbook:
@@ -31,9 +35,22 @@ def textbook_from_samples(site: Site) -> Textbook:
     return classifier
 
 
+def export_model(config: Config, folder: Path) -> int:
+    """Write the probability files of the model in service, or else of the samples. Returns the number of words."""
+    classifier = load_current(Store(config.store)).model.classifier
+    if not isinstance(classifier, Textbook):
+        classifier = textbook_from_samples(Site.existing(config))
+    with as_caller(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in probability_files(classifier).items():
+            write_file(folder / name, content)
+    return len(classifier.vocabulary.words)
+
+
 def import_model(site: Site, folder: Path) -> Manifest:
     """Activate probability files, calibrated on the trusted samples if there are enough."""
-    classifier = read_probability_files(folder)
+    with as_caller(folder):
+        classifier = read_probability_files(folder)
     with site.database.lock("trainer"):
         with site.database.reading() as connection:
             trusted = [entry for entry in samples.entries(connection) if entry.rank == Rank.ADMIN]
@@ -52,7 +69,7 @@ def import_model(site: Site, folder: Path) -> Manifest:
 
 
 def import_incoming(site: Site) -> None:
-    """Import what an outside program has left in incoming/. `ready` goes, and `refused` says if it was no good."""
+    """Import what an outside program has left in incoming/. A refusal is explained in the file `refused`."""
     folder = site.store.incoming
     marker, refusal = folder / READY, folder / "refused"
     written = marker.stat().st_mtime_ns

@@ -16,7 +16,8 @@ from milterd.mail.headers import bare, first_values, header_text
 from milterd.mail.identity import as_sample, digest
 from milterd.mail.message import MAX_VALUE_BYTES, TOKENIZER_VERSION, Message, read_outline
 from milterd.mail.outline import Outline
-from milterd.mailboxes.sources import ZSTD_MAGIC, reading_fault
+from milterd.mailboxes.formats import ZSTD_MAGIC
+from milterd.mailboxes.sources import reading_fault
 from milterd.storage.outbox import Outbox
 from milterd.text import printable
 
@@ -73,6 +74,10 @@ def _sender_of(fields: dict[str, bytes]) -> str:
     return author and f"{author} {marks.decode(errors='replace').lower()}"
 
 
+class UnlearnableError(MilterdError):
+    """The message was read rightly, and is no sample: it is empty, or a test."""
+
+
 class Sample(msgspec.Struct, frozen=True):
     """A message, ready to be stored. This is a stored format: a new field needs a default."""
 
@@ -109,9 +114,9 @@ class Sample(msgspec.Struct, frozen=True):
         except Exception as error:
             raise reading_fault(called, error) from error
         if message.gtube:
-            raise MilterdError(f"{called} holds the GTUBE test string, which is never learned", "leave it out")
+            raise UnlearnableError(f"{called} holds the GTUBE test string, which is never learned", "leave it out")
         if not outline.headers and (not message.text or "\0" in message.text):
-            raise MilterdError(f"{called} has no headers and no text", "check that it is a mail message")
+            raise UnlearnableError(f"{called} has no headers and no text", "check that it is a mail message")
         return sample
 
 

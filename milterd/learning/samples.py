@@ -164,6 +164,11 @@ def take_back(site: Site, origins: Sequence[str]) -> int:
         return sum(withdraw(site, connection, labels.c.origin.in_(batch)) for batch in batches(origins))
 
 
+def has_origin(site: Site, origin: str) -> bool:
+    with site.database.reading() as connection:
+        return bool(connection.scalar(sa.select(labels.select().where(labels.c.origin == origin).exists())))
+
+
 def make_personal(site: Site, digest: str, reporter: Reporter) -> None:
     """Do for a stored label what `Report.personal` does for a new one."""
     with site.database.writing() as connection:

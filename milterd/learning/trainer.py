@@ -22,38 +22,51 @@ _MAX_SUSPECTS = 3
 
 
 def train(site: Site, kind: ModelKind | None, step: Callable[[], object] = lambda: None) -> Manifest | None:
-    """Build and activate a model as the admin has asked: only users' labels can be held back from it.
-
-    Returns None if a class has no samples.
-    """
+    """Build and activate a model as the admin has asked. Returns the model in service, or None if a class is empty."""
     with site.database.lock("trainer"):
-        follow_site(site)
-        snapshot, active = _begin(site, kind or read_learning(site).kind)
-        if not snapshot.training:
-            update_learning(site, **snapshot.progress())
-            return None
-        _publish_through_gate(site, snapshot, snapshot.training, active, "train", step)
-        return current_manifest(site.store)
+        return build_and_publish(site, kind, step)
 
 
-def age_out(site: Site) -> None:
-    """Remove the samples that exceed the store's bound. Call it holding the "trainer" lock."""
+def build_and_publish(
+    site: Site, kind: ModelKind | None, step: Callable[[], object] = lambda: None, unattended: bool = False
+) -> Manifest | None:
+    """Do the work of `train` for a caller that holds the "trainer" lock.
+
+    The admin's own labels are held back only if they make a useless model or, `unattended`, a clearly worse one.
+    """
+    snapshot, active = _begin(site, kind)
+    if not snapshot.training:
+        update_learning(site, **snapshot.progress())
+        return None
+    _publish_through_gate(site, snapshot, snapshot.training, active, "train", unattended, step)
+    return current_manifest(site.store)
+
+
+def age_out(site: Site) -> int:
+    """Remove the samples that exceed the store's bound, and return how many. Call it holding the "trainer" lock."""
+    limit = site.config.learning.max_samples
+    with site.database.reading() as connection:
+        counts = samples.count(connection)
+    if counts.spam + counts.ham <= limit:
+        return 0
     with site.database.writing() as connection:
-        if leaving := aged_out(samples.entries(connection), site.config.learning.max_samples):
-            samples.remove(connection, [entry.digest for entry in leaving])
-            log.info("%s aged out, to keep to learning.max_samples", counted(len(leaving), "sample"))
+        leaving = aged_out(samples.entries(connection), limit)
+        samples.remove(connection, [entry.digest for entry in leaving])
+    log.info("%s aged out, to keep to learning.max_samples", counted(len(leaving), "sample"))
+    return len(leaving)
 
 
-def _begin(site: Site, kind: ModelKind) -> tuple[Snapshot, Manifest | None]:
+def _begin(site: Site, kind: ModelKind | None) -> tuple[Snapshot, Manifest | None]:
     """Put the samples in order for a build. Returns them, and the model in service if it is sound."""
+    follow_site(site)
+    samples.hand_over_reports(site)
     try:
         active = current_manifest(site.store, check=True)
     except ModelError:
         active = None
     age_out(site)
-    if not active or active.outdated or active.origin == "import":
-        samples.read_again(site)
-    return Snapshot(site, kind), active
+    samples.read_again(site)
+    return Snapshot(site, kind or read_learning(site).kind), active
 
 
 def apply_corrections(site: Site, wait: bool = True) -> None:
@@ -61,18 +74,17 @@ def apply_corrections(site: Site, wait: bool = True) -> None:
     with site.database.lock("trainer", wait) as is_trainer:
         if not is_trainer:
             return
-        follow_site(site)
-        learning = read_learning(site)
-        if learning.pinned:
+        if read_learning(site).pinned:
+            follow_site(site)
             return
-        snapshot, active = _begin(site, learning.kind)
+        snapshot, active = _begin(site, None)
         if active and active.fingerprint == snapshot.fingerprint(range(len(snapshot.labels))):
             publish(site, **snapshot.progress())
         elif active and (reason := gate.lost_samples(active, snapshot.labels)):
             log.warning("keeping model %s: %s", active.id, reason)
             publish(site, pinned=reason, **snapshot.progress())
         elif snapshot.training:
-            _publish_through_gate(site, snapshot, snapshot.training, active, "corrections")
+            _publish_through_gate(site, snapshot, snapshot.training, active, "corrections", unattended=True)
         else:
             publish(site, active="", **snapshot.progress())
 
@@ -91,7 +103,7 @@ def _selections(snapshot: Snapshot, suspects: list[str]) -> Iterator[tuple[str, 
 
 
 def _benchmark(site: Site, snapshot: Snapshot, training: TrainingSet, whole: Build) -> Estimate | None:
-    """What to hold users' labels against. The model in service would not do: a trickle of bad labels would move it."""
+    """Estimate the admin's samples alone. The model in service would not do, as a trickle of bad labels moves it."""
     trusted = [at for at, label in enumerate(snapshot.labels) if label.trusted]
     if len(trusted) == len(snapshot.labels) or not whole.estimate:
         return whole.estimate
@@ -107,18 +119,24 @@ def _publish_through_gate(
     training: TrainingSet,
     active: Manifest | None,
     origin: Origin,
+    unattended: bool,
     step: Callable[[], object] = lambda: None,
 ) -> None:
     everything = range(len(snapshot.labels))
     build = training.build(step=step)
     benchmark = _benchmark(site, snapshot, training, build)
-    comparable = origin != "train" and active and active.origin != "import" and active.kind == snapshot.kind
-    in_service = active.estimate if active and comparable else None
+    in_service = None
+    if unattended and active and active.origin != "import" and active.kind == snapshot.kind:
+        in_service = None if gate.is_on_fewer_samples(active.estimate, build.estimate) else active.estimate
 
     def objection(build: Build, chosen: Sequence[int]) -> str:
         has_user_labels = not all(snapshot.labels[at].trusted for at in chosen)
         by_users = gate.objection(benchmark, build.estimate, of_users=True) if has_user_labels else ""
-        return by_users or gate.objection(in_service, build.estimate)
+        return (
+            by_users
+            or gate.objection(in_service, build.estimate)
+            or gate.useless(active, build.estimate, snapshot.kind)
+        )
 
     reason = objection(build, everything)
     whole = snapshot.save(site, build, everything, origin, held_back=bool(reason))

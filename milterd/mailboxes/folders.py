@@ -9,12 +9,20 @@ import os
 import re
 import stat
 import sys
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import islice, pairwise
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from milterd.mail.headers import first_values, header_text, split_headers
+from milterd.mailboxes.formats import is_wrapped, refusal
+from milterd.mailboxes.names import WHY_LEFT_OUT, Role, role_by_name, role_within
 from milterd.mailboxes.sources import CHUNK_BYTES, Source, from_lines, unquoted, unreadable
+from milterd.text import counted
 
 MAX_STREAM_BYTES = 512 << 20
 _SMALL_BYTES = 1 << 16
@@ -30,12 +38,17 @@ _TRASHED_NAME = re.compile(r"[:;!]2,[A-Z]*T[A-Za-z]*\Z")
 _DATE = re.compile(rb" ([A-Z][a-z]{2}) +(\d\d?) (\d\d):(\d\d).* (\d{4})\s")
 _MONTHS = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 _MAILDIR_TIME = re.compile(r"\d{9,10}(?=\.)")
-_NOT_MAIL = re.compile(
-    r"dovecot|smtp|maildirfolder\Z|maildirsize\Z|subscriptions\Z|(msgFilterRules|popstate)\.dat\Z|.*\.msf\Z"
+_BOOKKEEPING = re.compile(
+    r"dovecot|smtp|(?:maildirfolder|maildirsize|subscriptions|msgFilterRules\.dat|popstate\.dat|table_of_contents)\Z"
+    r"|(?:filter|junk)log\.html\Z|.*\.(?:msf|sieve|svbin|plist|emlxpart|wdseml)\Z"
 )
-_JUNK_NAMES = "junk|spam|bulk mail|trash|deleted"
-_JUNK_FOLDER = re.compile(rf"(?:^|\.)(?:{_JUNK_NAMES})\b", re.IGNORECASE)
-_JUNK_MBOX = re.compile(rf"(?:{_JUNK_NAMES})(?: [a-z-]+)?(?:\.mbo?x)?", re.IGNORECASE)
+_HEADERS_OF_MAIL = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*)*?(?:from|subject|received|return-path|message-id|date):",
+    re.IGNORECASE,
+)
+_MAILBOX_SUFFIX = re.compile(r"\.(?:mbo?x|sbd|imapmbox)\Z", re.IGNORECASE)
+_NAME_OF_A_MESSAGE = re.compile(r"\d{4}|\A\d+\Z|\.(?:eml|txt)\Z")
+_PARTS_OF_A_FOLDER = ("cur", "new", "dbox-Mails")
 _NUMBERED = re.compile(r"(.+)#[1-9]\d*")
 
 
@@ -44,6 +57,15 @@ def _mbox_time(line: bytes) -> int:
     if not date or date[1] not in _MONTHS or int(date[5]) < 1970:
         return 0
     return calendar.timegm((int(date[5]), _MONTHS.index(date[1]) + 1, int(date[2]), int(date[3]), int(date[4]), 0))
+
+
+def _gmail_role(head: bytes) -> Role:
+    """Google Takeout puts all mail in one mbox, and names each message's folders in a header."""
+    labels = header_text(first_values(split_headers(head, head.find(b"\n") + 1)[0]).get("x-gmail-labels", b""))
+    roles = {role_by_name(label.strip('" ')) for label in labels.split(",")}
+    if "inbox" in roles:
+        roles.discard("sent")
+    return next((role for role in WHY_LEFT_OUT if role in roles and role != "doubtful"), "other")
 
 
 def _in_mbox(name: str, data: bytes | mmap.mmap) -> list[Source]:
@@ -62,6 +84,10 @@ def _in_mbox(name: str, data: bytes | mmap.mmap) -> list[Source]:
         received = _mbox_time(head[: head.find(b"\n") + 1])
         numbered = f"{name}#{number}" if len(starts) > 1 else name
         found.append(Source(numbered, name, received, (start, end), deleted=deleted))
+        if head.startswith((b"X-GM-THRID:", b"X-Gmail-Labels:"), head.find(b"\n") + 1):
+            role = _gmail_role(head)
+            found[-1].from_gmail, found[-1].role = True, role
+            found[-1].folder = "" if role == "other" else f"{name} ({role})"
     return found
 
 
@@ -69,6 +95,8 @@ def _in_stream(name: str, read: Callable[[int], bytes]) -> list[Source]:
     data = b"".join(islice(iter(partial(read, CHUNK_BYTES), b""), MAX_STREAM_BYTES // CHUNK_BYTES))
     if read(1):
         return [Source(name, problem=f"{name} brings more than 512 MiB; save it to a file, which may be of any size")]
+    if is_wrapped(data):
+        return [Source(name, content=data)]
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n")
     found = _in_mbox(name, data)
@@ -77,18 +105,26 @@ def _in_stream(name: str, read: Callable[[int], bytes]) -> list[Source]:
     return found or [Source(name, content=data)]
 
 
-def _in_open_file(path: str, file: int) -> list[Source]:
+def _is_mail(opening: bytes) -> bool:
+    return _HEADERS_OF_MAIL.match(opening, 0, _HEAD_BYTES) is not None or is_wrapped(opening)
+
+
+def _in_open_file(path: str, file: int, in_folder: bool) -> list[Source]:
     details = os.fstat(file)
     if stat.S_ISDIR(details.st_mode):
         return _in_folder(path)
     opening = os.pread(file, _SMALL_BYTES, 0) if stat.S_ISREG(details.st_mode) else b""
-    if b"\n" not in opening:  # A pipe, or lines that end in CR alone, as old Macs saved them.
-        return _in_stream(path, os.fdopen(file, "rb", closefd=False).read)
+    if in_folder and (reason := refusal(path, opening)):
+        return [Source(path, problem=f"{path} {reason[0]}; {reason[1]}")]
+    if b"\n" not in opening and not is_wrapped(opening):  # It is a pipe, or its lines end in CR, as on old Macs.
+        found = _in_stream(path, os.fdopen(file, "rb", closefd=False).read)
+        found[0].is_stray = in_folder and not found[0].span and not _is_mail(opening.replace(b"\r", b"\n"))
+        return found
     found = _in_mbox(path, opening)
     if found and details.st_size > _SMALL_BYTES:
         with mmap.mmap(file, 0, access=mmap.ACCESS_READ) as data:
             found = _in_mbox(path, data)
-    found = found or [Source(path, path)]
+    found = found or [Source(path, path, is_stray=in_folder and not _is_mail(opening))]
     for source in found:
         if not source.received:
             stamp = _MAILDIR_TIME.match(path.rpartition("/")[2])
@@ -96,11 +132,11 @@ def _in_open_file(path: str, file: int) -> list[Source]:
     return found
 
 
-def _in_file(path: str) -> list[Source]:
+def _in_file(path: str, in_folder: bool = False) -> list[Source]:
     try:
         file = os.open(path, os.O_RDONLY)
         try:
-            return _in_open_file(path, file)
+            return _in_open_file(path, file, in_folder)
         finally:
             os.close(file)
     except OSError as error:
@@ -116,10 +152,35 @@ def _may_hold_mail(path: str) -> bool:
     return stat.S_ISREG(details.st_mode) and details.st_size > 0
 
 
+def _role_of(name: str) -> Role:
+    """Read the name of a file or folder as the name of a mailbox. A Maildir's name holds its parents' too."""
+    if "&" in name:
+        from imapclient import imap_utf7
+
+        with suppress(ValueError):
+            name = imap_utf7.decode(os.fsencode(name))
+    names = name[1:].split(".") if name[0] == "." else [_MAILBOX_SUFFIX.sub("", name).removeprefix("INBOX.")]
+    return role_within(list(map(role_by_name, names)))
+
+
+def _one_for_each_problem(found: list[Source]) -> list[Source]:
+    """An encrypted mailbox has thousands of files, and each has the same problem."""
+    alike: defaultdict[str, list[Source]] = defaultdict(list)
+    for source in found:
+        if source.problem.startswith(source.name):
+            alike[source.problem.removeprefix(source.name)].append(source)
+    for problem, (first, *others) in alike.items():
+        if others:
+            first.problem = f"{first.name}, like {counted(len(others), 'other file')},{problem}"
+    repeats = {source.name for _, *others in alike.values() for source in others}
+    return [source for source in found if source.name not in repeats]
+
+
 def _in_folder(top: str) -> list[Source]:
     found: list[Source] = []
     visited: dict[Path, list[Source]] = {}
-    junk: set[Path] = set()
+    roles: dict[Path, Role] = {}
+    has_mailboxes = False
     real_top = Path(top).resolve()
 
     def note(error: OSError) -> None:
@@ -139,22 +200,40 @@ def _in_folder(top: str) -> list[Source]:
             subfolders.clear()
             continue
         visited[real] = []
-        junk |= {Path(folder, name).resolve() for name in subfolders if real in junk or _JUNK_FOLDER.search(name)}
+        for name in subfolders:  # Through links a folder has several names, and any of them may say Junk.
+            if (role := _role_of(name)) != "other":
+                roles[Path(folder, name).resolve()] = role
         is_maildir = "cur" in subfolders and "new" in subfolders
         subfolders[:] = sorted(name for name in subfolders if is_wanted(Path(folder, name), is_maildir))
+        parent, _, last = folder.rstrip("/").rpartition("/")
+        mailbox = parent if last in _PARTS_OF_A_FOLDER and folder != top else folder.rstrip("/")
+        has_mailboxes |= last in _PARTS_OF_A_FOLDER
         for name in [] if is_maildir else sorted(names):
             path = f"{folder.rstrip('/')}/{name}"
-            if name[0] != "." and not _NOT_MAIL.match(name) and _may_hold_mail(path):
-                for source in _in_file(path):
-                    source.in_junk = _JUNK_MBOX.fullmatch(name) is not None
-                    source.deleted |= _TRASHED_NAME.search(name) is not None
-                    visited[real].append(source)
+            if name[0] == "." or _BOOKKEEPING.match(name) or not _may_hold_mail(path):
+                continue
+            in_file = _in_file(path, in_folder=True)
+            is_mbox = in_file[0].span is not None and (len(in_file) > 1 or not _NAME_OF_A_MESSAGE.search(name))
+            has_mailboxes |= is_mbox
+            for source in in_file:
+                source.folder = source.folder or (path if is_mbox else mailbox)
+                source.is_below = source.folder != top.rstrip("/")
+                source.is_stray &= last not in _PARTS_OF_A_FOLDER
+                source.deleted |= _TRASHED_NAME.search(name) is not None
+                if is_mbox and source.role == "other":
+                    source.role = _role_of(name)
+            visited[real] += in_file
         found += visited[real]
-    for real, sources in visited.items():  # Through links a folder has several names, and any of them may say Junk.
-        if not junk.isdisjoint((real, *real.parents)):
-            for source in sources:
-                source.in_junk = True
-    return found
+    for real, sources in visited.items():
+        above = [roles.get(place, "other") for place in (*reversed(real.parents), real)]
+        if real.name in _PARTS_OF_A_FOLDER:
+            above.pop()
+            if above[-1] == "other" and real.name != "dbox-Mails" and real.parent.name[:1] != ".":
+                above[-1] = "inbox"
+        for source in sources:
+            source.role = role_within([*above, source.role] if source.role != "other" else above)
+            source.is_stray &= has_mailboxes  # A folder of plain texts, without headers, is a corpus.
+    return _one_for_each_problem(found)
 
 
 @lru_cache(maxsize=1000)  # An index may name every message of an mbox.
@@ -168,5 +247,7 @@ def find_messages(path: str) -> list[Source]:
     if len(found) == 1 and found[0].problem and (numbered := _NUMBERED.fullmatch(path)):
         found = [_by_name(numbered[1]).get(path, found[0])]
     if len(found) == 1 and found[0].name == path:
-        found[0].deleted = False  # Whoever names one message means it.
+        found[0] = replace(found[0], deleted=False, role="other", from_gmail=False)  # Whoever names a message means it.
+    for source in found:
+        source.folder = source.folder or source.path or path
     return found

@@ -1,41 +1,48 @@
 """One saved message, not yet read: a file, a place in an mbox, or bytes that came through a pipe."""
 
-import codecs
 import mmap
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import msgspec
 
 from milterd.errors import MilterdError
 from milterd.mail.headers import split_headers
 from milterd.mail.outline import Outline, Splitter
+from milterd.mailboxes.formats import MAX_UNPACKED_BYTES, is_wrapped, unwrapped
+from milterd.mailboxes.names import Role
 
 CHUNK_BYTES = 1 << 20
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 WHAT_TO_GIVE = "give a message, an mbox, a Maildir or a folder"
 
-# What editors put first, then an mbox's From line, which an export may repeat.
+# This matches what editors put first, then an mbox's From line, which an export may repeat.
 _PREFACE = re.compile(rb"(?:\xef\xbb\xbf)?(?:[ \t]*\r?\n)*((?:From (?![ \t]*:).*\n)*)")
 _MAX_PREFACE_BYTES = 8192
 _QUOTED_FROM = re.compile(rb"\n>(>*From )")
-_PACKED = (b"\x1f\x8b", b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"BZh9", b"!BDN", b"\xd0\xcf\x11\xe0")
 
 
 class Source(msgspec.Struct, gc=False):
     name: str
     path: str = ""
     received: int = 0
-    """When it was delivered, in seconds since 1970, if the mailbox tells."""
+    """The time of its delivery, in seconds since 1970, if the mailbox tells."""
     span: tuple[int, int] | None = None
-    """Its place in an mbox."""
+    """Its start and end in an mbox."""
     content: bytes | None = None
     problem: str = ""
-    in_junk: bool = False
-    """Found by descending into a Junk or Trash subfolder."""
+    folder: str = ""
+    """The mbox, Maildir or folder that holds it."""
+    is_below: bool = False
+    """Its folder was found below the path that was given, and was not named itself."""
+    role: Role = "other"
+    """What its folder is for, as far as the names below the given path, or Gmail's labels, tell."""
+    from_gmail: bool = False
+    is_stray: bool = False
+    """It lies among mailboxes, but is no mail: a log, an index or a script."""
     deleted: bool = False
-    """Marked as gone but not yet expunged, as is the original of a message moved to another folder."""
+    """It is marked as gone but not yet expunged, as is the original of a message moved to another folder."""
 
     def _chunks(self) -> Iterator[bytes]:
         if self.problem:
@@ -57,25 +64,26 @@ class Source(msgspec.Struct, gc=False):
         except OSError as error:
             raise MilterdError(unreadable(self.name, error)) from None
 
-    def _opening(self, chunk: bytes) -> bytes:
-        if chunk.startswith(_PACKED):
-            raise MilterdError(f"{self.name} is compressed, or an Outlook file", "unpack it, or export it as mbox")
-        if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise MilterdError(
-                f"{self.name} is saved as UTF-16", "save the message again from the mail program, as .eml"
-            )
+    def _opening(self, chunks: Iterator[bytes]) -> bytes:
+        """Take the first piece of the message from `chunks`. A wrapped message comes whole."""
+        chunk = next(chunks, b"")
+        if is_wrapped(chunk):
+            chunk = unwrapped(self.name, b"".join([chunk, *islice(chunks, MAX_UNPACKED_BYTES // CHUNK_BYTES)]))
+            if next(chunks, b""):
+                raise MilterdError(f"{self.name} holds more than 128 MiB", "save its messages as files or as an mbox")
         chunk = chunk[from_lines(chunk)[1] :]
         if not chunk or chunk.isspace():
-            raise MilterdError(f"{self.name} is empty", f"{WHAT_TO_GIVE}")
+            raise MilterdError(f"{self.name} is empty", WHAT_TO_GIVE)
         return chunk
 
     def read(self) -> bytes:
-        return self._opening(b"".join(self._chunks()))
+        chunks = self._chunks()
+        return b"".join([self._opening(chunks), *chunks])
 
     def outline(self) -> Outline:
         """Read in chunks, so that a large attachment takes no memory."""
         chunks = self._chunks()
-        opening = self._opening(next(chunks, b""))
+        opening = self._opening(chunks)
         headers, body = split_headers(opening)
         splitter, pending = Splitter(headers), opening[body:]
         for chunk in chunks:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from milterd.bayes.advice import sample_advice
 from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, MIN_SAMPLES
 from milterd.filtering.policy import not_ready_reason
 from milterd.learning.samples import Counts
@@ -10,25 +11,28 @@ from milterd.models.registry import Learning
 from milterd.status.notes import Note
 from milterd.text import counted
 
-_LOPSIDED = 10
-
 
 def model_notes(manifest: Manifest | None, counts: Counts) -> Iterator[Note]:
-    fewer, more = sorted((counts.spam, counts.ham))
+    estimate = manifest.estimate if manifest else None
     if manifest and manifest.ready:
         if not manifest.scale.can_enforce:
             yield Note(
                 f"the model rests on {manifest.scale.distinct_ham:,} distinct ham samples",
                 f"below {MIN_HAM_TO_ENFORCE:,}, rejecting and holding fall back to tagging",
             )
-    elif fewer >= MIN_SAMPLES:
+    elif estimate and estimate.catches_next_to_nothing:
+        yield Note(
+            f"the model would miss {estimate.missed_share:.0%} of spam, as when the ham holds spam, so it is not used",
+            "take that training back with `milterd train --undo`, and check the folders with `train --dry-run`",
+            "not ready",
+        )
+    elif min(counts.spam, counts.ham) >= MIN_SAMPLES:
         yield Note("no model is ready, though there are samples enough", "run `milterd train`", "not ready")
     else:
         fix = "mail gets only X-Milterd until `milterd train` has them"
         yield Note(not_ready_reason(counts.spam, counts.ham), fix, "not ready")
-    if fewer >= MIN_SAMPLES and more > _LOPSIDED * fewer:
-        scarce = "spam" if fewer == counts.spam else "ham"
-        yield Note(f"the samples are lopsided, {more // fewer} to 1", f"train on more {scarce}")
+    for advice in sample_advice(counts.spam, counts.ham, estimate):
+        yield Note(advice.cause, advice.fix)
 
 
 def label_notes(learning: Learning, overruled: list[str], unattended_labels: int) -> Iterator[Note]:
@@ -44,7 +48,7 @@ def label_notes(learning: Learning, overruled: list[str], unattended_labels: int
     if learning.held_back:
         yield Note(
             f"held back model {learning.candidate}: {learning.held_back}",
-            "use `milterd learn --undo --reporter NAME`, or `milterd model accept`",
+            "use `milterd learn --undo --reporter NAME` or `milterd train --undo`, or `milterd model accept`",
         )
     if learning.unused_labels:
         yield Note(

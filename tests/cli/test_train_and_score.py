@@ -62,7 +62,7 @@ def test_a_maildirs_junk_is_not_trained_as_ham(tmp_path):
     )
 
     assert json.loads(result.stdout)["samples"] == {"spam": 1, "ham": 1}
-    assert "left out 1 message in Junk, Spam or Trash" in result.stderr
+    assert ".Trash: it holds deleted mail" in result.stderr
     assert "not ready: 1 spam and 1 ham" in result.stderr
 
 
@@ -125,7 +125,7 @@ def test_an_index_leaves_out_of_a_folder_what_the_options_do(tmp_path):
     result = run_milterd("train", "--json", "--store", tmp_path / "s", "--index", tmp_path / "index", check=False)
 
     assert json.loads(result.stdout)["samples"] == {"spam": 0, "ham": 2}
-    assert all(notice in result.stderr for notice in ("marked as deleted", "in Junk", "empty holds no messages"))
+    assert all(notice in result.stderr for notice in ("marked as deleted", "a junk folder", "empty holds no messages"))
 
 
 def test_one_message_of_an_mbox_can_be_spam_and_the_rest_ham(tmp_path):

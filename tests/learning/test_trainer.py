@@ -5,9 +5,8 @@ from milterd.bayes.scale import TAG_AT, Estimate
 from milterd.config import Config, LearningConfig
 from milterd.filtering.counters import Counters
 from milterd.filtering.model_source import ModelSource
-from milterd.learning import gate, samples, trainer
+from milterd.learning import gate, samples, switching, trainer
 from milterd.learning.importing import textbook_from_samples
-from milterd.learning.publishing import switch_to
 from milterd.mailboxes.folders import find_messages
 from milterd.models.manifests import generation_ids
 from milterd.models.registry import read_learning
@@ -16,7 +15,7 @@ from milterd.storage.site import Site
 from tests import made_up
 from tests.made_up import case
 from tests.rigs import corpora
-from tests.teaching import entries, teach, verdicts
+from tests.teaching import entries, fill, teach, verdicts
 
 MISSED = made_up.compose(
     "shop@example.org", "Replica watches", "Luxury replica watches at wholesale, with express shipping"
@@ -95,7 +94,7 @@ def test_the_admin_can_accept_what_was_held_back(small_site):
     trainer.apply_corrections(small_site)
     candidate = read_learning(small_site).candidate
 
-    switch_to(small_site, candidate, pinned="")
+    switching.accept(small_site)
 
     assert (site_status(small_site).model, site_status(small_site).held_back) == (candidate, None)
 
@@ -167,3 +166,34 @@ def test_a_workers_last_resort_is_never_a_model_that_was_held_back(small_site):
     (small_site.store.current / "vector.npy").unlink()
 
     assert ModelSource(small_site.store, Counters()).generation.manifest.id == trained
+
+
+def test_a_correction_applies_after_the_bound_is_lowered(corpus_store):
+    site = Site(Config(store=str(corpus_store), learning=LearningConfig(max_samples=200)))
+    teach(site, True, MISSED)
+    trainer.apply_corrections(site)
+    assert site_status(site).held_back is None
+    assert verdicts(site, MISSED)[0].score >= TAG_AT
+
+
+def spam_as_ham(site):
+    """The Message-IDs are given the length of those in the other samples, or the model would tell them apart."""
+    spam = [made_up.message(True, number).replace(b"up-%d" % number, b"up-10") for number in range(100, 500)]
+    teach(site, False, *spam, bulk=True)
+
+
+def test_a_model_that_catches_next_to_nothing_does_not_replace_a_good_one(small_site):
+    before = verdicts(small_site, *PROBES)
+    spam_as_ham(small_site)
+    trainer.train(small_site, None)
+    assert verdicts(small_site, *PROBES) == before
+    assert "the ham samples probably hold spam" in site_status(small_site).held_back
+
+
+def test_a_first_model_that_catches_next_to_nothing_is_not_ready(site):
+    fill(site)
+    spam_as_ham(site)
+    trainer.train(site, None)
+    status = site_status(site)
+    assert not status.ready
+    assert any("train --undo" in str(note) for note in status.notes)

@@ -49,7 +49,7 @@ def test_a_maildir_gives_its_subfolders_but_not_its_bookkeeping(tmp_path):
 
     found = sorted(find_messages(str(tmp_path)), key=lambda source: source.received)
 
-    assert [(source.name[-1], source.in_junk) for source in found] == [
+    assert [(source.name[-1], source.role == "junk") for source in found] == [
         ("b", False),
         ("S", False),
         ("c", False),
@@ -67,7 +67,11 @@ def test_a_large_file_is_read_in_chunks_to_the_same_outline(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "is empty"), (gzip.compress(HAM), "unpack it"), (HAM.decode().encode("utf-16"), "UTF-16")],
+    [
+        (b"", "is empty"),
+        (gzip.compress(b"From a\n%s\n" % HAM * 2), "unpack it"),
+        (HAM.decode().encode("utf-16"), "UTF-16"),
+    ],
 )
 def test_a_file_that_is_no_message_is_named_with_the_cause(tmp_path, content, cause):
     (source,) = find_messages(str(write(tmp_path / "odd", content)))
@@ -102,7 +106,7 @@ def test_a_lone_deleted_message_counts_only_when_it_is_named(tmp_path):
 def test_a_folder_of_mboxes_may_have_empty_ones_and_junk_with_any_line_ends(tmp_path):
     write(tmp_path / "Drafts", b"")
     write(tmp_path / "Junk", (b"From \n" + HAM).replace(b"\n", b"\r"))
-    assert [(source.name[-4:], source.in_junk) for source in find_messages(str(tmp_path))] == [("Junk", True)]
+    assert [(source.name[-4:], source.role == "junk") for source in find_messages(str(tmp_path))] == [("Junk", True)]
 
 
 def test_linked_folders_are_followed_once(tmp_path):
@@ -129,4 +133,4 @@ def test_a_folder_is_junk_if_any_link_to_it_says_so(tmp_path):
         write(tmp_path / folder / "1.eml", b"Subject: hello\n\nhi")
     for name, target in (("Alias", "../elsewhere"), ("Junk", "../elsewhere"), ("Spam", "Unerwünscht")):
         (tmp_path / "mail" / name).symlink_to(target)
-    assert [source.in_junk for source in find_messages(str(tmp_path / "mail"))] == [True, True, False]
+    assert [source.role for source in find_messages(str(tmp_path / "mail"))] == ["doubtful", "junk", "other"]

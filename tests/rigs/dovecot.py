@@ -1,6 +1,8 @@
 """A private Dovecot 2.3 or 2.4 with IMAP and LMTP, in which every user exists and has Junk and Trash folders."""
 
 import imaplib
+import os
+import time
 
 from tests.rigs.machine import (
     LOOPBACK,
@@ -19,10 +21,14 @@ PASSWORD = "not-a-secret"
 VERSION_CONFIG = {
     "2.3": """\
 disable_plaintext_auth = no
-mail_location = maildir:~/Maildir
+mail_location = {storage}:~/Maildir
 passdb {{
   driver = static
   args = password={password}
+}}
+userdb {{
+  driver = passwd-file
+  args = {directory}/users
 }}
 userdb {{
   driver = static
@@ -33,13 +39,16 @@ userdb {{
 dovecot_config_version = 2.4.0
 dovecot_storage_version = 2.4.0
 auth_allow_cleartext = yes
-mail_driver = maildir
+mail_driver = {storage}
 mail_path = ~/Maildir
 mail_home = {directory}/home/%{{user | username}}
 mail_uid = {nobody}
 mail_gid = {nobody}
 passdb static {{
   password = {password}
+}}
+userdb passwd-file {{
+  passwd_file_path = {directory}/users
 }}
 userdb static {{
 }}
@@ -75,25 +84,39 @@ service imap-login {{
 
 
 class Dovecot(Server):
-    """IMAP is on `port` and LMTP on the socket `lmtp`. `config` is added to dovecot.conf. Mail runs as `nobody`."""
+    """IMAP is on `port` and LMTP on the socket `lmtp`. `config` is added to dovecot.conf. Mail runs as `nobody`.
 
-    def __init__(self, config=""):
+    Any name can log in, and `doveadm` lists those in `users`.
+    """
+
+    def __init__(self, config="", users=(), storage="maildir"):
         need_root("Dovecot")
         self._program = need_program("dovecot", "dovecot-imapd dovecot-lmtpd dovecot-sieve")
         need_program("sievec", "dovecot-sieve")
-        self._version = output_of(self._program, "--version")[:3]
-        if self._version not in VERSION_CONFIG:
-            raise Unavailable(f"this rig is for Dovecot 2.3 and 2.4, but {self._version} is installed")
-        self._extra = config
+        self.version = output_of(self._program, "--version")[:3]
+        if self.version not in VERSION_CONFIG:
+            raise Unavailable(f"this rig is for Dovecot 2.3 and 2.4, but {self.version} is installed")
+        self._extra, self._users, self._storage = config, users, storage
 
     def prepare(self):
         self.port = free_port()
         self.lmtp = str(self.directory / "run/lmtp")
         nobodys_directory(self.directory / "home")
-        config = (VERSION_CONFIG[self._version] + CONFIG).format(
-            directory=self.directory, port=self.port, loopback=LOOPBACK, nobody=NOBODY, password=PASSWORD
+        config = (VERSION_CONFIG[self.version] + CONFIG).format(
+            directory=self.directory,
+            port=self.port,
+            loopback=LOOPBACK,
+            nobody=NOBODY,
+            password=PASSWORD,
+            storage=self._storage,
         )
-        (self.directory / "dovecot.conf").write_text(f"{config}{self._extra}\n")
+        self.config = self.directory / "dovecot.conf"
+        self.config.write_text(f"{config}{self._extra}\n")
+        accounts = (f"{user}::{NOBODY}:{NOBODY}::{self.home(user)}\n" for user in self._users)
+        (self.directory / "users").write_text("".join(accounts))
+
+    def home(self, user):
+        return self.directory / "home" / user.partition("@")[0]
 
     def command(self):
         return [self._program, "-F", "-c", self.directory / "dovecot.conf"]
@@ -106,6 +129,28 @@ class Dovecot(Server):
         session = imaplib.IMAP4(LOOPBACK, self.port, timeout=60)
         session.login(user, PASSWORD)
         return session
+
+    def put(self, user, folder, *messages, seen=True, days_old=0):
+        """Upload messages, making the folder if need be. Its name is as IMAP spells it, in modified UTF-7."""
+        with self.login(user) as session:
+            session.create(f'"{folder}"')
+            for raw in messages:
+                arrival = time.time() - days_old * 86400
+                assert session.append(f'"{folder}"', "\\Seen" if seen else None, arrival, raw)[0] == "OK"
+
+    def maildir(self, user, folder):
+        """Make a Maildir folder and return its `cur`, for mailboxes that are too large to upload."""
+        top = self.home(user) / "Maildir"
+        box = top if folder == "INBOX" else top / f".{folder}"
+        for place in (
+            self.home(user),
+            top,
+            box,
+            *(base / name for base in (top, box) for name in ("cur", "new", "tmp")),
+        ):
+            place.mkdir(exist_ok=True)
+            os.chown(place, NOBODY, NOBODY)
+        return box / "cur"
 
     def messages(self, user, folder="INBOX"):
         with self.login(user) as session:

@@ -1,0 +1,134 @@
+"""The accounts of this host's Dovecot. Dovecot reads the mail itself, whatever its storage or encryption."""
+
+import imaplib
+import io
+import os
+import re
+import select
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from imapclient import IMAPClient
+
+from milterd.errors import MilterdError
+from milterd.mailboxes.imap import TIMEOUT_SECONDS, Account
+from milterd.system.owner import as_caller
+
+_SEARCHED = "/usr/sbin:/usr/bin:/usr/local/sbin:/usr/local/bin"
+
+
+@as_caller()
+def find_program(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(name, path=_SEARCHED)
+
+
+def command(name: str, config: Path | None) -> list[str]:
+    """Return the start of a command line for one of Dovecot's programs."""
+    program = find_program(name)
+    if not program:
+        raise MilterdError(f"Dovecot's program {name} is not installed", "for another server, use `train --imap URL`")
+    return [program, "-c", str(config)] if config else [program]
+
+
+def _complaint(log: bytes) -> str:
+    """Return the first error in what one of Dovecot's programs logged."""
+    found = re.search(r"(?:Error|Fatal|Panic|error): (.*)", log.decode(errors="replace"))
+    return found[1] if found else ""
+
+
+def output_of(arguments: Sequence[str], fix: str) -> str:
+    try:
+        result = subprocess.run(arguments, capture_output=True, stdin=subprocess.DEVNULL, timeout=TIMEOUT_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise MilterdError(f"{arguments[0]} gave no answer in {TIMEOUT_SECONDS} s", fix) from None
+    if result.returncode:
+        raise MilterdError(f"{Path(arguments[0]).name} failed: {_complaint(result.stderr) or result.returncode}", fix)
+    return result.stdout.decode(errors="replace")
+
+
+class _Answers(io.FileIO):
+    """The end of a pipe that gives up on a process which hangs."""
+
+    def readinto(self, buffer: Any) -> int | None:
+        if not select.select([self], [], [], TIMEOUT_SECONDS)[0]:
+            raise TimeoutError(f"no answer in {TIMEOUT_SECONDS} s")
+        return super().readinto(buffer)
+
+
+class _Session(imaplib.IMAP4_stream):
+    """Talks to an imap process that starts already logged in. Unlike its base class, it uses no shell."""
+
+    process: subprocess.Popen[bytes]
+
+    def __init__(self, arguments: Sequence[str], log: IO[bytes]) -> None:
+        with as_caller():  # Dovecot itself gives up root's rights for those of the user's mail.
+            self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+        try:
+            super().__init__("")
+        except (OSError, imaplib.IMAP4.error):
+            self.shutdown()
+            raise
+
+    def open(self, host: str | None = None, port: int | None = None, timeout: float | None = None) -> None:
+        assert self.process.stdin and self.process.stdout
+        self.writefile = self.process.stdin
+        self.readfile = io.BufferedReader(_Answers(self.process.stdout.fileno(), closefd=False), 1 << 16)
+
+    def shutdown(self) -> None:
+        with suppress(subprocess.TimeoutExpired, ValueError):  # ValueError means that the pipes are closed already.
+            self.process.communicate(timeout=5)
+        self.process.kill()
+        self.process.wait()
+
+
+class _Client(IMAPClient):  # type: ignore[misc]
+    def __init__(self, arguments: Sequence[str], log: IO[bytes]) -> None:
+        self._start = partial(_Session, arguments, log)
+        super().__init__("dovecot", ssl=False, stream=True)
+
+    def _create_IMAP4(self) -> imaplib.IMAP4:
+        return self._start()
+
+    def _set_read_timeout(self) -> None:
+        """A pipe is no socket, and `_Answers` keeps the time."""
+
+
+class DovecotAccount(Account):
+    """An imap process that we start logs to us, and not to Dovecot's log, so its errors are quoted."""
+
+    def __init__(self, config: Path | None, user: str) -> None:
+        super().__init__(user, user.lower(), self._start)
+        self._arguments = [*command("doveadm", config), "exec", "imap", "-u", user]
+        self._log: IO[bytes] | None = None
+        self._logged = ""
+
+    def _start(self) -> IMAPClient:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it.
+        return _Client(self._arguments, self._log)
+
+    def close(self) -> None:
+        super().close()
+        log, self._log = self._log, None
+        if log:
+            with log:
+                log.seek(0)
+                self._logged = _complaint(log.read(1 << 16))
+
+    def _cause(self, error: Exception) -> str:
+        return (self._logged or str(error)) + ("" if os.geteuid() == 0 else " (this needs root)")
+
+
+def accounts(config: Path | None, users: Sequence[str] = ()) -> list[Account]:
+    """Return the accounts of the users named, or else of every user that Dovecot can list."""
+    fix = "run this as root while Dovecot runs; if its user database cannot list users, name each with --user"
+    listing = [*command("doveadm", config), "user", "*"]
+    users = users or sorted(filter(None, output_of(listing, fix).splitlines()))
+    if not users:
+        raise MilterdError("Dovecot lists no users", "name each with --user")
+    return [DovecotAccount(config, user) for user in dict.fromkeys(users)]
