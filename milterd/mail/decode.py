@@ -81,10 +81,11 @@ def _decode_base64(raw: bytes) -> bytes:
 
 
 def _holds_base64(raw: bytes) -> bool:
-    """Tell whether some stretch changes case as base64 does. Prose seldom has two capitals after a small letter."""
+    """Tell whether some stretch changes case as base64 does. Prose seldom has one small letter among capitals."""
     cases = raw.translate(_LETTER_CASES, _NOT_BASE64)
     enough = max(min(len(cases), _WINDOW) // 16, 2)
-    return any(cases.count(b"aAA", at, at + _WINDOW) >= enough for at in range(0, len(cases), _WINDOW))
+    windows = (cases[at : at + _WINDOW] for at in range(0, len(cases), _WINDOW))
+    return any(window.count(b"aAA") + window.count(b"AAaA") >= enough for window in windows)
 
 
 def decode_transfer(raw: bytes, encoding: str) -> tuple[bytes, bytes]:

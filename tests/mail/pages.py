@@ -116,7 +116,7 @@ function judge(view, node, start, end) {
   if (!under.includes(holder) && !under.includes(node.parentElement)) return box.right < 0 || box.bottom < 0 ||
     ![box.top + 1, box.bottom - 1].some(y => page.elementsFromPoint(box.left + 1, y).includes(holder)) ? -1 : 0;
   let unclear = false;
-  for (let element = holder; element; element = element.parentElement) {
+  for (let element = node.parentElement; element; element = element.parentElement) {
     const style = view.getComputedStyle(element);
     if (style.display == "contents") continue;
     opacity *= style.filter == "opacity(0)" ? 0 : style.opacity;

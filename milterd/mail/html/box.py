@@ -6,7 +6,7 @@ from functools import lru_cache
 import msgspec
 
 from milterd.mail.html.cascade import Values
-from milterd.mail.html.properties import DRAWN, SIDES
+from milterd.mail.html.properties import DRAWN, INHERIT, SIDES
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN
 
 LETTERS = ("visibility", "letter-spacing", "text-indent", "line-height")
@@ -25,6 +25,9 @@ class Box(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """What no descendant can undo."""
     placed: int
     """Whether it lies where it can be seen."""
+    placed_as_item: int
+    """The same if its parent is a flex or grid container, which makes a block of it."""
+    is_flex: bool
     escapes: bool
     """It may be seen although its parent is cut off or moved away."""
     is_absolute: bool
@@ -69,7 +72,7 @@ def read_box(properties: frozenset[tuple[str, Values]]) -> Box:
     if_positioned = max(layout.unless("position", "relative", "absolute", "fixed"), if_drawn)
     if_absolute = max(layout.unless("position", "absolute", "fixed"), if_drawn)
     if_taken_out = max(min(if_absolute, layout.sight("float")), if_drawn)
-    if_block = min(layout.unless("display", "block", "inline-block"), if_taken_out)
+    if_block = min(layout.unless("display", "block", "inline-block", "flex", "inline-flex"), if_taken_out)
     if_block_or_table = min(if_block, layout.unless("display", "table"))
 
     room = layout.lowest(*_SIZES)
@@ -77,23 +80,29 @@ def read_box(properties: frozenset[tuple[str, Values]]) -> Box:
     moved = layout.lowest(*SIDES)
     if "right" in layout or "bottom" in layout:  # They give way to left and top.
         moved = max(moved, DOUBTFUL)
+    cut_off = max(room, layout.lowest("overflow-x", "overflow-y"), DOUBTFUL if has_extra_room else HIDDEN)
+    transformed = layout.lowest("transform", "translate", "scale", "rotate", "contain")
     placed = min(
-        max(room, layout.lowest("overflow-x", "overflow-y"), if_block, DOUBTFUL if has_extra_room else HIDDEN),
+        max(cut_off, if_block),
         max(min(moved, layout.sight("z-index")), if_positioned),
-        max(layout.lowest("transform", "translate", "scale", "rotate", "contain"), if_block_or_table),
+        max(transformed, if_block_or_table),
         max(layout.sight("clip"), if_absolute),
         max(layout.lowest("clip-path", "filter"), if_drawn),
         layout.lowest("margin-left", "margin-top", "mask", "mask-image", "zoom", "mix-blend-mode"),
     )
     skipped = max(layout.sight("content-visibility"), if_block_or_table, min(if_block, DOUBTFUL))
-    kinds = layout.get("display", ())
+    if "text-indent" in layout and if_block_or_table != HIDDEN:  # An inline box lies in its parent's line.
+        layout["text-indent"] |= {INHERIT}
+    kinds = layout.get("display", frozenset())
     return Box(
         exists=SHOWN - if_drawn,
         displayed=min(layout.unless("display", "none"), skipped, layout.sight(DRAWN)),
         placed=placed,
+        placed_as_item=min(placed, max(min(cut_off, transformed, layout.sight("content-visibility")), DOUBTFUL)),
+        is_flex=not kinds.isdisjoint(("flex", "inline-flex", DOUBTFUL)),
         escapes=if_positioned != SHOWN or placed == DOUBTFUL,
         is_absolute=if_absolute == HIDDEN,
-        parts_words="block" in kinds or "table" in kinds or if_taken_out == HIDDEN,
+        parts_words=not kinds.isdisjoint(("block", "flex", "table")) or if_taken_out == HIDDEN,
         spills=room == HIDDEN,
         redraws=any(layout.sight(name, HIDDEN) for name in layout.keys() & _OUTLINES)
         or layout.lowest("transform", "scale", "zoom", "filter", "mix-blend-mode") == DOUBTFUL,

@@ -49,18 +49,19 @@ _STYLES = {
     "color:black;background:buttonface;font-size:small": _names("button select textarea"),
     "color:black;background:white;position:absolute": _names("dialog"),
     "color:black;background:yellow": _names("mark"),
+    "padding:1px": _names("button dialog fieldset"),
     "font-size:smaller": _names("small sub sup h5 h6"),
     "font-size:larger": _names("big h3"),
     "font-size:1.5em": _names("h2"),
     "font-size:2em": _names("h1"),
 }
 # Mail programs differ on these, or show their text only after a click or in place of what they cannot play.
-# Even where a style reveals one of the last four, it may lie in the hidden head of the page.
+# Even where a style reveals one of the last five, it may lie in the hidden head of the page.
 _IN_DOUBT = _names(
     "audio canvas details math meter noscript object option progress select svg textarea video "
-    "noframes script style title"
+    "noembed noframes script style title"
 )
-_NEVER_DRAWN = _names("iframe noembed template")
+_NEVER_DRAWN = _names("iframe template")
 
 DEFAULTS: dict[str, tuple[Declaration, ...]] = {
     **dict.fromkeys(_IN_DOUBT, (Declaration(False, DRAWN, UNKNOWN),)),

@@ -9,7 +9,7 @@ from milterd.mail.budget import Budget, TooComplexError
 from milterd.mail.html import entities, tags
 from milterd.mail.html.elements import FOREIGN, HEADINGS
 from milterd.mail.html.sheet import Sheet
-from milterd.mail.html.style import Effects, Style, inherit
+from milterd.mail.html.style import NO_EFFECTS, Effects, Style, inherit
 from milterd.mail.html.syntax import lower
 from milterd.mail.html.tags import Tag, read_tag, tag_price
 from milterd.mail.html.tree import IMPLIED_TAGS, STEPS_PER_TAG, Element, Tree
@@ -65,9 +65,7 @@ class Picture(msgspec.Struct, gc=False):
 def _window_style(parent: Style, element: Element) -> Style:
     """The overflow of html or body may be that of the window, which has room whatever their size."""
     style = inherit(parent, element.effects) if element.effects else parent
-    if style.placed == HIDDEN and element.effects and element.effects.box.spills:
-        return inherit(parent, replace(element.effects, box=replace(element.effects.box, placed=DOUBTFUL)))
-    return style
+    return inherit(replace(style, placed=DOUBTFUL), NO_EFFECTS) if style.placed == HIDDEN else style
 
 
 class Page:

@@ -38,19 +38,19 @@ SIDES = ("top", "right", "bottom", "left")
 _NO_ROOM_PIXELS, _LITTLE_ROOM_PIXELS = 2, 40
 _OFF_SCREEN_PIXELS, _FAR_PIXELS = 2000, 300
 _AUTOMATIC_SIZES = {"auto", "none", "min-content", "max-content", "fit-content", "stretch", "-webkit-fill-available"}
-_DISPLAYS = {
-    **dict.fromkeys(("none", "table-column", "table-column-group"), "none"),
-    **dict.fromkeys(("inline", "ruby", "ruby-text", "math", "inline flow", "flow inline"), "inline"),
-    **dict.fromkeys(
-        ("block", "flow", "flow-root", "flex", "grid", "list-item", "-webkit-box", "-webkit-flex"), "block"
-    ),
-    **dict.fromkeys(("table-caption", "block flow", "block flex", "block grid", "block flow-root"), "block"),
-    **dict.fromkeys(("inline-block", "inline-flex", "inline-grid", "inline flow-root", "inline flex"), "inline-block"),
-    **dict.fromkeys(("inline-table", "-webkit-inline-box", "-webkit-inline-flex", "inline grid"), "inline-block"),
-    **dict.fromkeys(("table", "table-row", "table-cell", "table-row-group", "table-header-group"), "table"),
-    "table-footer-group": "table",
-    "block table": "table",
+_KINDS_OF_DISPLAY = {
+    "none": "none",
     "contents": "contents",
+    "inline": "inline, ruby, ruby-text, math, inline flow, flow inline",
+    "block": "block, flow, flow-root, list-item, table-caption, block flow, block flow-root",
+    "inline-block": "inline-block, inline-table, inline flow-root",
+    "flex": "flex, grid, -webkit-box, -webkit-flex, block flex, block grid",
+    "inline-flex": "inline-flex, inline-grid, -webkit-inline-box, -webkit-inline-flex, inline flex, inline grid",
+    "table": "table, table-row, table-cell, table-row-group, table-header-group, table-footer-group, block table",
+}
+_DISPLAYS: dict[str, Value] = {
+    **{value: kind for kind, values in _KINDS_OF_DISPLAY.items() for value in values.split(", ")},
+    **dict.fromkeys(("table-column", "table-column-group"), DOUBTFUL),
 }
 _FONT_SIZES = {
     **{name: Size(size) for name, size in {"xx-small": 9, "x-small": 10, "small": 13, "medium": 16}.items()},
@@ -62,7 +62,7 @@ _FONT_SIZES = {
 _SYSTEM_FONTS = ("caption", "icon", "menu", "message-box", "small-caption", "status-bar")
 _FONT = re.compile(
     r"(?:(?:normal|italic|oblique|small-caps|bold|bolder|lighter|[1-9][0-9]{0,2}|[a-z-]*(?:condensed|expanded)) ){0,4}"
-    r"([^ /(]+(?:\(.*\))?)(?: ?/ ?(?:normal|\.?[0-9][^ ]*|calc\(.*\)))? (?:[\"a-z_]|-[a-z]|[^\0-\x7f])[^!/#%]*"
+    r"([^ /(]+(?:\(.*\))?)(?: ?/ ?(normal|\.?[0-9][^ ]*|calc\(.*\)))? (?:[\"a-z_]|-[a-z]|[^\0-\x7f])[^!/#%]*"
 )
 _BACKGROUND_WORDS = {*SIDES, "center", "repeat", "repeat-x", "repeat-y", "no-repeat", "space", "round", "cover"}
 _BACKGROUND_WORDS |= {"contain", "auto", "scroll", "fixed", "local", "border-box", "padding-box", "content-box", "none"}
@@ -273,7 +273,9 @@ def _overflow(value: str) -> Mapping[str, str] | None:
 
 def _font(value: str) -> Mapping[str, str] | None:
     found = _FONT.fullmatch(" ".join(value.split()))
-    return {"font-size": found[1]} if found else {"font-size": "small"} if value in _SYSTEM_FONTS else None
+    if not found:
+        return {"font-size": "small", "line-height": "normal"} if value in _SYSTEM_FONTS else None
+    return {"font-size": found[1], "line-height": found[2] or "normal"}
 
 
 def _background(value: str) -> Mapping[str, str] | None:
@@ -299,6 +301,6 @@ SHORTHANDS: dict[str, tuple[Callable[[str], Mapping[str, str] | None], tuple[str
     "margin": (partial(_four_sides, "margin-"), ("margin-left", "margin-top")),
     "inset": (partial(_four_sides, ""), SIDES),
     "overflow": (_overflow, ("overflow-x", "overflow-y")),
-    "font": (_font, ("font-size",)),
+    "font": (_font, ("font-size", "line-height")),
     "background": (_background, ("background-color", "background-image")),
 }

@@ -51,6 +51,7 @@ class Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     is_preformatted: bool = False
     picture_sight: int = SHOWN
     """That of an image, which has no colour or font."""
+    is_flex: bool = False
     displayed: int = SHOWN
     placed: int = SHOWN
     letters: tuple[int, ...] = (SHOWN,) * len(LETTERS)
@@ -79,7 +80,7 @@ def _effects(won: dict[str, Values]) -> Effects:
     return Effects(read_box(frozenset(own.items())), opacity, size, colour, fill, background, image)
 
 
-_NO_EFFECTS = _effects({})
+NO_EFFECTS = _effects({})
 
 
 def effects(weakest_first: Iterable[Declaration]) -> Effects | None:
@@ -89,9 +90,9 @@ def effects(weakest_first: Iterable[Declaration]) -> Effects | None:
     if any([found.has_variables for found in declared]):  # noqa: C419 - A generator takes twice as long.
         uses = sum(Deferred in map(type, values) for values in won.values())
         steps = _STEPS_PER_STYLE + _STEPS_PER_VARIABLE * len(won) + _STEPS_PER_USE * uses
-        return Effects(_NO_EFFECTS.box, unresolved=frozenset(won.items()), steps=steps)
+        return Effects(NO_EFFECTS.box, unresolved=frozenset(won.items()), steps=steps)
     found = _effects(won)
-    return None if found == _NO_EFFECTS else found
+    return None if found == NO_EFFECTS else found
 
 
 def _scaled(values: Values, parent: Range, root: Range, normal: float) -> Range:
@@ -135,7 +136,8 @@ def _inherit(parent: Style, own: Effects) -> Style:
         own = _effects({name: resolved(name, values, known) for name, values in own.unresolved if name not in known})
     box = own.box
     displayed = min(parent.displayed, box.displayed)
-    placed = min(box.placed, max(parent.placed, DOUBTFUL) if box.escapes else parent.placed)
+    placed = box.placed_as_item if parent.is_flex else box.placed
+    placed = min(placed, max(parent.placed, DOUBTFUL) if box.escapes else parent.placed)
     letters = tuple(map(_letters, box.letters, parent.letters)) if box.letters else parent.letters
     size = _size(own.size, parent) if own.size else parent.size
     opacity, colours, backgrounds = parent.opacity, parent.colours, parent.backgrounds
@@ -160,6 +162,7 @@ def _inherit(parent: Style, own: Effects) -> Style:
         leaves_gap=HIDDEN not in (displayed, placed, sized),
         is_preformatted=parent.is_preformatted if box.is_preformatted is None else box.is_preformatted,
         picture_sight=min(displayed, placed, letters[0]) if opacity[1] else HIDDEN,
+        is_flex=box.is_flex or (parent.is_flex and box.exists != SHOWN),
         displayed=displayed,
         placed=placed,
         letters=letters,

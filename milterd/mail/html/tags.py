@@ -103,7 +103,7 @@ def _presentation(name: str, attributes: dict[str, str]) -> str:
     if lower(attributes.get("hidden", "")) == "until-found":
         return style + "content-visibility:hidden"
     if "popover" in attributes:
-        return style + "display:none;position:fixed;color:black;background:white"
+        return style + "display:none;position:fixed;padding:1px;color:black;background:white"
     return style + "display:none" if "hidden" in attributes else style
 
 

@@ -53,6 +53,7 @@ class Tree:
         self._is_quirky = is_quirky
         self._open = [self.root, self.body]
         self._formatting: list[Element | None] = []  # None marks where a cell or the like begins.
+        self._beside_table: dict[Element, list[Element | str]] = {}  # Its parent may close before a table does.
         self._may_reopen = self._has_foreign = self._in_form = self._in_body = False
 
     def build(self, tags: Sequence[Tag], texts: Sequence[str]) -> int:
@@ -113,7 +114,7 @@ class Tree:
     def _add(self, child: Element | str, parent: Element) -> None:
         """What stands in a table but in no cell is moved to before the table."""
         if parent.name in HOLDS_NO_TEXT and (table := self._find(("table",), _TABLE_SCOPE)):
-            siblings = self._open[table - 1].children
+            siblings = self._beside_table.get(self._open[table]) or self._open[table - 1].children
             siblings.insert(
                 len(siblings) - 1 if siblings and siblings[-1] is self._open[table] else len(siblings), child
             )
@@ -256,7 +257,8 @@ class Tree:
             self._close(self._find(("table",), _TABLE_SCOPE))
         if not self._is_quirky:
             self._close(self._find(("p",), _BUTTON_SCOPE))
-        self._push(tag)
+        siblings = self._open[-1].children
+        self._beside_table[self._push(tag)] = siblings
 
     def _start_table_part(self, tag: Tag) -> None:
         name, stack = tag.name, self._open

@@ -118,8 +118,8 @@ def font_size(value: str) -> Size | None:
         return None
     of_parent = ((pixels(value, NORMAL_PIXELS, NORMAL_PIXELS, 0) or 0) - fixed) / NORMAL_PIXELS
     of_root = ((pixels(value, 0, 0, NORMAL_PIXELS) or 0) - fixed) / NORMAL_PIXELS
-    if "," in value and (of_parent or of_root):  # The least of several sizes is no multiple of any one.
-        return Size(pixels(value, NORMAL_PIXELS) or 0)
+    if "," in value and of_parent and of_root:  # The least of two sizes is no sum of multiples of them.
+        raise UnknownValueError
     return None if value.startswith("-") and (fixed or of_parent or of_root) else Size(fixed, of_parent, of_root)
 
 
