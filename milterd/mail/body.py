@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from milterd.mail.budget import Budget
 from milterd.mail.choice import choose
 from milterd.mail.html.page import Page
 from milterd.mail.html.values import SHOWN
 from milterd.mail.invitations import read_invitation
-from milterd.mail.parts import Outline, Part
+from milterd.mail.parts import MAX_TAILS, TAIL_BYTES, Outline, Part
 
 MAX_READ_BYTES = 1 << 20
 MIN_READ_BYTES = 1000  # Read of each part even after MAX_READ_BYTES.
@@ -51,16 +53,30 @@ class _Reader:
         self._signs = signs
         self._budget = budget
         self._room = MAX_READ_BYTES
+        self._tails = 0
 
     def read(self, part: Part, body: Body) -> Body:
         """Add a part to `body`. Whatever goes wrong with it, the rest of the message is still read."""
         try:
-            self._read(part, body)
+            limit = self._limit(part)
+            self._read(part, limit, body)
+            if self._tails < MAX_TAILS and (tail := part.tail or (part.body or b"")[limit:][-TAIL_BYTES:]):
+                self._read_tail(part, tail, body)
         except Exception:
             self._signs.add("unreadable-part")
         return body
 
-    def _read(self, part: Part, body: Body) -> None:
+    def _read_tail(self, part: Part, tail: bytes, body: Body) -> None:
+        """What was skipped may hide the end of a long part, or may be padding that was meant to push it out."""
+        self._tails += 1
+        if part.encoding.startswith("base64"):  # It can be decoded only from the start of a line.
+            tail = tail.partition(b"\n")[2]
+        end = Body()
+        self._read(replace(part, body=tail), TAIL_BYTES, end)
+        body.add(end.in_doubt())
+
+    def _limit(self, part: Part) -> int:
+        """Return how many of a part's bytes may be read, and pay for them."""
         raw = part.body or b""
         limit = max(self._room, MIN_READ_BYTES)
         if part.encoding.startswith("base64"):  # Each run between two paddings is decoded by itself.
@@ -69,6 +85,9 @@ class _Reader:
             self._budget.left -= min(runs, limit)
         self._room -= min(len(raw), limit)
         self._budget.left -= _STEPS_PER_PART
+        return limit
+
+    def _read(self, part: Part, limit: int, body: Body) -> None:
         text, footer = part.text_and_footer(limit)
         if footer and text:
             body.doubtful_texts.append(footer)

@@ -76,7 +76,8 @@ class _Chooser:
         if not with_text:
             return
         last = with_text[-1]
-        chosen = next((version for version in reversed(with_text) if self._is_rich(number, version)), last)
+        with_html = [version for version in with_text if any(parts[at].type == "text/html" for at in version)]
+        chosen = with_html[-1] if with_html and not self._is_rich(number, last) else last
         if chosen is not last:
             self._rivals |= self._displayed.intersection(last)
         elif not self._is_rich(number, last) and parts[versions[-1][0]].type.startswith("image/"):

@@ -31,6 +31,7 @@ _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64))
 _BASE64_LINE_BYTES = _BASE64 + b"\r\n"
 _LETTER_CASES = bytes(ord("a" if chr(byte).islower() else "A") for byte in range(256))
 _WINDOW = 80
+_ONLY_PADDED_BASE64 = re.compile(rb"[A-Za-z0-9+/\s]++=\s*+=?\s*+")
 _FOOTER = re.compile(rb"\n(?:--|__|\S++ ++\S)")
 _PADDED_SOFT_BREAK = re.compile(rb"=[ \t\r]++(?:\n|\Z)")
 _WORD = r"=\?([\w.:-]{1,40})(?:\*[\w-]*)?\?([bBqQ])\?([^?]*)\?="
@@ -82,6 +83,8 @@ def _decode_base64(raw: bytes) -> bytes:
 
 def _holds_base64(raw: bytes) -> bool:
     """Tell whether some stretch changes case as base64 does. Prose seldom has one small letter among capitals."""
+    if _ONLY_PADDED_BASE64.fullmatch(raw):
+        return True
     cases = raw.translate(_LETTER_CASES, _NOT_BASE64)
     enough = max(min(len(cases), _WINDOW) // 16, 2)
     windows = (cases[at : at + _WINDOW] for at in range(0, len(cases), _WINDOW))

@@ -14,7 +14,7 @@ from milterd.mail.disguise import plain_words
 from milterd.mail.excerpt import excerpt
 from milterd.mail.headers import Header, is_added_message_id, without_spam_tag
 from milterd.mail.links import hosts_in_text, hosts_of_targets
-from milterd.mail.parts import Outline, Part
+from milterd.mail.parts import Outline
 
 TOKENIZER_VERSION = 3
 """Raise it when any message comes to be read otherwise: the samples are then read again, and the model rebuilt.
@@ -53,12 +53,6 @@ class Message(msgspec.Struct, array_like=True):
     """Text that may or may not show. It can count towards spam, but never against it."""
     doubtful_facts: list[str] = []
     """The links that go with such text, which count in the same way."""
-
-
-def visible_text(parts: list[Part], signs: set[str], links: list[str]) -> str:
-    body = read_body(Outline([], parts, []), signs, Budget())
-    links += body.targets
-    return "\n".join(body.texts)
 
 
 def _sender_fields(headers: list[Header], signs: set[str], facts: list[str]) -> dict[str, str]:

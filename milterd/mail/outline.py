@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from milterd.mail.content import keyword, media_type, parameters
 from milterd.mail.decode import decode_header, with_lf
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, after_blank_line, end_of_fields, split_headers
-from milterd.mail.parts import TOP, Container, Outline, Part
+from milterd.mail.parts import MAX_TAILS, TAIL_BYTES, TOP, Container, Outline, Part
 
 __all__ = ["Outline", "Part", "Splitter", "split_message"]
 
@@ -60,7 +60,7 @@ class Splitter:
         self._awaited: int | None = None  # While a part's headers come next, this is its parent.
         self._in_preamble = False
         self._pieces: list[bytes] = []
-        self._room = 0
+        self._room = self._tails = 0
         self._open(reversed(headers), TOP)
 
     def feed(self, chunk: bytes) -> None:
@@ -245,15 +245,24 @@ class Splitter:
         self._room = max(min(MAX_PART_BYTES, MAX_TEXT_BYTES - self._text_bytes), MIN_PART_BYTES)
 
     def _keep(self, data: bytes, start: int, end: int) -> None:
-        if self._room:
-            piece = with_lf(data[start : min(end, start + 2 * self._room)])[: self._room]
+        if not (self._room or self._pieces):
+            return
+        # A line end may shrink from two bytes to one, so twice as much is read as there is room for.
+        stop = min(end, start + 2 * (self._room + TAIL_BYTES))
+        text = with_lf(data[start:stop])
+        piece, rest = text[: self._room], text[self._room :]
+        if piece:
             self._pieces.append(piece)
             self._room -= len(piece)
+        if rest and self._tails < MAX_TAILS:
+            part = self._outline.parts[-1]
+            part.tail = (part.tail + rest if stop == end else with_lf(data[end - 2 * TAIL_BYTES : end]))[-TAIL_BYTES:]
 
     def _close_part(self) -> None:
         if self._pieces:
             part = self._outline.parts[-1]
             part.body, self._pieces = b"".join(self._pieces), []
+            self._tails += bool(part.tail)
             if part.is_file:
                 self._file_bytes += len(part.body)
             elif not self._in_preamble:

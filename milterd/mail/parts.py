@@ -13,6 +13,7 @@ _ATTACHMENT_FORMATS = {
     **dict.fromkeys(("image/svg+xml", "svg"), "image/svg+xml"),
     **dict.fromkeys(("text/calendar", "application/ics", "text/x-vcalendar", "ics", "vcs"), "text/calendar"),
 }
+MAX_TAILS, TAIL_BYTES = 4, 1 << 15
 TOP = -1
 """The parent of what no container holds."""
 
@@ -44,6 +45,8 @@ class Part(msgspec.Struct, array_like=True):
     """It is an attachment although it has a body."""
     joins_lines: bool = False
     """A space at the end of a line goes with the line break (RFC 3676's DelSp)."""
+    tail: bytes = b""
+    """The end of a body that was too long to keep whole."""
 
     @property
     def is_attachment(self) -> bool:

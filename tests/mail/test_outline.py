@@ -110,6 +110,16 @@ def test_huge_text_parts_are_cut_without_pushing_out_the_next():
     assert outline.parts[-1].body == b"claim your bonus\n"
 
 
+@pytest.mark.parametrize("parts_before", [0, 1, 2])
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_the_end_of_a_padded_part_is_doubtful(parts_before, line_end):
+    padding = b"Content-Type: text/html\n\n<!--" + b"padding\n" * 140_000 + b"-->"
+    raw = multipart(*[padding] * parts_before, padding + b"<p>claim your bonus").replace(b"\n", line_end)
+
+    assert read_message(raw).doubtful.endswith("claim your bonus")
+    assert in_chunks(raw, 65_535) == in_chunks(raw, 5000) == split_message(raw)
+
+
 def test_a_report_gives_up_its_attached_originals():
     first, second = attached_messages(case("13").read_bytes())
     assert read_message(first) == read_message(case("00-base-spam").read_bytes())

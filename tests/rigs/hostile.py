@@ -97,7 +97,7 @@ def small_parts(part, count=990):
 
 def long_headers(pattern):
     names = b"From To Cc Reply-To Subject Message-ID References Organization X-Mailer User-Agent".split()
-    return b"".join(b"%s: %s\n" % (name, repeated(pattern, 90_000)) for name in names) + b"\ntext\n"
+    return b"".join(b"%s: %s\n" % (name, repeated(pattern, 59_000)) for name in names) + b"\ntext\n"
 
 
 def everything_at_once():
