@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from milterd.bayes.padding import CUT_COST, facts_for_spam, worst_stretch
+from milterd.bayes.padding import facts_for_spam, worst_stretch
 from milterd.bayes.scale import MAX_POINTS, TAG_AT, Scale
 from milterd.bayes.textbook import Textbook
 from milterd.bayes.tokens import Tokens
@@ -19,6 +19,8 @@ Classifier = Weighted | Textbook
 # threshold asks for if that is more. Evidence beyond the threshold makes up for a little of it.
 _LEAST_RESEMBLANCE, _RESEMBLANCE_SHARE, _SURPLUS_SHARE = 3.5, 0.68, 0.25
 _RESEMBLANCE_PER_DECADE = 0.7  # Each further five points need this share more.
+# Good mail, too, has stretches that favour spam, so leaving out one end of a text costs this much in log-odds.
+_CUT_COST, _DOUBTFUL_CUT_COST = 5.0, 1.0
 # The search for padding costs as much as tokenizing, and these spare most good mail from it.
 _PADDED_CHARACTERS, _PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 600, 20, 0.18
 _PADDED_DECADES = 0.5  # Good mail may quote spam, so a part of a message earns at most 7.5 points.
@@ -78,7 +80,8 @@ class Model:
         """Add only what favours spam, so that good words or links put beside it cancel nothing."""
         text, facts = message.doubtful, message.doubtful_facts
         if isinstance(self.classifier, Weighted):
-            text, facts = worst_stretch(self.classifier, text).text, facts_for_spam(self.classifier, facts)
+            text = worst_stretch(self.classifier, text, _DOUBTFUL_CUT_COST).text
+            facts = facts_for_spam(self.classifier, facts)
         # Where there are too many facts, the first ones are dropped.
         return replace(message, text=f"{message.text} {text}".strip(), facts=facts + message.facts)
 
@@ -95,14 +98,15 @@ class Model:
         return whole
 
     def _weigh_stretch(self, classifier: Weighted, whole: Weighing) -> Weighing | None:
-        stretch = worst_stretch(classifier, whole.counted.text)
-        # A model that cannot tell spam from ordinary mail would find spam in too much good mail.
-        if not stretch.cuts or not classifier.resemblance:
+        if not classifier.resemblance:  # It could not tell spam from ordinary text, and would flag too much good mail.
+            return None
+        stretch = worst_stretch(classifier, whole.counted.text, _CUT_COST)
+        if not stretch.cuts:
             return None
         part = replace(whole.counted, text=stretch.text)
         tokens = classifier.tokenize(part)
         own = classifier.log_odds(tokens)
-        log_odds = self._limited(classifier, tokens, own) - CUT_COST * stretch.cuts
+        log_odds = self._limited(classifier, tokens, own) - _CUT_COST * stretch.cuts
         if log_odds < self.scale.threshold:
             return None
         limited = min(log_odds, self.scale.threshold + _PADDED_DECADES * self.scale.decade)

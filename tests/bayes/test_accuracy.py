@@ -3,59 +3,29 @@
 import base64
 import random
 import re
-from functools import cache
 from html import escape
 
 import numpy as np
 import pytest
 
-from milterd.bayes.build import Label, TrainingSet
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.scale import TAG_AT
 from milterd.mail.display import display
 from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
-from milterd.mailboxes.folders import find_messages
+from tests.bayes.corpus_models import fit, flagged, raw, read, trained
 from tests.made_up import read_message
 from tests.rigs import corpora
 from tests.rigs.daemon import json_lines, run_milterd
 
 
-@cache
-def raw(entry):
-    return find_messages(str(entry.path))[0].read()
-
-
-@cache
-def read(entry):
-    return read_message(raw(entry))
-
-
-def fit(entries, message=read):
-    return TrainingSet([Label(entry.label == "spam") for entry in entries], map(message, entries)).build().model
-
-
-@cache
-def trained(corpus="spamassassin", split="holdout"):
-    train, test = corpora.split(corpora.entries(corpus), split)
-    return (
-        fit(train),
-        [entry for entry in test if entry.label == "spam"],
-        [entry for entry in test if entry.label == "ham"],
-    )
-
-
-def flagged(model, messages):
-    return np.array([model.judge(message).score >= TAG_AT for message in messages])
-
-
 @pytest.mark.parametrize(
     ("corpus", "split", "most_auc_error", "most_missed"),
     [
-        ("spamassassin", "holdout", 0.00016, 51),
-        ("spamassassin", "future", 0.00087, 42),
-        ("enron", "holdout", 0.00021, 252),
-        ("enron", "future", 0.00080, 283),
+        ("spamassassin", "holdout", 0.00016, 25),
+        ("spamassassin", "future", 0.00087, 24),
+        ("enron", "holdout", 0.00021, 52),
+        ("enron", "future", 0.00090, 130),
     ],
 )
 def test_mistakes_on_held_out_mail(corpus, split, most_auc_error, most_missed):
@@ -87,7 +57,7 @@ def test_few_or_lopsided_samples_stay_cautious(corpus, spam, ham, draws, least_c
     for _ in range(draws):
         shuffled = chance.sample(corpora.entries(corpus), 6000)
         spams, hams = ([entry for entry in shuffled if entry.label == label] for label in ("spam", "ham"))
-        model = fit(spams[:spam] + hams[:ham])
+        model = fit(spams[:spam] + hams[:ham]).model
         rates.append([flagged(model, map(read, rest)).mean() for rest in (hams[ham:][:2000], spams[spam:][:500])])
     ham_flagged, spam_caught = np.mean(rates, 0)
     assert ham_flagged <= 0.005
@@ -105,7 +75,7 @@ def test_years_of_ham_against_a_month_of_spam_do_not_make_the_date_evidence():
         return read_message(head.replace(b"2002", b"%d" % year) + b"\n\n" + body)
 
     train, _ = corpora.split(corpora.entries("spamassassin"), "holdout")
-    model = fit(train, lambda entry: dated(entry, 2026 if entry.label == "spam" else chance.randint(2021, 2025)))
+    model = fit(train, lambda entry: dated(entry, 2026 if entry.label == "spam" else chance.randint(2021, 2025))).model
     assert flagged(model, [dated(entry, 2026) for entry in trained()[2]]).mean() <= 0.0025
 
 

@@ -1,13 +1,19 @@
 import json
 import math
+import random
+import re
+import string
+from functools import cache
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from milterd.bayes.advice import sample_advice
 from milterd.bayes.build import Label, TrainingSet
-from milterd.bayes.explain import explain
+from milterd.bayes.explain import explain, explanation
 from milterd.bayes.scale import MAX_POINTS, TAG_AT, Scale
 from milterd.bayes.similar import group_similar
 from milterd.bayes.tokens import tokenize
@@ -33,6 +39,11 @@ def build(*corrections, spam=60, ham=60, kind="weighted"):
     messages = [read_message(made_up.message(label.spam, number)) for number, label in enumerate(labels)]
     labels += [Label(True, correction=True)] * len(corrections)
     return TrainingSet(labels, [*messages, *corrections], kind).build().model
+
+
+@cache
+def plain_model(kind):
+    return build(kind=kind)
 
 
 def test_both_joints_can_be_recomputed_from_the_files(trained_original):
@@ -116,18 +127,79 @@ def test_points_rise_with_the_log_odds_and_stay_in_range(log_odds, more):
     assert (scale.points(log_odds) >= TAG_AT) == (log_odds >= 3.3)
 
 
+WORDS = f"{made_up.SPAM_WORDS} {made_up.HAM_WORDS} é 漢 ... \N{GRINNING FACE}".split()
+TEXTS = st.lists(st.sampled_from(WORDS), max_size=80).map(" ".join)
+LINKS = st.lists(st.sampled_from(["link:prize.example.com", "link:friends.example.com"]), unique=True)
+
+
 @given(
-    st.builds(made_up.compose, st.text(max_size=9), st.text(max_size=9), st.text(max_size=60)) | st.binary(max_size=30)
+    st.builds(made_up.compose, st.text(max_size=9), st.text(max_size=9), st.text(max_size=60) | TEXTS)
+    | st.binary(max_size=30),
+    TEXTS,
+    LINKS,
 )
-def test_contributions_add_up_to_the_log_odds(model, raw):
-    message = read_message(raw)
-    total = model.classifier.prior_log_odds + sum(item.contribution for item in explain(model.classifier, message))
-    assert total == pytest.approx(model.judge(message).log_odds, abs=1e-3)
+def test_contributions_add_up_to_the_log_odds(model, raw, doubtful, links):
+    message = replace(read_message(raw), doubtful=doubtful, doubtful_facts=links)
+    verdict, evidence, *_ = explanation(model, message)
+    assert verdict == model.judge(message)
+    total = model.classifier.prior_log_odds + sum(item.contribution for item in evidence)
+    assert total == pytest.approx(verdict.log_odds, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["weighted", "textbook"])
+@given(text=TEXTS, doubtful=TEXTS, links=LINKS)
+def test_doubtful_text_never_lowers_a_verdict(kind, text, doubtful, links):
+    model, certain = plain_model(kind), Message("", "", text, [], False)
+    verdict = model.judge(replace(certain, doubtful=doubtful, doubtful_facts=links))
+    assert all(np.greater_equal(verdict, model.judge(certain)))
+
+
+def test_doubtful_spam_counts_whatever_stands_beside_it(model):
+    message = Message("", "", "", [], False, doubtful=f"{made_up.HAM_WORDS} {made_up.SPAM_WORDS} {made_up.HAM_WORDS}")
+    verdict, _, _, notes = explanation(model, message)
+    assert verdict.score >= TAG_AT
+    assert "may or may not show" in notes[0]
+
+
+def test_a_doubtful_link_counts_only_if_it_favours_spam():
+    good = Message("", "", made_up.HAM_WORDS, ["link:friends.example.com"], False)
+    labels = [Label(True), Label(False)] * 2
+    model = TrainingSet(labels, [read_case("07"), good] * 2).build().model
+    links = ["link:friends.example.com", "link:prize.example.com"]
+
+    evidence = explanation(model, Message("", "", "", [], False, doubtful_facts=links)).evidence
+
+    assert [item.text for item in evidence if item.where == "link"] == ["prize.example.com"]
+
+
+def test_the_longest_message_is_scored(model):
+    noise = "".join(random.Random(1).choices(string.ascii_lowercase + string.punctuation, k=20_000))
+    assert model.judge(Message(noise, "", " ".join(noise), list(noise), False, " ".join(noise))).score < TAG_AT
+
+
+def test_a_large_store_leaves_out_spare_copies_but_no_correction(monkeypatch):
+    monkeypatch.setattr("milterd.bayes.build._MANY_SAMPLES", 100)
+    labels = [Label(True)] * 60 + [Label(False)] * 60
+    messages = [read_message(made_up.message(label.spam, number)) for number, label in enumerate(labels)]
+    labels += [Label(True)] * 10 + [Label(True, correction=True)]
+
+    result = TrainingSet(labels, messages + [read_case("07")] * 11).build()
+
+    assert list(result.unseen_log_odds) == [*range(122), 130]
+    assert result.model.classifier.spam_prior == 71 / 131
+    assert result.model.judge(read_case("07")).score >= TAG_AT
+
+
+@pytest.mark.parametrize(
+    ("spam", "ham", "fixes"), [(300, 900, []), (5, 900, []), (60, 900, ["--spam"]), (900, 100, ["--ham"])]
+)
+def test_lopsided_classes_are_noted(spam, ham, fixes):
+    assert [re.search(r"--\w+", advice.fix)[0] for advice in sample_advice(spam, ham, None)] == fixes
 
 
 @pytest.mark.parametrize("kind", ["weighted", "textbook"])
 def test_evidence_is_whole_words_of_the_message(kind):
-    evidence = explain(build(kind=kind).classifier, read_case("00-base-spam"))
+    evidence = explain(plain_model(kind).classifier, read_case("00-base-spam"))
     words = {item.text for item in evidence if item.where == "text"}
     assert {"casino", "jackpot"} <= words
     assert all(word in case("00-base-spam").read_text().lower() for word in words)
