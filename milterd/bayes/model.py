@@ -23,6 +23,7 @@ _RESEMBLANCE_PER_DECADE = 0.7  # Each further five points need this share more.
 _CUT_COST, _DOUBTFUL_CUT_COST = 5.0, 1.0
 # The search for padding costs as much as tokenizing, and these spare most good mail from it.
 _PADDED_CHARACTERS, _PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 600, 20, 0.18
+_HOPELESS_STRETCH = -1.0
 _PADDED_DECADES = 0.5  # Good mail may quote spam, so a part of a message earns at most 7.5 points.
 
 
@@ -101,7 +102,7 @@ class Model:
         if not classifier.resemblance:  # It could not tell spam from ordinary text, and would flag too much good mail.
             return None
         stretch = worst_stretch(classifier, whole.counted.text, _CUT_COST)
-        if not stretch.cuts:
+        if not stretch.cuts or stretch.rough_log_odds < _HOPELESS_STRETCH:
             return None
         part = replace(whole.counted, text=stretch.text)
         tokens = classifier.tokenize(part)
