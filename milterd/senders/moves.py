@@ -8,7 +8,7 @@ import msgspec
 
 from milterd.config import Config
 from milterd.learning.reports import MAX_WAITING, Reporter, Sample
-from milterd.mail.headers import SUBJECT_TAG, Header, bare, first_values
+from milterd.mail.headers import SUBJECT_TAG, Header, bare, first_values, split_headers
 from milterd.senders.addresses import authors_of, sole_author
 from milterd.senders.lookup import Body
 from milterd.senders.verification import VERIFIED, Claim, verify
@@ -17,6 +17,7 @@ from milterd.system.threads import TimeLimit
 
 _REFERENCE = re.compile(rb"\bref=([0-9a-f]{16})\b")
 _MAX_REFERENCES = 5
+_PIECE_BYTES = 1 << 16
 _OUR_TAG = re.compile(rb"^( ?)%b " % re.escape(SUBJECT_TAG.encode()))
 
 
@@ -75,3 +76,9 @@ def read_move(
         message_id=bare(fields.get("message-id", b"")),
         digest=sample.digest,
     )
+
+
+def read_saved_move(config: Config, raw: bytes, spam: bool | None, reporter: Reporter, sample: Sample) -> Move:
+    headers, start = split_headers(raw)
+    pieces = (raw[at : at + _PIECE_BYTES] for at in range(start, len(raw), _PIECE_BYTES))
+    return read_move(config, headers, lambda: pieces, spam, reporter, sample)

@@ -1,0 +1,113 @@
+"""The manual's recipe for rspamd before milterd, with the real rspamd, and what doctor says of such a filter."""
+
+import os
+import re
+import shutil
+import signal
+
+import pytest
+
+from milterd.config import Config, DnsConfig, MilterConfig, PolicyConfig
+from milterd.doctor.senders import check_previous_filter, check_resolver
+from tests.rigs.daemon import Milter, Milterd
+from tests.rigs.dns import Dnsmasq
+from tests.rigs.machine import CHECKOUT, need_program, need_root
+from tests.rigs.mail import HAM
+from tests.rigs.postfix import Postfix, milter_setting
+from tests.senders.support import GOOD_CLIENT, header, reason
+
+LISTED_CLIENT = "203.0.113.9"
+RSPAMD_CONF = """\
+.include "$CONFDIR/metrics.conf"
+.include "$CONFDIR/actions.conf"
+options {{
+  filters = ""; explicit_modules = []; disable_monitoring = true; disable_hyperscan = true;
+  url_tld = "$LOCAL_CONFDIR/suffixes"; dns {{ nameserver = ["{nameserver}"]; }}
+}}
+logging {{ type = "console"; level = "error"; }}
+modules {{ path = "$PLUGINSDIR/rbl.lua"; }}
+rbl {{ rbls {{ listed {{ symbol = "LISTED"; rbl = "list.example"; checks = ["from"]; ipv4 = true; }} }} }}
+group "test" {{ symbols {{ LISTED {{ weight = 20; }} }} }}
+worker "rspamd_proxy" {{
+  bind_socket = "{socket} mode=0666"; count = 1; milter = yes;
+  .include(priority=1,duplicate=merge) "$LOCAL_CONFDIR/local.d/worker-proxy.inc"
+}}
+"""
+
+
+class BlocklistRspamd(Milter):
+    """It has the files that docs/senders.md gives, and one blocklist, which the tests' name server holds."""
+
+    stop_signal = signal.SIGKILL  # It takes seconds over any other.
+
+    def __init__(self, dns):
+        super().__init__()
+        need_root("rspamd")
+        self._program, self._nameserver = need_program("rspamd", "rspamd"), dns.nameserver
+
+    def prepare(self):
+        super().prepare()
+        recipe = re.findall(r"# /etc/rspamd/(\S+)\n([^#`]*)", (CHECKOUT / "docs/senders.md").read_text())
+        main = RSPAMD_CONF.format(nameserver=self._nameserver, socket=self.address)
+        for name, text in [*recipe, ("rspamd.conf", main), ("suffixes", "com\n")]:
+            (self.directory / name).parent.mkdir(exist_ok=True)
+            (self.directory / name).write_text(text)
+        shutil.chown(self.directory, "_rspamd")
+
+    def command(self):
+        folders = [f"--var={name}={self.directory}" for name in ("LOCAL_CONFDIR", "DBDIR", "RUNDIR", "LOGDIR")]
+        return [self._program, "-f", "-u", "_rspamd", "-g", "_rspamd", "-c", self.directory / "rspamd.conf", *folders]
+
+
+def test_mail_that_rspamds_blocklist_flags_is_tagged_whether_or_not_milterd_is_trained(trained_store, tmp_path):
+    with Dnsmasq({}, "host-record=9.113.0.203.list.example,127.0.0.2") as dns, BlocklistRspamd(dns) as rspamd:
+        for store in (trained_store, tmp_path / "untrained"):
+            with Milterd(store, {"policy": {"previous_filter": True, "reject_at": 5}}) as daemon:
+                milters = f"smtpd_milters = {milter_setting(rspamd.address)}, {milter_setting(daemon.address)}"
+                with Postfix(main_cf=milters) as postfix:
+                    assert postfix.send(b"X-Spam: No\nX-Spam-Flag: NO\n" + HAM, client=LISTED_CLIENT).code == 250
+                    (phish,) = postfix.wait_for_mail()
+                    postfix.send(HAM, client=GOOD_CLIENT)
+                    good = postfix.wait_for_mail(count=2)[-1]
+
+            assert [header(phish, name) for name in ("X-Spam-Flag", "X-Spam-Score", "X-Spam")] == ["YES", "5.0", ""]
+            assert (reason(phish), reason(good), header(good, "X-Spam-Flag")) == ("previous-filter", "", "")
+
+
+OURS = "inet:127.0.0.1:9810"
+
+
+@pytest.mark.parametrize(
+    ("milters", "is_set", "expected"),
+    [
+        (f"inet:localhost:11332, {OURS}", False, "set policy.previous_filter: true"),
+        (f"unix:spamass/spamass.sock, {OURS}", False, "set policy.previous_filter: true"),
+        (f"inet:localhost:4000, {OURS}", False, "set policy.previous_filter: true, unless it is no spam filter"),
+        (f"inet:localhost:8891, {OURS}", False, ""),
+        (f"inet:localhost:11332, {OURS}", True, ""),
+        (f"{OURS}, inet:localhost:11332", True, "list it before milterd"),
+    ],
+)
+def test_doctor_notices_a_filter_whose_verdict_would_be_lost(tmp_path, milters, is_set, expected):
+    need_program("postconf", "postfix")
+    config = Config(milter=MilterConfig(socket=OURS), policy=PolicyConfig(previous_filter=is_set))
+    (tmp_path / "main.cf").write_text(f"smtpd_milters = {milters}\n")
+    (tmp_path / "master.cf").write_text("smtp inet n - n - - smtpd\n")
+    sockets = [re.sub(r"inet:(.*):(\d+)", r"inet:\2@\1", socket) for socket in milters.split(", ")]
+    (tmp_path / "cf").write_text("O InputMailFilters=one, two\nXone, S={}, F=T\nXtwo, F=, S={}\n".format(*sockets))
+    for name in ("main.cf", "master.cf"):
+        os.utime(tmp_path / name, (0, 0))  # Postfix waits until a new file is a little older.
+
+    for server in ((tmp_path, None, True), (None, tmp_path / "cf", False)):
+        assert "".join(finding.fix for finding in check_previous_filter(config, *server)) == expected
+
+
+def test_doctor_tries_the_resolver(dns, tmp_path):
+    def levels(server):
+        config = Config(store=str(tmp_path), dns=DnsConfig((server.nameserver,)))
+        return [finding.level for finding in check_resolver(config)]
+
+    assert levels(dns) == ["ok"]
+    with Dnsmasq({}) as dead:
+        dead.signal(signal.SIGSTOP)
+        assert levels(dead) == ["warning"]
