@@ -1,6 +1,6 @@
 """Speed and memory, section by section. A section is a function of a Workbench; its docstring is its heading."""
 
-from benchmarks.speed import commands, learning, limits, milter, review, spamd
+from benchmarks.speed import commands, learning, limits, milter, review, senders, spamd
 from benchmarks.speed.workbench import Workbench
 from tests.rigs.machine import Unavailable
 
@@ -14,6 +14,7 @@ SECTIONS = {
     "html": milter.large_html,
     "workers": milter.two_workers,
     "spamd": spamd.spamd_socket,
+    "senders": senders.many_rules,
     "score": commands.bulk_score,
     "train": commands.train,
     "startup": commands.start_up,

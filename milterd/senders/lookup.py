@@ -82,11 +82,12 @@ class Senders:
         trust_replies: bool,
         may_be_spam: bool,
     ) -> Standing:
-        """For mail that passes anyway, only rules and the message that it answers directly are looked up."""
+        """For mail that passes anyway, correspondents and all but the nearest reference are not looked up."""
         snapshot = self._snapshot
         snapshot.refresh()
         knows_sent = trust_replies and bool(snapshot.hash_files)
-        if not (snapshot.rules or (knows_sent and (may_be_spam or "in-reply-to" in fields))):
+        is_report = knows_sent and sent.is_from_mail_system(envelope)
+        if not (snapshot.rules or is_report or (knows_sent and (may_be_spam or "in-reply-to" in fields))):
             return STRANGER
         authors = authors_of(headers)
         rules = _rules_by_recipient(snapshot.rules, envelope, authors) if snapshot.rules else {}
@@ -102,7 +103,7 @@ class Senders:
                 for recipient in filter(None, deciding_recipients(envelope)):
                     if self._was_sent(sent.correspondent_hash, mailbox(recipient), writer):
                         correspondents.append(recipient)
-        if knows_sent and is_thorough and not answer and sent.is_from_mail_system(envelope):
+        if is_report and not answer:
             returned = sent.returned_messages(_opening(body))
             answer = "delivery-report" if any(self._was_sent(sent.message_hash, *pair) for pair in returned) else ""
         if not (rules or answer or correspondents):

@@ -22,11 +22,12 @@ RSPAMD_CONF = """\
 .include "$CONFDIR/actions.conf"
 options {{
   filters = ""; explicit_modules = []; disable_monitoring = true; disable_hyperscan = true;
-  url_tld = "$LOCAL_CONFDIR/suffixes"; dns {{ nameserver = ["{nameserver}"]; }}
+  url_tld = "$LOCAL_CONFDIR/suffixes"; dns {{ nameserver = ["127.0.0.1"]; }}
 }}
 logging {{ type = "console"; level = "error"; }}
-modules {{ path = "$PLUGINSDIR/rbl.lua"; }}
-rbl {{ rbls {{ listed {{ symbol = "LISTED"; rbl = "list.example"; checks = ["from"]; ipv4 = true; }} }} }}
+lua = "$RULESDIR/rspamd.lua";
+modules {{ path = "$PLUGINSDIR/multimap.lua"; }}
+multimap {{ LISTED {{ type = "ip"; map = ["{listed}"]; }} }}
 group "test" {{ symbols {{ LISTED {{ weight = 20; }} }} }}
 worker "rspamd_proxy" {{
   bind_socket = "{socket} mode=0666"; count = 1; milter = yes;
@@ -36,19 +37,19 @@ worker "rspamd_proxy" {{
 
 
 class BlocklistRspamd(Milter):
-    """It has the files that docs/senders.md gives, and one blocklist, which the tests' name server holds."""
+    """It has the files that docs/senders.md gives, and one blocklist. It runs in an empty network namespace."""
 
     stop_signal = signal.SIGKILL  # It takes seconds over any other.
 
-    def __init__(self, dns):
+    def __init__(self):
         super().__init__()
         need_root("rspamd")
-        self._program, self._nameserver = need_program("rspamd", "rspamd"), dns.nameserver
+        self._program = need_program("rspamd", "rspamd")
 
     def prepare(self):
         super().prepare()
         recipe = re.findall(r"# /etc/rspamd/(\S+)\n([^#`]*)", (CHECKOUT / "docs/senders.md").read_text())
-        main = RSPAMD_CONF.format(nameserver=self._nameserver, socket=self.address)
+        main = RSPAMD_CONF.format(listed=LISTED_CLIENT, socket=self.address)
         for name, text in [*recipe, ("rspamd.conf", main), ("suffixes", "com\n")]:
             (self.directory / name).parent.mkdir(exist_ok=True)
             (self.directory / name).write_text(text)
@@ -56,11 +57,13 @@ class BlocklistRspamd(Milter):
 
     def command(self):
         folders = [f"--var={name}={self.directory}" for name in ("LOCAL_CONFDIR", "DBDIR", "RUNDIR", "LOGDIR")]
-        return [self._program, "-f", "-u", "_rspamd", "-g", "_rspamd", "-c", self.directory / "rspamd.conf", *folders]
+        rspamd = [self._program, "-f", "-u", "_rspamd", "-g", "_rspamd", "-c", self.directory / "rspamd.conf", *folders]
+        offline = f'{need_program("ip", "iproute2")} link set lo up && exec "$@"'
+        return ["unshare", "--net", "sh", "-c", offline, "sh", *rspamd]
 
 
 def test_mail_that_rspamds_blocklist_flags_is_tagged_whether_or_not_milterd_is_trained(trained_store, tmp_path):
-    with Dnsmasq({}, "host-record=9.113.0.203.list.example,127.0.0.2") as dns, BlocklistRspamd(dns) as rspamd:
+    with BlocklistRspamd() as rspamd:
         for store in (trained_store, tmp_path / "untrained"):
             with Milterd(store, {"policy": {"previous_filter": True, "reject_at": 5}}) as daemon:
                 milters = f"smtpd_milters = {milter_setting(rspamd.address)}, {milter_setting(daemon.address)}"

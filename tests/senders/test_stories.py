@@ -130,6 +130,7 @@ def test_an_allow_rule_needs_proof_and_other_mail_needs_no_dns(mail):
     assert "allow-ignored:no-proof" in mail.daemon.run("trace", "offers@mail.bank.example").stdout
 
     asked = mail.dns.queries
+    assert "rsa._domainkey.bank.example" in asked
     mail.receive(signed(mail_from("offers@mail.bank.example", HAM), "bank.example"))
     mail.receive(signed(mail_from("x@evil.example", SPAM), "evil.example"))
     assert mail.dns.queries == asked

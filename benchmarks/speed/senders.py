@@ -1,0 +1,99 @@
+"""What rules and remembered mail cost the messages that match none of them."""
+
+import time
+from contextlib import closing
+from functools import partial
+
+from benchmarks.measure import cost_of, peak_mebibytes
+from benchmarks.speed import report
+from benchmarks.speed.race import milterd_entrant, race, scored
+from milterd.config import Config
+from milterd.senders import correspondents, rules
+from milterd.senders.activity import Sent
+from milterd.storage.site import Site
+from tests.rigs.daemon import Milterd
+from tests.rigs.dns import Dnsmasq, dkim_records, signed
+from tests.rigs.machine import wait_until
+from tests.rigs.mail import HAM, SPAM
+
+RULES = 100_000
+MESSAGES = 1_000_000
+USERS = 200
+_AT_ONCE = 50_000
+
+
+def _user(number):
+    return f"user{number % USERS}@example.com"
+
+
+def _rule(number):
+    sender = f"name{number}@domain{number}.example" if number % 4 else f"@domain{number}.example"
+    return (
+        sender,
+        _user(number) if number % 3 else "",
+        "block" if number % 2 else "allow",
+        False,
+        "",
+        False,
+        "",
+        0,
+        None,
+    )
+
+
+def fill(store):
+    """Each message goes to a new correspondent, which is the most that so many can take."""
+    with closing(Site(Config(store=str(store)))) as site:
+        with site.database.writing() as connection:
+            site.database.insert_many(connection, rules.table, list(map(_rule, range(RULES))))
+        for start in range(0, MESSAGES, _AT_ONCE):
+            numbers = range(start, start + _AT_ONCE)
+            with site.database.writing() as connection:
+                sent = [Sent(_user(n), [f"friend{n}@far.example"], f"{n}@example.com", True) for n in numbers]
+                correspondents.remember(connection, sent)
+        started = time.process_time()
+        correspondents.publish_hashes(site)
+        report.figure("CPU to publish all hashes anew, s", time.process_time() - started)
+        rules.set_rule(site, "allow", "desk@prize.example.com", "signed@example.com", made_by="benchmark")
+
+
+def _seconds_until_blocked(milterd, store):
+    """The rule is set as if on another host: only this host's daemon can publish it."""
+    with closing(Site(Config(store=str(store)))) as site, site.database.writing() as connection:
+        rules.insert_rule(connection, rules.Rule("alice@friends.example.com", "", "block"))
+    started = time.monotonic()
+    wait_until(lambda: milterd.send(HAM).header("X-Spam-Flag"), "the rule")
+    return time.monotonic() - started
+
+
+def many_rules(bench):
+    """Held-out mail at a site with 100,000 rules and a million remembered messages, against one with none."""
+    store = bench.copy_of_store()
+    fill(store)
+    with Dnsmasq(dkim_records("prize.example.com")) as dns:
+        config = {"dns": {"nameservers": [dns.nameserver]}}
+        with Milterd(store, config) as full, Milterd(bench.copy_of_store(), config) as empty:
+            entrants = [milterd_entrant(milterd, partial(scored, milterd)) for milterd in (full, empty)]
+            ours, without = race(bench.rounds, bench.typical_mail, *entrants)
+            report.ratio("CPU per message, ms", ours.cpu_ms, "with none", without.cpu_ms, at_most=1.05)
+
+            def more_memory():
+                return peak_mebibytes(full.children[0]) - peak_mebibytes(empty.children[0])
+
+            report.figure("a worker's added memory (peak RSS), MiB", more_memory(), at_most=20)
+            to_verify = signed(
+                SPAM + b"XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X\n", "prize.example.com"
+            )
+
+            def send_signed(mail):
+                if "allowed:dkim" not in full.send(mail, recipients=["signed@example.com"]).header("X-Milterd"):
+                    raise RuntimeError(f"the sender was not verified:\n{full.log[-2000:]}")
+
+            (verified,) = race(bench.rounds, [to_verify] * 200, milterd_entrant(full, send_signed))
+            report.figure("CPU per message that must be verified, ms", verified.cpu_ms)
+            report.figure("the same worker's, once it has verified, MiB", more_memory(), at_most=20)
+            report.figure(
+                "a new rule from another host takes effect in, s", _seconds_until_blocked(full, store), at_most=2
+            )
+            for command in (("block", "x@far.example"), ("list", "--json")):
+                report.figure(f"CPU of `senders {command[0]}`, s", cost_of(full.run, "senders", *command).cpu)
