@@ -179,8 +179,8 @@ def test_backups_and_other_hosts_have_it_all_until_one_user_is_erased(site, tmp_
         put(site, "block", "pest@far.example", user)
         send(site, user, message_id=user)
     back_up(site, str(tmp_path / "backup.zip"))
+    restore(Config(store=str(tmp_path / "restored")), tmp_path / "backup.zip")
     restored = Site(Config(store=str(tmp_path / "restored")))
-    restore(restored, tmp_path / "backup.zip")
     other_host = Site(replace(site.config, store=str(tmp_path / "other"))) if site.database.shared else site
 
     def known(host, user):
