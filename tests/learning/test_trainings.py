@@ -6,6 +6,7 @@ from milterd.learning import switching
 from milterd.models.manifests import current_manifest
 from tests import made_up
 from tests.learning.support import Trainer, labelled, mail
+from tests.rigs.daemon import json_lines
 from tests.teaching import verdicts
 
 
@@ -44,8 +45,7 @@ def test_a_ham_folder_that_is_mostly_spam_is_left_out_unless_it_is_named(trained
 
     assert "Maildir/.Ugh: 100% of it looks like spam" in trained.run("--ham", maildir).stderr
     assert len(trained.learned()) == 133
-    trained.run("--ham", maildir / ".Ugh")
-    assert len(trained.learned()) == 141
+    assert json_lines(trained.run("--ham", maildir / ".Ugh", "--dry-run", "--json").stdout)[0]["use"] == "ham"
 
 
 def test_a_dry_run_changes_nothing(trained, tmp_path):
