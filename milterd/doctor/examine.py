@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from milterd.config import Config
-from milterd.doctor.findings import Finding, guarded, warning
+from milterd.doctor.findings import Finding, guarded, warning, without_repeats
 from milterd.doctor.live import check_milter, check_release_listener
 from milterd.doctor.postconf import find_postconf
 from milterd.doctor.postfix import check_postfix
 from milterd.doctor.release import check_postfix_release
 from milterd.doctor.release_digest import check_digest
+from milterd.doctor.senders import check_previous_filter, check_resolver
 from milterd.doctor.sendmail import DEFAULT_CF, check_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
 from milterd.storage.layout import Store
@@ -26,6 +27,7 @@ def _check_mail_server(config: Config, postfix: Path | None, sendmail: Path | No
         yield from guarded("sendmail", check_sendmail(config, sendmail or DEFAULT_CF))
     else:
         yield warning("mail server", "found neither Postfix nor Sendmail", "use --postfix-config or --sendmail-cf")
+    yield from guarded("previous filter", check_previous_filter(config, postfix, sendmail, has_postfix))
     yield from guarded("digest", check_digest(config, postfix, has_postfix))
 
 
@@ -33,6 +35,7 @@ def _check_contents(config: Config) -> Iterator[Finding]:
     """Look inside the store with its owner's rights, which are the daemon's too."""
     with as_owner(config.store):
         findings = [*guarded("model", check_model(Store(config.store))), *guarded("database", check_database(config))]
+        findings += guarded("dns", check_resolver(config))
     yield from findings
 
 
@@ -45,4 +48,4 @@ def examine(config: Config, config_file: Path | None, postfix: Path | None, send
         yield from guarded("store", _check_contents(config))
     yield from check_milter(config)
     yield from check_release_listener(config)
-    yield from _check_mail_server(config, postfix, sendmail)
+    yield from without_repeats(_check_mail_server(config, postfix, sendmail))

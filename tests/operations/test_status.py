@@ -18,6 +18,7 @@ from milterd.storage.layout import Store
 from milterd.storage.presence import is_shown
 from milterd.storage.site import Site
 from tests.rigs.daemon import Milterd, run_milterd
+from tests.rigs.dns import Dnsmasq
 from tests.rigs.mail import HAM, SPAM, is_tagged
 from tests.rigs.processes import freeze
 
@@ -81,7 +82,7 @@ def test_mail_that_is_all_skipped_as_internal_is_noticed_and_the_fix_mends_it(tr
         with milter.connect(client_address="127.0.0.1") as client:
             return client.send(mail, **envelope)
 
-    with Milterd(trained_store) as milter:
+    with Dnsmasq({}) as dns, Milterd(trained_store, {"dns": {"nameservers": [dns.nameserver]}}) as milter:
         for _ in range(3):
             through_a_proxy(HAM, auth="bob")
         milter.wait_for_log("skip", 3)
@@ -95,7 +96,7 @@ def test_mail_that_is_all_skipped_as_internal_is_noticed_and_the_fix_mends_it(tr
             assert failure.endswith("add 127.0.0.1 to policy.relays")
         assert milter.status()["state"] == "skipping all mail"
 
-        milter.reload({"policy": {"relays": ["127.0.0.1"]}})
+        milter.reload(milter.config | {"policy": {"relays": ["127.0.0.1"]}})
         assert milter.status()["healthy"]
         milter.wait_until(lambda: is_tagged(through_a_proxy(SPAM)), "the proxy's mail to be scanned")
 
