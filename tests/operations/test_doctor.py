@@ -286,7 +286,7 @@ def test_the_command_honours_mail_config_and_prints_each_fix(problems, daemon, t
     assert result.returncode == 1
     assert "FAIL  paths: non_smtpd_milters names milterd" in result.stdout
     assert "      fix: take milterd out of non_smtpd_milters" in result.stdout
-    assert result.stdout.endswith("1 failure, 0 warnings.\n")
+    assert result.stdout.endswith("1 failure, 1 warning.\n")  # The ham is narrow.
 
 
 def test_a_real_sendmail_cf_is_sound_and_each_fault_in_it_is_named(daemon, tmp_path):
