@@ -60,7 +60,7 @@ def fill(store):
 def _seconds_until_blocked(milterd, store):
     """The rule is set as if on another host: only this host's daemon can publish it."""
     with closing(Site(Config(store=str(store)))) as site, site.database.writing() as connection:
-        rules.insert_rule(connection, rules.Rule("alice@friends.example.com", "", "block"))
+        rules.insert_rules(connection, [rules.Rule("alice@friends.example.com", "", "block")])
     started = time.monotonic()
     wait_until(lambda: milterd.send(HAM).header("X-Spam-Flag"), "the rule")
     return time.monotonic() - started

@@ -1,13 +1,17 @@
 """`milterd senders`."""
 
+import sys
+from typing import Any
+
 import click
 import msgspec
 
-from milterd.cli.common import json_option, login_name, not_blank, say, say_json, say_table, site_options
+from milterd.cli.common import json_option, login_name, not_blank, say, say_json, say_table, site_options, warn
 from milterd.config import Config
 from milterd.senders import rules
 from milterd.senders.correspondents import hand_over_activity
-from milterd.senders.rule import parse_name
+from milterd.senders.rule import Kind, parse_name, parse_senders
+from milterd.storage import presence
 from milterd.storage.site import Site
 from milterd.text import counted, local_time
 
@@ -16,11 +20,22 @@ for_option = click.option(
 )
 
 
+def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any) -> None:
+    names = parse_senders(sys.stdin.buffer.read()) if sender == "-" else [parse_name(sender, "sender")]
+    site = Site(config)
+    first, *others = rules.set_rules(site, kind, names, recipient, made_by=login_name(), **options)
+    many = f"{kind.capitalize()}ed {len(others) + 1:,} senders for {first.recipient or 'the whole site'}"
+    say(f"{many}: {first.condition}." if others else first.description)
+    if not (site.database.shared or presence.is_shown(site.store, "daemon")):
+        warn(f"no daemon is running on the store {site.store.path}, so this takes effect when one starts")
+
+
 @click.group()
 def senders() -> None:
     """Allow and block senders.
 
-    SENDER and RECIPIENT are user@domain or @domain. Without --for, a rule is for the whole site.
+    SENDER and RECIPIENT are user@domain or @domain. Without --for, a rule is for the whole site. With - as the
+    SENDER, allow and block read a list from standard input, one sender to a line.
     """
 
 
@@ -36,9 +51,7 @@ def allow(config: Config, sender: str, recipient: str, networks: tuple[str, ...]
     Mail is verified if its From address passes DKIM or SPF. For a sender that has neither, give --network, as often as
     you need, or --unverified.
     """
-    site, author = Site.existing(config), login_name()
-    rule = rules.set_rule(site, "allow", sender, recipient, made_by=author, unverified=unverified, networks=networks)
-    say(rule.description)
+    _set(config, "allow", sender, recipient, unverified=unverified, networks=networks)
 
 
 @senders.command()
@@ -47,7 +60,7 @@ def allow(config: Config, sender: str, recipient: str, networks: tuple[str, ...]
 @site_options
 def block(config: Config, sender: str, recipient: str) -> None:
     """Always take a sender's mail for spam."""
-    say(rules.set_rule(Site.existing(config), "block", sender, recipient, made_by=login_name()).description)
+    _set(config, "block", sender, recipient)
 
 
 @senders.command()

@@ -20,6 +20,8 @@ def _organization(domain: str) -> str:
 
 def are_related(domain: str, other: str) -> bool:
     """Tell whether they are the same, or lie under one registered domain. This needs no DNS."""
+    if not re.fullmatch(r"[a-z0-9_.-]{1,253}", other):  # DNS would read a backslash in another way than we do.
+        return False
     if domain == other:
         return True
     return domain.split(".")[-2:] == other.split(".")[-2:] and _organization(domain) == _organization(other)

@@ -91,7 +91,7 @@ def _correct(connection: sa.Connection, move: Move, sender: str, recipient: str,
         return False
     if wanted and wanted not in existing:
         made = Rule(sender, recipient, wanted, not is_verified, (), True, move.user, move.time)
-        rules.insert_rule(connection, made)
+        rules.insert_rules(connection, [made])
     return wanted == "allow"
 
 

@@ -56,6 +56,18 @@ def parse_name(text: str, role: str) -> str:
     raise MilterdError(f"{text[:100]!r} is not a {role}", fix or "write user@domain or @domain, without wildcards")
 
 
+def parse_senders(content: bytes) -> list[str]:
+    """Read a list with one sender on each line. Blank lines and comments, which start with #, are left out."""
+    senders = []
+    for number, line in enumerate(content.decode("utf-8-sig", "surrogateescape").splitlines(), 1):
+        try:
+            if text := re.sub(r"(^|\s)#.*", "", line).strip():
+                senders.append(parse_name(text, "sender"))
+        except MilterdError as error:
+            raise error.within(f"line {number}") from None
+    return senders
+
+
 def names_for(address: str) -> list[str]:
     """List the ways in which a rule can name a canonical address, the most specific first."""
     user, at, domain = address.rpartition("@")

@@ -24,6 +24,7 @@ MAX_RULES = 250_000
 MAX_PER_RECIPIENT = 5000
 """This holds for the rules of one address. At either limit, the oldest corrections make room."""
 MAX_NETWORKS = 100
+_NAMES_AT_ONCE = 5000
 
 VERSION = Value("sender_rules_version", "")
 """Each change sets a new random value, so a snapshot of another database or of another time is never taken as fresh."""
@@ -108,23 +109,30 @@ def delete_rule(connection: sa.Connection, rule: Rule) -> None:
     _delete(connection, _is_pair(rule.sender, rule.recipient), table.c.kind == rule.kind)
 
 
-def _make_room(connection: sa.Connection, limit: int, owner: str, *conditions: sa.ColumnElement[bool]) -> None:
-    if (connection.scalar(sa.select(sa.func.count()).select_from(table).where(*conditions)) or 0) < limit:
+def _keep_within(
+    connection: sa.Connection, limit: int, owner: str, newest: Rule, *scope: sa.ColumnElement[bool]
+) -> None:
+    """Remove the corrections that are too many, or refuse the new rules if that is not enough."""
+    excess = connection.execute(sa.select(sa.func.count()).select_from(table).where(*scope)).scalar_one() - limit
+    if excess <= 0:
         return
     # Blocks go first: most name an address that a spammer used once, and a lost allow rule would cost good mail.
-    oldest = table.select().where(table.c.is_correction, *conditions).order_by(table.c.kind.desc(), table.c.made_at)
-    row = connection.execute(oldest.limit(1)).first()
-    if row is None:
-        raise MilterdError(f"{owner} already has {limit:,} rules", "remove some, or name whole domains")
-    delete_rule(connection, _rule(row))
+    older = table.select().where(table.c.is_correction, table.c.made_at < newest.made_at, *scope)
+    rows = connection.execute(older.order_by(table.c.kind.desc(), table.c.made_at).limit(excess)).all()
+    if len(rows) < excess:
+        raise MilterdError(f"{owner} can have at most {limit:,} rules", "remove some, or name whole domains")
+    for row in rows:
+        delete_rule(connection, _rule(row))
 
 
-def insert_rule(connection: sa.Connection, rule: Rule) -> None:
-    """The caller has removed any rule that this one replaces."""
-    if rule.recipient and not rule.recipient.startswith("@"):
-        _make_room(connection, MAX_PER_RECIPIENT, rule.recipient, table.c.recipient == rule.recipient)
-    _make_room(connection, MAX_RULES, "the site")
-    connection.execute(table.insert().values(msgspec.structs.asdict(rule) | {"networks": " ".join(rule.networks)}))
+def insert_rules(connection: sa.Connection, made: Sequence[Rule]) -> None:
+    """Add rules for one recipient, or none if they are too many. The caller has removed any that they replace."""
+    rows = [msgspec.structs.asdict(rule) | {"networks": " ".join(rule.networks)} for rule in made]
+    with connection.begin_nested():
+        connection.execute(table.insert(), rows)
+        if (recipient := made[0].recipient) and not recipient.startswith("@"):
+            _keep_within(connection, MAX_PER_RECIPIENT, recipient, made[0], table.c.recipient == recipient)
+        _keep_within(connection, MAX_RULES, "the site", made[0])
     VERSION.set(connection, secrets.token_hex(8))
 
 
@@ -135,10 +143,10 @@ def _recipient_within(scope: Scope, recipient: str) -> str:
     return name
 
 
-def set_rule(
+def set_rules(
     site: Site,
     kind: Kind,
-    sender: str,
+    senders: Sequence[str],
     recipient: str = "",
     *,
     made_by: str,
@@ -146,8 +154,8 @@ def set_rule(
     unverified: bool = False,
     networks: Sequence[str] = (),
     is_correction: bool = False,
-) -> Rule:
-    """Make the one rule for this sender and recipient, in place of any earlier one."""
+) -> list[Rule]:
+    """Make the one rule for each sender and this recipient, in place of any earlier one. All are made, or none."""
     if kind not in ("allow", "block"):
         raise MilterdError(f"{kind[:40]!r} is not a kind of rule", "choose allow or block")
     if kind == "block" and (unverified or networks):
@@ -156,21 +164,25 @@ def set_rule(
         raise MilterdError("networks mean nothing if the sender needs no proof", "give one or the other")
     if len(networks) > MAX_NETWORKS:
         raise MilterdError(f"{len(networks)} networks are too many for one rule", f"give at most {MAX_NETWORKS}")
-    rule = Rule(
-        parse_name(sender, "sender"),
-        _recipient_within(scope, recipient),
-        kind,
-        unverified,
-        tuple(str(parse_network(network.strip())) for network in networks),
-        is_correction,
-        storable(made_by),
-        time.time(),
-    )
+    if not senders:
+        raise MilterdError("no sender was given", "write user@domain or @domain")
+    recipient, made_by, now = _recipient_within(scope, recipient), storable(made_by), time.time()
+    networks = tuple(str(parse_network(network.strip())) for network in networks)
+    names = sorted({parse_name(sender, "sender") for sender in senders})
+    made = [Rule(name, recipient, kind, unverified, networks, is_correction, made_by, now) for name in names]
     with site.database.writing() as connection:
-        _delete(connection, _is_pair(rule.sender, rule.recipient))
-        insert_rule(connection, rule)
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            _delete(
+                connection, table.c.recipient == recipient, table.c.sender.in_(names[start : start + _NAMES_AT_ONCE])
+            )
+        insert_rules(connection, made)
     publish_rules(site)
-    return rule
+    return made
+
+
+def set_rule(site: Site, kind: Kind, sender: str, recipient: str = "", **options: Any) -> Rule:
+    """Do as `set_rules` does, for one sender."""
+    return set_rules(site, kind, [sender], recipient, **options)[0]
 
 
 def remove_rule(site: Site, sender: str, recipient: str = "", *, scope: Scope = ()) -> None:

@@ -150,7 +150,7 @@ def test_at_the_limit_the_oldest_corrections_make_room(site, monkeypatch):
         move(site, True, True, authors=[author])
     assert listed(site) == [("block", "b@spam.example", ANN), ("allow", X, ANN)]
     put(site, "block", "@a.example", ANN), put(site, "block", "@b.example", ANN)
-    with pytest.raises(MilterdError, match="already has 2 rules"):
+    with pytest.raises(MilterdError, match="at most 2 rules"):
         put(site, "block", "@c.example", ANN)
 
 
@@ -267,6 +267,17 @@ def test_the_commands_set_list_and_remove_rules(tmp_path):
     assert (refused.returncode, "there is no rule" in refused.stderr) == (1, True)
     senders("remove", "billing@bücher.example", "--for", "@example.test")
     assert listed(site) == []
+
+
+def test_a_list_is_taken_as_people_save_it_and_whole_or_not_at_all(tmp_path):
+    def block(text):
+        return run_milterd("senders", "block", "-", "--store", tmp_path / "new", stdin=text, check=False)
+
+    refused = block(b"ok@c.example\n\nblacklist_from *@c.example\n")
+    assert (refused.returncode, "line 3" in refused.stderr) == (1, True)
+    assert "2 senders" in block(b"\xef\xbb\xbf# Pests\r\nA@a.example \r\n\r\n@b.example  # all\r\na@a.example").stdout
+    site = Site(Config(store=str(tmp_path / "new")))
+    assert listed(site) == [("block", "@b.example", ""), ("block", "a@a.example", "")]
 
 
 @pytest.mark.parametrize(
