@@ -1,7 +1,6 @@
-# Runs at delivery, before the user's own rules, so that spam gets no vacation reply and is not forwarded.
-require ["fileinto", "mailbox"];
+# Runs at delivery after the user's own rules, and only for mail that they leave in the inbox.
+require ["fileinto", "mailbox", "special-use"];
 
 if header :is "X-Spam-Flag" "YES" {
-  fileinto :create "Junk";
-  stop;
+  fileinto :specialuse "\\Junk" :create "Junk";
 }

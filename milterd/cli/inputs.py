@@ -1,5 +1,7 @@
 """The options with which a command is given messages, and the notices of what was left out."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,9 +9,13 @@ import click
 
 from milterd.cli.common import Command, warn
 from milterd.config import Config
+from milterd.errors import MilterdError
 from milterd.mailboxes.labelled import LeftOut, find_at, find_labelled
 from milterd.mailboxes.sources import Source
+from milterd.system.owner import as_caller
 from milterd.text import counted
+
+_REFERENCE = re.compile("[0-7][0-9a-f]{15}", re.IGNORECASE)
 
 index_option = click.option(
     "--index", type=click.Path(path_type=Path), metavar="FILE", help="Lines of 'spam|ham PATH'."
@@ -53,12 +59,30 @@ def _say_left_out(left_out: LeftOut) -> None:
         )
 
 
-def sources_at(paths: Sequence[str], spam: bool | None = None, config: Config | None = None) -> list[Source]:
-    """List the messages at each path. `spam` is their label, if they have one."""
+def _referenced(config: Config, reference: str, dovecot_config: Path | None) -> Source:
+    from milterd.references import message_of  # It loads the database and IMAP libraries.
+    from milterd.storage.site import Site
+
+    try:
+        return Source(reference, content=message_of(Site.existing(config), reference, dovecot_config))
+    except MilterdError as error:
+        return Source(reference, problem=str(error))
+
+
+@as_caller()
+def _is_reference(path: str) -> bool:
+    return _REFERENCE.fullmatch(path) is not None and not os.path.lexists(path)
+
+
+def sources_at(
+    paths: Sequence[str], spam: bool | None = None, config: Config | None = None, dovecot_config: Path | None = None
+) -> list[Source]:
+    """List the messages at each path. `spam` is their label, if any. With `config`, a path may be a reference."""
+    references = list(filter(_is_reference, paths)) if config else []
     left_out: LeftOut = LeftOut()
-    sources = find_at(paths, spam, left_out)
+    sources = find_at([path for path in paths if path not in references], spam, left_out)
     _say_left_out(left_out)
-    return sources
+    return sources + [_referenced(config, reference, dovecot_config) for reference in references if config]
 
 
 def labelled_sources(spam: Sequence[str], ham: Sequence[str], index: Path | None) -> list[tuple[bool, Source]]:

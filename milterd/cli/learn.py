@@ -1,12 +1,16 @@
 """`milterd learn`."""
 
 from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from milterd.cli.common import json_option, login_name, parse_when, say, say_json, site_options, warn
-from milterd.cli.inputs import sources_at
+from milterd.cli.inputs import dovecot_config_option, sources_at
 from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.errors import MilterdError
@@ -19,6 +23,9 @@ from milterd.mailboxes.sources import Source
 from milterd.storage.site import Site
 from milterd.text import counted
 
+if TYPE_CHECKING:  # Only a user's correction needs the libraries that verify senders.
+    from milterd.senders.moves import Move
+
 _WORDING = {
     "learned": "learned as {}",
     "moved": "moved to {}",
@@ -30,15 +37,39 @@ _WORDING = {
 }
 
 
-def _samples_in(source: Source, attached: bool) -> list[Sample]:
-    if not attached:
-        return [Sample.of(source.outline(), source.name)]
-    originals = attached_messages(source.read())
-    if not originals:
+class _Lesson(NamedTuple):
+    report: Report
+    move: "Move | None"
+    """A user's correction may also make a rule for that user."""
+
+
+def _lessons_in(config: Config, author: Reporter, spam: bool | None, attached: bool, source: Source) -> list[_Lesson]:
+    if not attached and author.rank != Rank.USER:  # A large message is then never in memory whole.
+        return [_Lesson(Report(Sample.of(source.outline(), source.name), spam, author), None)]
+    messages = {source.name: source.read()}
+    if attached:
+        originals = enumerate(attached_messages(messages[source.name]), 1)
+        messages = {f"{source.name} (attachment {number})": raw for number, raw in originals}
+    if not messages:
         raise MilterdError(f"{source.name} has no attached message", "forward the original as an attachment")
-    return [
-        Sample.of(split_message(raw), f"{source.name} (attachment {number})") for number, raw in enumerate(originals, 1)
-    ]
+    lessons = []
+    for name, raw in messages.items():
+        sample, move = Sample.of(split_message(raw), name), None
+        if author.rank == Rank.USER:
+            from milterd.senders.moves import read_saved_move
+
+            move = read_saved_move(config, raw, spam, author, sample)
+        lessons.append(_Lesson(Report(sample, spam, author, personal=bool(move and move.will_allow)), move))
+    return lessons
+
+
+def _record(site: Site, lessons: list[_Lesson]) -> Sequence[str]:
+    outcomes = record_or_keep(site, [lesson.report for lesson in lessons], warn)
+    if moves := [lesson.move for lesson in lessons if lesson.move]:
+        from milterd.senders.corrections import record_moves
+
+        record_moves(site, moves)
+    return outcomes
 
 
 def _apply(site: Site, wait: bool, author: Reporter) -> None:
@@ -52,15 +83,15 @@ def _apply(site: Site, wait: bool, author: Reporter) -> None:
 
 
 def _undo(config: Config, author: Reporter, since: float, wait: bool, as_json: bool) -> None:
+    from milterd.senders.rules import withdraw_corrections
+
     site, name = Site.existing(config), author.name
-    withdrawn = samples.undo(site, name, since)
+    withdrawn, rules = samples.undo(site, name, since), withdraw_corrections(site, name, since)
     if as_json:
-        say_json({"reporter": name, "withdrawn": withdrawn})
+        say_json({"reporter": name, "withdrawn": withdrawn, "rules_withdrawn": rules})
     else:
-        say(
-            f"Withdrew {counted(withdrawn, 'label')} from {name}."
-            + ("" if withdrawn else " `milterd status` lists the reporters.")
-        )
+        what = counted(withdrawn, "label") + (f" and {counted(rules, 'sender rule')}" if rules else "")
+        say(f"Withdrew {what} from {name}." + ("" if withdrawn or rules else " `milterd status` lists the reporters."))
     if withdrawn:
         _apply(site, wait, author)
 
@@ -77,6 +108,7 @@ def _undo(config: Config, author: Reporter, since: float, wait: bool, as_json: b
 )
 @click.option("--attached", is_flag=True, help="Learn the originals attached to each message, not the message itself.")
 @click.option("--wait", is_flag=True, help="Return once the model is rebuilt, and show the score before and after.")
+@dovecot_config_option
 @json_option
 @site_options
 def learn(
@@ -90,11 +122,13 @@ def learn(
     since: float,
     attached: bool,
     wait: bool,
+    dovecot_config: Path | None,
     as_json: bool,
 ) -> None:
     """Record corrections. A running daemon applies them.
 
-    A PATH is a message file, an mbox, a Maildir, a folder, or - for standard input, which is the default.
+    A PATH is a message file, an mbox, a Maildir, a folder, or - for standard input, which is the default. It may
+    also be a reference from `milterd trace`, for mail that is held or that lies in Dovecot.
     """
     if spam + ham + forget + undo != 1:
         raise click.UsageError("give exactly one of --spam, --ham, --forget and --undo")
@@ -106,14 +140,14 @@ def learn(
         return
     site, reader = Site.existing(config) if forget else Site(config), Reader()
     label = "forget" if forget else "spam" if spam else "ham"
-    sources = sources_at(paths or ["-"], None if forget else spam, config)
-    read = reader.each("Reading", sources, lambda source: _samples_in(source, attached))
-    reports = (Report(sample, None if forget else spam, author) for _, found in read for sample in found)
+    sources = sources_at(paths or ["-"], None if forget else spam, config, dovecot_config)
+    read = reader.each("Reading", sources, partial(_lessons_in, config, author, None if forget else spam, attached))
+    lessons = (lesson for _, found in read for lesson in found)
     results: list[dict[str, object]] = []
     readings: list[bytes] = []
     before = current_scorer(site) if wait else None  # A daemon may rebuild as soon as the first label is in.
-    while batch := list(islice(reports, samples.BATCH)):
-        for report, outcome in zip(batch, record_or_keep(site, batch, warn), strict=True):
+    while batch := list(islice(lessons, samples.BATCH)):
+        for (report, _), outcome in zip(batch, _record(site, batch), strict=True):
             results.append({"source": report.sample.name, "label": label, "outcome": outcome})
             if wait:
                 readings.append(report.sample.reading)

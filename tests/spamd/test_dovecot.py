@@ -1,56 +1,53 @@
 """The files in config/dovecot, under real Dovecot, Postfix and spamc."""
 
 import grp
+import re
 import shutil
 import smtplib
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from milterd.config import Config, SpamdConfig
+from milterd.config_file import read_config
+from milterd.doctor.dovecot import check_dovecot
+from milterd.dovecot.install import install
+from milterd.dovecot.sieve import report_script
+from milterd.errors import MilterdError
 from milterd.learning.reports import Rank
 from tests.made_up import case, compose
 from tests.rigs.dovecot import Dovecot
-from tests.rigs.machine import CHECKOUT, need_program, need_root, output_of
+from tests.rigs.machine import CHECKOUT, need_program, need_root, nobodys_directory, output_of
 from tests.rigs.mta import SENDER, wire_form
 from tests.rigs.postfix import Postfix
 from tests.spamd.site import SpamdSite
 
-SHIPPED = CHECKOUT / "config/dovecot"
-MORE_CONFIG = """
-auth_username_chars =
-namespace inbox {
-  mailbox Rubbish {
-    special_use = \\Trash
-  }
-}
-"""
+SECOND_JUNK = "namespace inbox {\n  mailbox Quatsch {\n    special_use = \\Junk\n  }\n}\n"
 
 
 class ReportingDovecot(Dovecot):
-    """Installed as the manual says, with only the paths and the group changed."""
+    """Wired by `milterd dovecot install` to the milterd `site`."""
 
-    def __init__(self, site):
+    def __init__(self, site, config=""):
         need_program("spamc", "spamc")
-        super().__init__(MORE_CONFIG)
+        super().__init__("auth_username_chars =\n" + config)
         self._site = site
 
     def prepare(self):
         super().prepare()
-        scripts = shutil.copytree(SHIPPED, self.directory / "milterd")
-        reporter, config = scripts / "milterd-report", self.directory / "dovecot.conf"
-        reporter.write_text(reporter.read_text().replace("/run/milterd/spamd.sock", self._site.spamd))
-        version = output_of(self._program, "--version")[:3]
-        ours = (SHIPPED / f"milterd-{version}.conf").read_text().replace("/etc/dovecot/milterd", str(scripts))
-        config.write_text(config.read_text() + ours.replace("milterd-spamd", self._site.group))
-        output_of(need_program("sievec", "dovecot-sieve"), "-c", config, scripts)
+        self.install()
 
-    def put(self, user, folder, raw):
-        with self.login(user) as session:
-            assert session.append(folder, None, None, raw)[0] == "OK"
+    def install(self):
+        config = Config(store=str(self._site.store), spamd=SpamdConfig(f"unix:{self._site.spamd}", self._site.group))
+        return install(config, None, self.config)
+
+    def findings(self):
+        config = Config(spamd=SpamdConfig(f"unix:{self._site.spamd}", self._site.group))
+        return [(finding.level, finding.message) for finding in check_dovecot(config, self.config)]
 
     def create(self, user, folder):
-        with self.login(user) as session:
-            session.create(folder)
+        self.put(user, folder)
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +62,12 @@ def site(trained_original, tmp_path_factory):
 @pytest.fixture(scope="module")
 def dovecot(site):
     with ReportingDovecot(site) as dovecot:
+        yield dovecot
+
+
+@pytest.fixture(scope="module")
+def two_junks(site):
+    with ReportingDovecot(site, SECOND_JUNK) as dovecot:
         yield dovecot
 
 
@@ -102,33 +105,126 @@ def test_moving_out_of_junk_reports_ham_and_moving_back_reports_spam(site, dovec
     assert site.labels()["to and fro"] == (True, Rank.USER, "dave")
 
 
+def test_the_shipped_script_has_the_names_that_training_uses():
+    assert (CHECKOUT / "config/dovecot/report-move.sieve").read_text() == report_script()
+
+
 @pytest.mark.parametrize(
-    "folder", ["Trash", "Trash.2026", '"Deleted Items"', '"Gel&APY-schte Elemente"', "Bin", "Spam", "Rubbish"]
+    ("source", "target", "label"),
+    [
+        *(("Junk", name, None) for name in ("Trash", "Trash.Junk", "Ko&AWE-", "Gel&APY-schte Elemente", "Unknown")),
+        *(("Junk", name, True) for name in ("Courrier ind&AOk-sirable", "Bulk Mail")),
+        *(("INBOX", name, True) for name in ("&BCEEPwQwBDw-", "INBOX.SPAM", "Quatsch")),
+        *((name, "INBOX", False) for name in ("Correo no deseado", "Quatsch")),
+        ("Junk", "Archive", False),
+        ("INBOX", "Not spam", None),
+        ("Trash", "INBOX", None),
+    ],
 )
-def test_moving_from_junk_to_a_bin_is_no_label(site, dovecot, folder):
-    dovecot.create("erin", folder)
-    dovecot.put("erin", "Junk", note(f"binned in {folder}"))
+def test_what_a_move_teaches(site, two_junks, source, target, label):
+    subject = f"from {source} to {target}"
+    two_junks.create("erin", target)
+    two_junks.put("erin", source, note(subject))
 
-    dovecot.move("erin", "Junk", folder)
+    two_junks.move("erin", f'"{source}"', f'"{target}"')
 
-    assert len(dovecot.messages("erin", folder)) == 1
-    assert f"binned in {folder}" not in site.labels()
+    assert site.labels().get(subject, [None])[0] == label
 
 
-def test_a_folder_whose_name_merely_holds_bin_is_no_bin(site, dovecot):
-    dovecot.create("frank", "Plumbing")
-    dovecot.put("frank", "Junk", note("rescued"))
+def deliver(dovecot, user, raw):
+    with smtplib.LMTP(dovecot.lmtp, local_hostname="mx.example.test") as session:
+        session.sendmail(SENDER, [user], wire_form(raw))
 
-    dovecot.move("frank", "Junk", "Plumbing")
 
-    assert site.labels()["rescued"] == (False, Rank.USER, "frank")
+def test_a_users_own_rule_wins_over_the_filing_of_spam(dovecot):
+    nobodys_directory(dovecot.home("kim"))
+    rule = 'require "fileinto"; if header :is "Subject" "wanted" { fileinto "INBOX"; }'
+    (dovecot.home("kim") / ".dovecot.sieve").write_text(rule)
+    with dovecot.login("kim"):
+        for subject in ("wanted", "unwanted"):
+            deliver(dovecot, "kim", b"X-Spam-Flag: YES\n" + note(subject))
+    assert [b"unwanted" in raw for folder in ("INBOX", "Junk") for raw in dovecot.messages("kim", folder)] == [
+        False,
+        True,
+    ]
+
+
+def test_learn_finds_delivered_mail_by_its_reference(site, dovecot):
+    raw = note("found by reference")
+    reference = re.search(r"ref=(\w+)", site.send(raw, recipients=["lena+x@example.test"]).header("X-Milterd"))[1]
+    learn = ("learn", "--spam", "--dovecot-config", dovecot.config, reference)
+    dovecot.put("lena", "Projects", raw.replace(b"short", b"forged"))
+    site.wait_until(lambda: "neither held nor in" in site.run(*learn, check=False).stderr, "the decision's record")
+
+    dovecot.put("lena", "Projects", f"X-Milterd: probability=0.1 ref={reference}\n".encode() + raw)
+
+    assert site.run(*learn).stdout == f"{reference}: learned as spam\n"
+    assert "already known" in site.run("learn", "--spam", stdin=raw).stdout
+
+
+def test_doctor_passes_the_wiring_and_names_each_broken_part(site):
+    unwired = ReportingDovecot(site)
+    with Dovecot() as plain:
+        unwired.config = plain.config
+        assert [level for level, _ in unwired.findings()] == ["warning"]
+        assert "Reloaded Dovecot" in unwired.install()[-1]
+        assert [level for level, _ in unwired.findings()] == ["ok"]
+
+        ours, reporter = plain.directory / "conf.d/99-milterd.conf", plain.directory / "milterd/milterd-report"
+        for path, old, new, complaint in (
+            (ours, "imap_sieve", "imap_acl", "does not load the plugin imap_sieve"),
+            (ours, r" mail\b(?=\n| =)", " news", "lacks mail"),
+            (ours, "report-move", "report-ham", "older scripts"),
+            (reporter, "spamd.sock", "other.sock", "another socket"),
+        ):
+            path.write_text(re.sub(old, new, path.read_text()))
+            assert any(level == "failure" and complaint in message for level, message in unwired.findings())
+            unwired.install()
+        assert [level for level, _ in unwired.findings()] == ["ok"]
+
+
+OWN_RULES = """
+protocol imap {
+  mail_plugins = $mail_plugins imap_zlib
+}
+plugin {
+  sieve_after = /dev/null
+  sieve_global_extensions = +vnd.dovecot.execute
+  imapsieve_mailbox1_name = Receipts
+}
+"""
+
+
+def test_the_sites_own_rules_and_plugins_stay(site):
+    if Dovecot().version != "2.3":
+        pytest.skip("in Dovecot 2.4, settings add up by themselves")
+    with ReportingDovecot(site, OWN_RULES) as dovecot:
+        settings = output_of("doveconf", "-c", dovecot.config, "-n")
+        dovecot.put("max", "INBOX", note("beside other rules"))
+        dovecot.move("max", "INBOX", "Junk")
+    assert all(kept in settings for kept in ("imap_zlib", "= /dev/null", "+vnd.dovecot.execute", "1_name = Receipts"))
+    assert site.labels()["beside other rules"][0]
+
+
+def test_the_socket_is_added_to_milterds_settings_and_a_failure_changes_nothing(tmp_path):
+    settings = tmp_path / "milterd.yaml"
+    before = (CHECKOUT / "config/milterd.yaml").read_text().replace("# group: milterd-spamd", "group: mail")
+    settings.write_text(before)
+    config = read_config(settings)
+    config = replace(config, store=str(tmp_path))
+    with pytest.raises(MilterdError, match="doveconf failed"):
+        install(config, settings, tmp_path / "missing.conf")
+    assert settings.read_text() == before
+
+    with Dovecot() as dovecot:
+        assert any("Restart milterd" in line for line in install(config, settings, dovecot.config))
+    assert read_config(settings).spamd == SpamdConfig("unix:/run/milterd/spamd.sock", "mail")
 
 
 def test_delivery_into_junk_is_no_label(site, dovecot):
     tagged = site.spamc(case("00-base-spam").read_bytes()).stdout
     before = site.labels()
-    with smtplib.LMTP(dovecot.lmtp, local_hostname="mx.example.test") as session:
-        session.sendmail(SENDER, ["gina@example.test"], wire_form(tagged))
+    deliver(dovecot, "gina@example.test", tagged)
 
     assert len(dovecot.messages("gina@example.test", "Junk")) == 1
     assert site.labels() == before

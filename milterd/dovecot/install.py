@@ -1,0 +1,148 @@
+"""Wire Dovecot to milterd. If Dovecot refuses the result, every file is put back as it was."""
+
+import grp
+import os
+import pwd
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from milterd.config import Config
+from milterd.config_file import DEFAULT_PATH, read_config
+from milterd.dovecot.settings import GROUP, REPORTER, SCRIPTS, SOCKET, Settings, fitted_config, reporter_for, shipped
+from milterd.errors import MilterdError
+from milterd.mailboxes.dovecot import command, find_program, output_of
+from milterd.system.sockets import parse_socket
+
+_OUR_CONFIG = "conf.d/99-milterd.conf"
+_OLDER_SCRIPTS = ("report-ham", "report-spam")
+
+
+class _Edits:
+    """Files that were changed, with what they held before."""
+
+    def __init__(self) -> None:
+        self._before: dict[Path, bytes | None] = {}
+
+    def write(self, path: Path, text: str, mode: int = 0o644) -> None:
+        """Write in place, so that a file which exists keeps its owner, its mode and any link to it."""
+        self._before.setdefault(path, path.read_bytes() if path.exists() else None)
+        if not path.parent.exists():
+            path.parent.mkdir()
+            path.parent.chmod(0o755)
+        path.write_text(text, "utf-8", "surrogateescape")
+        if self._before[path] is None:
+            path.chmod(mode)
+
+    def restore(self) -> None:
+        for path, content in self._before.items():
+            if content is None:
+                path.unlink(missing_ok=True)
+            else:
+                path.write_bytes(content)
+
+
+@contextmanager
+def _all_or_nothing() -> Iterator[_Edits]:
+    edits = _Edits()
+    try:
+        yield edits
+    except BaseException:
+        edits.restore()
+        raise
+
+
+def _text_of(path: Path) -> str:
+    return path.read_text("utf-8-sig", "surrogateescape")
+
+
+def _with_spamd(edits: _Edits, config: Config, path: Path | None) -> Config:
+    """Add the socket and its group to milterd's settings, where those are not set."""
+    wanted = {"socket": f"unix:{SOCKET}", "group": GROUP}
+    lines = "".join(f"  {name}: {value}\n" for name, value in wanted.items() if not getattr(config.spamd, name))
+    if not lines:
+        return config
+    by_hand = f"set spamd.socket to unix:{SOCKET} and spamd.group to {GROUP}, and run this again"
+    if not path:
+        raise MilterdError("milterd has no file of settings", f"write {DEFAULT_PATH}, {by_hand}")
+    text, sections = re.subn(r"(?m)^spamd:[ \t]*(?:#.*)?\n", lambda found: found[0] + lines, _text_of(path) + "\n")
+    edits.write(path, text.removesuffix("\n") if sections else f"{text}spamd:\n{lines}")
+    try:
+        return read_config(path)
+    except MilterdError:
+        raise MilterdError(f"cannot add the spamd socket to {path} in the form that it has", by_hand) from None
+
+
+def _join_group(config: Config, group: str) -> bool:
+    """Make the group, and put the store's owner in it, who must give the socket to it. Tells if anything changed."""
+    fix = f"make the group {group} with milterd's user in it, and run this again"
+    try:
+        known = grp.getgrnam(group)
+    except KeyError:
+        output_of([find_program("groupadd") or "groupadd", "--system", group], fix)
+        known = grp.getgrnam(group)
+    with suppress(KeyError, FileNotFoundError):
+        owner = pwd.getpwuid(Path(config.store).stat().st_uid)
+        if owner.pw_uid and known.gr_gid not in os.getgrouplist(owner.pw_name, owner.pw_gid):
+            output_of([find_program("usermod") or "usermod", "--append", "--groups", group, owner.pw_name], fix)
+            return True
+    return False
+
+
+def _write_wiring(edits: _Edits, dovecot_config: Path | None, socket: str, group: str) -> Path:
+    """Returns the file of settings that was written."""
+    main = Settings(dovecot_config).path
+    ours, folder = main.parent / _OUR_CONFIG, main.parent / "milterd"
+    edits.write(ours, "")  # What an earlier installation set is not the site's own.
+    site = Settings(dovecot_config)
+    if str(folder) in re.sub(r"sieve_pipe_bin_dir = .*", "", site.text):
+        raise MilterdError(
+            f"another of Dovecot's files names scripts in {folder}", "remove those lines, and run this again"
+        )
+    for name in SCRIPTS:
+        edits.write(folder / name, shipped(name))
+    edits.write(site.program_folder / REPORTER, reporter_for(socket), 0o755)
+    edits.write(ours, fitted_config(site, group))
+    if SCRIPTS[0] not in Settings(dovecot_config).text:
+        edits.write(main, f"{_text_of(main)}\n!include_try {ours}\n")
+    for older in (path for name in _OLDER_SCRIPTS for path in folder.glob(f"{name}.s*")):
+        edits.write(older, "")
+        older.unlink()
+    for name in SCRIPTS:
+        output_of([*command("sievec", dovecot_config), str(folder / name)], "nothing was changed")
+        (folder / name).with_suffix(".svbin").chmod(0o644)
+    return ours
+
+
+def install(config: Config, config_file: Path | None, dovecot_config: Path | None) -> list[str]:
+    """Do the whole wiring, or renew it. Returns what was done, and what is left to do."""
+    if os.geteuid():
+        raise MilterdError("wiring Dovecot changes its settings", "run this as root")
+    command("doveconf", dovecot_config)
+    if not (find_program("sievec") and find_program("spamc")):
+        raise MilterdError("Dovecot's Sieve plugin and spamc are needed", "run `apt-get install dovecot-sieve spamc`")
+    with _all_or_nothing() as edits:
+        wired = _with_spamd(edits, config, config_file)
+        socket, group = parse_socket(wired.spamd.socket or ""), wired.spamd.group or GROUP
+        if not isinstance(socket, str):
+            raise MilterdError("spamd.socket is a TCP socket, which takes no reports", f"set it to unix:{SOCKET}")
+        written = _write_wiring(edits, dovecot_config, str(Path(socket).absolute()), group)
+        needs_restart = _join_group(config, group) or wired.spamd != config.spamd
+    done = [f"Wrote {written}, and the scripts that it names."]
+    if (
+        needs_restart
+        and config_file == DEFAULT_PATH
+        and shutil.which("systemctl")
+        and Path("/run/systemd/system").is_dir()
+    ):
+        output_of(["systemctl", "try-restart", "milterd.service"], "see `journalctl -u milterd`")
+        done.append(f"Restarted milterd, which takes the reports at {socket}.")
+    elif needs_restart:
+        done.append(f"Restart milterd, so that it takes the reports at {socket}.")
+    try:
+        output_of([*command("doveadm", dovecot_config), "reload"], "")
+    except MilterdError:
+        return [*done, "Start or restart Dovecot."]
+    return [*done, "Reloaded Dovecot. A user's moves are reported from their next login."]
