@@ -8,6 +8,7 @@ import click
 from msgspec.structs import replace
 
 from milterd.cli.common import config_option, json_option, say, say_json, store_option
+from milterd.cli.inputs import dovecot_config_option
 from milterd.config_file import find_config
 from milterd.doctor.examine import examine
 from milterd.doctor.findings import Finding, guarded
@@ -26,6 +27,7 @@ _MARKS = {"ok": "ok", "warning": "WARN", "failure": "FAIL"}
     help="The folder of main.cf [$MAIL_CONFIG, or /etc/postfix].",
 )
 @click.option("--sendmail-cf", type=click.Path(path_type=Path), metavar="FILE", help="[/etc/mail/sendmail.cf]")
+@dovecot_config_option
 @json_option
 @config_option
 @store_option
@@ -33,6 +35,7 @@ def doctor(
     socket: str | None,
     postfix_config: Path | None,
     sendmail_cf: Path | None,
+    dovecot_config: Path | None,
     as_json: bool,
     config_path: Path | None,
     store_path: Path | None,
@@ -49,7 +52,7 @@ def doctor(
     def run_checks() -> Iterator[Finding]:
         config, config_file = find_config(config_path, store_path)
         config = replace(config, milter=replace(config.milter, socket=socket or config.milter.socket))
-        yield from examine(config, config_file, postfix_config, sendmail_cf)
+        yield from examine(config, config_file, postfix_config, sendmail_cf, dovecot_config)
 
     findings = list(guarded("config", run_checks()))
     levels = [finding.level for finding in findings]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from milterd.config import Config
+from milterd.doctor.dovecot import check_dovecot
 from milterd.doctor.findings import Finding, guarded, warning, without_repeats
 from milterd.doctor.live import check_milter, check_release_listener
 from milterd.doctor.postconf import find_postconf
@@ -39,7 +40,9 @@ def _check_contents(config: Config) -> Iterator[Finding]:
     yield from findings
 
 
-def examine(config: Config, config_file: Path | None, postfix: Path | None, sendmail: Path | None) -> Iterator[Finding]:
+def examine(
+    config: Config, config_file: Path | None, postfix: Path | None, sendmail: Path | None, dovecot: Path | None
+) -> Iterator[Finding]:
     store = Store(config.store)
     yield from guarded("config", check_config_file(config, config_file))
     store_findings = list(guarded("store", check_store(store)))
@@ -49,3 +52,4 @@ def examine(config: Config, config_file: Path | None, postfix: Path | None, send
     yield from check_milter(config)
     yield from check_release_listener(config)
     yield from without_repeats(_check_mail_server(config, postfix, sendmail))
+    yield from guarded("dovecot", check_dovecot(config, dovecot))
