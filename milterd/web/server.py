@@ -20,7 +20,7 @@ def serve(site: Site, address: HostPort) -> None:
     server = create_server(
         create_app(site, address.host),
         sockets=[listen(address)],
-        threads=4,
+        threads=8,  # A release keeps its thread for as long as the mail server takes.
         ident="milterd",
         max_request_header_size=MAX_REQUEST_BYTES,
         max_request_body_size=MAX_REQUEST_BYTES,
