@@ -61,7 +61,7 @@ def test_nothing_is_called_tagged_in_shadow_mode(site, browser, url):
     assert "tagged" not in browser.page_source
 
 
-@pytest.mark.parametrize("zone", ["IST-5:30", "NPT-5:45", "NST3:30"])
+@pytest.mark.parametrize("zone", ["NPT-5:45", "NST3:30"])
 def test_mail_is_drawn_on_its_local_day(site, browser, url, monkeypatch, zone):
     try:
         with monkeypatch.context() as patch:

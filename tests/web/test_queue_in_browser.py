@@ -2,6 +2,9 @@
 
 import logging
 import threading
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 from selenium.webdriver import Keys
@@ -10,6 +13,7 @@ from milterd.quarantine import review
 from milterd.quarantine.queries import Selection
 from milterd.quarantine.reviewers import Reviewer
 from milterd.web import logins, queue
+from milterd.web.access import COOKIE
 from tests import made_up
 from tests.quarantine.support import entry_of, listed, put
 from tests.rigs.machine import wait_until
@@ -137,7 +141,7 @@ def test_no_row_inherits_the_focus_of_a_message_that_someone_else_dealt_with(sit
 def test_what_was_acted_on_is_named_in_sight_and_can_be_undone(site, browser, url, key):
     ids = put_in_order(site, 25)
     browser.visit(url)
-    browser.press(*"j" * 20)
+    browser.one(".row:nth-child(20) .open").send_keys("jk")
 
     browser.follow_key(key)
 
@@ -190,9 +194,9 @@ def test_the_odd_one_of_a_group_is_listed_first_and_can_be_left_out(site, browse
 
     assert browser.is_in_sight(".kinds li") and browser.is_in_sight("[name=agreed]")
     assert "customer@example.org" in browser.texts(".kinds li")[0]
-    browser.one("summary").click()
+    browser.one("summary").send_keys(Keys.ENTER)
     assert sum(map(int, browser.texts(".kinds b"))) == 31
-    browser.one(".kinds input").click()
+    browser.one(".kinds input").send_keys(Keys.SPACE)
     assert browser.texts("#count") == ["30 messages"]
     browser.follow("[name=agreed]")
     assert listed(site) == [odd]
@@ -298,9 +302,11 @@ def test_one_persons_typing_errors_lock_out_nobody_else(site, browser, url):
     logins.set_password(site, "ann", PASSWORD)
     browser.visit(url)
     browser.follow(".top button")
-    for _ in range(6):
-        browser.log_in(name="ann", password="x")
-    assert "Too many" in browser.one("[role=alert]").text
+    form = {"csrf": browser.one("[name=csrf]").get_attribute("value"), "name": "ann", "password": "a typing error"}
+    cookie = {"Cookie": f"{COOKIE}={browser.get_cookie(COOKIE)['value']}"}
+    for status in [403] * 5 + [429]:  # These come from the browser's own address, and are quicker than typing.
+        with pytest.raises(HTTPError, match=str(status)):
+            build_opener(ProxyHandler({})).open(Request(url + "/login", urlencode(form).encode(), cookie))
 
     browser.log_in()
 
