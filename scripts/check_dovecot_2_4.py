@@ -1,0 +1,35 @@
+"""Run the Dovecot tests against Debian 13's Dovecot 2.4: python -m scripts.check_dovecot_2_4 [ROOT] [PYTEST OPTIONS]
+
+It needs root. Without ROOT, a Debian 13 root is made in the cache, which takes a few minutes at first.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.rigs import debian13
+
+PACKAGES = ("dovecot-imapd", "dovecot-lmtpd", "dovecot-sieve", "spamc")
+TESTS = ("tests/learning/test_servers.py", "tests/spamd/test_dovecot.py")
+
+
+def main() -> int:
+    options = sys.argv[1:]
+    root = Path(options.pop(0)) if options and not options[0].startswith("-") else debian13.root_with(*PACKAGES)
+    with tempfile.TemporaryDirectory() as programs:
+        for name in ("dovecot", "doveadm", "doveconf", "sievec"):
+            *enter, script = debian13.inside(root, [name], [tempfile.gettempdir()])
+            wrapper = shlex.join([*enter, f'{script} "$@"', name])
+            Path(programs, name).write_text(f'#!/bin/sh\nexec {wrapper} "$@"\n')
+            Path(programs, name).chmod(0o755)
+        path = f"{programs}:{os.environ['PATH']}:/usr/sbin"
+        return subprocess.run(
+            [sys.executable, "-m", "pytest", *TESTS, *options], env=os.environ | {"PATH": path}
+        ).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
