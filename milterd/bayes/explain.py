@@ -103,9 +103,8 @@ def _notes(weighing: Weighing, points: float, limited_from: float | None) -> lis
         )
     elif limited_from is not None:
         notes.append(
-            f"The points were limited from {limited_from} to {points}. The message differs from the site's ham "
-            "more than it resembles the site's spam: much of its evidence, such as its language or its form, "
-            "is common in ordinary good mail."
+            f"The points were limited from {limited_from} to {points}, because part of the evidence only shows that "
+            "the message is unlike the site's ham. Ordinary good mail can have the same language, words or form."
         )
     return notes
 
