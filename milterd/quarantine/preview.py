@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from milterd.bayes.explain import Evidence, explanation
 from milterd.decisions import history
+from milterd.decisions.records import Record
 from milterd.errors import MilterdError
 from milterd.mail.display import Display, display
 from milterd.mail.headers import header_text
@@ -53,14 +54,25 @@ def _generation(store: Store, wanted: str) -> Generation | None:
     return None
 
 
-def _reasons(site: Site, entry: Entry) -> list[str]:
+def _record(site: Site, held_id: str) -> Record | None:
     with site.database.reading() as connection:
-        record = history.find(connection, entry.id)
+        if record := history.find(connection, held_id):
+            return record
+    # The record may still be on this host's disk. If it cannot be handed over, the message must stay readable.
+    with suppress(MilterdError, OSError):
+        history.hand_over_records(site)
+    with site.database.reading() as connection:
+        return history.find(connection, held_id)
+
+
+def _reasons(site: Site, reviewer: Reviewer, entry: Entry) -> list[str]:
+    record = _record(site, entry.id)
     outcomes = record.outcome_by_recipient() if record else {}
     recipients_of = defaultdict[str, list[str]](list)
     for recipient in entry.chosen:
         for adjustment in outcomes[recipient].adjustments if recipient in outcomes else ():
-            recipients_of[adjustment.sentence].append(recipient)
+            change = f" Points: {adjustment.change:+.1f}." if adjustment.change and reviewer.sees_all else ""
+            recipients_of[adjustment.sentence + change].append(recipient)
     return [
         sentence if recipients == entry.chosen else f"For {', '.join(recipients)}: {sentence}"
         for sentence, recipients in recipients_of.items()
@@ -83,7 +95,7 @@ def preview(site: Site, reviewer: Reviewer, entry: Entry) -> Preview:
         display=display(outline),
         attachments=[(part.filename[-200:], part.type) for part in outline.parts if part.is_attachment][:MAX_LISTED],
         gtube=message.gtube,
-        reasons=_reasons(site, entry),
+        reasons=_reasons(site, reviewer, entry),
         notes=notes,
         evidence=evidence,
         explained_by=generation.manifest.id if generation else None,

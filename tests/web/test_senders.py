@@ -66,7 +66,7 @@ def test_a_limited_login_sets_rules_only_for_its_own_and_cannot_waive_proof(site
 
 def test_each_recipient_sees_only_their_own_reasons(site, admin):
     held_id = put(site, to=[ANN, BOB])
-    ignored = Adjustment("allow-ignored", 0.0, "unsigned", "a@example.net", ANN)
+    ignored = Adjustment("allow-ignored", 0.0, "no-proof", "a@example.net", ANN)
     blocked = Adjustment("blocked", 2.5, "", "@example.net", BOB)
     outcomes = [Outcome("hold", adjustments=(adjustment,)) for adjustment in (ignored, blocked)]
     record = Record(held_id, "", "", "", "", [ANN, BOB], "", "", "hold", "", 9.0, "", 0, outcomes=outcomes)
@@ -75,7 +75,7 @@ def test_each_recipient_sees_only_their_own_reasons(site, admin):
     admins = unescape(admin.get(f"/message/{held_id}").text)
     anns = unescape(admin.get(f"/{links.link_for(site, ANN).removeprefix(WEB_URL)}message/{held_id}").text)
 
-    assert f"For {ANN}: {ignored.sentence}" in admins and f"For {BOB}: {blocked.sentence}" in admins
+    assert f"For {ANN}: {ignored.sentence}" in admins and f"For {BOB}: {blocked.sentence} Points: +2.5." in admins
     assert ignored.sentence in anns and BOB not in anns and "blocked" not in anns
 
 

@@ -99,5 +99,8 @@ def test_a_recipient_releases_their_copy_by_their_digests_link(trained_store, br
         assert len(held_for(BOB)) == 2 and len(postfix.wait_for_mail(BOB)) == 1  # Bob has had only his digest.
         browser.follow(".top nav a")
         browser.follow(".open")
-        assert "did not count" in browser.one("#why .reason").text
+        (reason,) = daemon.wait_until(
+            lambda: browser.texts("#why .reason") or browser.visit(browser.current_url), "the decision's record"
+        )
+        assert "did not count" in reason
         assert len(postfix.delivered(ANN)) == 3 and browser.get_log("browser") == []
