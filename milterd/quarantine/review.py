@@ -152,7 +152,7 @@ class _Decision:
             sample = Sample.of(split_message(message), f"held message {entry.id}", int(entry.time))
         except Exception as error:
             return _noted(result, f"not learned: {error.cause if isinstance(error, MilterdError) else _cause(error)}")
-        origin = undoing.label_origin(self._undo_token, entry.id) if self._undo_token else ""
+        origin = undoing.label_origin(self._undo_token, entry.id) if self._choice == "confirm" else ""
         reports[entry.id] = Report(sample, self._choice == "confirm", self._reviewer.reporter, origin=origin)
         return result
 

@@ -3,7 +3,6 @@
 import ipaddress
 import re
 import smtplib
-import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from milterd.system.sockets import HostPort, parse_host_port
 TIMEOUT_SECONDS = 60
 BANNER_WORD = "milterd-release"
 """A listener that greets with this word runs the site's checks, and must be told each message's original client."""
+_GREETING = "[127.0.0.1]"  # Many sites refuse a host name that has no domain, or that is their own.
 _HOST_NAME = re.compile(r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})+")
 # The extension that each parameter needs. Others, such as SIZE and AUTH, described the first session only.
 _EXTENSIONS = {"BODY": "8bitmime", "SMTPUTF8": "smtputf8"} | dict.fromkeys(("RET", "ENVID", "NOTIFY", "ORCPT"), "dsn")
@@ -49,7 +49,7 @@ def _answer(code: int, text: bytes | str) -> str:
 def _name_client(session: smtplib.SMTP, client: Client) -> None:
     """Have Postfix treat the session as the original client's, so that a DKIM signer does not take it for local."""
     address = name = "[UNAVAILABLE]"
-    greeting = socket.gethostname()
+    greeting = _GREETING
     with suppress(ValueError):
         parsed = ipaddress.ip_address(client.address.partition("%")[0])
         address = f"IPv6:{parsed}" if parsed.version == 6 else str(parsed)
@@ -59,6 +59,8 @@ def _name_client(session: smtplib.SMTP, client: Client) -> None:
     # The reverse name was not kept. Without one, reject_unknown_reverse_client_hostname would now refuse it.
     reverse_name = "unknown.invalid" if name == "[UNAVAILABLE]" else name
     code, text = session.docmd(f"XCLIENT ADDR={address} NAME={name} REVERSE_NAME={reverse_name}")
+    if code == 501:
+        raise MilterdError(f"the mail server does not take its client ({_answer(code, text)})", "check inet_protocols")
     if code != 220:
         raise Unreachable(
             f"the listener at quarantine.smtp refused XCLIENT ({_answer(code, text)})",
@@ -92,7 +94,7 @@ class SmtpClient:
 
     def _connect(self, client: Client | None = None) -> smtplib.SMTP:
         if self._session is None:
-            self._session = session = smtplib.SMTP(local_hostname=socket.gethostname(), timeout=TIMEOUT_SECONDS)
+            self._session = session = smtplib.SMTP(local_hostname=_GREETING, timeout=TIMEOUT_SECONDS)
             code, banner = session.connect(*self.address)
             if code != 220:
                 raise smtplib.SMTPException(_answer(code, banner))

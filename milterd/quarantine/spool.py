@@ -62,7 +62,7 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-def _bytes_held(store: Store) -> int:
+def bytes_held(store: Store) -> int:
     """Indexing counts its files into `held_bytes`, so holding a message need not list them all."""
     total = 0
     with suppress(FileNotFoundError, ValueError):
@@ -76,6 +76,9 @@ def _bytes_held(store: Store) -> int:
     return total
 
 
+_bytes_held = bytes_held
+
+
 def _name_once(store: Store, temporary: Path, path: Path) -> None:
     """Give a file its name, unless another message has that ID. Indexing only moves files from new/ to indexed/."""
     with file_lock(store.locks / "naming"):
@@ -86,7 +89,7 @@ def _name_once(store: Store, temporary: Path, path: Path) -> None:
 
 def hold(store: Store, limits: QuarantineConfig, envelope: HeldEnvelope, message: Iterable[bytes], size: int) -> None:
     """Return only once the message is safely on disk."""
-    if _bytes_held(store) + size > limits.max_total_mb * MEGABYTE:
+    if bytes_held(store) + size > limits.max_total_mb * MEGABYTE:
         raise MilterdError("the quarantine is full (quarantine.max_total_mb)")
     path = store.held_new / envelope.id
     temporary = temporary_name(path)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from milterd.config import Config, QuarantineConfig, WebConfig
 from milterd.decisions.records import RANDOM_BITS
+from milterd.learning import samples
 from milterd.quarantine import queries
 from milterd.quarantine.queries import Selection
 from milterd.quarantine.review import act
@@ -33,7 +34,7 @@ _numbers = itertools.count(10_000)
 
 
 def open_site(store, url=None, listener=None, web_url=None, **settings):
-    limits = QuarantineConfig(smtp=listener and listener.address, **settings)
+    limits = QuarantineConfig(**{"smtp": listener and listener.address} | settings)
     return Site(Config(store=str(store), database=url, quarantine=limits, web=WebConfig(url=web_url)))
 
 
@@ -43,6 +44,7 @@ def put(site, raw=None, *, age=0, to=(RECIPIENT,), **envelope):
     held_id = f"{int((time.time() - age) * 1000) << RANDOM_BITS | number:016x}"
     message = wire_form(raw or made_up.message(True, number))
     usual = {
+        "id": held_id,
         "host": "mx.example.test",
         "queue_id": f"4A{number}",
         "client_address": "192.0.2.25",
@@ -53,7 +55,7 @@ def put(site, raw=None, *, age=0, to=(RECIPIENT,), **envelope):
         "score": 9.0,
         "model": "none",
     }
-    hold(site.store, site.config.quarantine, HeldEnvelope(id=held_id, **usual | envelope), [message], len(message))
+    hold(site.store, site.config.quarantine, HeldEnvelope(**usual | envelope), [message], len(message))
     return held_id
 
 
@@ -90,6 +92,11 @@ def states(site, held_id):
 def decide(site, choice, *ids, reviewer=ADMIN, **conditions):
     """Decide the messages with these IDs, or else all that match, and return the results."""
     return act(site, reviewer, choice, Selection(ids, everything=not ids, wanted=Filter(**conditions))).results
+
+
+def labels(site):
+    with site.database.reading() as connection:
+        return [(entry.spam, entry.rank, entry.reporter) for entry in samples.entries(connection)]
 
 
 def change_settings(site, **quarantine):

@@ -46,6 +46,19 @@ def test_bulk_forms(site, run, listener):
     assert (listed(site), len(listener.received)) == ([], 2)
 
 
+def test_lists_say_who_got_what(site, run):
+    held_id = put(site, to=["ann@example.test", "bob@example.test"], delivered_to=["cy@example.test"])
+
+    released = run("release", held_id, "--to", "ann+x@example.test", "--allow").stdout
+    assert released.startswith(f"{held_id}: released for ann@example.test, and learned as ham; allowed ")
+    assert " bob@example.test,+1:released,+1:delivered " in run("list").stdout
+    run("delete", "--to", "bob@example.test")
+
+    (line,) = json_lines(run("list", "--state", "released", "--sort", "closed", "--json").stdout)
+    assert (line["recipients"], line["released_to"]) == (["ann@example.test", "bob@example.test"], ["ann@example.test"])
+    assert [copy["state"] for copy in line["copies"]] == ["released", "deleted", "delivered"]
+
+
 def test_bad_input_gets_a_clear_error_and_removes_nothing(site, run):
     held_id = put(site)
     for arguments, cause in [
@@ -53,6 +66,9 @@ def test_bad_input_gets_a_clear_error_and_removes_nothing(site, run):
         (["delete", held_id, "--all"], "give either IDs"),
         (["delete", "--all", "--from", ""], "it is empty"),
         (["delete", held_id, "../current"], "is not the ID of held mail"),
+        (["link", "ann@example.test"], "web.url is not set"),
+        (["revoke"], "give either addresses"),
+        (["revoke", "example.test"], "write user@domain or @domain"),
         (["release", "0" * 16], "no held message has the ID"),
     ]:
         result = run(*arguments, check=False)

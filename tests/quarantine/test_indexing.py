@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.quarantine import index, queries, spool
+from milterd.quarantine import index, indexing, queries, spool
 from milterd.quarantine.expiry import HISTORY_DAYS, expire
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.search import Filter
@@ -228,3 +228,36 @@ def test_files_wait_on_disk_while_the_database_is_down(two_hosts, postgresql):
         postgresql.start()
 
     assert listed(origin) == listed(other) == [held_id]
+
+
+@pytest.mark.parametrize("step", ["read_outline", "shows_own_domain"])
+def test_a_file_that_raises_anything_is_set_aside_and_strands_no_other(site, monkeypatch, caplog, step):
+    raw = (made_up.case("00-base-spam").parent / "reading/crash-held.eml").read_bytes()
+    first, bad, last = put(site, raw), put(site, b"Subject: culprit\n\nx\n", sender="culprit"), put(site)
+    real = getattr(indexing, step)
+    monkeypatch.setattr(indexing, step, lambda *given: 1 / 0 if "culprit" in repr(given) else real(*given))
+
+    assert listed(site) == [first, last]
+
+    assert [path.name for path in finished_files(damaged_folder(site.store))] == [bad]
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_colliding_id_overwrites_nothing(tmp_path):
+    site = open_site(tmp_path)
+    held_id = put(site, b"Subject: first\n\nx\n")
+    for _ in ("waiting", "indexed"):
+        with pytest.raises(MilterdError, match="another held message has the ID"):
+            put(site, id=held_id)
+        assert b"first" in queries.original(site, held_id)
+    assert not list(site.store.held_new.iterdir())
+
+
+def test_a_colliding_id_on_another_host_is_set_aside(two_hosts):
+    origin, other = two_hosts
+    held_id = put(origin, b"Subject: first\n\nx\n")
+    index_spool(origin)
+    put(other, id=held_id)
+
+    assert b"first" in queries.original(other, held_id)
+    assert "1 damaged spool file" in damage_note(other.store)

@@ -5,13 +5,15 @@ import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
+from milterd.errors import MilterdError
 from milterd.quarantine import queries
 from tests import made_up
-from tests.quarantine.support import entry_of, held_by, holding, open_site, postfix_site
+from tests.quarantine.support import decide, entry_of, held_by, holding, listed, open_site, postfix_site, put
 from tests.rigs.daemon import Milterd
 from tests.rigs.machine import Unavailable, need_program, need_root, output_of, public_directory
 
@@ -89,6 +91,40 @@ def test_a_full_disk_loses_no_mail(trained_original, small_disk):
         spam = [copy for copy in postfix.delivered() if b"@prize." in copy]
         assert held and spam and all(b"X-Spam-Flag: YES" in copy for copy in spam)
         assert daemon.send(message(MESSAGES + 1)).action == "discard"
+
+
+@pytest.mark.parametrize("moment", ["before the release", "as the mail server accepts"])
+def test_releasing_on_a_full_disk_delivers_once_and_says_so(small_disk, listener, moment):
+    def fill():
+        subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/filler", "bs=64k"], capture_output=True)
+
+    site = open_site(small_disk / "store", listener=listener)
+    held_id = put(site)
+    assert listed(site) == [held_id]
+    if moment == "before the release":
+        fill()
+    else:
+        listener.answer = lambda line, _: (line == "." and fill()) or "250 ok"
+
+    claimed = 0
+    for _ in range(4):
+        with suppress(MilterdError):
+            claimed += sum(result.changed for result in decide(site, "release", held_id))
+    assert len(listener.received) == claimed == (moment != "before the release")
+
+    (small_disk / "filler").unlink()
+    listener.answer = lambda *_: "250 ok"
+    assert decide(site, "release", held_id)[0].ok
+    assert (len(listener.received), listed(site)) == (1, [])
+
+
+def test_deleting_makes_room_on_a_full_disk(small_disk):
+    site = open_site(small_disk / "store")
+    held_id = put(site, b"Subject: large\n\n" + b"word\n" * 100_000)
+    assert listed(site) == [held_id]
+    subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/filler", "bs=64k"], capture_output=True)
+
+    assert decide(site, "delete", held_id)[0].changed and listed(site) == []
 
 
 def test_the_file_and_its_folder_are_synced_before_the_mta_is_told(trained_store, tmp_path):

@@ -11,14 +11,9 @@ from milterd.quarantine.reviewers import Reviewer
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 from tests import made_up
-from tests.quarantine.support import decide, listed, open_site, put, states
+from tests.quarantine.support import decide, labels, listed, open_site, put, states
 from tests.rigs.machine import free_port
 from tests.rigs.mta import wire_form
-
-
-def labels(site):
-    with site.database.reading() as connection:
-        return [(entry.spam, entry.rank, entry.reporter) for entry in samples.entries(connection)]
 
 
 def split_received(data):
@@ -172,3 +167,19 @@ def test_a_listener_that_is_down_or_unset_is_named(tmp_path, listener):
     assert all("check that the mail server listens" in result.note for result in decide(site, "release", *ids))
     assert "quarantine.smtp is not set" in decide(open_site(tmp_path), "release", *ids)[1].note
     assert set(listed(site)) == set(ids)
+
+
+@pytest.mark.parametrize(
+    ("choice", "step"), [("confirm", "split_message"), ("release", "split_message"), ("release", "deliver")]
+)
+def test_no_exception_from_one_message_stops_the_others(tmp_path, listener, monkeypatch, choice, step):
+    site = open_site(tmp_path, listener=listener)
+    ids = [put(site, b"Subject: poison\n\nbody\n", score=8.0), put(site)]
+    real = getattr(review, step)
+    monkeypatch.setattr(review, step, lambda *given: 1 / 0 if "poison" in repr(given) else real(*given))
+
+    first, second = decide(site, choice)
+
+    assert "ZeroDivisionError" in first.note and (second.ok, second.learned) == (True, True)
+    assert listed(site) == (ids[:1] if step == "deliver" else [])
+    assert [result.ok for result in decide(site, "delete")] == [True] * (step == "deliver")
