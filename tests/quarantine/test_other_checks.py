@@ -19,7 +19,7 @@ from tests.rigs.processes import Server, accepts_connections
 
 # GTUBE is always held, whatever the model has learned from the releases of other tests.
 SPAM = made_up.GTUBE
-FORGERY = re.sub(rb"(?m)^From:.*", f"From: boss@{DOMAIN}".encode(), SPAM)
+FORGERY = f"From: boss@{DOMAIN}\n".encode() + SPAM
 PAGE = "http://127.0.0.1:9811/"
 MAIN_CF = f"""
 smtpd_client_restrictions = permit_mynetworks, check_client_access inline:{{ {{192.0.2.66 = REDIRECT lab@{DOMAIN}}} }}
