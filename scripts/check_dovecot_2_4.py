@@ -21,7 +21,9 @@ def main() -> int:
     root = Path(options.pop(0)) if options and not options[0].startswith("-") else debian13.root_with(*PACKAGES)
     with tempfile.TemporaryDirectory() as programs:
         for name in ("dovecot", "doveadm", "doveconf", "sievec"):
-            *enter, script = debian13.inside(root, [name], [tempfile.gettempdir()])
+            *enter, script = debian13.inside(
+                root, ["/usr/bin/env", "PATH=/usr/sbin:/usr/bin", name], [tempfile.gettempdir()]
+            )
             wrapper = shlex.join([*enter, f'{script} "$@"', name])
             Path(programs, name).write_text(f'#!/bin/sh\nexec {wrapper} "$@"\n')
             Path(programs, name).chmod(0o755)

@@ -81,10 +81,11 @@ def _personal_among(entries: Sequence[Entry]) -> Iterable[Entry]:
 
 def without_personal(entries: Sequence[Entry]) -> list[Entry]:
     """Leave out the labels that hold only for the user who gave them."""
-    judged = {entry.sender for entry in entries if entry.rank == Rank.USER or (entry.spam and _user(entry))}
+    of_spam, of_ham = ({entry.sender for entry in entries if entry.spam == spam} for spam in (True, False))
+    disputed = (of_spam & of_ham) | {entry.sender for entry in entries if entry.personal}
     by_sender: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
-        if entry.sender in judged:
+        if entry.sender in disputed:
             by_sender[entry.sender or entry.digest].append(entry)
     personal = {entry.digest for members in by_sender.values() for entry in _personal_among(members)}
     return [entry for entry in entries if entry.digest not in personal]

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 from datetime import date, timedelta
 
 import pytest
@@ -10,9 +12,9 @@ from milterd.learning import servers
 from tests import made_up
 from tests.learning.support import Trainer, labelled, mail
 from tests.made_up import GTUBE
-from tests.rigs.daemon import json_lines
+from tests.rigs.daemon import MILTERD, json_lines
 from tests.rigs.dovecot import PASSWORD, Dovecot
-from tests.rigs.machine import free_port, need_program, output_of, public_directory
+from tests.rigs.machine import CHECKOUT, free_port, need_program, output_of, public_directory
 from tests.teaching import teach
 
 
@@ -129,6 +131,22 @@ def test_a_refresh_reads_only_what_is_new_and_has_lain_long_enough(trainer, monk
 
         monkeypatch.setattr(servers, "date", NextWeek)
         assert [trainer.added(server, "--refresh") for _ in range(2)] == [3, 0]
+
+
+def test_the_units_command_works_with_the_units_rights_on_the_service_users_store():
+    unit = dict(re.findall(r"(?m)^(\w+)=(.*)", (CHECKOUT / "systemd/milterd-refresh.service").read_text()))
+    rights = "-all" + unit["CapabilityBoundingSet"].lower().replace("cap_", ",+").replace(" ", "")
+    private_socket = "service auth {\n  unix_listener auth-userdb {\n    mode = 0600\n    user = nobody\n  }\n}"
+    with Dovecot(private_socket, users=["ann"]) as server, public_directory() as folder:
+        server.put("ann", "INBOX", *mail(False, 0, 2), days_old=30)
+        server.put("ann", "Junk", *mail(True, 0, 2), days_old=30)
+        (store := folder / "store").mkdir(0o700)
+        shutil.chown(store, "daemon")
+        limited = [need_program("setpriv", "util-linux"), "--no-new-privs", f"--bounding-set={rights}", *MILTERD]
+        options = ["--dovecot-config", server.config, "--store", store, "--json"]
+
+        assert json.loads(output_of(*limited, *unit["ExecStart"].split()[1:], *options))["added"] == 4
+        assert {path.owner() for path in store.rglob("*")} == {"daemon"}
 
 
 def key_files(folder):
