@@ -1,6 +1,7 @@
 """The admin's digest of all held mail. A message counts as listed only once the mail server has accepted its entry."""
 
 import logging
+import socket
 from collections.abc import Sequence
 
 import sqlalchemy as sa
@@ -59,7 +60,7 @@ def _compose(site: Site, entries: Sequence[Entry], total: int, unlisted: int, no
     if unlisted > len(entries):
         paragraphs.append(f"{unlisted - len(entries):,} more will be in a later digest.\n")
     subject = f"Quarantine digest: {counted(len(entries), 'held message')} to review"
-    mail = new_digest(list(config.digest_to), subject, now)
+    mail = new_digest(f"milterd <postmaster@{socket.gethostname()}>", list(config.digest_to), subject, now)
     mail.set_content("\n".join(paragraphs))
     return mail.as_bytes()
 

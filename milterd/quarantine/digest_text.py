@@ -8,7 +8,6 @@ from email.utils import formatdate, make_msgid
 
 from milterd.mail.readable import readable
 from milterd.quarantine.index import Summary
-from milterd.quarantine.reviewers import domain_of
 
 _MAX_FIELD_CHARACTERS = 70
 # Mail programs make a link of anything like a URL, a host name or a network path, also in plain text.
@@ -44,11 +43,10 @@ def shown_author(summary: Summary) -> str:
     return f"{without_links(name)} <{shown_address(address)}>".lstrip()
 
 
-def new_digest(recipients: list[str], subject: str, now: float) -> EmailMessage:
-    """The digest comes from the first recipient's own domain, which a DKIM signer can sign for."""
+def new_digest(author: str, recipients: list[str], subject: str, now: float) -> EmailMessage:
     host = socket.gethostname()
     mail = EmailMessage(_POLICY)
-    mail.set_raw("From", f"Spam filter <postmaster{domain_of(recipients[0]) or '@' + host}>")
+    mail.set_raw("From", author)
     mail.set_raw("To", ",\r\n ".join(recipients))
     mail.set_raw("Subject", subject)
     mail.set_raw("Date", formatdate(now, localtime=True))

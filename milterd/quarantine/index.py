@@ -127,7 +127,7 @@ class Entry(NamedTuple):
     copies: list[Copy]
     """Those in the reviewer's scope, the chosen ones first."""
     chosen: list[str]
-    """The recipients that the filter picked out, and whom a decision would affect."""
+    """The recipients that the filter picked out, and whom a reviewer's choice would affect."""
 
     @property
     def chosen_copies(self) -> list[Copy]:

@@ -17,6 +17,7 @@ from milterd.quarantine.digest_text import new_digest, options_for, shown_author
 from milterd.quarantine.domains import own_domains
 from milterd.quarantine.index import CopyKey, Summary, batches, copies, held, update_copies
 from milterd.quarantine.links import recipients
+from milterd.quarantine.reviewers import domain_of
 from milterd.quarantine.smtp import SmtpClient
 from milterd.storage.site import Site
 from milterd.text import counted, printable
@@ -81,7 +82,10 @@ def _compose(config: Config, mailbox: str, link: str, items: Sequence[_Item], to
     ]
     rows = (_HTML_ITEM.format(**{name: escape(text) for name, text in item._asdict().items()}) for item in items)
     html = _HTML.format(opening=escape(opening), link=escape(link), items="\n".join(rows), closing=escape(closing))
-    mail = new_digest([mailbox], f"{counted(total, 'message')} held as spam", now)
+    # The digest comes from the recipient's own domain, which the site's DKIM signer can sign for.
+    mail = new_digest(
+        f"Spam filter <postmaster{domain_of(mailbox)}>", [mailbox], f"{counted(total, 'message')} held as spam", now
+    )
     mail.set_raw("List-Unsubscribe", f"<{link}digest-off>")
     mail.set_raw("List-Unsubscribe-Post", "List-Unsubscribe=One-Click")
     mail.set_content("\n\n".join(paragraphs))

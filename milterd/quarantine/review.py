@@ -1,6 +1,6 @@
 """What a person can decide about held mail. The command line and the page both come here.
 
-A decision affects only the copies that the reviewer chose and may see. Each copy is decided once: of two people who
+A choice affects only the copies that the reviewer chose and may see. Each copy is decided once: of two people who
 release it at the same moment, one delivers it and the other is told who did.
 """
 
@@ -38,7 +38,7 @@ Choice = Literal["release", "confirm", "delete"]
 FATE_OF: dict[Choice, Fate] = {"release": "released", "confirm": "confirmed", "delete": "deleted"}
 LABEL_OF: dict[Choice, str] = {"release": "ham", "confirm": "spam"}
 PATIENCE_SECONDS = 5.0
-"""In all, a decision waits this long for other reviewers to finish with its messages."""
+"""In all, a review waits this long for other reviewers to finish with its messages."""
 _PAUSE_SECONDS = 0.2
 _BATCH = 100
 
@@ -51,7 +51,7 @@ class Result(NamedTuple):
     note: str = ""
     """Why not, or what else the person should know."""
     changed: bool = False
-    """This very decision gave copies their fate."""
+    """This very call gave copies their fate."""
     recipients: Sequence[str] = ()
     """Those whose copies it changed."""
     allowed: str = ""
@@ -88,6 +88,17 @@ def _noted(result: Result, note: str) -> Result:
     return result._replace(note="; ".join(filter(None, (result.note, note))))
 
 
+def _release_result(entry: Entry, delivered: Sequence[int], refusals: str, fault: str) -> Result:
+    recipients = [copy.recipient for copy in entry.chosen_copies if copy.position in delivered]
+    if not recipients:
+        return _result(entry, False, f"the mail server refused it ({refusals}); it is still held")
+    if len(recipients) < len(entry.chosen):
+        note = f"the others have it, but it is still held for {refusals or f'the rest ({fault})'}"
+        return _result(entry, False, f"{note}; release it again, or delete it", recipients)
+    note = fault and f"it was delivered, and the lists will show that once this is mended: {fault}"
+    return _result(entry, True, note, recipients)
+
+
 def _keys(entries: Sequence[Entry]) -> list[CopyKey]:
     return [(entry.id, copy.position) for entry in entries for copy in entry.chosen_copies]
 
@@ -104,14 +115,14 @@ class _BusyError(Exception):
     """Another reviewer has claimed one of the chosen copies."""
 
 
-class _Decision:
+class _Review:
     def __init__(self, site: Site, reviewer: Reviewer, choice: Choice, wanted: Filter, undo_token: str) -> None:
         self._site, self._reviewer, self._choice, self._undo_token = site, reviewer, choice, undo_token
         self._search = Search(reviewer, wanted._replace(state="held"))
         self._patience = PATIENCE_SECONDS
 
     def _patiently(self, step: Callable[..., T], *arguments: object) -> T:
-        """Repeat a step that meets another reviewer's claim, so as to report how that reviewer's decision ended."""
+        """Repeat a step that meets another reviewer's claim, so as to report how that reviewer's work ended."""
         while True:
             with suppress(_BusyError):
                 return step(*arguments)
@@ -156,10 +167,10 @@ class _Decision:
         reports[entry.id] = Report(sample, self._choice == "confirm", self._reviewer.reporter, origin=origin)
         return result
 
-    def _learn(self, reports: dict[str, Report], results: dict[str, Result]) -> None:
+    def _learn(self, reports: dict[str, Report]) -> set[str]:
+        """Store the labels, and return the IDs of the messages whose label is in force."""
         outcomes = samples.record(self._site, list(reports.values())) if reports else []
-        for held_id, outcome in zip(reports, outcomes, strict=True):
-            results[held_id] = results[held_id]._replace(learned=outcome != "outranked")
+        return {held_id for held_id, outcome in zip(reports, outcomes, strict=True) if outcome != "outranked"}
 
     def _delete(self, ids: Sequence[str]) -> dict[str, Result]:
         with indexing.closing(self._site) as connection:
@@ -182,19 +193,18 @@ class _Decision:
                     )
                 except Exception as error:
                     results[entry.id] = _result(entry, False, _cause(error))
-            self._learn(reports, results)
+            results |= {held_id: results[held_id]._replace(learned=True) for held_id in self._learn(reports)}
             with indexing.closing(self._site) as connection:
                 self._close(connection, [entry for entry in free if results[entry.id].ok])
                 claim.settle(connection)
         return results
 
-    def _send(self, smtp: SmtpClient, held_id: str) -> tuple[Result, tuple[Entry, bytes] | None]:
-        """Release one message. If anyone got it, also return its entry and its bytes."""
-        site, refusals, fault = self._site, "", None
+    def _send(self, smtp: SmtpClient, held_id: str, allow: bool) -> Result:
+        site, refusals, fault = self._site, "", ""
         with site.database.reading() as connection:
             free, results = self._sort_out(connection, [held_id])
         if not free:
-            return results[held_id], None
+            return results[held_id]
         envelope, message = queries.read_whole(site, free[0])
         delivered: list[int] = []
         try:
@@ -203,28 +213,30 @@ class _Decision:
                     free, results = self._sort_out(connection, [held_id])
                     claim.take(connection, _keys(free), self._reviewer.name)
                 if not free:
-                    return results[held_id], None
+                    return results[held_id]
                 delivered = claim.delivered
                 try:
                     refusals = deliver(smtp, claim, envelope, message, [position for _, position in _keys(free)])
                 finally:
                     with indexing.closing(site) as connection:
                         claim.settle(connection)
-        except (MilterdError, OSError) as error:
+        except Exception as error:
             if not delivered:
                 raise
-            fault = error
-        entry = free[0]
-        if not delivered:
-            return _result(entry, False, f"the mail server refused it ({refusals}); it is still held"), None
-        recipients = [copy.recipient for copy in entry.chosen_copies if copy.position in delivered]
-        if len(recipients) < len(entry.chosen):
-            note = f"the others have it, but it is still held for {refusals or f'the rest ({fault})'}"
-            return _result(entry, False, f"{note}; release it again, or delete it", recipients), (entry, message)
-        note = f"it was delivered, and the lists will show that once this is mended: {_cause(fault)}" if fault else ""
-        return _result(entry, True, note, recipients), (entry, message)
+            fault = _cause(error)
+        result = _release_result(free[0], delivered, refusals, fault)
+        return self._after_delivery(result, free[0], message, allow) if delivered else result
 
-    def _allow(self, result: Result, message: bytes) -> Result:
+    def _after_delivery(self, result: Result, entry: Entry, message: bytes, allow: bool) -> Result:
+        """The message has gone, so no fault here may make the release look failed."""
+        reports: dict[str, Report] = {}
+        result = self._add_report(reports, result, entry, message)
+        try:
+            result = result._replace(learned=entry.id in self._learn(reports))
+        except Exception as error:
+            result = _noted(result, f"not learned: {_cause(error)}")
+        if not allow:
+            return result
         try:
             rules = allow_author(self._site, split_message(message).headers, result.recipients, self._reviewer.name)
         except Exception as error:
@@ -233,30 +245,16 @@ class _Decision:
 
     def release(self, ids: Sequence[str], allow: bool) -> Iterator[Result]:
         settle_abandoned(self._site)  # What a failed try delivered must be on record before anything is sent again.
-        obstacle = ""
         with closing(SmtpClient(self._site.config.quarantine)) as smtp:
-            for batch in batches(ids, _BATCH):
-                results, reports = dict[str, Result](), dict[str, Report]()
-                for held_id in batch:
-                    try:
-                        result, sent = (
-                            (Result(held_id, False, note=obstacle), None)
-                            if obstacle
-                            else self._patiently(self._send, smtp, held_id)
-                        )
-                    except Exception as error:
-                        result, sent = Result(held_id, False, note=_cause(error)), None
-                        if isinstance(error, Unreachable | DatabaseError):
-                            obstacle = result.note
-                    if sent:
-                        result = self._add_report(reports, result, *sent)
-                    results[held_id] = self._allow(result, sent[1]) if sent and allow else result
+            for number, held_id in enumerate(ids):
                 try:
-                    self._learn(reports, results)
+                    result = self._patiently(self._send, smtp, held_id, allow)
+                except (Unreachable, DatabaseError) as error:  # The rest would only wait for the same fault.
+                    yield from (Result(rest, False, note=str(error)) for rest in ids[number:])
+                    return
                 except Exception as error:
-                    note = f"not learned: {_cause(error)}"
-                    results |= {held_id: _noted(results[held_id], note) for held_id in reports}
-                yield from results.values()
+                    result = Result(held_id, False, note=_cause(error))
+                yield result
 
     def remove(self, ids: Sequence[str]) -> Iterator[Result]:
         for batch in batches(ids, _BATCH):
@@ -282,8 +280,8 @@ def act(
     """
     ids = queries.selected_ids(site, reviewer, selection, limit)
     token = secrets.token_hex(16) if undoable and choice != "release" else ""
-    decision, results = _Decision(site, reviewer, choice, selection.wanted, token), []
-    for result in decision.release(ids, allow) if choice == "release" else decision.remove(ids):
+    review, results = _Review(site, reviewer, choice, selection.wanted, token), []
+    for result in review.release(ids, allow) if choice == "release" else review.remove(ids):
         results.append(result)
         on_result(result)
     return Done(results, token if any(result.changed for result in results) else "")

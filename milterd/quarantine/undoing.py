@@ -38,7 +38,7 @@ def remember(connection: sa.Connection, token: str, ids: Iterable[str], reviewer
 
 
 def reopen(site: Site, reviewer: Reviewer, token: str) -> list[str]:
-    """Hold again the copies that one decision closed, take its labels back, and return the messages' IDs."""
+    """Hold again the copies that were closed under a token, take its labels back, and return the messages' IDs."""
     theirs = (undoable.c.token == token) & (undoable.c.reviewer == reviewer.name) if token.isalnum() else sa.false()
     has_file = (held.c.spool != "") | sa.exists().where(contents.c.id == held.c.id)
     query = sa.select(undoable.c.id).join(held, held.c.id == undoable.c.id).where(theirs, has_file)

@@ -1,9 +1,12 @@
 import json
+import subprocess
+import sys
+import threading
 
 import pytest
 
 from tests import made_up
-from tests.quarantine.support import HOSTILE, listed, open_site, put, put_hostile
+from tests.quarantine.support import HOSTILE, decide, listed, open_site, put, put_hostile, states
 from tests.rigs.daemon import json_lines, run_milterd
 from tests.rigs.mta import wire_form
 
@@ -57,6 +60,27 @@ def test_lists_say_who_got_what(site, run):
     (line,) = json_lines(run("list", "--state", "released", "--sort", "closed", "--json").stdout)
     assert (line["recipients"], line["released_to"]) == (["ann@example.test", "bob@example.test"], ["ann@example.test"])
     assert [copy["state"] for copy in line["copies"]] == ["released", "deleted", "delivered"]
+
+
+def test_a_killed_release_leaves_no_claim_and_repeats_no_delivery(site, listener, run, tmp_path):
+    held_id, is_stuck = put(site, to=["ann@example.test", "bob@example.test"]), threading.Event()
+
+    def take_one_and_then_hang(line, recipients):
+        if listener.received:
+            is_stuck.set()
+            command.wait()
+        return "452 too many" if "RCPT" in line and recipients else "250 ok"
+
+    listener.answer = take_one_and_then_hang
+    arguments = ["quarantine", "release", held_id, "--config", tmp_path / "milterd.yaml"]
+    with subprocess.Popen([sys.executable, "-m", "milterd", *arguments]) as command:
+        assert is_stuck.wait(60)
+        command.kill()
+    listener.accept_all()
+
+    assert states(site, held_id) == {"ann": "released", "bob": "held"}
+    assert decide(site, "release", held_id)[0].ok
+    assert [len(mail.recipients) for mail in listener.received] == [1, 1]
 
 
 def test_bad_input_gets_a_clear_error_and_removes_nothing(site, run):

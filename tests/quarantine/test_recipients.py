@@ -198,3 +198,10 @@ def test_releasing_allows_the_sender_only_for_those_who_got_it(one_site):
     with one_site.database.reading() as connection:
         assert [(rule.sender, rule.recipient) for rule in list_rules(connection)] == [(result.allowed, BOB)]
     assert result.allowed == "jo@shop.example"
+
+
+def test_the_latest_choice_about_any_copy_is_the_label_in_force(one_site):
+    put(one_site, to=[ANN, BOB, CY, "dan@example.test"])
+    for choice, recipient in (("confirm", ANN), ("confirm", BOB), ("release", CY), ("confirm", "dan@example.test")):
+        assert decide(one_site, choice, recipient=recipient)[0].learned
+        assert labels(one_site) == [(choice == "confirm", Rank.ADMIN, "ann")]
