@@ -1,8 +1,10 @@
 """What rules and remembered mail cost the messages that match none of them."""
 
+import os
 import time
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 from benchmarks.measure import cost_of, peak_mebibytes
 from benchmarks.speed import report
@@ -66,6 +68,12 @@ def _seconds_until_blocked(milterd, store):
     return time.monotonic() - started
 
 
+def _move_to_one_core(worker):
+    """Two workers on cores of their own can differ by more than what is measured here."""
+    for thread in Path(f"/proc/{worker}/task").iterdir():
+        os.sched_setaffinity(int(thread.name), [min(os.sched_getaffinity(0))])
+
+
 def many_rules(bench):
     """Held-out mail at a site with 100,000 rules and a million remembered messages, against one with none."""
     store = bench.copy_of_store()
@@ -73,6 +81,8 @@ def many_rules(bench):
     with Dnsmasq(dkim_records("prize.example.com")) as dns:
         config = {"dns": {"nameservers": [dns.nameserver]}}
         with Milterd(store, config) as full, Milterd(bench.copy_of_store(), config) as empty:
+            for milterd in (full, empty):
+                _move_to_one_core(milterd.children[0])
             entrants = [milterd_entrant(milterd, partial(scored, milterd)) for milterd in (full, empty)]
             ours, without = race(bench.rounds, bench.typical_mail, *entrants)
             report.ratio("CPU per message, ms", ours.cpu_ms, "with none", without.cpu_ms, at_most=1.05)

@@ -25,7 +25,7 @@ def _rules_by_recipient(file: RuleFile, envelope: Envelope, authors: Sequence[st
     from_names = [name for author in authors for name in names_for(author)]
     sender = "" if envelope.from_headers else canonical(envelope.sender)
     names = from_names if sender in authors else from_names + names_for(sender)
-    senders = list(filter(file.may_name, names))
+    senders = file.candidates(names)
     if not senders:
         return {}
     senders = sorted(dict.fromkeys(senders), key=lambda name: name.startswith("@"))

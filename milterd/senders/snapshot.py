@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _LENGTH_BYTES = 4
 _HASH_BYTES = 8
 _HASHES_PER_BLOCK = 128
+_FILTER_BYTES_PER_RULE = 8
 _CHECK_SECONDS = 0.1
 
 
@@ -37,7 +38,7 @@ class Index(msgspec.Struct, frozen=True, kw_only=True):
 
 class RuleIndex(Index, frozen=True, kw_only=True):
     senders: bytes
-    """The sorted checksums of all senders. Most mail is found not to be among them, and needs nothing more."""
+    """A bit is set for each sender's checksum. Most mail finds its bits clear, and needs nothing more."""
     pairs: bytes
     """The sorted checksums of each rule's sender and recipient."""
     offsets: bytes
@@ -96,14 +97,13 @@ class RuleFile(_File[RuleIndex]):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        arrays = (self.index.senders, self.index.pairs, self.index.offsets)
-        self._senders, self._pairs, self._offsets = (memoryview(numbers).cast("I") for numbers in arrays)
+        self._pairs, self._offsets = memoryview(self.index.pairs).cast("I"), memoryview(self.index.offsets).cast("I")
         self.count = len(self._pairs)
 
-    def may_name(self, sender: str) -> bool:
-        checksum = crc32(sender.encode())
-        position = bisect_left(self._senders, checksum)
-        return position < len(self._senders) and self._senders[position] == checksum
+    def candidates(self, senders: Iterable[str]) -> list[str]:
+        """Return every one of these senders that a rule names, and about one in 64 of the others."""
+        bits, size = self.index.senders, len(self.index.senders)
+        return [name for name in senders if bits[((bit := crc32(name.encode())) >> 3) % size] >> (bit & 7) & 1]
 
     def rules_of_pair(self, sender: str, recipient: str) -> list[Rule]:
         checksum, found = _pair_checksum(sender, recipient), []
@@ -131,10 +131,13 @@ def write_rules(store: Store, version: str, rows: Iterable[Sequence[Any]]) -> No
         entries.append(encode(row))
     entries = [entries[number] for number in sorted(range(len(entries)), key=checksums.__getitem__)]
     offsets = array("I", accumulate(map(len, entries), initial=0))
+    bits = bytearray(_FILTER_BYTES_PER_RULE * len(senders) + 1)
+    for bit in senders:
+        bits[(bit >> 3) % len(bits)] |= 1 << (bit & 7)
     index = RuleIndex(
         version=version,
         data_bytes=offsets[-1],
-        senders=array("I", sorted(senders)).tobytes(),
+        senders=bytes(bits),
         pairs=array("I", sorted(checksums)).tobytes(),
         offsets=offsets.tobytes(),
     )

@@ -1,5 +1,6 @@
 """The edges of a sender's standing, at the daemon's sockets."""
 
+import re
 import shutil
 import urllib.request
 
@@ -65,6 +66,17 @@ def test_our_tag_in_the_subject_does_not_keep_a_rescued_sender_from_being_verifi
     assert b"Subject: ***SPAM*** " in tagged
     daemon.spamc(tagged, "-L", "ham", "-u", ANN)
     daemon.wait_until(lambda: "a@supplier.example" in daemon.run("senders", "list", "--for", ANN).stdout, "the rule")
+
+
+def test_learn_for_a_reporter_makes_a_rule_and_undo_withdraws_it(daemon):
+    def listed():
+        return daemon.run("senders", "list", "--for", "bob@example.test").stdout
+
+    raw = signed(mail_from("editor@news.example", made_up.message(False, 7001)), "news.example")
+    daemon.run("learn", "--spam", "--reporter", "Bob@example.test", stdin=raw)
+    assert re.search(r"block +editor@news.example .* all mail", listed())
+    daemon.run("learn", "--undo", "--reporter", "bob@example.test")
+    assert "no rules" in listed()
 
 
 def test_the_metrics_and_the_list_show_what_matched(daemon):
