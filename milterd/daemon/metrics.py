@@ -21,7 +21,7 @@ from milterd.learning import samples
 from milterd.milter.client import MilterClient
 from milterd.models.manifests import Manifest, ModelError, current_manifest
 from milterd.quarantine import index
-from milterd.quarantine.spool import MEGABYTE, _bytes_held
+from milterd.quarantine.spool import MEGABYTE, bytes_held
 from milterd.status import Status, site_status
 from milterd.storage.site import Site
 from milterd.system.sockets import parse_socket
@@ -133,7 +133,7 @@ class _Monitor(Collector):
         yield _gauge("quarantine_limit_bytes", "The size at which holding falls back to tagging.", limit)
         with suppress(MilterdError, OSError):
             description = "Size of the messages held on this host's disk, which the limit applies to."
-            yield _gauge("quarantine_host_bytes", description, _bytes_held(self._site.store))
+            yield _gauge("quarantine_host_bytes", description, bytes_held(self._site.store))
         yield _gauge("database_up", "1 if the database answers.", stored is not None)
         if stored:
             yield from _stored_metrics(stored)

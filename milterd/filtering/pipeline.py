@@ -146,7 +146,7 @@ class Pipeline:
             scan = self._scan_or_fault(message, gtube_only=is_own_mail)
             if is_own_mail:
                 return scan, STRANGER
-            may_be_spam = is_flagged or self._policy.may_be_spam(scan)
+            may_be_spam = is_flagged or scan.may_be_spam
             return scan, self._senders.standing(
                 envelope, message.headers, fields, message.body, config.trust_replies, may_be_spam
             )

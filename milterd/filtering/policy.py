@@ -35,6 +35,11 @@ class Scan(NamedTuple):
     samples: tuple[int, int] = (0, 0)
     """The numbers of spam and ham samples, while there are too few."""
 
+    @property
+    def may_be_spam(self) -> bool:
+        """No level can be set below one point, so a message with less has nothing to gain from trust."""
+        return self.score is not None and self.score >= 1
+
 
 class Obstacles(NamedTuple):
     """Why a message cannot be held, why it cannot be rejected, or why it can only be tagged. Each may be empty."""
@@ -95,7 +100,6 @@ class Policy:
         self._traps = frozenset(entry.lower() for entry in config.spam_traps)
         self._client = lru_cache(_REMEMBERED_ADDRESSES)(self._kind_of_client)
         self._levels = lru_cache(_REMEMBERED_ADDRESSES)(config.levels_for)
-        self._lowest_tag_at = min(config.levels_for(entry).tag_at for entry in ("", *config.recipients))
 
     def _kind_of_client(self, client_address: str) -> Client:
         try:
@@ -114,10 +118,6 @@ class Policy:
 
     def is_relayed(self, envelope: Envelope) -> bool:
         return self._client(envelope.client_address) == "relay"
-
-    def may_be_spam(self, scan: Scan) -> bool:
-        """Tell whether the content alone makes it spam for any recipient of the site."""
-        return scan.score is not None and scan.score >= self._lowest_tag_at
 
     def is_trapped(self, envelope: Envelope) -> bool:
         """Bounces, and mail that also names a real person, reach a trap by mistake too often to be learned."""

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import product
 
 from milterd.mail.envelope import mailbox_of
 from milterd.mail.headers import Header
@@ -11,8 +12,11 @@ MAX_AUTHORS = 10
 MAX_ADDRESS_CHARACTERS = 320
 _MAX_FROM_BYTES = 4000
 
+_FROM_IN_ANY_CASE = frozenset(map("".join, product("Ff", "Rr", "Oo", "Mm")))
 _ADDRESS = r'[^\s"<>(),;:\\@]++@[^\s"<>(),;:\\@]++'
-_USUAL_FROM = re.compile(rf'\s*+(?:(?:"[^"\\]*+"\s*+|[^"<>(),;:\\@]*+)<({_ADDRESS})>|({_ADDRESS}))\s*+')
+_USUAL_FROM = re.compile(
+    rf'\s*+(?:(?:"[^"\\]*+"\s*+|[^"<>(),;:\\@]*+)<({_ADDRESS})>|({_ADDRESS})(?:\s++\([^()\\]*+\))?)\s*+'
+)
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 _COMMENT = r"\((?:[^()\\]|\\.|\((?:[^()\\]|\\.)*+\))*+\)"
 _TOKEN = re.compile(
@@ -47,8 +51,6 @@ def domain_of(address: str) -> str:
 
 def _addresses_in(text: str) -> list[str]:
     """A display name or a comment is never taken for an address. Whatever is malformed adds an empty one."""
-    if usual := _USUAL_FROM.fullmatch(text):
-        return [usual[1] or usual[2]]
     found: list[str] = []
     angled: list[str] = []
     bare: list[str] = []
@@ -67,8 +69,12 @@ def _addresses_in(text: str) -> list[str]:
 
 def authors_of(headers: Sequence[Header]) -> list[str]:
     """List the canonical addresses in all From headers. An empty one stands for something that could not be read."""
+    values = [value for name, value in headers if name in _FROM_IN_ANY_CASE]
+    is_one = len(values) == 1 and len(values[0]) <= _MAX_FROM_BYTES
+    if is_one and (usual := _USUAL_FROM.fullmatch(values[0].decode(errors="replace"))):
+        return [canonical(usual[1] or usual[2])]
     found: list[str] = []
-    for value in [value for name, value in headers if len(name) == 4 and name.lower() == "from"][:MAX_AUTHORS]:
+    for value in values[:MAX_AUTHORS]:
         if len(value) > _MAX_FROM_BYTES:
             found.append("")
         found += _addresses_in(value[-_MAX_FROM_BYTES:].decode(errors="replace"))

@@ -22,7 +22,9 @@ def deciding_recipients(envelope: Envelope) -> Iterable[str]:
 
 def _rules_by_recipient(file: RuleFile, envelope: Envelope, authors: Sequence[str]) -> dict[str, list[Rule]]:
     """The recipient's side of a rule weighs first, and then the sender's."""
-    from_names = [name for author in authors for name in names_for(author)]
+    from_names: list[str] = []
+    for author in authors:
+        from_names += names_for(author)
     sender = "" if envelope.from_headers else canonical(envelope.sender)
     names = from_names if sender in authors else from_names + names_for(sender)
     senders = file.candidates(names)
@@ -73,6 +75,16 @@ class Senders:
         hashed = hash_of(files[0].index.secret, first, second)
         return hashed in files[0] or (len(files) > 1 and hashed in files[1])
 
+    def _answer(self, envelope: Envelope, fields: sent.Fields, body: Body, writer: str) -> str:
+        for message_id in sent.answered_ids(fields) if writer else ():
+            if self._was_sent(sent.message_hash, message_id, writer):
+                return "reply"
+        if sent.is_from_mail_system(envelope):
+            for message_id, recipient in sent.returned_messages(_opening(body)):
+                if self._was_sent(sent.message_hash, message_id, recipient):
+                    return "delivery-report"
+        return ""
+
     def standing(
         self,
         envelope: Envelope,
@@ -82,30 +94,23 @@ class Senders:
         trust_replies: bool,
         may_be_spam: bool,
     ) -> Standing:
-        """For mail that passes anyway, correspondents and all but the nearest reference are not looked up."""
+        """Replies and correspondents are looked up only if the message may be spam, or a rule names its sender."""
         snapshot = self._snapshot
         snapshot.refresh()
         knows_sent = trust_replies and bool(snapshot.hash_files)
-        is_report = knows_sent and sent.is_from_mail_system(envelope)
-        if not (snapshot.rules or is_report or (knows_sent and (may_be_spam or "in-reply-to" in fields))):
+        if not (snapshot.rules or (knows_sent and may_be_spam)):
             return STRANGER
         authors = authors_of(headers)
         rules = _rules_by_recipient(snapshot.rules, envelope, authors) if snapshot.rules else {}
+        if not (rules or may_be_spam):
+            return STRANGER
         author, answer, correspondents = sole_author(authors), "", []
-        is_thorough = may_be_spam or bool(rules)
-        if knows_sent and author and (is_thorough or "in-reply-to" in fields):
+        if knows_sent:
             writer = mailbox(author)
-            for message_id in sent.answered_ids(fields, sent.MAX_REFERENCES if is_thorough else 1):
-                if self._was_sent(sent.message_hash, message_id, writer):
-                    answer = "reply"
-                    break
-            if is_thorough:
-                for recipient in filter(None, deciding_recipients(envelope)):
-                    if self._was_sent(sent.correspondent_hash, mailbox(recipient), writer):
-                        correspondents.append(recipient)
-        if is_report and not answer:
-            returned = sent.returned_messages(_opening(body))
-            answer = "delivery-report" if any(self._was_sent(sent.message_hash, *pair) for pair in returned) else ""
+            answer = self._answer(envelope, fields, body, writer)
+            for recipient in deciding_recipients(envelope):
+                if writer and recipient and self._was_sent(sent.correspondent_hash, mailbox(recipient), writer):
+                    correspondents.append(recipient)
         if not (rules or answer or correspondents):
             return STRANGER
         return Standing(rules, answer, frozenset(correspondents), False, author, envelope.client_address)

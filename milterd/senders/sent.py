@@ -101,12 +101,13 @@ def hashes_of(secret: bytes, sent: Sent) -> Iterator[int]:
             yield correspondent_hash(secret, sent.sender, recipient)
 
 
-def answered_ids(fields: Fields, limit: int) -> list[str]:
+def answered_ids(fields: Fields) -> list[str]:
     """List the IDs of the messages that this one answers, the nearest first."""
-    found = _ID.findall(fields.get("in-reply-to", b"")[:1000])
-    if len(found) < limit and "references" in fields:
-        found += reversed(_ID.findall(fields["references"][-4000:]))
-    return [message_id.decode(errors="replace") for message_id in islice(dict.fromkeys(found), limit)]
+    parents, references = fields.get("in-reply-to", b""), fields.get("references", b"")
+    if not (parents or references):
+        return []
+    found = dict.fromkeys(_ID.findall(parents[:1000]) + _ID.findall(references[-4000:])[::-1])
+    return [message_id.decode(errors="replace") for message_id in islice(found, MAX_REFERENCES)]
 
 
 def is_from_mail_system(envelope: Envelope) -> bool:

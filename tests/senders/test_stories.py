@@ -112,10 +112,12 @@ def test_a_customers_reply_to_our_offer_is_trusted_and_a_strangers_copy_of_its_i
 
 
 def test_postfixs_own_report_about_our_message_is_trusted(mail):
-    mail.write(mail_from(BOB, SPAM), "nobody@nowhere.example")
+    mail.write(mail_from(BOB, made_up.GTUBE), "nobody@nowhere.example")
     report = mail.postfix.wait_for_mail(BOB)[-1].partition(b"\nDate:")
     assert mail.postfix.send(b"Date:" + report[2], "", [BOB]).code == 250  # It now comes from outside.
     assert reason(mail.postfix.wait_for_mail(BOB, 2)[-1]) == "delivery-report"
+    mail.postfix.send(b"Date:" + report[2].replace(b"nobody@", b"stranger@"), "", [BOB])
+    assert reason(mail.postfix.wait_for_mail(BOB, 3)[-1]) == ""
 
 
 def test_an_allow_rule_needs_proof_and_other_mail_needs_no_dns(mail):
