@@ -210,7 +210,7 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
     maintenance = Maintenance(site)
     RepeatingJob("recording labels", 0.5, maintenance.take_labels)
     RepeatingJob("recording decisions", 1, lambda: history.hand_over_records(site))
-    RepeatingJob("publishing rules", 0.4, lambda: publish_rules(site))
+    RepeatingJob("publishing rules", 0.25, lambda: publish_rules(site))
     RepeatingJob("remembering sent mail", 0.25, correspondents.Publisher(site).keep_up)
     RepeatingJob("making rules from moves", 0.25, lambda: hand_over_moves(site))
     RepeatingJob("indexing held mail", 1, lambda: index_spool(site))
