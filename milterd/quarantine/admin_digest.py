@@ -60,9 +60,8 @@ def _compose(site: Site, entries: Sequence[Entry], total: int, unlisted: int, no
     if unlisted > len(entries):
         paragraphs.append(f"{unlisted - len(entries):,} more will be in a later digest.\n")
     subject = f"Quarantine digest: {counted(len(entries), 'held message')} to review"
-    mail = new_digest(f"milterd <postmaster@{socket.gethostname()}>", list(config.digest_to), subject, now)
-    mail.set_content("\n".join(paragraphs))
-    return mail.as_bytes()
+    author = f"milterd <postmaster@{socket.gethostname()}>"
+    return new_digest(author, list(config.digest_to), subject, "\n".join(paragraphs), now).as_bytes()
 
 
 def send_admin_digest(site: Site, smtp: SmtpClient, now: float) -> int:

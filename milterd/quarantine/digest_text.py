@@ -40,10 +40,10 @@ def shown_author(summary: Summary) -> str:
     """The address is always shown, however long a name the sender chose."""
     address = summary.author_address or summary.sender
     name = summary.author.rpartition("<")[0].strip(' "')
-    return f"{without_links(name)} <{shown_address(address)}>".lstrip()
+    return f"{without_links(name)} <{shown_address(address)}>" if name else shown_address(address) or "<>"
 
 
-def new_digest(author: str, recipients: list[str], subject: str, now: float) -> EmailMessage:
+def new_digest(author: str, recipients: list[str], subject: str, text: str, now: float) -> EmailMessage:
     host = socket.gethostname()
     mail = EmailMessage(_POLICY)
     mail.set_raw("From", author)
@@ -53,6 +53,7 @@ def new_digest(author: str, recipients: list[str], subject: str, now: float) -> 
     mail.set_raw("Message-ID", make_msgid(domain=host))
     mail.set_raw("Auto-Submitted", "auto-generated")
     mail.set_raw("X-Auto-Response-Suppress", "All")
+    mail.set_content(text, cte="7bit" if text.isascii() else None)  # An encoding would break the lines of links.
     return mail
 
 

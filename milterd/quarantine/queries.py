@@ -1,9 +1,10 @@
 """What a reviewer can ask about held mail. Each query indexes the spool first, and keeps to the reviewer's scope."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -139,6 +140,11 @@ def _count(connection: sa.Connection, search: Search) -> int:
     return connection.scalar(sa.select(sa.func.count()).select_from(held).where(*search.messages)) or 0
 
 
+def _family_sizes(connection: sa.Connection, search: Search, families: Sequence[str]) -> Counter[str]:
+    query = sa.select(held.c.family, sa.func.count()).where(held.c.family.in_(families), *search.messages)
+    return Counter({row[0]: row[1] for row in connection.execute(query.group_by(held.c.family))})
+
+
 def _cursor(key: tuple[float, str]) -> str:
     return f"{float(key[0])!r}_{key[1]}".replace("+", "")
 
@@ -171,16 +177,16 @@ def page(
     def follows(key: tuple[float, str], place: tuple[float, str]) -> bool:
         return key > place if order == "score" else key < place
 
-    seen: set[str] = set()
+    sizes: Counter[str] = Counter()
     earlier: list[tuple[float, str]] = []
     keys: list[tuple[float, str]] = []
     has_more = False
     with _reading(site) as connection:
         with connection.execute(_in_order(search, order), execution_options={"yield_per": 1000}) as matches:
             for held_id, family, value in matches:
-                if grouped and family in seen:
+                sizes[family] += 1
+                if grouped and sizes[family] > 1:
                     continue
-                seen.add(family)
                 key = (value, held_id)
                 if start and not follows(key, start):
                     earlier.append(key)
@@ -188,19 +194,15 @@ def page(
                     break
                 else:
                     keys.append(key)
+            if search.reads_all:  # The database has found them all by now, and counting would search again.
+                sizes.update(map(itemgetter(1), matches))
         entries = load(site, connection, search, [held_id for _, held_id in keys])
-        sizes: dict[str, int] = {}
-        if grouped:
-            on_page = held.c.family.in_([entry.family for entry in entries])
-            members = sa.select(held.c.family, sa.func.count()).where(on_page)
-            if wanted.state == "held":  # The state leads the index of families.
-                members = members.where(index.IS_HELD)
-            sizes = {
-                row[0]: row[1] for row in connection.execute(members.where(*search.messages).group_by(held.c.family))
-            }
-        cursors = {key[1]: _cursor(key) for key in keys}
-        rows = [Row(entry, sizes.get(entry.family, 1), cursors[entry.id]) for entry in entries]
-        total = _count(connection, search) if earlier or has_more else sum(row.messages for row in rows)
+        total = sizes.total()
+        if has_more and not search.reads_all:
+            total = _count(connection, search)
+            sizes = _family_sizes(connection, search, [entry.family for entry in entries if grouped])
+    cursors = {key[1]: _cursor(key) for key in keys}
+    rows = [Row(entry, sizes[entry.family] if grouped else 1, cursors[entry.id]) for entry in entries]
     following = (_cursor(keys[-1]) if keys else after) if has_more else None
     previous = (_cursor(earlier[-size - 1]) if len(earlier) > size else "") if earlier else None
     return Page(rows, total, len(earlier), following, previous)
@@ -235,9 +237,11 @@ def selected_ids(site: Site, reviewer: Reviewer, selection: Selection, limit: in
     )
     query = _in_order(Search(reviewer, selection.wanted, as_shown=True), "score")
     with _reading(site) as connection:
-        queries = [query] if selection.everything else [query.where(held.c.family.in_(b)) for b in batches([*families])]
-        for query in queries:
-            ids |= {held_id: None for held_id, family, _ in connection.execute(query) if family not in except_families}
+        of_families = [query.where(held.c.family.in_(batch)) for batch in batches([*families])]
+        for part in [query] if selection.everything else of_families:
+            part_limit = limit + len(except_ids) if limit and not except_families else None
+            rows = connection.execute(part.limit(part_limit))
+            ids |= {held_id: None for held_id, family, _ in rows if family not in except_families}
     return [held_id for held_id in ids if held_id not in except_ids][:limit]
 
 

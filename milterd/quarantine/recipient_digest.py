@@ -83,12 +83,10 @@ def _compose(config: Config, mailbox: str, link: str, items: Sequence[_Item], to
     rows = (_HTML_ITEM.format(**{name: escape(text) for name, text in item._asdict().items()}) for item in items)
     html = _HTML.format(opening=escape(opening), link=escape(link), items="\n".join(rows), closing=escape(closing))
     # The digest comes from the recipient's own domain, which the site's DKIM signer can sign for.
-    mail = new_digest(
-        f"Spam filter <postmaster{domain_of(mailbox)}>", [mailbox], f"{counted(total, 'message')} held as spam", now
-    )
+    author = f"Spam filter <postmaster{domain_of(mailbox)}>"
+    mail = new_digest(author, [mailbox], f"{counted(total, 'message')} held as spam", "\n\n".join(paragraphs), now)
     mail.set_raw("List-Unsubscribe", f"<{link}digest-off>")
     mail.set_raw("List-Unsubscribe-Post", "List-Unsubscribe=One-Click")
-    mail.set_content("\n\n".join(paragraphs))
     mail.add_alternative(html, subtype="html")
     return mail.as_bytes()
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from milterd.decisions.records import reference_time
 from milterd.errors import MilterdError
 from milterd.mail.envelope import mailbox_of
-from milterd.quarantine.index import FATES, IS_HELD, checked_id, copies, held
+from milterd.quarantine.index import FATES, checked_id, copies, held
 from milterd.quarantine.reviewers import Reviewer, domain_of
 from milterd.storage.database import storable
 from milterd.text import printable
@@ -128,6 +128,16 @@ def _message_conditions(wanted: Filter) -> list[Condition]:
     return conditions
 
 
+def _has_copy(*conditions: Condition) -> Condition:
+    """This form looks up the copies of each message in turn."""
+    return sa.exists().where(copies.c.id == held.c.id, *conditions).correlate(held)
+
+
+def _among_copies(*conditions: Condition) -> Condition:
+    """This form means the same as `_has_copy`, but finds all such copies first."""
+    return held.c.id.in_(sa.select(copies.c.id).where(*conditions).correlate(None))
+
+
 class Search:
     """With `as_shown`, a copy counts as held if it was held at the time of the filter's `up_to`."""
 
@@ -153,21 +163,24 @@ class Search:
         )
         """This condition holds for a copy whose recipient a word of the search picks out."""
 
+        # Few messages are for one mailbox, so the index of mailboxes finds them. For a domain, most may match.
+        patterns = [wanted.recipient] if wanted.recipient else reviewer.scope
+        is_for_mailboxes = patterns is not None and not any(pattern.startswith("@") for pattern in patterns)
+        self.reads_all = bool(words or wanted.sender) and not (wanted.family or is_for_mailboxes)
+        """No index helps, so each query reads every message."""
         self.messages = _message_conditions(wanted)
         """These conditions hold for the messages that match."""
         for word in words:
             in_message = word.in_message
             if word.is_address:  # A recipient's address means their copy, even if the subject quotes that address too.
-                is_recipient = sa.exists().where(copies.c.id == held.c.id, self.is_addressed, word.in_recipient)
-                in_message &= ~is_recipient.correlate(held)
-            self.messages.append(in_message | self._has_wanted_copy(word.in_recipient))
-        if not reviewer.sees_all or wanted.recipient or wanted.state != "held" or as_shown:
-            self.messages.append(self._has_wanted_copy())
-        elif (words or wanted.sender) and not wanted.family:
-            # A search reads every row. Hiding the column keeps SQLite from using an index, which is five times slower.
-            self.messages.append(held.c.state + "" == "held")
-        else:
-            self.messages.append(IS_HELD)
-
-    def _has_wanted_copy(self, *conditions: Condition) -> Condition:
-        return held.c.id.in_(sa.select(copies.c.id).where(*conditions, self.is_wanted).correlate(None))
+                in_message &= ~_has_copy(self.is_addressed, word.in_recipient)
+            among = _has_copy if wanted.family else _among_copies
+            self.messages.append(in_message | among(word.in_recipient, self.is_wanted))
+        if is_for_mailboxes or wanted.state != "held":
+            self.messages.append(_among_copies(self.is_wanted))
+            return
+        # Hiding the column keeps SQLite from reading every row by way of an index, which is five times slower.
+        state = held.c.state + "" if self.reads_all else held.c.state
+        self.messages.append(state.in_(("held", "closed")) if as_shown else state == "held")
+        if patterns is not None or as_shown:
+            self.messages.append(_has_copy(self.is_wanted))

@@ -76,9 +76,6 @@ def bytes_held(store: Store) -> int:
     return total
 
 
-_bytes_held = bytes_held
-
-
 def _name_once(store: Store, temporary: Path, path: Path) -> None:
     """Give a file its name, unless another message has that ID. Indexing only moves files from new/ to indexed/."""
     with file_lock(store.locks / "naming"):
