@@ -15,8 +15,6 @@ from tests.rigs.corpora import Entry
 from tests.rigs.daemon import Milterd
 from tests.rigs.machine import wait_until
 
-GIGABYTE_IN_MIB = 1e9 / 2**20
-
 
 class Correction(NamedTuple):
     seconds: float
@@ -60,15 +58,27 @@ def measure_store(bench, samples, live_within):
         # From the far end, since timing `learn` below uses the first few.
         [correction] = interleaved(min(bench.rounds, MAX_SLOW_ROUNDS), partial(correct, milterd, reversed(bench.test)))
     report.figure("from `learn` until the new model scores mail, s", correction.seconds, at_most=live_within)
-    report.figure("peak of the largest process (the trainer), MiB", correction.peak_mib, at_most=round(GIGABYTE_IN_MIB))
+    report.figure("peak of the largest process (the trainer), MiB", correction.peak_mib, at_most=400)
     report_start_up(bench, store)
+    return store
+
+
+def report_sizes(bench, store):
+    """Make builds until the store keeps as many generations as it ever will."""
+    for entry in bench.test[-110:-100]:
+        bench.run(store, "learn", f"--{entry.label}", "--wait", entry.path)
+    backup = bench.new_folder() / "backup.zip"
+    bench.run(store, "database", "backup", backup)
+    size = sum(path.lstat().st_size for path in store.rglob("*"))
+    report.figure("the store after ten builds, MB", size / 1e6, at_most=150)
+    report.figure("its backup, MB", backup.stat().st_size / 1e6, at_most=30)
 
 
 def usual_store(bench):
-    """A correction, and the commands, with 5,000 samples."""
-    measure_store(bench, 5_000, live_within=10)
+    """A correction, the commands and the store's size, with 5,000 samples."""
+    report_sizes(bench, measure_store(bench, 5_000, live_within=8))
 
 
 def large_store(bench):
     """A correction, and the commands, with 50,000 samples."""
-    measure_store(bench, 50_000, live_within=60)
+    measure_store(bench, 50_000, live_within=8)

@@ -12,7 +12,6 @@ from milterd.cli.common import json_line, json_option, site_options, warn
 from milterd.cli.inputs import index_option, sources_at
 from milterd.cli.reader import Reader
 from milterd.config import Config
-from milterd.filtering.policy import not_ready_reason
 from milterd.mail.message import Message, read_outline
 from milterd.mailboxes.index import read_index
 from milterd.mailboxes.sources import Source
@@ -43,7 +42,7 @@ def score(config: Config, paths: tuple[str, ...], index: Path | None, as_json: b
     generation = load_current(Store(config.store))
     manifest, model = generation.manifest, generation.model
     if not manifest.ready:
-        warn(f"{not_ready_reason(manifest.spam, manifest.ham)}; the daemon does not act on these scores")
+        warn("the model is not ready, so the daemon does not act on these scores; `milterd status` says why")
     sources = sources_at([*paths, *(path for _, path in read_index(index))] if index else paths or ["-"])
 
     def tokenize(message: Message) -> tuple[Message, Tokens]:

@@ -12,7 +12,7 @@ from milterd.learning.reports import Rank
 from milterd.learning.selection import aged_out
 from milterd.learning.snapshot import Snapshot
 from milterd.models.manifests import Manifest, ModelError, Origin, current_manifest
-from milterd.models.registry import follow_site, read_learning, update_learning
+from milterd.models.registry import follow_site, prune_generations, read_learning, update_learning
 from milterd.storage.site import Site
 from milterd.text import counted, printable
 
@@ -54,6 +54,15 @@ def age_out(site: Site) -> int:
         samples.remove(connection, [entry.digest for entry in leaving])
     log.info("%s aged out, to keep to learning.max_samples", counted(len(leaving), "sample"))
     return len(leaving)
+
+
+def tidy(site: Site) -> None:
+    """Keep the generations and the samples within their bounds, unless a build is doing so."""
+    with site.database.lock("trainer", wait=False) as is_free:
+        if is_free:
+            prune_generations(site)
+            if read_learning(site).pinned:  # Labels still come, and no build ages them out.
+                age_out(site)
 
 
 def _begin(site: Site, kind: ModelKind | None) -> tuple[Snapshot, Manifest | None]:
