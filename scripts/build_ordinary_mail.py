@@ -24,8 +24,9 @@ from milterd.mail.outline import split_message
 
 SENTENCES = Path(__file__).with_name("ordinary-mail")
 VOCABULARY = 10_000
-# Most spam is in English. Chinese and Japanese are read by the character, so more text is needed to cover their words.
-LETTERS, USUAL_LETTERS = {"en": 120, "ja": 60, "zh": 60}, 20
+# The languages that spam is often written in need more letters. So do those that are read by the character.
+LETTERS = {"en": 120, "ja": 60, "zh": 60} | dict.fromkeys(("de", "es", "fr", "it", "nl", "pt", "ru"), 45)
+USUAL_LETTERS = 16
 NOTICES, REPORTS = 40, 40
 FEWEST_WORDS, MOST_WORDS = 20, 400
 BARE_SHARE = 0.4  # These get no headers, so that a fit cannot tell made-up mail from spam by its headers alone.
@@ -59,7 +60,7 @@ chance = random.Random(0)
 
 def read_sentences(name: str) -> dict[str, list[str]]:
     sentences, language = defaultdict(list), ""
-    for line in (SENTENCES / name).read_text("utf-8").splitlines():
+    for line in (SENTENCES / f"{name}.txt").read_text("utf-8").splitlines():
         if line.startswith("["):
             language = line.strip("[]")
         elif not line.startswith("#"):
@@ -159,13 +160,15 @@ def mail(sender: str, subject: str, text: str, is_report: bool = False) -> Messa
     return read_outline(split_message(f"{fill(headers)}MIME-Version: 1.0\n{body}".encode()))
 
 
-def letter(language: Language, sentences: list[str]) -> Message:
+def letter(language: Language, sentences: list[str], footers: list[str]) -> Message:
     length = math.exp(chance.uniform(math.log(FEWEST_WORDS), math.log(MOST_WORDS)))
     lines = [language.sentence() for _ in range(math.ceil(length / 14))]
     lines += map(fill, chance.sample(sentences, min(chance.randint(1, 8), len(sentences))))
     if chance.random() < 0.3:
         lines.append(fill(chance.choice(("{link}", "-- {name} {phone} {address}", "({word})", '"{word}"'))))
     chance.shuffle(lines)
+    if chance.random() < 0.15:
+        lines += map(fill, chance.sample(footers, chance.randint(2, 6)))
     subject = language.words(chance.randint(2, 7))
     if chance.random() < 0.35:
         subject, quoted = f"Re: {subject}", chance.randint(1, len(lines))
@@ -185,11 +188,11 @@ def report(sentences: list[str]) -> Message:
 
 
 def main() -> None:
-    letters, notices, reports = map(read_sentences, ("letters.txt", "notices.txt", "reports.txt"))
+    letters, footers, notices, reports = map(read_sentences, ("letters", "footers", "notices", "reports"))
     kinds = defaultdict(list)
     for code in sorted(wordfreq.available_languages("small")):
         language, kind = Language(code), "letters" if code == "en" else "languages"
-        kinds[kind] += [letter(language, letters[code]) for _ in range(LETTERS.get(code, USUAL_LETTERS))]
+        kinds[kind] += [letter(language, letters[code], footers["en"]) for _ in range(LETTERS.get(code, USUAL_LETTERS))]
     kinds["notices"] = [notice(notices["en"]) for _ in range(NOTICES)]
     kinds["reports"] = [report(reports["en"]) for _ in range(REPORTS)]
     FILE.write_bytes(gzip.compress(msgspec.json.encode(kinds), mtime=0))

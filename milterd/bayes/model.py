@@ -20,7 +20,7 @@ Classifier = Weighted | Textbook
 _LEAST_RESEMBLANCE, _RESEMBLANCE_SHARE, _SURPLUS_SHARE = 3.5, 0.68, 0.25
 _RESEMBLANCE_PER_DECADE = 0.7  # Each further five points need this share more.
 # Good mail, too, has stretches that favour spam, so leaving out one end of a text costs this much in log-odds.
-_CUT_COST, _DOUBTFUL_CUT_COST = 5.0, 1.0
+_CUT_COST, _DOUBTFUL_CUT_COST = 4.5, 1.0
 # The search for padding costs as much as tokenizing, and these spare most good mail from it.
 _PADDED_CHARACTERS, _PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 600, 20, 0.18
 _HOPELESS_STRETCH = -1.0
@@ -99,7 +99,7 @@ class Model:
         return whole
 
     def _weigh_stretch(self, classifier: Weighted, whole: Weighing) -> Weighing | None:
-        if not classifier.resemblance:  # It could not tell spam from ordinary text, and would flag too much good mail.
+        if not _is_suspect_without_text(classifier, whole.counted):
             return None
         stretch = worst_stretch(classifier, whole.counted.text, _CUT_COST)
         if not stretch.cuts or stretch.rough_log_odds < _HOPELESS_STRETCH:
@@ -126,6 +126,14 @@ class Model:
         decades = (resemblance / self._needed_resemblance - 1) / _RESEMBLANCE_PER_DECADE
         limit = self.scale.threshold + decades * self.scale.decade
         return min(log_odds, max(limit, classifier.prior_log_odds))
+
+
+def _is_suspect_without_text(classifier: Weighted, message: Message) -> bool:
+    """Padded spam still has the headers, subject and links of spam. Good mail with a spam-like footer does not."""
+    if not classifier.resemblance:  # A model of the first format would flag too much good mail.
+        return False
+    tokens = classifier.tokenize(replace(message, text=""))
+    return classifier.ratios.sums(tokens).total > 0 and classifier.resemblance.sums(tokens).total > 0
 
 
 def _may_be_padded(message: Message, sums: Sums) -> bool:

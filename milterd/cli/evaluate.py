@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from milterd.cli.common import json_option, progress, say, say_json, say_table, site_options, warn
-from milterd.cli.inputs import labelled_options, labelled_sources
+from milterd.cli.inputs import LabelledCommand, labelled_options, labelled_sources
 from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.errors import MilterdError
@@ -72,7 +72,7 @@ def _say_evaluation(evaluation: Evaluation) -> None:
         say(f"Note: {note}.")
 
 
-@click.command()
+@click.command(cls=LabelledCommand)
 @labelled_options
 @click.option(
     "--split",

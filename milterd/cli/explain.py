@@ -1,10 +1,12 @@
 """`milterd explain`."""
 
+from pathlib import Path
+
 import click
 
 from milterd.bayes.explain import explanation
 from milterd.cli.common import json_option, say, say_json, say_table, site_options
-from milterd.cli.inputs import sources_at
+from milterd.cli.inputs import dovecot_config_option, sources_at
 from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.mail.message import Message, read_outline
@@ -42,12 +44,16 @@ def _report(generation: Generation, name: str, message: Message, top: int, as_js
 @click.command()
 @click.argument("path", type=click.Path(), default="-")
 @click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="Words to show on each side.")
+@dovecot_config_option
 @json_option
 @site_options
-def explain(config: Config, path: str, top: int, as_json: bool) -> None:
-    """Show the evidence for and against a message being spam."""
+def explain(config: Config, path: str, top: int, dovecot_config: Path | None, as_json: bool) -> None:
+    """Show the evidence for and against a message being spam.
+
+    PATH is a message file or a mailbox, a reference from `trace`, or - for standard input, which is the default.
+    """
     generation = load_current(Store(config.store))
-    sources, reader = sources_at([path]), Reader()
+    sources, reader = sources_at([path], config=config, dovecot_config=dovecot_config), Reader()
     for position, message in reader.each("Reading", sources, lambda source: read_outline(source.outline())):
         if position and not as_json:
             say()

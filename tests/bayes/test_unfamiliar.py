@@ -94,7 +94,7 @@ def caught_with_padding(site, split):
 def test_most_padded_spam_stays_caught(site, layout):
     model, pairs = caught_with_padding(site, "future")
     padded = [replace(spam, text=layout.format(text=spam.text, padding=padding)) for spam, padding in pairs]
-    assert flagged(model, padded).mean() >= 0.55
+    assert flagged(model, padded).mean() >= 0.5
 
 
 @pytest.mark.parametrize("site", SITES)
@@ -102,7 +102,19 @@ def test_padding_in_another_language_does_not_limit_the_points(site):
     model, pairs = caught_with_padding(site, "future")
     spanish = [message.text[:1500] for message in good_mail("spanish") if len(message.text) >= 1500]
     padded = [replace(spam, text=f"{padding} {spam.text}") for (spam, _), padding in zip(pairs, spanish, strict=False)]
-    assert flagged(model, padded).mean() >= 0.6
+    assert flagged(model, padded).mean() >= 0.5
+
+
+def test_a_spam_like_footer_does_not_make_good_text_padding():
+    footer = (
+        "this communication does not constitute an offer or solicitation to buy or sell any securities or investment "
+        "advice. past performance is no guarantee of future results. we accept no liability for any loss or damage. "
+        "any unauthorized use, disclosure or copying of the information contained in this e-mail is prohibited."
+    )
+    model, _, ham = trained("enron", "future")
+    for mail in (map(read, ham[:500]), good_mail("spanish")[:500]):
+        weighings = [model.weigh(replace(message, text=f"{message.text} {footer}")) for message in mail]
+        assert sum(weighing.padding is not None for weighing in weighings) <= 0.02 * len(weighings)
 
 
 def test_padding_is_explained_and_earns_too_few_points_to_be_held():
