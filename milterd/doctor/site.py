@@ -11,11 +11,12 @@ from pathlib import Path
 from milterd.config import Config
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
-from milterd.filtering.policy import not_ready_reason
+from milterd.learning.samples import Counts
 from milterd.models.generations import load_current
 from milterd.models.registry import Learning, unknown_model_error
 from milterd.status import site_status
 from milterd.status.filtering import disk_notes
+from milterd.status.learning import model_notes
 from milterd.storage.database import SCHEMA_VERSION
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
@@ -84,8 +85,9 @@ def check_model(store: Store) -> Iterator[Finding]:
     manifest = load_current(store).manifest
     if manifest.ready:
         yield ok("model", f"{manifest.id}, from {manifest.spam:,} spam and {manifest.ham:,} ham")
-    else:
-        yield failure("model", not_ready_reason(manifest.spam, manifest.ham), "run `milterd train` on more mail")
+    for note in model_notes(manifest, Counts(manifest.spam, manifest.ham)):
+        if note.is_fault:
+            yield failure("model", note.cause, note.fix)
 
 
 def check_database(config: Config) -> Iterator[Finding]:
