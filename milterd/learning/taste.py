@@ -4,7 +4,7 @@ A user who junks a newsletter that others read has said nothing about spam. The 
 serves them. The label is kept, and it starts to count when enough other users agree with it.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from milterd.decisions import history
@@ -16,6 +16,7 @@ from milterd.mail.headers import first_values
 from milterd.storage.site import Site
 
 _DECISIONS_SEARCHED = 200
+_DAY = 86400
 
 
 def same_user(first: str, second: str) -> bool:
@@ -32,13 +33,14 @@ def _is_among(name: str, names: Iterable[str]) -> bool:
 def others_receive_it(site: Site, report: Report) -> bool:
     """Tell from the log of decisions whether another user gets the mail of a sender whom this report calls spam.
 
-    One message is not enough, since a spam goes to many users too, unless that message comes from a mailing list.
+    A spam goes to many users too, but at one moment. So the sender must be a regular one: a mailing list, or one
+    that has written twice to some user, or whose mail has lain for a day.
     """
     author, reporter = report.sample.sender.partition(" ")[0], report.reporter.name
     if not author:
         return False
     passed = {
-        (mailbox_of(recipient), record.message_id or record.reference)
+        (mailbox_of(recipient), record.message_id or record.reference): record.time
         for record in history.trace(site, author, _DECISIONS_SEARCHED)
         if record.author.lower() == author
         for recipient, outcome in record.outcome_by_recipient().items()
@@ -46,9 +48,11 @@ def others_receive_it(site: Site, report: Report) -> bool:
     }
     if not passed:
         return False
+    readers = {name for name, _ in passed}
     fields = first_values(stored_outline(report.sample.outline).headers)
-    enough = 1 if "list-id" in fields or "list-unsubscribe" in fields else 2
-    readers = [name for name, messages in Counter(name for name, _ in passed).items() if messages >= enough]
+    is_list = "list-id" in fields or "list-unsubscribe" in fields
+    if not (is_list or len(passed) > len(readers) or min(passed.values()) < report.time - _DAY):
+        return False
     others = [name for name in readers if not _is_among(name, (reporter, report.sample.owner))]
     # A login name that is like no address may belong to any one of the readers.
     reporter_is_known = "@" in reporter or len(others) < len(readers)

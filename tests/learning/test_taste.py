@@ -97,3 +97,10 @@ def test_a_mailbox_does_not_lift_its_owners_report_to_the_admins_rank(site):
     from_mailbox(site, True, issue(2, "ann@a.example"), "ann")
     assert [entry.reporter for entry in entries(site)] == ["ann", MAIL_SERVER.name]
     assert samples.undo(site, "ann") == 2
+
+
+def test_a_sender_who_wrote_twice_to_the_junker_and_once_to_another_is_a_regular_one(site):
+    delivered(site, 1, "ann@a.example")
+    delivered(site, 2, "ann@a.example", "bob@b.example")
+    teach(site, True, issue(2, "ann@a.example"), by="ann@a.example")
+    assert used(site) == {}
