@@ -1,18 +1,19 @@
 """What rules and remembered mail cost the messages that match none of them."""
 
 import os
+import statistics
 import time
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import cost_of, peak_mebibytes
+from benchmarks.measure import cost_of, cpu_seconds, peak_mebibytes
 from benchmarks.speed import report
-from benchmarks.speed.race import milterd_entrant, race, scored
+from benchmarks.speed.race import LOG_WRITE_SECONDS, milterd_entrant, race, scored
 from milterd.config import Config
 from milterd.senders import correspondents, rules
 from milterd.senders.activity import Sent
 from milterd.storage.site import Site
+from tests.made_up import GTUBE
 from tests.rigs.daemon import Milterd
 from tests.rigs.dns import Dnsmasq, dkim_records, signed
 from tests.rigs.machine import wait_until
@@ -74,6 +75,16 @@ def _move_to_one_core(worker):
         os.sched_setaffinity(int(thread.name), [min(os.sched_getaffinity(0))])
 
 
+def _cpu_ratio(full, empty, mails):
+    """The two take turns message by message, since the machine's speed drifts by more than they differ."""
+    before = [cpu_seconds(milterd.pids) for milterd in (full, empty)]
+    for number, mail in enumerate(mails):
+        for milterd in (full, empty) if number % 2 else (empty, full):
+            scored(milterd, mail)
+    time.sleep(LOG_WRITE_SECONDS)
+    return (cpu_seconds(full.pids) - before[0]) / (cpu_seconds(empty.pids) - before[1])
+
+
 def many_rules(bench):
     """Held-out mail at a site with 100,000 rules and a million remembered messages, against one with none."""
     store = bench.copy_of_store()
@@ -83,17 +94,14 @@ def many_rules(bench):
         with Milterd(store, config) as full, Milterd(bench.copy_of_store(), config) as empty:
             for milterd in (full, empty):
                 _move_to_one_core(milterd.children[0])
-            entrants = [milterd_entrant(milterd, partial(scored, milterd)) for milterd in (full, empty)]
-            ours, without = race(bench.rounds, bench.typical_mail, *entrants)
-            report.ratio("CPU per message, ms", ours.cpu_ms, "with none", without.cpu_ms, at_most=1.05)
+            ratios = [_cpu_ratio(full, empty, bench.typical_mail) for _ in range(bench.rounds + 1)][1:]
+            report.figure("CPU per message, against the site with none", statistics.median(ratios), at_most=1.05)
 
             def more_memory():
                 return peak_mebibytes(full.children[0]) - peak_mebibytes(empty.children[0])
 
             report.figure("a worker's added memory (peak RSS), MiB", more_memory(), at_most=20)
-            to_verify = signed(
-                SPAM + b"XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X\n", "prize.example.com"
-            )
+            to_verify = signed(SPAM + GTUBE, "prize.example.com")
 
             def send_signed(mail):
                 if "allowed:dkim" not in full.send(mail, recipients=["signed@example.com"]).header("X-Milterd"):
