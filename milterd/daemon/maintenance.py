@@ -19,12 +19,11 @@ from milterd.daemon.process import Link
 from milterd.decisions import history
 from milterd.errors import MilterdError
 from milterd.filtering.counters import Counters
-from milterd.learning import samples
+from milterd.learning import samples, trainer
 from milterd.learning.importing import import_incoming
-from milterd.learning.trainer import age_out
 from milterd.models.manifests import ModelError, current_folder, read_manifest
 from milterd.models.probability_files import READY
-from milterd.models.registry import LEARNING, Learning, follow_site, prune_generations, read_learning, update_learning
+from milterd.models.registry import LEARNING, Learning, follow_site, update_learning
 from milterd.quarantine.digest import send_daily_digest
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
@@ -174,11 +173,7 @@ class Maintenance:
                 _remove_leftovers(store)
         history.prune(self._site)
         correspondents.prune(self._site)
-        with self._site.database.lock("trainer", wait=False) as is_free:
-            if is_free:
-                prune_generations(self._site)
-                if read_learning(self._site).pinned:  # Labels still come, and no build ages them out.
-                    age_out(self._site)
+        trainer.tidy(self._site)
 
 
 def _wait_for_site(link: Link, config: Config) -> Site | None:

@@ -84,6 +84,8 @@ def _names(adjustment: Adjustment, outcome: Outcome) -> bool:
 
 
 def not_ready_reason(spam: int, ham: int) -> str:
+    if min(spam, ham) >= MIN_SAMPLES:
+        return "not ready: no usable model has been built from the samples"
     return f"not ready: {spam} spam and {ham} ham samples, needs {MIN_SAMPLES} of each"
 
 

@@ -1,5 +1,7 @@
 import time
 
+import alembic.command
+import alembic.config
 from msgspec.structs import replace
 
 from milterd.config import DecisionsConfig
@@ -73,6 +75,17 @@ def test_the_log_is_bounded_by_age_and_by_number(site):
     assert found(site, "bob@example.com") == ["Q0", "Q1"]
     with site.database.reading() as connection:
         assert len(connection.execute(history.keys.select()).all()) == 2 * 8
+
+
+def test_the_hourly_counts_of_an_older_schema_are_kept(site):
+    with site.database.connect() as connection:
+        settings = alembic.config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "milterd.storage:migrations")
+        alembic.command.upgrade(settings, "0005")
+        connection.exec_driver_sql("INSERT INTO decision_counts VALUES (499000, 'tag', 7, 'ham', 3)")
+        connection.commit()
+    with site.database.reading() as connection:
+        assert counts(connection) == [(499000 * 3600, "tag", 7, "ham", 3)]
 
 
 def test_a_scope_counts_only_its_own_recipients_outcomes(site):
