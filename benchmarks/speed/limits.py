@@ -56,6 +56,7 @@ def slow_mail(bench):
             mail, before = Mail.parse(generate()), cpu_seconds(milterd.pids)
             scored(milterd, mail)
             seconds[name] = cpu_seconds(milterd.pids) - before
+        # libmilter takes about 5 µs to hand over each header, whatever the filter does with it.
         slowest = sorted(seconds, key=seconds.get, reverse=True)
         for name in slowest[:5]:
             report.figure(name, seconds[name], at_most=0.25)

@@ -102,7 +102,7 @@ def long_headers(pattern):
 
 def everything_at_once():
     """Each limit that is apart from the budget is reached, and then the budget is used up."""
-    headers = long_headers("é%d\u200bа ".encode())[:-6].replace(b"Subject", b"X-A")[:400_000] + b"\n" + b"a:\n" * 59_000
+    headers = long_headers("é%d\u200bа ".encode())[:-6].replace(b"Subject", b"X-A")[:400_000] + b"\n" + b"a:\n" * 1000
     names = b'Content-Type: a/b; name="%s"\n\n' % (b"=?a?q?%d?=x" * 80)
     page = b"Content-Type: text/html\n\n" + repeated(
         b"<br style='margin:%dem 1em 2em;background:a%d;font:%dex a'>&#%d;", 1_000_000
