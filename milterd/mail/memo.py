@@ -6,7 +6,7 @@ from typing import AnyStr, Generic, TypeVar
 T = TypeVar("T")
 
 _MAX_LENGTH = 1000
-_MAX_TOTAL_LENGTH = 500_000
+_MAX_TOTAL_LENGTH = 250_000
 _OVERHEAD = 50  # What an entry counts for besides its length.
 
 

@@ -22,7 +22,7 @@ def in_text(text: str, budget: Budget) -> str:
     """Resolve as many references as the budget pays for."""
     if "&" not in text:
         return text
-    pieces = _REFERENCE.split(text.replace("&nbsp;", "\xa0"), max(4 * budget.left_for_words(), _ALWAYS_RESOLVED))
+    pieces = _REFERENCE.split(text.replace("&nbsp;", " "), max(4 * budget.left_for_words(), _ALWAYS_RESOLVED))
     kinds = list(dict.fromkeys(pieces[1::2]))[: max(budget.left_for_words() // _STEPS_PER_KIND, _ALWAYS_RESOLVED)]
     budget.left -= len(pieces) // 8 + _STEPS_PER_KIND * len(kinds)
     characters = dict(zip(kinds, map(_character, kinds), strict=True))
