@@ -125,6 +125,7 @@ def test_what_a_browser_hides_is_not_even_doubtful(hidden):
     [
         "<script-x>seen",
         "<title-x>seen</title>",
+        "<math><style>*{display:none}</style></math>seen",
         '<a b=c="d>seen',
         *(f'<p style="font-size:{size}">seen' for size in ("2ex", "1pc", "2ch", "1rem", "clamp(12px,2vw,20px)")),
         '<span style="height:0;overflow:hidden">seen</span>',
@@ -156,6 +157,8 @@ def test_what_a_browser_shows_is_not_in_doubt(html):
         '<p style="font-size:4px">maybe',
         "<noscript><b>maybe</b></noscript>",
         "<details>maybe</details>",
+        "<title>maybe</title><style>head,title{display:block}</style>",
+        '<table style="float:left;height:0;overflow:hidden"><td>maybe',
     ],
 )
 def test_what_only_some_readers_see_is_doubtful(html):
@@ -167,6 +170,10 @@ def test_what_only_some_readers_see_is_doubtful(html):
 )
 def test_what_takes_no_room_does_not_split_a_word(between):
     assert shown(f"ca{between}sino") == "casino"
+
+
+def test_an_unclosed_element_in_which_tags_mean_nothing_keeps_all_its_text():
+    assert shown("<xmp></p> seen") == "</p> seen"
 
 
 def test_letters_in_the_backgrounds_colour_part_words():

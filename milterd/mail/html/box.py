@@ -75,8 +75,10 @@ def read_box(properties: frozenset[tuple[str, Values]]) -> Box:
     if_block = min(layout.unless("display", "block", "inline-block", "flex", "inline-flex"), if_taken_out)
     if_block_or_table = min(if_block, layout.unless("display", "table"))
 
+    kinds = layout.get("display", frozenset())
     room = layout.lowest(*_SIZES)
-    has_extra_room = any(layout.sight(name, HIDDEN) for name in layout.keys() & _EXTRA_ROOM)
+    # A table grows to fit its text.
+    has_extra_room = "table" in kinds or any(layout.sight(name, HIDDEN) for name in layout.keys() & _EXTRA_ROOM)
     moved = layout.lowest(*SIDES)
     if "right" in layout or "bottom" in layout:  # They give way to left and top.
         moved = max(moved, DOUBTFUL)
@@ -90,15 +92,15 @@ def read_box(properties: frozenset[tuple[str, Values]]) -> Box:
         max(layout.lowest("clip-path", "filter"), if_drawn),
         layout.lowest("margin-left", "margin-top", "mask", "mask-image", "zoom", "mix-blend-mode"),
     )
-    skipped = max(layout.sight("content-visibility"), if_block_or_table, min(if_block, DOUBTFUL))
+    # A button is a block whatever its style says, so content-visibility leaves a doubt even in an inline box.
+    skipped = max(layout.sight("content-visibility"), min(if_block, DOUBTFUL))
     if "text-indent" in layout and if_block_or_table != HIDDEN:  # An inline box lies in its parent's line.
         layout["text-indent"] |= {INHERIT}
-    kinds = layout.get("display", frozenset())
     return Box(
         exists=SHOWN - if_drawn,
         displayed=min(layout.unless("display", "none"), skipped, layout.sight(DRAWN)),
         placed=placed,
-        placed_as_item=min(placed, max(min(cut_off, transformed, layout.sight("content-visibility")), DOUBTFUL)),
+        placed_as_item=min(placed, max(min(cut_off, transformed), DOUBTFUL)),
         is_flex=not kinds.isdisjoint(("flex", "inline-flex", DOUBTFUL)),
         escapes=if_positioned != SHOWN or placed == DOUBTFUL,
         is_absolute=if_absolute == HIDDEN,

@@ -43,7 +43,7 @@ ENDS_FOREIGN = HEADINGS | _names(
 _STYLES = {
     "display:block": BLOCKS | _names("html body br caption dd dt form hr legend li optgroup option plaintext xmp"),
     "display:table": TABLE_SECTIONS | _names("table td th tr"),
-    "display:none": _names("datalist dialog iframe noembed noframes rp script style template title"),
+    "display:none": _names("datalist dialog head iframe noembed noframes rp script style template title"),
     "display:inline-block": _names("button marquee select textarea"),
     "white-space:pre": _names("listing plaintext pre textarea xmp"),
     "color:black;background:buttonface;font-size:small": _names("button select textarea"),

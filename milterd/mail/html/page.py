@@ -33,6 +33,7 @@ _DOUBTFUL_WORDS = re.compile(
 _WORD = re.compile(r"(?<![&#\w])[^\W\d]{2,}")  # This leaves out the entities that pad a preview line.
 _MAX_COUNTED_CHARACTERS = 100_000
 _MODERN_DOCTYPE = re.compile(r"\W*<!doctype\s+html\s*(?:>|[^>]*(?:\.dtd|strict|about:legacy))", re.IGNORECASE)
+_HOLDS_TEXT = re.compile(r"textarea|xmp|plaintext|noscript|(?:s|title)[^<]*+<(?!/style|/script|/title)", re.IGNORECASE)
 _RESTYLES = re.compile(r"<(?:style|body|html)", re.IGNORECASE)
 _STYLE_ELEMENT = re.compile(r"<style[^<>]*+>(.*?)(?:</style|\Z)", re.IGNORECASE | re.DOTALL)
 _FOR_OUTLOOK = re.compile(r"!--\[if(?![^]]*![ (]*mso)[^]]*mso[^]]*\]>", re.IGNORECASE)
@@ -105,6 +106,8 @@ class Page:
             raise TooComplexError
         self._apply_sheets(tree)
         root = _window_style(Style(), tree.root)
+        if tree.head.effects is not tree.head.tag.look.effects:  # A rule may have revealed it.
+            self._add_children(replace(tree.root, children=[tree.head]), root)
         body = _window_style(replace(root, root_size=root.size), tree.body)
         self._add_children(tree.body, replace(body, quirk_colours=body.colours) if is_quirky else body)
         if unread:
@@ -161,8 +164,7 @@ class Page:
         self.pieces.append(BREAK)
         # An element such as a textarea comes as one piece with all that it holds.
         pieces[1::2] = [
-            tags.without_tags("<" + source) if "<" in source[:-12] and source[0] != "!" else " "
-            for source in pieces[1::2]
+            tags.without_tags("<" + source) if _HOLDS_TEXT.match(source) else " " for source in pieces[1::2]
         ]
         self._add_doubtful("".join(pieces))
 

@@ -36,7 +36,7 @@ _ATTRIBUTE = re.compile(
     rf"""([^{SPACE}/][^{SPACE}/=]*+)[{SPACE}]*+(?:=[{SPACE}]*+(?:"([^"]*+)"?|'([^']*+)'?|([^{SPACE}]*+)))?"""
 )
 _CLASS = re.compile(rf"[^{SPACE}]+")
-_END_TAG = re.compile(r"</[a-zA-Z][^<]*+\Z")
+_END_TAGS = {name: re.compile(rf"</{name}{_NAME_ENDS}[^<]*+\Z", re.IGNORECASE) for name in RAW}
 _ANY_TAG = re.compile(r"<[^<>]*+>")
 _HAS_BACKGROUND = {"body", "table", "tr", "td", "th", "marquee", *TABLE_SECTIONS}
 _KNOWN_NAMES = {name: name for name in (*DEFAULTS, *FORMATTING, "span")}
@@ -155,7 +155,8 @@ def read_tag(source: str) -> Tag:
         return Tag(name, True, 2)
     content = ""
     if name in _HAS_CONTENT and (whole := _OPENING.match(source)):
-        source, content = whole[0], _END_TAG.sub("", source[whole.end() :])
+        source, content = whole[0], source[whole.end() :]
+        content = _END_TAGS[name].sub("", content) if name in _END_TAGS else content
     written = _ATTRIBUTE.findall(source, opening.end(), len(source) - 1)
     # Of attributes with one name, the first counts.
     attributes = {key.lower(): double or single or bare for key, double, single, bare in reversed(written)}

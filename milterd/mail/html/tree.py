@@ -45,7 +45,8 @@ def _element(tag: Tag) -> Element:
 class Tree:
     def __init__(self, budget: Budget, is_quirky: bool) -> None:
         self.body, self.root = _element(read_tag("body>")), _element(read_tag("html>"))
-        self.root.children += [_element(read_tag("head>")), self.body]
+        self.head = _element(read_tag("head>"))
+        self.root.children += [self.head, self.body]
         self.sheets: list[Tag] = []
         """The style elements that are in force, and the noscript elements, which may hold more."""
         self.comments: list[str] = []
@@ -285,9 +286,10 @@ class Tree:
             self._close(self._find(("p",), _BUTTON_SCOPE))
             self._reopen_formatting()
         if tag.name in elements.HEAD and not self._in_body:
-            return
-        element = self._push(tag)
-        self._open.pop()
+            self.head.children.append(element := _element(tag))
+        else:
+            element = self._push(tag)
+            self._open.pop()
         if tag.name == "noscript":  # Mail programs run no scripts, but a browser that shows mail may.
             self._budget.spend(tag.content.count("<") // 4)
             element.children.append(without_tags(tag.content))
@@ -331,7 +333,7 @@ class Tree:
             while self._is_in_foreign():
                 self._open.pop()
             return False
-        if tag.name == "style":
+        if tag.name == "style" and self._find((FOREIGN + "svg",), (FOREIGN + "math", "template", "html")):
             self.sheets.append(tag)
         if tag.content.startswith("![CDATA["):
             self._open[-1].children.append(tag.content[8:].removesuffix("]]>"))
