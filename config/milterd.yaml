@@ -21,7 +21,8 @@ milter:
   # Keep each worker on one core, which saves CPU time when sessions overlap. Takes a restart.
   # pin_workers: true
 
-  # A message that takes longer is delivered unscanned. Keep it below the MTA's own timeouts.
+  # The time that milterd may spend on one message. Past it, the message is delivered unscanned, or tagged instead of
+  # held. Keep it below the mail server's own timeouts.
   # scan_seconds: 10
 
 policy:
@@ -67,21 +68,22 @@ learning:
   # Beyond this, the oldest samples of the larger class age out.
   # max_samples: 50000
 
-  # Models kept for `milterd model rollback`. Each takes 20 to 85 MB.
+  # Models kept for `milterd model rollback`.
   # keep_generations: 10
 
 quarantine:
-  # A listener without milters, for released mail and the digest. Needed with quarantine_at. For example:
+  # The listener for released mail and digests: see docs/quarantine.md. Needed with quarantine_at. For example:
   # smtp: 127.0.0.1:10026
 
-  # Held mail expires after this, but never before a digest has listed it.
+  # Held mail expires after this, but never before a digest has told someone of it.
   # keep_days: 30
 
   # The most that one host holds, and the largest message. Past either, mail is delivered tagged instead of held.
   # max_total_mb: 5000
   # max_message_mb: 50
 
-  # Who gets the daily list of unreviewed mail.
+  # Who gets the daily list of unreviewed mail. Name a person's whole address: a digest to bare postmaster, or to
+  # root, lets nothing expire.
   # digest_to: [postmaster]
 
 decisions:
