@@ -20,6 +20,9 @@ Order = Literal["score", "time", "closed"]
 
 MAX_SEARCH_WORDS = 300
 MAX_SEARCH_CHARACTERS = 2000
+_MAX_RECIPIENT_WORDS = (
+    10  # Each costs a subquery. The further words of a pasted subject are sought in the message alone.
+)
 _MAX_KEY_CHARACTERS = 500  # PostgreSQL cannot index a much longer text.
 # In the search text, control characters enclose each sender. Mail and queries cannot hold them: see `folded`.
 _BEFORE_SENDER, _AFTER_SENDER = "\x01", "\x02"
@@ -104,7 +107,7 @@ def _words(wanted: Filter) -> list[_Word]:
         raise MilterdError(
             "the search is too long", f"use at most {MAX_SEARCH_WORDS} words and {MAX_SEARCH_CHARACTERS:,} characters"
         )
-    return [_word(word) for word in words]
+    return sorted(map(_word, words), key=lambda word: not word.is_address)
 
 
 def _message_conditions(wanted: Filter) -> list[Condition]:
@@ -144,7 +147,8 @@ class Search:
     def __init__(self, reviewer: Reviewer, wanted: Filter, as_shown: bool = False) -> None:
         if wanted.state not in ("held", *FATES):
             raise MilterdError(f"{wanted.state[:40]!r} is not a state", f"use held, {', '.join(FATES)}")
-        words, as_shown = _words(wanted), as_shown and bool(wanted.up_to)
+        all_words, as_shown = _words(wanted), as_shown and bool(wanted.up_to)
+        words, further_words = all_words[:_MAX_RECIPIENT_WORDS], all_words[_MAX_RECIPIENT_WORDS:]
         self.reviewer = reviewer
         self.is_visible = in_scope(reviewer)
         """This condition holds for the copies that the reviewer may see."""
@@ -168,7 +172,7 @@ class Search:
         is_for_mailboxes = patterns is not None and not any(pattern.startswith("@") for pattern in patterns)
         self.reads_all = bool(words or wanted.sender) and not (wanted.family or is_for_mailboxes)
         """No index helps, so each query reads every message."""
-        self.messages = _message_conditions(wanted)
+        self.messages = _message_conditions(wanted) + [word.in_message for word in further_words]
         """These conditions hold for the messages that match."""
         for word in words:
             in_message = word.in_message

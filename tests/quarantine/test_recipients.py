@@ -86,7 +86,7 @@ def test_a_search_for_an_address_is_exact_and_means_that_recipients_copy(site):
 def test_a_pasted_subject_is_found_however_long(site):
     subject = " ".join(f"w{number}" for number in range(200)) + " (50%) it's_@ me@x.example,"
     held_id, _ = put(site, made_up.compose("x@example.net", subject, "x")), put(site)
-    assert listed(site, search=subject) == [held_id]
+    assert listed(site, search=subject) == listed(site, search=f"{subject} user@example.test") == [held_id]
 
 
 def test_all_that_match_spares_what_was_unticked_or_came_later(one_site):
