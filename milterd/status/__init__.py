@@ -142,5 +142,7 @@ def full_status(config: Config) -> Status:
         with closing(Site(config)) as site:
             return site_status(site, probe=True, verify=True)
     fix = f"there is no store at {store.path} until `milterd train` or `serve` makes it"
+    if store.path.exists():
+        fix = f"the store {store.path} is empty until `milterd train` fills it"
     notes = [Note(not_ready_reason(0, 0), fix, "not ready")]
     return Status(store=str(store.path), database=str(store.database), notes=notes)
