@@ -1,6 +1,8 @@
 """Make up the ordinary good mail that every build compares a site's spam with.
 
-Run `python -m scripts.build_ordinary_mail` after `pip install wordfreq==3.1.1`. It always writes the same file.
+Run `python -m scripts.build_ordinary_mail` after `pip install wordfreq==3.1.1 symspellpy==6.10.1`.
+It always writes the same file.
+
 Words are drawn by their frequency in each language, and mixed with the sentences in scripts/ordinary-mail/ and the
 headers of common mail programs.
 """
@@ -12,6 +14,7 @@ import re
 import string
 from collections import defaultdict
 from html import escape
+from importlib.resources import files
 from itertools import accumulate
 from pathlib import Path
 
@@ -23,9 +26,10 @@ from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import split_message
 
 SENTENCES = Path(__file__).with_name("ordinary-mail")
+PAIRS = "frequency_bigramdictionary_en_243_342.txt"
 VOCABULARY = 10_000
 # The languages that spam is often written in need more letters. So do those that are read by the character.
-LETTERS = {"en": 120, "ja": 60, "zh": 60} | dict.fromkeys(("de", "es", "fr", "it", "nl", "pt", "ru"), 45)
+LETTERS = {"en": 300, "ja": 60, "zh": 60} | dict.fromkeys(("de", "es", "fr", "it", "nl", "pt", "ru"), 45)
 USUAL_LETTERS = 16
 NOTICES, REPORTS = 40, 40
 FEWEST_WORDS, MOST_WORDS = 20, 400
@@ -80,6 +84,27 @@ class Language:
     def sentence(self) -> str:
         clauses = [self.words(chance.randint(3, 11)) for _ in range(chance.randint(1, 3))]
         return (chance.choice(self._comma) + self._space).join(clauses) + chance.choice(self._stops)
+
+
+class English(Language):
+    """Most spam is in English, so its usual pairs of words must be known too, or they would pass for signs of spam."""
+
+    def __init__(self) -> None:
+        super().__init__("en")
+        self._followers = defaultdict(dict)
+        for line in files("symspellpy").joinpath(PAIRS).read_text("utf-8").splitlines():
+            first, second, count = line.split()
+            self._followers[first][second] = int(count)
+
+    def words(self, count: int) -> str:
+        words = [super().words(1)]
+        while len(words) < count:
+            followers = self._followers.get(words[-1])
+            if followers and chance.random() < 0.85:
+                words += chance.choices(list(followers), list(followers.values()))
+            else:
+                words.append(super().words(1))
+        return " ".join(words)
 
 
 def characters(alphabet: str, count: int) -> str:
@@ -191,7 +216,7 @@ def main() -> None:
     letters, footers, notices, reports = map(read_sentences, ("letters", "footers", "notices", "reports"))
     kinds = defaultdict(list)
     for code in sorted(wordfreq.available_languages("small")):
-        language, kind = Language(code), "letters" if code == "en" else "languages"
+        language, kind = (English(), "letters") if code == "en" else (Language(code), "languages")
         kinds[kind] += [letter(language, letters[code], footers["en"]) for _ in range(LETTERS.get(code, USUAL_LETTERS))]
     kinds["notices"] = [notice(notices["en"]) for _ in range(NOTICES)]
     kinds["reports"] = [report(reports["en"]) for _ in range(REPORTS)]

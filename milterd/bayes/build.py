@@ -14,6 +14,7 @@ from milterd.bayes.calibrate import calibrate
 from milterd.bayes.fitting import WeightedFitter, slot_bits
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.model import Classifier, Model
+from milterd.bayes.ordinary import LETTERS
 from milterd.bayes.packed import PackedTokens
 from milterd.bayes.scale import MIN_SAMPLES, TAG_AT, Estimate
 from milterd.bayes.similar import Groups
@@ -23,6 +24,7 @@ from milterd.bayes.weighted import Weighted
 from milterd.mail.message import Message
 
 FOLDS = 4
+_CLEAR_LEANING = 2.4
 _TO_LINE = re.compile("^to: .*", re.MULTILINE)
 # With so many samples, a build saves time in two ways. It uses two folds, which cost a third as much as four. And of
 # the near-duplicates that were trained in bulk, all but the first few are spare: they teach little, and are left out.
@@ -111,27 +113,30 @@ class TrainingSet:
                 measured = fair
         # A campaign or a newsletter is one piece of evidence, however many copies there are.
         distinct = list({(self._groups[at], self.labels[at].spam): at for at in measured}.values())
+        leanings = {}
+        if isinstance(self._fitter, WeightedFitter) and isinstance(classifier, Weighted):
+            leanings = self._fitter.leanings(classifier.ratios)
         scale = calibrate(
             [unseen[at] for at in distinct],
             [self.labels[at].spam for at in distinct],
             centre=classifier.prior_log_odds,
             heavy_tailed=isinstance(classifier, Textbook),
+            on_letters=leanings.get(LETTERS, 0.0),
         )
         trusted = [at for at in measured if self.labels[at].trusted]
         model = Model(classifier, scale)
-        return Build(model, self._estimate(model, trusted, unseen), unseen)
+        return Build(model, self._estimate(model, trusted, unseen, leanings), unseen)
 
     def _is_bulk(self, at: int) -> bool:
         return self.labels[at].trusted and not self.labels[at].correction
 
-    def _estimate(self, model: Model, positions: list[int], unseen: dict[int, float]) -> Estimate | None:
+    def _estimate(
+        self, model: Model, positions: list[int], unseen: dict[int, float], leanings: dict[str, float]
+    ) -> Estimate | None:
         spam = [unseen[at] for at in positions if self.labels[at].spam]
         ham = [unseen[at] for at in positions if not self.labels[at].spam]
         if not spam or not ham:
             return None
-        lacking: tuple[str, ...] = ()
-        if isinstance(self._fitter, WeightedFitter) and isinstance(model.classifier, Weighted):
-            lacking = self._fitter.lacking(model.classifier)
         return Estimate(
             ham=len(ham),
             ham_flagged=sum(model.scale.points(value) >= TAG_AT for value in ham),
@@ -139,7 +144,7 @@ class TrainingSet:
             spam_missed=sum(model.scale.points(value) < TAG_AT for value in spam),
             auc_error=auc_error(np.array(spam), np.array(ham)),
             ham_leaning=sum(value > model.classifier.prior_log_odds for value in ham),
-            lacking=lacking,
+            lacking=tuple(kind for kind, leaning in leanings.items() if leaning > _CLEAR_LEANING),
         )
 
     def _folds(self, chosen: Sequence[int]) -> dict[int, int]:

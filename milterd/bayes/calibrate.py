@@ -18,7 +18,7 @@ _MIN_MEASURED = 10
 _USUAL_DECAY, _MIN_DECAY = 0.25, 0.15
 # Samples that never overlap say nothing of mail unlike either class. These floors are shares of the median spam.
 _LEAST_THRESHOLD_SHARE, _LEAST_DECADE_SHARE = 0.25, 0.2
-_SPAM_SPENT, _MOST_THRESHOLD_SHARE = 0.02, 0.5
+_SPAM_SPENT, _LETTERS_SHARE, _MOST_THRESHOLD_SHARE = 0.02, 0.7, 0.5
 
 
 def _tail_quantile(ham: Scores) -> float:
@@ -42,15 +42,16 @@ def _threshold(ham: Scores, median_spam: float) -> float:
     return max(trust * usual + (1 - trust) * _tail_quantile(ham), _LEAST_THRESHOLD_SHARE * median_spam, _MIN_THRESHOLD)
 
 
-def _spend_gap(threshold: float, spam: Scores) -> float:
+def _spend_gap(threshold: float, spam: Scores, letters: float) -> float:
     """Where the classes lie far apart, raise the threshold as far as costs next to no spam.
 
-    Such ham is narrow, and other good mail will fall into the gap.
+    Such ham is narrow, and other good mail will fall into the gap. The same holds where ordinary English letters,
+    whose median score is `letters`, lean far towards spam.
     """
     if len(spam) < MIN_SAMPLES:
         return threshold
     low, median = np.quantile(spam, [_SPAM_SPENT, 0.5]).tolist()
-    return max(threshold, min(low, _MOST_THRESHOLD_SHARE * median))
+    return max(threshold, min(max(low, _LETTERS_SHARE * letters), _MOST_THRESHOLD_SHARE * median))
 
 
 def _decay(ham: Scores) -> float:
@@ -75,8 +76,13 @@ def _logistic_fit(scores: Scores, is_spam: NDArray[np.bool_], centre: float) -> 
     return slope, float(fit[1]) - slope * centre
 
 
-def calibrate(log_odds: Sequence[float], is_spam: Sequence[bool], centre: float, heavy_tailed: bool) -> Scale:
-    """Place 5 points where 0.1% of good mail is expected. `centre` is the log-odds of a message with no evidence."""
+def calibrate(
+    log_odds: Sequence[float], is_spam: Sequence[bool], centre: float, heavy_tailed: bool, on_letters: float
+) -> Scale:
+    """Place 5 points where 0.1% of good mail is expected.
+
+    `centre` is the log-odds of a message with no evidence, and `on_letters` the median evidence in ordinary letters.
+    """
     scores = np.array([compress(value, heavy_tailed) for value in log_odds])
     labels = np.array(is_spam, np.bool_)
     centre = compress(centre, heavy_tailed)
@@ -85,7 +91,8 @@ def calibrate(log_odds: Sequence[float], is_spam: Sequence[bool], centre: float,
     median_spam = float(np.median(margins[labels])) if labels.any() else _BLIND_THRESHOLD
     slope, intercept = _logistic_fit(scores, labels, centre)
     return Scale(
-        threshold=centre + MARGIN * _spend_gap(float(_threshold(ham, median_spam)), margins[labels]),
+        threshold=centre
+        + MARGIN * _spend_gap(float(_threshold(ham, median_spam)), margins[labels], on_letters / MARGIN),
         decade=MARGIN * max(_decay(ham) * math.log(10), _LEAST_DECADE_SHARE * median_spam),
         slope=slope,
         intercept=intercept,

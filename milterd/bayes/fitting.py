@@ -8,11 +8,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
 
-from milterd.bayes.ordinary import ordinary_mail
+from milterd.bayes.ordinary import LETTERS, ordinary_mail
 from milterd.bayes.packed import PackedTokens, Positions
 from milterd.bayes.rounding import share_rows
 from milterd.bayes.svm import descend
@@ -34,7 +35,7 @@ _STRONG_RATIO, _STRONG_SHARE = 2.8, 0.33
 _RARE_SHARE, _ALWAYS_RARE = 0.03, 30
 _CORRECTION_MARGIN = 2.0
 _TO_LINES, _OWN_SHARE = 300, 0.2
-_CLEAR_LEANING = 0.4 * MARGIN
+_LEANING_WITHOUT_ENGLISH = 7.5
 _SIGNS = ("hidden-text", "invisible-characters", "look-alike-letters", "too-complex")
 _DISGUISES = Message("", "", "", [f"sign:{sign}" for sign in _SIGNS], False)
 _DISGUISE_SIGHTINGS = 2  # Each disguise starts as if seen in this many spams; the site's own mail then moves it.
@@ -105,16 +106,15 @@ class WeightedFitter:
 
     def fit(self, chosen: Sequence[int], spam_prior: float) -> Weighted:
         spam, ham = self._counts(chosen)
-        resemblance = self._fit_resemblance(chosen, spam, ham)
         ratio, log_ham = _log_ratios(spam, ham)
         learned, strong = self._fit_terms(chosen, ratio, spam + ham)
-        del spam, ham
         is_used = (learned != 0) | (strong != 0)
         rows, (learned, ratio, log_ham, is_strong) = share_rows(
             learned, ratio * is_used, log_ham * is_used, strong != 0
         )
         weight = np.stack((learned / np.where(ratio == 0, 1, ratio), is_strong * (_STRONG_SHARE * MARGIN)), 1)
         ratios = Table.of(self._by_slot(rows), weight * ratio[:, np.newaxis])
+        resemblance = self._fit_resemblance(chosen, spam, ham, self.leanings(ratios)[LETTERS])
         return Weighted(spam_prior, np.stack((log_ham + ratio, log_ham), 1), weight, ratios, resemblance)
 
     def try_out(self, chosen: Sequence[int], others: Sequence[int], spam_prior: float) -> dict[int, float]:
@@ -125,13 +125,9 @@ class WeightedFitter:
         prior = math.log(spam_prior / (1 - spam_prior))
         return {at: prior + add_up(terms.take(self._tokens[at], 0)).total for at in others}
 
-    def lacking(self, classifier: Weighted) -> tuple[str, ...]:
-        """Name the kinds of ordinary mail that the ham has nothing like, so that most of it leans towards spam."""
-        return tuple(
-            kind
-            for kind, mail in self._ordinary.items()
-            if np.median([classifier.ratios.sums(tokens).total for tokens in mail]) > _CLEAR_LEANING
-        )
+    def leanings(self, ratios: Table) -> dict[str, float]:
+        """Return the median evidence for spam in each kind of ordinary mail. It is high for what the ham lacks."""
+        return {kind: median(ratios.sums(tokens).total for tokens in mail) for kind, mail in self._ordinary.items()}
 
     def _in_use(self, messages: Iterable[Tokens | Positions]) -> NDArray[np.bool_]:
         in_use = np.zeros(1 << self._bits, np.bool_)
@@ -179,11 +175,14 @@ class WeightedFitter:
         shared = [slot for slot, count in counts.items() if count >= _OWN_SHARE * len(lines)]
         return self._slots[: self._size].searchsorted(shared)
 
-    def _fit_resemblance(self, chosen: Sequence[int], spam: Floats, ham: Floats) -> Table:
+    def _fit_resemblance(self, chosen: Sequence[int], spam: Floats, ham: Floats, on_letters: float) -> Table:
         """Set the site's spam against ordinary mail, and against the ham that was taught as a correction.
 
         The site's other ham only decides which tokens are strong. An SVM that saw it would learn again how mail
         differs from that ham, and let three to ten times as much unfamiliar good mail through.
+
+        Where the ham has no English, which `on_letters` shows, the English spam would make all English look like
+        spam. The English letters are then set further from it.
         """
         spam, ham = (np.pad(counts, (0, len(self._slots) - self._size)) for counts in (spam, ham))
         _count(self._ordinary_rows, ham)
@@ -193,7 +192,9 @@ class WeightedFitter:
         def tokens_of(at: int) -> Positions:
             return self._tokens[at] if at >= 0 else self._ordinary_rows[at]
 
-        targets = dict.fromkeys(range(-len(self._ordinary_rows), 0), -1.0)
+        margins = {LETTERS: max(1.0, on_letters - _LEANING_WITHOUT_ENGLISH)}
+        ordinary = [-margins.get(kind, 1.0) for kind, mail in self._ordinary.items() for _ in mail]
+        targets = dict(enumerate(ordinary, -len(ordinary)))  # Ordinary mail has the positions below 0.
         targets |= {at: -1.0 for at in chosen if self._is_correction[at]}
         targets |= {at: 1.0 for at in chosen if self._is_spam[at]}
         vector = np.zeros(len(self._slots), np.complex64)

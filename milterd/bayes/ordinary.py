@@ -1,6 +1,6 @@
 """Made-up good mail of the kinds that any site may get, which scripts/build_ordinary_mail.py writes.
 
-Its words come from the wordfreq package, under the licence in ordinary.LICENSE.
+Its words come from the wordfreq and symspellpy packages, under the licences in ordinary.LICENSE.
 """
 
 import gzip
@@ -11,6 +11,8 @@ import msgspec
 from milterd.mail.message import Message
 
 FILE = Path(__file__).with_name("ordinary.json.gz")
+LETTERS = "letters"
+"""The kind that holds the letters in English."""
 
 
 def ordinary_mail() -> dict[str, list[Message]]:

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from milterd.bayes.advice import sample_advice
+from milterd.bayes.build import Label, TrainingSet
 from milterd.bayes.explain import PADDING, explanation
 from milterd.bayes.scale import TAG_AT
 from tests.bayes.corpus_models import built, fit, flagged, parts, points, read, trained
@@ -36,6 +37,17 @@ def assert_unfamiliar_mail_passes(model, site):
 @pytest.mark.parametrize("site", SITES)
 def test_other_sites_good_mail_passes(site):
     assert_unfamiliar_mail_passes(built(site, "future").model, site)
+
+
+def test_a_site_whose_only_english_is_spam_lets_most_english_mail_pass():
+    ham = [read(entry) for entry in corpora.entries("spanish")]
+    spam = [replace(read(entry), fields="") for entry in corpora.entries("spamassassin") if entry.is_spam]
+    cut = len(spam) * 7 // 10
+
+    model = TrainingSet([Label(False)] * len(ham) + [Label(True)] * cut, ham + spam[:cut]).build().model
+
+    assert flagged(model, good_mail("enron")).mean() <= 0.08
+    assert flagged(model, spam[cut:]).mean() >= 0.85
 
 
 def test_a_narrow_site_still_catches_its_spam():
