@@ -10,7 +10,6 @@ KIND_NAMES = {
     "notices": "automatic notices such as receipts and password resets",
     "reports": "delivery reports",
 }
-_LACKING_WHEN_NARROW = 2  # Even broad ham often lacks one kind.
 _MOST_HAM_PER_SPAM, _MOST_SPAM_PER_HAM = 10, 5
 
 
@@ -28,7 +27,7 @@ def sample_advice(spam: int, ham: int, estimate: Estimate | None) -> list[Advice
         return []
     advice = []
     lacking = [name for kind, name in KIND_NAMES.items() if estimate and kind in estimate.lacking]
-    if len(lacking) >= _LACKING_WHEN_NARROW:
+    if lacking:
         advice.append(
             Advice(
                 "the ham is narrow, so the estimate of good mail flagged holds only for mail like it",

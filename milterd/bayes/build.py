@@ -24,7 +24,7 @@ from milterd.bayes.weighted import Weighted
 from milterd.mail.message import Message
 
 FOLDS = 4
-_CLEAR_LEANING = 2.4
+_CLEAR_LEANING = 4.0  # In log-odds. Broad ham leaves every kind of ordinary mail below it.
 _TO_LINE = re.compile("^to: .*", re.MULTILINE)
 # With so many samples, a build saves time in two ways. It uses two folds, which cost a third as much as four. And of
 # the near-duplicates that were trained in bulk, all but the first few are spare: they teach little, and are left out.

@@ -186,7 +186,8 @@ class WeightedFitter:
         """
         spam, ham = (np.pad(counts, (0, len(self._slots) - self._size)) for counts in (spam, ham))
         _count(self._ordinary_rows, ham)
-        strong = _strong_terms(_log_ratios(spam, ham)[0], spam + ham, len(chosen))
+        # Only the ham decides what is rare here. A token that most spam has, and good mail lacks, is what spam is like.
+        strong = _strong_terms(_log_ratios(spam, ham)[0], ham, len(chosen))
         del spam, ham
 
         def tokens_of(at: int) -> Positions:

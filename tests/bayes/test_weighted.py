@@ -70,6 +70,11 @@ def test_the_cases_get_their_verdicts(model, prefix, is_spam):
     assert (model.judge(read_case(prefix)).score >= TAG_AT) == is_spam
 
 
+@pytest.mark.parametrize(("spam", "ham"), [(60, 60), (1100, 1100)])
+def test_a_few_ordinary_words_do_not_save_a_copy_of_the_usual_spam(spam, ham):
+    assert build(spam=spam, ham=ham).judge(read_case("16")).score >= TAG_AT
+
+
 def test_a_disguise_counts_against_a_message_before_any_has_been_seen(model):
     assert model.judge(read_case("10")).log_odds > model.judge(read_case("00-base-spam")).log_odds
 
