@@ -140,7 +140,7 @@ class Page:
             return
         sheet = Sheet([*self.tags, *IMPLIED_TAGS], self._budget)
         if link_colour:
-            sheet.read(f":where(a:link){{color:{link_colour}}}")
+            sheet.set_link_colour(link_colour)
         for tag in tree.sheets:
             if tag.name == "noscript":
                 for rules in _STYLE_ELEMENT.findall(tag.content):

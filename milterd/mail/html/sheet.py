@@ -9,6 +9,7 @@ from milterd.mail.budget import Budget
 from milterd.mail.html import selectors
 from milterd.mail.html.animation import Frames, animated
 from milterd.mail.html.cascade import (
+    ALWAYS,
     NEVER,
     PERHAPS,
     Declaration,
@@ -35,8 +36,8 @@ class _Block(NamedTuple):
 
     when: int
     selectors: str = ""
-    is_ranked: bool = True
-    """If not, nesting or a layer has changed how strong its rules are."""
+    specificity: int | None = None
+    """This counts in place of the selectors' own, as where nesting or a layer has changed how strong they are."""
     animation: str | None = None
 
 
@@ -62,16 +63,17 @@ def _inner_block(outer: _Block, prelude: str) -> _Block:
         return outer._replace(selectors=prelude)
     if not (at_rule := _AT_RULE.match(prelude)):
         if not outer.selectors:
-            return _Block(outer.when, prelude or "!", outer.is_ranked)
+            return _Block(outer.when, prelude or "!", outer.specificity)
         # Of a nested rule we read only what it asks of the element itself.
         own = [item if item.strip(SPACE)[-1:] != "&" else outer.selectors for item in comma_separated(prelude)]
-        return _Block(min(outer.when, PERHAPS), ",".join(item.lstrip(SPACE + ">+~") for item in own)[:1000], False)
+        listed = ",".join(item.lstrip(SPACE + ">+~") for item in own)[:1000]
+        return _Block(min(outer.when, PERHAPS), listed, UNKNOWN_SPECIFICITY)
     name = lower(at_rule[1])
     if name == "media":
         return outer._replace(when=min(outer.when, media(at_rule[2])))
     if name in ("keyframes", "-webkit-keyframes"):
         return _Block(outer.when, animation=at_rule[2].strip(SPACE + '"'))
-    return _Block(min(outer.when, PERHAPS), outer.selectors, False) if name in _GROUPS else _Block(NEVER)
+    return _Block(min(outer.when, PERHAPS), outer.selectors, UNKNOWN_SPECIFICITY) if name in _GROUPS else _Block(NEVER)
 
 
 def _blocks(text: str, when: int, budget: Budget) -> Iterator[tuple[_Block, str]]:
@@ -114,6 +116,10 @@ class Sheet:
         self._candidates: dict[frozenset[str], _Candidates] = {}
         self._effects: dict[tuple[str, frozenset[str], tuple[int, ...]], Effects | None] = {}
 
+    def set_link_colour(self, colour: str) -> None:
+        """Add the rule that the body's `link` attribute stands for. Any rule that is read later overrides it."""
+        self._add(_Block(ALWAYS, "a:link", specificity=0), f"color:{colour}")
+
     def read(self, text: str, media_queries: str = "") -> None:
         for block, body in _blocks(text, media(media_queries), self._budget):
             if not (block.when and block.selectors and ":" in body):
@@ -145,7 +151,7 @@ class Sheet:
         for selector in listed:
             if selector.when and selector.keys <= self._in_use:
                 self._count += 1
-                specificity = selector.specificity if block.is_ranked else UNKNOWN_SPECIFICITY
+                specificity = selector.specificity if block.specificity is None else block.specificity
                 last = selector.compounds[-1]
                 key = min(last.keys, default="*")  # Ids and classes sort before types, and name fewer elements.
                 needs_place = len(selector.compounds) > 1 or bool(last.tests)
