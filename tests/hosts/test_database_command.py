@@ -110,7 +110,7 @@ def used_original(once, trained_original):
         site.held()
         with site.open() as opened, opened.database.writing() as connection:
             connection.execute(logins.logins.insert().values(name="admin", password_hash="none"))
-            rules.insert_rule(connection, Rule("pest@example.org", "", "block"))
+            rules.insert_rules(connection, [Rule("pest@example.org", "", "block")])
             correspondents.remember(connection, [Sent("bob@example.test", ["friend@example.org"], "1@example", True)])
         site.run("database", "backup", folder / "backup.zip")
 
@@ -260,7 +260,7 @@ def test_after_a_restore_workers_read_the_restored_rules_and_correspondents(used
         publish()
         at_the_backup = published()
         with opened.database.writing() as connection:
-            rules.insert_rule(connection, Rule("later@example.org", "", "block"))
+            rules.insert_rules(connection, [Rule("later@example.org", "", "block")])
             correspondents.remember(connection, [Sent("bob@example.test", ["later@example.org"], "2@example", True)])
         publish()
     assert published() == (2, 2 * at_the_backup[1])

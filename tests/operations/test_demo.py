@@ -35,4 +35,4 @@ def test_an_unusable_python_is_refused_with_the_fix():
     environment = os.environ | {"PYTHON": "false"}
     result = subprocess.run([need_program("bash", "bash"), "-c", script], env=environment, capture_output=True)
     assert result.returncode == 1
-    assert b"is not Python 3.11 or later" in result.stderr
+    assert b"is not Python 3.11 to 3.14" in result.stderr
