@@ -110,8 +110,8 @@ def _write_wiring(edits: _Edits, dovecot_config: Path | None, socket: str, group
     for older in (path for name in _OLDER_SCRIPTS for path in folder.glob(f"{name}.s*")):
         edits.write(older, "")
         older.unlink()
-    for name in SCRIPTS:
-        output_of([*command("sievec", dovecot_config), str(folder / name)], "nothing was changed")
+    for name in SCRIPTS:  # Unless it is given the file, sievec asks the running Dovecot, which has the old settings.
+        output_of([*command("sievec", main), str(folder / name)], "nothing was changed")
         (folder / name).with_suffix(".svbin").chmod(0o644)
     return ours
 

@@ -70,13 +70,17 @@ class _Planned:
     is_read: bool = False
 
 
-def repeats_our_doubt(outline: Outline, spam: bool) -> bool:
-    """Tell whether a message lies where a close verdict of ours put it. Our unnoticed mistakes are among those."""
+def may_be_our_mistake(outline: Outline, spam: bool, refresh: bool) -> bool:
+    """Tell whether a message lies where our own verdict put it, and that verdict is not to be trusted as a label.
+
+    A refresh runs every night, so it takes nothing that we tagged: one mistake would otherwise cause the next.
+    """
     fields = first_values(outline.headers)
-    if "x-milterd" not in fields or not (score := _SCORE.match(fields.get("x-spam-score", b""))):
+    is_ours = "x-milterd" in fields or fields.get("x-spam-report", b"").lstrip().startswith(b"milterd:")
+    if not is_ours or not (score := _SCORE.match(fields.get("x-spam-score", b""))):
         return False
     if "x-spam-flag" in fields:
-        return spam and float(score[1]) < _SURE_SPAM_FROM
+        return spam and (refresh or float(score[1]) < _SURE_SPAM_FROM)
     return not spam and float(score[1]) >= _DOUBTFUL_HAM_FROM
 
 
@@ -198,7 +202,7 @@ class ServerReading:
             name = f"{account.name}: {row.name}, UID {fetched.uid}"
             try:
                 outline = split_message(fetched.raw)
-                if not repeats_our_doubt(outline, row.use == "spam"):
+                if not may_be_our_mistake(outline, row.use == "spam", self.refresh):
                     yield Sample.of(outline, name, fetched.received, account.user)
             except UnlearnableError:
                 continue  # The admin did not pick this message, and a test message in Junk is no fault.

@@ -71,3 +71,12 @@ def test_a_build_killed_at_any_point_leaves_a_model_and_every_label(milterd, sto
         assert milterd("score", case("00-base-spam")).stdout.startswith("spam")
     assert killed
     assert json.loads(milterd("train", "--json").stdout)["samples"] == {"spam": 68, "ham": 60}
+
+
+def test_held_mail_is_learned_and_explained_by_its_reference(trained_store):
+    settings = {"policy": {"quarantine_at": 5.0}, "quarantine": {"smtp": "127.0.0.1:1"}}
+    with Milterd(trained_store, settings) as daemon:
+        daemon.send(made_up.message(True, 5000))
+        (held,) = json_lines(daemon.run("quarantine", "list", "--json").stdout)
+        assert daemon.run("explain", held["id"]).stdout.startswith(f"{held['id']}: spam")
+        assert daemon.run("learn", "--ham", held["id"]).stdout == f"{held['id']}: learned as ham\n"

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -40,7 +41,8 @@ def test_explain_adds_up(milterd):
     assert report["prior"] + sum(item["contribution"] for item in report["evidence"]) == pytest.approx(
         report["log_odds"], abs=1e-3
     )
-    *rows, total = (float(line.split()[0]) for line in milterd("explain", case("10")).stdout.splitlines()[3:])
+    table = milterd("explain", case("10")).stdout.partition("\nlog-odds")[2]
+    *rows, total = map(float, re.findall(r"(?m)^ *([-+]\d+\.\d+)", table))
     assert sum(rows) == pytest.approx(total, abs=0.02)
 
 

@@ -119,7 +119,7 @@ def test_a_refresh_reads_only_what_is_new_and_has_lain_long_enough(trainer, monk
 
         server.put("ann", "INBOX", *mail(False, 60, 3), days_old=2)
         server.put("ann", "INBOX", *mail(False, 70, 2), filtered(made_up.message(True, 70), 4.5), days_old=20)
-        server.put("ann", "Junk", filtered(made_up.message(False, 80), 5.5), days_old=20)
+        server.put("ann", "Junk", filtered(made_up.message(False, 80), 13.5), days_old=20)
         for folder in ("Ugh", "Ugh too"):
             server.put("ann", folder, *mail(True, 110, 2), days_old=20)
         assert trainer.added(server, "--refresh") == 2
@@ -196,6 +196,21 @@ def test_any_storage_is_read(trainer, keys, storage, plugin):
         is_plain = any(b"Subject" in path.read_bytes() for path in server.home("ann").rglob("[um1]*") if path.is_file())
     assert is_plain == (not plugin)
     assert trainer.learned() == labelled(False, mail(False, 0, 3)) | labelled(True, mail(True, 0, 2))
+
+
+@pytest.mark.parametrize(("storage", "method"), [("maildir", "lz4"), ("sdbox", "zstd")])
+def test_a_long_message_that_dovecot_compressed_is_read_by_its_path(trainer, keys, storage, method):
+    long = made_up.compose("ann@example.net", "long", "".join(f"line {number}\n" for number in range(30_000)))
+    with Dovecot(settings("compress", keys).replace("gz", method), storage=storage) as server:
+        server.put("ann", "INBOX", long)
+        trainer.run("--ham", server.home("ann") / "Maildir")
+    assert trainer.learned() == labelled(False, [long])
+
+
+def test_a_shared_database_remembers_what_was_read(office, trainer, postgresql):
+    trainer.config.write_text(f"database: {postgresql.fresh_database()}")
+    assert [trainer.added(office, *options) for options in ((), ("--refresh",))] == [130, 0]
+    assert "with 130 labels" in trainer.run("--undo").stdout
 
 
 @pytest.fixture(scope="module")

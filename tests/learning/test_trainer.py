@@ -197,3 +197,15 @@ def test_a_first_model_that_catches_next_to_nothing_is_not_ready(site):
     status = site_status(site)
     assert not status.ready
     assert any("train --undo" in str(note) for note in status.notes)
+
+
+def test_a_rescue_from_a_junk_folder_that_was_trained_clears_the_next_such_mail(small_site):
+    teach(small_site, True, MISSED, MISSED.replace(b"express", b"free"), bulk=True)
+    trainer.train(small_site, None)
+    following = MISSED.replace(b"express", b"overnight")
+    assert verdicts(small_site, following)[0].score >= TAG_AT
+
+    teach(small_site, False, MISSED, by="bob")
+    trainer.apply_corrections(small_site)
+
+    assert verdicts(small_site, following)[0].score < TAG_AT
