@@ -96,7 +96,7 @@ def _write_wiring(edits: _Edits, dovecot_config: Path | None, socket: str, group
     main = Settings(dovecot_config).path
     ours, folder = main.parent / _OUR_CONFIG, main.parent / "milterd"
     edits.write(ours, "")  # What an earlier installation set is not the site's own.
-    site = Settings(dovecot_config)
+    site = Settings(main)
     if str(folder) in re.sub(r"sieve_pipe_bin_dir = .*", "", site.text):
         raise MilterdError(
             f"another of Dovecot's files names scripts in {folder}", "remove those lines, and run this again"
@@ -105,7 +105,7 @@ def _write_wiring(edits: _Edits, dovecot_config: Path | None, socket: str, group
         edits.write(folder / name, shipped(name))
     edits.write(site.program_folder / REPORTER, reporter_for(socket), 0o755)
     edits.write(ours, fitted_config(site, group))
-    if SCRIPTS[0] not in Settings(dovecot_config).text:
+    if SCRIPTS[0] not in Settings(main).text:
         edits.write(main, f"{_text_of(main)}\n!include_try {ours}\n")
     for older in (path for name in _OLDER_SCRIPTS for path in folder.glob(f"{name}.s*")):
         edits.write(older, "")
