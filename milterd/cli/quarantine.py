@@ -36,7 +36,7 @@ from milterd.system.processes import start_logging
 from milterd.text import counted, local_time
 
 _EVIDENCE_SHOWN = 10
-_RECIPIENTS_SHOWN = 5
+_DOMAINS_SHOWN = 5
 
 
 def _admin() -> Reviewer:
@@ -92,7 +92,7 @@ def _fields(entry: Entry) -> dict[str, object]:
 
 def _recipients(entry: Entry) -> str:
     """Name those whom the list is about, and count what became of the other copies."""
-    names = ",".join(entry.chosen[:_RECIPIENTS_SHOWN])
+    names = ",".join(entry.chosen)
     others = Counter(copy.state for copy in entry.copies[len(entry.chosen) :])
     shown = names if len(names) <= 40 else names[:37] + "..."
     return shown + "".join(f",+{number}:{state}" for state, number in others.items())
@@ -268,6 +268,9 @@ _add_choice("delete", "Remove held mail, and learn nothing.")
 def digest(config: Config, as_json: bool) -> None:
     """Send the digests now, of the held mail that none has listed yet."""
     sent = send_digests(_open(config), time.time())
+    if others := sent.other_domains:
+        names = ", ".join(others[:_DOMAINS_SHOWN]) + ", ..." * (len(others) > _DOMAINS_SHOWN)
+        warn(f"recipients at {names} get no digest; if a domain is your own, name it in policy.recipients")
     if as_json:
         say_json({"listed": sent.listed} | ({"recipients": sent.recipients} if config.web.url else {}))
         return

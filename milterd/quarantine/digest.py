@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from milterd.errors import MilterdError
 from milterd.quarantine.admin_digest import is_unlisted, send_admin_digest
+from milterd.quarantine.domains import other_domains
 from milterd.quarantine.index import held
 from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.recipient_digest import send_recipient_digests
@@ -28,6 +29,8 @@ class Sent(NamedTuple):
     """How many messages the admin's digest listed."""
     recipients: int
     """How many recipients got a digest of their own."""
+    other_domains: list[str]
+    """Their recipients got none, since these domains are not known to be the site's own."""
 
 
 def send_digests(site: Site, now: float) -> Sent:
@@ -41,7 +44,9 @@ def send_digests(site: Site, now: float) -> Sent:
     with site.database.lock("digest"), closing(SmtpClient(config.quarantine)) as smtp:
         # The recipients come first, so that a wrong `digest_to` does not cost them their digests.
         recipients = send_recipient_digests(site, smtp, now) if config.web.url else 0
-        return Sent(send_admin_digest(site, smtp, now) if config.quarantine.digest_to else 0, recipients)
+        listed = send_admin_digest(site, smtp, now) if config.quarantine.digest_to else 0
+    with site.database.reading() as connection:
+        return Sent(listed, recipients, other_domains(config, connection) if config.web.url else [])
 
 
 def _is_admins_turn(site: Site, due: float) -> bool:

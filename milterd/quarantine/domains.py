@@ -5,40 +5,42 @@ Held mail can be for anyone: the mail server may relay for a client that milterd
 
 import functools
 import ipaddress
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
-from milterd.config import Config, PolicyConfig, parse_network
+from milterd.config import Config, parse_network
 from milterd.quarantine.index import copies
 from milterd.quarantine.reviewers import domain_of
-from milterd.quarantine.spool import HeldEnvelope
 
-# These are the usual names for delivery to a mailbox, or to the server behind a gateway. Postfix says `error` for a
-# domain of aliases, whose addresses it has not yet expanded; any other address with that mailer it refuses.
-_OWN_MAILERS = frozenset(
-    ("local", "virtual", "lmtp", "relay", "error", "dovecot", "cyrus", "cyrusv2", "maildrop", "procmail")
+# These are the usual names for delivery to a mailbox. Postfix says `error` for a domain of aliases, whose addresses it
+# has not yet expanded; any other address with that mailer it refuses.
+_MAILBOX_MAILERS = frozenset(
+    ("local", "virtual", "lmtp", "error", "dovecot", "cyrus", "cyrusv2", "maildrop", "procmail")
 )
-_PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "127.0.0.0/8", "fc00::/7", "::1")
-
+_PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fe80::/10")
 
 _network = functools.cache(parse_network)
 
 
-def _is_stranger(policy: PolicyConfig, client: str) -> bool:
+def _is_within(client: str, networks: Sequence[str]) -> bool:
     try:
         address = ipaddress.ip_address(client)
     except ValueError:
         return False
-    known = (*_PRIVATE_NETWORKS, *policy.internal_networks, *policy.relays)
-    return not (address.is_link_local or any(address in _network(network) for network in known))
+    return any(address in _network(network) for network in networks)
 
 
-def shows_own_domain(policy: PolicyConfig, envelope: HeldEnvelope, recipient: str) -> bool:
-    """Go by how the mail server would have delivered. Where it did not say, it takes a stranger's mail only for us."""
-    if mailer := envelope.mailers.get(recipient):
-        return mailer.lower() in _OWN_MAILERS
-    return _is_stranger(policy, envelope.client_address)
+def shows_own_domain(client: str, mailer: str = "", relays: Sequence[str] = ()) -> bool:
+    """Go by how the mail server would have delivered a copy, or else by the client that it took the copy from.
+
+    To Postfix, `relay` leads to the server behind a gateway, but to Sendmail it also leads out of the site. A mail
+    server takes an outsider's mail only for its own domains, and a client on a private network may be no outsider.
+    """
+    if mailer.lower() not in ("", "relay"):
+        return mailer.lower() in _MAILBOX_MAILERS
+    return not _is_within(client, _PRIVATE_NETWORKS) or _is_within(client, relays)
 
 
 def own_domains(config: Config, connection: sa.Connection) -> set[str]:
@@ -47,3 +49,9 @@ def own_domains(config: Config, connection: sa.Connection) -> set[str]:
     host = urlsplit(config.web.url or "").hostname or ""
     of_page = ("@" + name for name in (host, host.partition(".")[2]) if "." in name)
     return {*shown, *of_page, *map(domain_of, config.policy.recipients)} - {""}
+
+
+def other_domains(config: Config, connection: sa.Connection) -> list[str]:
+    """List the domains that have held mail, but are not known to be the site's own."""
+    waiting = connection.scalars(sa.select(copies.c.domain).where(copies.c.state == "held").distinct())
+    return sorted(set(waiting) - own_domains(config, connection) - {""})

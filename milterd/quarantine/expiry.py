@@ -29,7 +29,9 @@ def readers(config: QuarantineConfig) -> list[str]:
 
     def is_read(address: str) -> bool:
         user, _, domain = mailbox_of(address).partition("@")
-        is_on_the_server = domain.partition(".")[0] in ("", "localhost") or domain == socket.gethostname().lower()
+        host, name = socket.gethostname().lower(), domain.partition(".")[0]
+        # A server often knows itself only as `mx`, and is mx.example.com.
+        is_on_the_server = name in ("", "localhost") or domain == host or (name == host and domain.count(".") > 1)
         return user != "root" and not (user == "postmaster" and is_on_the_server)
 
     return list(filter(is_read, config.digest_to))

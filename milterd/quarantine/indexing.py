@@ -217,7 +217,8 @@ class _Spool:
     def _copies(self, envelope: HeldEnvelope) -> Iterator[tuple[object, ...]]:
         for position, recipient in enumerate(envelope.everyone):
             is_held = position < len(envelope.recipients)
-            is_own = is_held and shows_own_domain(self._site.config.policy, envelope, recipient)
+            mailer = envelope.mailers.get(recipient, "")
+            is_own = is_held and shows_own_domain(envelope.client_address, mailer, self._site.config.policy.relays)
             state = "held" if is_held else "delivered"
             yield envelope.id, position, *recipient_columns(recipient), is_own, state, None, "", None
 

@@ -116,6 +116,7 @@ def _send_batch(site: Site, smtp: SmtpClient, mailboxes: Sequence[str], now: flo
     columns = (copies.c.id, copies.c.position, held.c.time, held.c.summary)
     unlisted = sa.select(*columns).join(held, held.c.id == copies.c.id).order_by(held.c.score, held.c.id)
     unlisted = unlisted.where(copies.c.mailbox == sa.bindparam("mailbox"), _IS_UNLISTED)
+    site.database.check_locks()
     with site.database.writing() as connection:
         keys = links.keys_for(connection, mailboxes)
     listed: list[CopyKey] = []

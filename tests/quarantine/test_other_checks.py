@@ -13,7 +13,7 @@ from tests import made_up
 from tests.quarantine.support import decide, documented_listener, listed, open_site, postfix_site, put, states
 from tests.rigs import packages
 from tests.rigs.machine import LOOPBACK, free_port, need_program, output_of, public_directory
-from tests.rigs.mta import DOMAIN, wire_form
+from tests.rigs.mta import DOMAIN, RECIPIENT, wire_form
 from tests.rigs.postfix import Postfix
 from tests.rigs.processes import Server, accepts_connections
 
@@ -130,6 +130,17 @@ def test_access_tables_redirect_and_filter_released_mail(servers, site, hold):
     assert postfix.delivered(f"dan@{DOMAIN}") == postfix.delivered(f"eve@{DOMAIN}") == []
 
 
+def test_a_content_filter_that_is_copied_from_the_public_listener_gets_released_mail(tmp_path):
+    address = f"{LOOPBACK}:{free_port()}"
+    site = open_site(tmp_path, smtp=address)
+
+    with Postfix(master_cf=f"{documented_listener(address)}\n  -o content_filter=discard:the-scanner") as postfix:
+        assert decide(site, "release", put(site))[0].ok
+
+        postfix.wait_until(lambda: "status=sent (the-scanner)" in postfix.log, "the filter to get the message")
+        assert postfix.delivered(RECIPIENT) == []
+
+
 def test_postfix_takes_a_client_that_has_no_name_or_no_address(tmp_path):
     address = f"{LOOPBACK}:{free_port()}"
     site = open_site(tmp_path, smtp=address)
@@ -147,7 +158,7 @@ def test_digests_reach_the_sites_own_domains_and_no_other(servers, hold):
     daemon, postfix = servers
     hold(SPAM, "flo", "sales@alias.test", "stranger@elsewhere.test", client="192.0.2.99")
 
-    daemon.run("quarantine", "digest")
+    assert "recipients at @elsewhere.test get no digest" in daemon.run("quarantine", "digest").stderr
 
     for name in ("flo", "cy"):
         (digest,) = postfix.wait_for_mail(f"{name}@{DOMAIN}")

@@ -88,16 +88,27 @@ def test_the_only_links_and_markup_are_ours(one_site, listener):
 
 
 def test_digests_go_only_to_ordinary_addresses_of_the_sites_own_domains(one_site, listener):
-    policy = PolicyConfig(recipients={"@named.test": RecipientConfig()}, spam_traps=("trap",), relays=("192.0.2.7",))
+    policy = PolicyConfig(recipients={"@named.test": RecipientConfig()}, spam_traps=("trap",))
     one_site.config = replace(one_site.config, policy=policy)
     mailers = {ANN: "virtual", "a@relayed.test": "smtp", "a@named.test": "smtp", "a@example.org": "smtp"}
     put(one_site, to=[*mailers, "trap@example.test", "x%relayed.test@example.test", "bare"], mailers=mailers)
     put(one_site, to=["a@from-inside.test"], client_address="10.0.0.1")
-    put(one_site, to=["a@from-a-relay.test"], client_address="192.0.2.7")
+    put(one_site, to=["a@by-smart-host.test"], client_address="10.0.0.1", mailers={"a@by-smart-host.test": "relay"})
 
-    send_digests(one_site, time.time())
+    sent = send_digests(one_site, time.time())
 
     assert set(digests(listener)) == {ANN, "a@named.test", "a@example.org"}
+    assert sent.other_domains == ["@by-smart-host.test", "@from-inside.test", "@relayed.test"]
+
+
+@pytest.mark.parametrize("mailers", [{}, {ANN: "relay"}])
+@pytest.mark.parametrize("client", ["192.0.2.1", "2001:db8::1", "127.0.0.1", "", "10.0.0.7"])
+def test_an_outsiders_mail_shows_a_domain_to_be_the_sites_own(one_site, listener, client, mailers):
+    one_site.config = replace(one_site.config, policy=PolicyConfig(internal_networks=(), relays=("10.0.0.7",)))
+    put(one_site, to=[ANN], client_address=client, mailers=mailers)
+
+    assert send_digests(one_site, time.time()).other_domains == []
+    assert set(digests(listener)) == {ANN}
 
 
 def test_a_link_ends_when_altered_old_or_revoked(site):
@@ -143,8 +154,11 @@ def test_a_recipient_gets_one_digest_a_day(site, listener):
     assert [re.search(rb"Subject: (\d)", mail.data)[1] for mail in listener.received] == [b"1", b"2"]
 
 
-@pytest.mark.parametrize("unread", ["postmaster", "Root@example.test", "postmaster@localhost"])
-def test_a_digest_to_an_unread_mailbox_lets_nothing_expire(tmp_path, listener, unread):
+@pytest.mark.parametrize(
+    "unread", ["postmaster", "Root@example.test", "postmaster@localhost", "postmaster@mx.example.test"]
+)
+def test_a_digest_to_an_unread_mailbox_lets_nothing_expire(tmp_path, listener, unread, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "mx")
     site = open_site(tmp_path, listener=listener, digest_to=(unread,))
     held_id, later = put(site), time.time() + 40 * DAY
     assert [send_digests(site, time.time()).listed for _ in range(2)] == [1, 0]

@@ -1,20 +1,25 @@
 """The state of held mail for each recipient, claims, undoing, and the recipients of digests."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from alembic import op
 
+from milterd.quarantine.domains import shows_own_domain
 from milterd.quarantine.search import folded, recipient_columns
 
 revision = "0005"
 down_revision = "0004"
 
 _BATCH = sa.text(
-    "SELECT id, state, time, closed, closed_by, search, summary FROM held WHERE id > :last ORDER BY id LIMIT 5000"
+    "SELECT id, state, time, score, closed, closed_by, search, summary FROM held"
+    " WHERE id > :last ORDER BY id LIMIT 5000"
 )
+_DECISIONS = sa.text("SELECT record FROM decisions WHERE id IN :ids").bindparams(sa.bindparam("ids", expanding=True))
+_GTUBE_POINTS = 50.0
 _UPDATE = sa.text("UPDATE held SET search = :search, summary = :summary WHERE id = :id")
 
 
@@ -58,7 +63,17 @@ def _create_tables() -> None:
     )
 
 
-def _convert(row: sa.Row[Any]) -> tuple[dict[str, object], list[tuple[object, ...]]]:
+def _from_outsiders(connection: sa.Connection, rows: Sequence[sa.Row[Any]]) -> set[str]:
+    """Find the messages that show their recipients' domains to be the site's own. Each one's decision has its client.
+
+    Mail with the GTUBE test string shows nothing, because it was held even when a user sent it out.
+    """
+    ids = [int(row.id, 16) for row in rows if row.score < _GTUBE_POINTS]
+    records = map(msgspec.msgpack.decode, connection.scalars(_DECISIONS, {"ids": ids}) if ids else [])
+    return {reference for reference, _host, _queue_id, client, *_ in records if shows_own_domain(client)}
+
+
+def _convert(row: sa.Row[Any], is_own: bool) -> tuple[dict[str, object], list[tuple[object, ...]]]:
     """Take the recipients out of a message's summary and search text, and make a copy for each."""
     sender, recipients, author, subject, queue_id, host, released_to = msgspec.msgpack.decode(row.summary)
     search = row.search.partition(" \x03")[0]
@@ -70,7 +85,7 @@ def _convert(row: sa.Row[Any]) -> tuple[dict[str, object], list[tuple[object, ..
         fate = row.state, row.closed, row.closed_by
         if recipient in released_to and row.state != "released":  # Who released it, and when, was not recorded.
             fate = "released", row.time, ""
-        copies.append((row.id, position, *recipient_columns(recipient), False, *fate, None))
+        copies.append((row.id, position, *recipient_columns(recipient), is_own, *fate, None))
     return {"id": row.id, "search": search, "summary": summary}, copies
 
 
@@ -79,15 +94,17 @@ def upgrade() -> None:
     connection, last = op.get_bind(), ""
     marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * 11)
     while rows := connection.execute(_BATCH, {"last": last}).all():
-        converted = [_convert(row) for row in rows]
+        from_outsiders = _from_outsiders(connection, rows)
+        converted = [_convert(row, row.id in from_outsiders) for row in rows]
         connection.execute(_UPDATE, [message for message, _ in converted])
         copies = [copy for _, of_message in converted for copy in of_message]
         connection.exec_driver_sql(f"INSERT INTO held_copies VALUES ({marks})", copies)
         last = rows[-1].id
     op.execute("ALTER TABLE held DROP COLUMN closed_by")
+    # Earlier digests may have gone to an unread mailbox, so none of them counts as notice of expiry.
     op.add_column("held", sa.Column("noticed", sa.Double))
     op.add_column("held", sa.Column("kept_until", sa.Double, nullable=False, server_default="0"))
-    op.execute("UPDATE held SET noticed = listed, state = CASE state WHEN 'held' THEN state ELSE 'closed' END")
+    op.execute("UPDATE held SET state = CASE state WHEN 'held' THEN state ELSE 'closed' END")
     op.create_index("copies_by_mailbox", "held_copies", ["mailbox", "state", "id"])
     op.create_index("copies_by_domain", "held_copies", ["domain", "state", "id"])
     op.create_index("copies_by_state", "held_copies", ["state", "closed", "id"])
