@@ -1,5 +1,6 @@
 """Show where the admin's digest goes, since held mail expires only after someone has been told of it."""
 
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from milterd.quarantine.expiry import readers
 _CHECK = "digest"
 _PATIENCE_SECONDS = 30
 _MAX_LOOKUPS = 50
+_TABLE = re.compile(r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,{}])+")  # Inside braces, commas and spaces part nothing.
 _UNREAD = ("root", "postmaster", "nobody")
 _FIX = "set quarantine.digest_to to the whole address of a person who reads it"
 
@@ -32,7 +34,7 @@ class _Aliases:
 
     def _look_up(self, program: str, setting: str, key: str) -> list[str]:
         path = shutil.which(program) or shutil.which(program, path="/usr/sbin")
-        for table in tables(self._settings[setting]) if path else []:
+        for table in _TABLE.findall(self._settings[setting]) if path else []:
             command = [str(path), *self._instance, "-q", key, "--", table.removeprefix("proxy:")]
             try:
                 found = subprocess.run(command, capture_output=True, errors="replace", timeout=_PATIENCE_SECONDS)
@@ -63,18 +65,6 @@ class _Aliases:
     def _local_ends(self, user: str) -> list[str]:
         targets = self._look_up("postalias", "alias_maps", user) if self._is_new(user) else []
         return [end for target in targets for end in self.ends(target)] or [user]
-
-
-def tables(value: str) -> list[str]:
-    """Split a list of tables at the commas and spaces that are outside braces."""
-    found, depth = [""], 0
-    for letter in value:
-        depth += (letter == "{") - (letter == "}")
-        if letter in ", \t" and not depth:
-            found.append("")
-        else:
-            found[-1] += letter
-    return list(filter(None, found))
 
 
 def _described(address: str, ends: list[str]) -> str:

@@ -75,8 +75,9 @@ def _reading(site: Site) -> Iterator[sa.Connection]:
         yield connection
 
 
-def unknown(held_id: str) -> UnknownMessage:
-    return UnknownMessage(f"no held message has the ID {held_id}", "see `milterd quarantine list`")
+def unknown(held_id: str, wanted: Filter) -> UnknownMessage:
+    for_whom = f" for {wanted.recipient}" if wanted.recipient else ""
+    return UnknownMessage(f"no held message{for_whom} has the ID {held_id}", "see `milterd quarantine list`")
 
 
 def _chosen_rows(rows: Sequence[sa.Row[Any]]) -> list[sa.Row[Any]]:
@@ -226,7 +227,7 @@ def get(site: Site, reviewer: Reviewer, held_id: str, wanted: Filter = EVERYTHIN
     with _reading(site) as connection:
         for entry in load(site, connection, Search(reviewer, wanted), [held_id]):
             return entry
-    raise unknown(held_id)
+    raise unknown(held_id, wanted)
 
 
 def selected_ids(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[str]:

@@ -118,7 +118,7 @@ class _BusyError(Exception):
 class _Review:
     def __init__(self, site: Site, reviewer: Reviewer, choice: Choice, wanted: Filter, undo_token: str) -> None:
         self._site, self._reviewer, self._choice, self._undo_token = site, reviewer, choice, undo_token
-        self._search = Search(reviewer, wanted._replace(state="held"))
+        self._wanted, self._search = wanted, Search(reviewer, wanted._replace(state="held"))
         self._patience = PATIENCE_SECONDS
 
     def _patiently(self, step: Callable[..., T], *arguments: object) -> T:
@@ -136,7 +136,7 @@ class _Review:
         for held_id in ids:
             entry = entries.get(held_id)
             if entry is None:
-                results[held_id] = Result(held_id, False, note=str(queries.unknown(held_id)))
+                results[held_id] = Result(held_id, False, note=str(queries.unknown(held_id, self._wanted)))
             elif entry.state != "held":
                 is_as_asked = all(copy.state == FATE_OF[self._choice] for copy in entry.chosen_copies)
                 fates = " and ".join(dict.fromkeys(map(describe_fate, entry.chosen_copies)))

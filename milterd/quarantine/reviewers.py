@@ -61,7 +61,11 @@ class Reviewer(NamedTuple):
         return self.scope is None or mailbox_of(address) in self.scope or domain_of(address) in self.scope
 
     def name_for(self, decider: str) -> str:
-        """Name whoever decided a copy. A recipient is not told a login's name, which may be someone's address."""
-        if self.scope != (self.name,) or not decider:
-            return decider
-        return "you" if decider == self.name else "your mail admin"
+        """Name whoever decided a copy or made a rule, without giving away an address outside the scope.
+
+        A recipient is told no login's name.
+        """
+        if decider and self.scope == (self.name,):
+            return "you" if decider == self.name else "your mail admin"
+        is_hidden = "@" in decider and decider != self.name and not self.covers(decider)
+        return "another admin" if is_hidden else decider

@@ -1,6 +1,7 @@
 """Acting on held mail: what was chosen, the question before acting on many, and what to say afterwards."""
 
 import logging
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -22,6 +23,10 @@ views = Blueprint("actions", __name__)
 
 MAX_AT_ONCE = 2000
 _NOTES_SHOWN = 5
+MAX_RELEASES = 6
+"""Each release keeps one of the server's threads, and a hung mail server must not get them all."""
+_WAIT_SECONDS = 2
+_releases = threading.Semaphore(MAX_RELEASES)
 
 
 def _selection(place: Place) -> Selection:
@@ -93,6 +98,17 @@ def _report(choice: Choice, done: Done) -> None:
     notices().add(*_notes(choice, done.results))
 
 
+def _carry_out(choice: Choice, selection: Selection) -> None:
+    if choice == "release" and not _releases.acquire(timeout=_WAIT_SECONDS):
+        notices().add(Notice(False, "The mail server is busy, so nothing was released. Try again in a minute."))
+        return
+    try:
+        _report(choice, review.act(g.site, g.reviewer, choice, selection, undoable=True, limit=MAX_AT_ONCE))
+    finally:
+        if choice == "release":
+            _releases.release()
+
+
 @route_for_all(views, "/act", "POST")
 def act() -> str | Response:
     place = Place.of_request()
@@ -104,7 +120,7 @@ def act() -> str | Response:
     if not (is_open_ended or selection.ids):
         notices().add(Notice(False, "Nothing was selected, so nothing was changed."))
     elif not is_open_ended and (len(selection.ids) == 1 or "agreed" in request.form):
-        _report(choice, review.act(g.site, g.reviewer, choice, selection, undoable=True, limit=MAX_AT_ONCE))
+        _carry_out(choice, selection)
     elif entries := queries.selected(g.site, g.reviewer, selection, MAX_AT_ONCE):
         # A near copy can be a good message that quotes spam, so the person first sees who sent what.
         return render_template(

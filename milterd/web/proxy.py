@@ -22,6 +22,7 @@ class Front:
         self._proxied = ProxyFix(app, x_for=1, x_proto=1, x_prefix=1)
         self._proxy = parse_network(config.proxy) if config.proxy else None
         self._names = {"localhost", listen_host.lower(), socket.gethostname().lower()}
+        self._path = urlsplit(config.url or "").path.rstrip("/")
         if config.url:
             self._names.add(urlsplit(config.url).hostname or "localhost")
 
@@ -38,6 +39,8 @@ class Front:
                 return self._proxied(environ, start_response)
             refusal = Response("X-Forwarded-Prefix is not a plain path; set it like /milterd in the proxy.\n", 400)
         elif self._is_ours(environ.get("HTTP_HOST", "")):
+            if environ.get("HTTP_X_FORWARDED_PREFIX", "").rstrip("/") == self._path:  # This is only what web.url says.
+                environ["SCRIPT_NAME"] = self._path
             return self.app(environ, start_response)
         else:
             refusal = Response("This is not the page's host name; use its IP address, or set web.proxy.\n", 421)

@@ -10,7 +10,7 @@ from milterd.errors import MilterdError
 from milterd.mail.envelope import mailbox_of
 from milterd.quarantine import links
 from milterd.senders import rules as sender_rules
-from milterd.senders.rule import Kind, Rule
+from milterd.senders.rule import Kind, Rule, parse_name
 from milterd.storage.database import DatabaseError
 from milterd.text import counted, printable
 from milterd.web.access import LINK_PREFIX, route_for_all
@@ -30,9 +30,17 @@ def _scope() -> tuple[str, ...]:
     return g.reviewer.scope or ()
 
 
+def _is_one_address(text: str) -> bool:
+    """A sender chooses the addresses of a message, and ""@example.com must not lead to a rule on a whole domain."""
+    try:
+        return not parse_name(text, "address").startswith("@")
+    except MilterdError:
+        return False
+
+
 def rules_in_force(author: str, recipients: Sequence[str]) -> list[Rule | None]:
     """Return each recipient's rule on a message's author. The list is empty if the page should offer no rule."""
-    if "@" not in author[1:] or len(recipients) > MAX_RECIPIENTS:  # From: <@example.com> must not name a whole domain.
+    if len(recipients) > MAX_RECIPIENTS or not all(map(_is_one_address, (author, *recipients))):
         return []
     with g.site.database.reading() as connection:
         return [sender_rules.rule_for(connection, author, recipient) for recipient in recipients]

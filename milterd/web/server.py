@@ -9,6 +9,7 @@ from waitress.server import create_server
 from milterd.storage.site import Site
 from milterd.system.notify import notify
 from milterd.system.sockets import HostPort, listen
+from milterd.web.actions import MAX_RELEASES
 from milterd.web.app import MAX_REQUEST_BYTES, create_app
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ def serve(site: Site, address: HostPort) -> None:
     server = create_server(
         create_app(site, address.host),
         sockets=[listen(address)],
-        threads=8,  # A release keeps its thread for as long as the mail server takes.
+        threads=MAX_RELEASES + 4,
         ident="milterd",
         max_request_header_size=MAX_REQUEST_BYTES,
         max_request_body_size=MAX_REQUEST_BYTES,

@@ -1,13 +1,6 @@
 import pytest
 
 from tests.quarantine.support import Listener, open_site
-from tests.rigs.postgresql import PostgreSQL
-
-
-@pytest.fixture(scope="session")
-def postgresql():
-    with PostgreSQL() as server:
-        yield server
 
 
 @pytest.fixture

@@ -93,6 +93,7 @@ def test_bad_input_gets_a_clear_error_and_removes_nothing(site, run):
         (["link", "ann@example.test"], "web.url is not set"),
         (["revoke"], "give either addresses"),
         (["revoke", "example.test"], "write user@domain or @domain"),
+        (["delete", held_id, "--to", "cy@example.test"], "no held message for cy@example.test has the ID"),
         (["release", "0" * 16], "no held message has the ID"),
     ]:
         result = run(*arguments, check=False)

@@ -1,7 +1,9 @@
 """Recipients with their links, and logins that are limited to some recipients: each sees and decides only their own."""
 
 import re
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,9 +14,9 @@ from milterd.learning.reports import Rank, Reporter
 from milterd.quarantine import links
 from milterd.quarantine.reviewers import Reviewer
 from milterd.senders import rules
-from milterd.web import logins
+from milterd.web import actions, logins
 from milterd.web.app import create_app
-from tests.quarantine.support import DAY, listed, put
+from tests.quarantine.support import DAY, decide, listed, put
 from tests.web.support import PASSWORD, PHONE, WEB_URL, page_in_thread
 
 ANN, BOB = "ann@example.test", "bob@example.org"
@@ -137,6 +139,48 @@ def test_a_recipient_is_not_told_a_logins_name(site, visit, mail):
     pages.append(ann.post(prefix + "/act", data=ann.hidden_fields(prefix + "/settings") | form, follow_redirects=True))
 
     assert all("by your mail admin" in page.text and BOB not in page.text for page in pages)
+
+
+def test_a_limited_login_is_not_told_an_address_outside_its_limits(site, visit, mail):
+    decide(site, "delete", mail[0], reviewer=Reviewer.limited(BOB, [ANN, BOB]))
+    logins.set_password(site, "carol", PASSWORD, ["@example.test"])
+    carol = visit()
+    carol.log_in("carol")
+
+    page = carol.get("/?state=deleted").text
+
+    assert "by another admin" in page and BOB not in page
+
+
+def test_a_link_works_below_the_path_of_web_url_without_web_proxy(site, visit, mail):
+    prefix = path_for(site, ANN)
+
+    def stylesheet(given):
+        page = visit().get(prefix, headers={"X-Forwarded-Prefix": given}).text
+        return re.search(r'href="(\S*)/static/page.css', page)[1]
+
+    assert [stylesheet(given) for given in ("/milterd", "/other", "")] == ["/milterd", "", ""]
+
+
+def test_releases_that_hang_leave_the_page_to_others(site, visit, listener, mail, monkeypatch):
+    monkeypatch.setattr(actions, "_releases", threading.Semaphore(1))
+    monkeypatch.setattr(actions, "_WAIT_SECONDS", 0)
+    has_come, may_answer = threading.Event(), threading.Event()
+    listener.answer = lambda *_: has_come.set() or (may_answer.wait(60) and "250 ok")
+
+    def act(address, action):
+        visitor, prefix = visit(), path_for(site, address)
+        form = visitor.hidden_fields(prefix + "/") | {"action": action, "id": mail[0]}
+        return visitor.post(prefix + "/act", data=form, follow_redirects=True).text
+
+    with ThreadPoolExecutor() as pool:
+        anns = pool.submit(act, ANN, "release")
+        assert has_come.wait(60)
+        bobs = act(BOB, "release"), act(BOB, "delete")
+        may_answer.set()
+
+    assert "nothing was released" in bobs[0] and "Deleted 1 message" in bobs[1] and "Released 1" in anns.result()
+    assert actions._releases.acquire(blocking=False)
 
 
 def test_a_recipient_is_told_of_a_fault_but_not_of_the_sites_files(site, visit, mail, caplog):

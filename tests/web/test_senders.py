@@ -66,7 +66,7 @@ def test_a_limited_login_sets_rules_only_for_its_own_and_cannot_waive_proof(site
 
 def test_each_recipient_sees_only_their_own_reasons(site, admin):
     held_id = put(site, to=[ANN, BOB])
-    ignored = Adjustment("allow-ignored", 0.0, "no-proof", "a@example.net", ANN)
+    ignored = Adjustment("allow-ignored", 0.0, "no-proof", "a`b`@example.net", ANN)
     blocked = Adjustment("blocked", 2.5, "", "@example.net", BOB)
     outcomes = [Outcome("hold", adjustments=(adjustment,)) for adjustment in (ignored, blocked)]
     record = Record(held_id, "", "", "", "", [ANN, BOB], "", "", "hold", "", 9.0, "", 0, outcomes=outcomes)
@@ -80,7 +80,12 @@ def test_each_recipient_sees_only_their_own_reasons(site, admin):
 
 
 @pytest.mark.parametrize(
-    ("author", "is_offered"), [("new@example.net", True), ("known@example.net", False), ("<@example.net>", False)]
+    ("author", "is_offered"),
+    [
+        ("new@example.net", True),
+        ("known@example.net", False),
+        *((odd, False) for odd in ("<@example.net>", '""@example.net', "*@example.net", "a@[192.0.2.1]")),
+    ],
 )
 def test_releasing_offers_to_allow_one_address_that_is_not_yet_allowed(site, admin, author, is_offered):
     rules.set_rule(site, "allow", "known@example.net", made_by=NAME, networks=["192.0.2.0/24"])
