@@ -20,8 +20,12 @@ for_option = click.option(
 )
 
 
+def _named(sender: str) -> list[str]:
+    return parse_senders(sys.stdin.buffer.read()) if sender == "-" else [parse_name(sender, "sender")]
+
+
 def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any) -> None:
-    names = parse_senders(sys.stdin.buffer.read()) if sender == "-" else [parse_name(sender, "sender")]
+    names = _named(sender)
     site = Site(config)
     first, *others = rules.set_rules(site, kind, names, recipient, made_by=login_name(), **options)
     many = f"{kind.capitalize()}ed {len(others) + 1:,} senders for {first.recipient or 'the whole site'}"
@@ -35,7 +39,7 @@ def senders() -> None:
     """Allow and block senders.
 
     SENDER and RECIPIENT are user@domain or @domain. Without --for, a rule is for the whole site. With - as the
-    SENDER, allow and block read a list from standard input, one sender to a line.
+    SENDER, allow, block and remove read a list from standard input, one sender to a line.
     """
 
 
@@ -69,8 +73,9 @@ def block(config: Config, sender: str, recipient: str) -> None:
 @site_options
 def remove(config: Config, sender: str, recipient: str) -> None:
     """Remove a rule."""
-    rules.remove_rule(Site.existing(config), sender, recipient)
-    say(f"Removed the rule about {sender} for {recipient or 'the whole site'}.")
+    removed = rules.remove_rules(Site.existing(config), _named(sender), recipient)
+    what = counted(removed, "rule") if sender == "-" else f"the rule about {sender}"
+    say(f"Removed {what} for {recipient or 'the whole site'}.")
 
 
 @senders.command("list")

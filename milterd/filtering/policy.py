@@ -3,16 +3,16 @@
 Nothing here does I/O.
 """
 
-import ipaddress
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from milterd.bayes.scale import MIN_SAMPLES
-from milterd.config import Levels, PolicyConfig, parse_network
+from milterd.config import Levels, PolicyConfig
 from milterd.decisions.adjustments import UNKNOWN, Adjustment
 from milterd.decisions.records import Action, Outcome
 from milterd.mail.envelope import Envelope, patterns_for
+from milterd.senders.addresses import is_in_networks
 from milterd.senders.lookup import deciding_recipients
 from milterd.senders.rule import Rule
 from milterd.senders.standing import STRANGER, Adjusted, Standing, adjust
@@ -96,21 +96,15 @@ def _is_listed(recipient: str, entries: Iterable[str]) -> bool:
 class Policy:
     def __init__(self, config: PolicyConfig) -> None:
         self.config = config
-        self._relays = [parse_network(network) for network in config.relays]
-        self._internal = [parse_network(network) for network in config.internal_networks]
         self._exempt = frozenset(entry.lower() for entry in config.exempt_recipients)
         self._traps = frozenset(entry.lower() for entry in config.spam_traps)
         self._client = lru_cache(_REMEMBERED_ADDRESSES)(self._kind_of_client)
         self._levels = lru_cache(_REMEMBERED_ADDRESSES)(config.levels_for)
 
     def _kind_of_client(self, client_address: str) -> Client:
-        try:
-            address = ipaddress.ip_address(client_address.removeprefix("::ffff:"))
-        except ValueError:  # The mail server does not know the address.
-            return "outside"
-        if any(address in network for network in self._relays):
+        if self.config.relays and is_in_networks(client_address, self.config.relays):
             return "relay"
-        return "internal" if any(address in network for network in self._internal) else "outside"
+        return "internal" if is_in_networks(client_address, self.config.internal_networks) else "outside"
 
     def reason_to_skip(self, envelope: Envelope) -> str:
         """Say why a message counts as the site's own, if it does."""

@@ -1,10 +1,13 @@
-"""Find the addresses in From, and put addresses in the form in which rules hold them. Nothing here does I/O."""
+"""Find the addresses in From, and compare addresses as rules name them. Nothing here does I/O."""
 
+import ipaddress
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 
+from milterd.config import parse_network
 from milterd.mail.envelope import mailbox_of
 from milterd.mail.headers import Header
 
@@ -25,6 +28,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _WHOLE_ADDRESS = re.compile(r'(?:"[^"\\@]*+"|[^\s"<>(),;:\\@]++)@[^\s"<>(),;:\\@]++')
+_network = lru_cache(4096)(parse_network)
 
 
 def canonical(address: str) -> str:
@@ -47,6 +51,14 @@ def mailbox(address: str) -> str:
 
 def domain_of(address: str) -> str:
     return address.rpartition("@")[2]
+
+
+def is_in_networks(client_address: str, networks: Sequence[str]) -> bool:
+    try:
+        address = ipaddress.ip_address(client_address.removeprefix("::ffff:"))
+    except ValueError:  # The mail server does not know the address.
+        return False
+    return any(address in _network(network) for network in networks)
 
 
 def _addresses_in(text: str) -> list[str]:

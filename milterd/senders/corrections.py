@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from milterd.config import Config, parse_network
+from milterd.config import Config
 from milterd.decisions import history
 from milterd.decisions.records import Record
 from milterd.errors import MilterdError
 from milterd.learning import samples
 from milterd.learning.reports import Reporter
 from milterd.senders import correspondents, rules
-from milterd.senders.addresses import canonical, mailbox, sole_author
+from milterd.senders.addresses import canonical, is_in_networks, mailbox, sole_author
 from milterd.senders.moves import MOVE_OUTBOX, Move
-from milterd.senders.rule import Kind, Rule, parse_name
-from milterd.senders.standing import is_in_networks
+from milterd.senders.rule import Kind, Rule, one_mailbox
 from milterd.senders.verification import VERIFIED, Claim, verify
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
@@ -53,10 +52,9 @@ def _is_verified(config: Config, move: Move, record: Record | None) -> bool:
     """SPF can be checked only against the client's address, which the decision has kept."""
     if move.is_signed or move.spam is None or record is None or not (author := sole_author(move.authors)):
         return move.is_signed
-    if any(label.partition(":")[2] in VERIFIED for label in record.labels):
+    if any(label.partition(":")[2] in (*VERIFIED, "network") for label in record.labels):
         return True
-    relays = [str(parse_network(network)) for network in config.policy.relays]
-    if not record.client or record.action == "skip" or is_in_networks(record.client, relays):
+    if not record.client or record.action == "skip" or is_in_networks(record.client, config.policy.relays):
         return False
     return verify(Claim(author, sender=record.sender, client_address=record.client), config.dns.nameservers) in VERIFIED
 
@@ -65,8 +63,8 @@ def _recipient(move: Move, record: Record | None) -> str:
     """Return the user's own address, or nothing if there is any doubt which it is."""
     addresses = {move.user} if "@" in move.user[1:] else _own_addresses(move.user, record) if record else set()
     with suppress(MilterdError):
-        if len(addresses) == 1 and not (address := parse_name(mailbox(addresses.pop()), "user")).startswith("@"):
-            return address
+        if len(addresses) == 1:
+            return one_mailbox(addresses.pop(), "user")
     return ""
 
 
@@ -108,10 +106,10 @@ def _apply(site: Site, moves: Sequence[Move]) -> None:
             recipient = _recipient(move, record)
             for author in filter(None, move.authors if recipient else []):
                 try:
-                    if _correct(connection, move, parse_name(mailbox(author), "sender"), recipient, is_verified):
+                    if _correct(connection, move, one_mailbox(author, "sender"), recipient, is_verified):
                         allowing.append(move)
-                except MilterdError as error:
-                    log.warning("a move by %s makes no rule: %s", printable(move.user), printable(error))
+                except MilterdError as error:  # Much spam has a From address that no rule can name.
+                    log.info("a move by %s makes no rule: %s", printable(move.user), printable(error))
     rules.publish_rules(site)
     if allowing:
         samples.hand_over_reports(site)
@@ -143,9 +141,7 @@ class Erased(NamedTuple):
 
 def erase_user(site: Site, address: str) -> Erased:
     """Remove the rules for one address, and all that is remembered of the mail that it has sent."""
-    user = mailbox(parse_name(address, "user's address"))
-    if user.startswith("@"):
-        raise MilterdError(f"{user} is a whole domain", "name one user, as user@domain")
+    user = one_mailbox(address.strip("<> "), "user")
     hand_over_moves(site)
     correspondents.hand_over_activity(site)
     with site.database.writing() as connection:

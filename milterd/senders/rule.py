@@ -14,6 +14,7 @@ Scope = Sequence[str]
 """The recipients, as user@domain or @domain, whose rules someone may see and change. Empty means the whole site."""
 
 _NAME = re.compile(r"[^\s@<>(),;:*\\]*@(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+_IP_ADDRESS = re.compile(r"\[?(?:[0-9.]+|[0-9a-f]*:[0-9a-f:]+)\]?(?:/[0-9]+)?")
 
 
 class Rule(msgspec.Struct, frozen=True, gc=False):
@@ -46,14 +47,33 @@ class Rule(msgspec.Struct, frozen=True, gc=False):
         return f"{self.sender} is {verb} for {self.recipient or 'the whole site'}: {self.condition}."
 
 
+def _fix_for(name: str) -> str:
+    """Guess what was meant by something that is not a name."""
+    domain = name.lstrip("*@.")
+    if _IP_ADDRESS.fullmatch(name):
+        return "a rule names user@domain or @domain, so list hosts in the mail server's own access rules"
+    if "." in domain and _NAME.fullmatch(f"@{domain}"):
+        has_subdomains = name.lstrip("*@").startswith(".")
+        return f"write @{domain} for the whole domain" + (", and a rule for each subdomain" if has_subdomains else "")
+    return "write one user@domain or @domain, with no wildcard and nothing around it"
+
+
 def parse_name(text: str, role: str) -> str:
     """Read a rule's sender or recipient, as a person typed it."""
     name = canonical(text.strip().removeprefix("<").removesuffix(">"))
-    if len(name) <= MAX_ADDRESS_CHARACTERS and name.isprintable() and _NAME.fullmatch(name):
-        return name
-    domain = name.lstrip("*@.")
-    fix = f"write @{domain} for the whole domain" if "." in domain and _NAME.fullmatch(f"@{domain}") else ""
-    raise MilterdError(f"{text[:100]!r} is not a {role}", fix or "write user@domain or @domain, without wildcards")
+    if not (len(name) <= MAX_ADDRESS_CHARACTERS and name.isprintable() and _NAME.fullmatch(name)):
+        raise MilterdError(f"{text[:100]!r} is not a {role}", _fix_for(name))
+    if role == "sender" and name.startswith("@") and "." not in name and name != "@localhost":
+        raise MilterdError(f"a rule about {name} would not cover the domains under it", "name each domain in full")
+    return name
+
+
+def one_mailbox(address: str, role: str) -> str:
+    """Return one address's mailbox as rules name it. An address such as ""@example.com must not stand for a domain."""
+    name = mailbox(address)
+    if "@" not in name or name.startswith(("@", "<")) or name != name.strip():
+        raise MilterdError(f"{address[:100]!r} is not one {role}'s address", "write user@domain")
+    return parse_name(name, role)
 
 
 def parse_senders(content: bytes) -> list[str]:

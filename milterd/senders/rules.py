@@ -13,8 +13,8 @@ from milterd.errors import MilterdError
 from milterd.mail.headers import Header
 from milterd.senders import snapshot
 from milterd.senders.activity import Match
-from milterd.senders.addresses import author_of, canonical, mailbox
-from milterd.senders.rule import Kind, Rule, Scope, covers, names_for, parse_name, recipient_names
+from milterd.senders.addresses import author_of, canonical
+from milterd.senders.rule import Kind, Rule, Scope, covers, names_for, one_mailbox, parse_name, recipient_names
 from milterd.storage.database import metadata, storable
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
@@ -105,6 +105,11 @@ def _delete(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> i
     return deleted
 
 
+def _delete_senders(connection: sa.Connection, senders: Sequence[str], recipient: str) -> int:
+    batches = (senders[start : start + _NAMES_AT_ONCE] for start in range(0, len(senders), _NAMES_AT_ONCE))
+    return sum(_delete(connection, table.c.recipient == recipient, table.c.sender.in_(batch)) for batch in batches)
+
+
 def delete_rule(connection: sa.Connection, rule: Rule) -> None:
     _delete(connection, _is_pair(rule.sender, rule.recipient), table.c.kind == rule.kind)
 
@@ -171,10 +176,7 @@ def set_rules(
     names = sorted({parse_name(sender, "sender") for sender in senders})
     made = [Rule(name, recipient, kind, unverified, networks, is_correction, made_by, now) for name in names]
     with site.database.writing() as connection:
-        for start in range(0, len(names), _NAMES_AT_ONCE):
-            _delete(
-                connection, table.c.recipient == recipient, table.c.sender.in_(names[start : start + _NAMES_AT_ONCE])
-            )
+        _delete_senders(connection, names, recipient)
         insert_rules(connection, made)
     publish_rules(site)
     return made
@@ -185,26 +187,32 @@ def set_rule(site: Site, kind: Kind, sender: str, recipient: str = "", **options
     return set_rules(site, kind, [sender], recipient, **options)[0]
 
 
-def remove_rule(site: Site, sender: str, recipient: str = "", *, scope: Scope = ()) -> None:
-    sender, recipient = parse_name(sender, "sender"), _recipient_within(scope, recipient)
+def remove_rules(site: Site, senders: Sequence[str], recipient: str = "", *, scope: Scope = ()) -> int:
+    """Remove the rules about these senders for this recipient, and return their number. It is an error to find none."""
+    names, recipient = [parse_name(sender, "sender") for sender in senders], _recipient_within(scope, recipient)
     with site.database.writing() as connection:
-        if not _delete(connection, _is_pair(sender, recipient)):
+        if not (removed := _delete_senders(connection, names, recipient)):
+            about = names[0] if len(names) == 1 else "those senders"
             raise MilterdError(
-                f"there is no rule about {sender} for {recipient or 'the whole site'}",
+                f"there is no rule about {about} for {recipient or 'the whole site'}",
                 "name its sender and recipient as the list of rules shows them",
             )
     publish_rules(site)
+    return removed
+
+
+def remove_rule(site: Site, sender: str, recipient: str = "", *, scope: Scope = ()) -> None:
+    remove_rules(site, [sender], recipient, scope=scope)
 
 
 def allow_author(site: Site, headers: Sequence[Header], recipients: Iterable[str], made_by: str) -> list[Rule]:
     """Allow the verified mail of a message's From address for each recipient. An allow rule that is there stays."""
-    author = mailbox(author_of(headers))
-    if not author:
+    if not (author := author_of(headers)):
         raise MilterdError("its sender cannot be allowed, since it does not have exactly one From address")
-    made = []
-    for recipient in dict.fromkeys(map(mailbox, recipients)):
+    author, made = one_mailbox(author, "sender"), []
+    for recipient in dict.fromkeys([one_mailbox(recipient, "recipient") for recipient in recipients]):
         with site.database.reading() as connection:
-            there = [rule for rule in rules_of_pair(connection, storable(author), recipient) if rule.kind == "allow"]
+            there = [rule for rule in rules_of_pair(connection, author, recipient) if rule.kind == "allow"]
         made += there or [set_rule(site, "allow", author, recipient, made_by=made_by, is_correction=True)]
     return made
 

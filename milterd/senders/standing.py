@@ -1,11 +1,10 @@
 """What a sender's standing does to a message's points for one recipient. Nothing here does I/O."""
 
-import ipaddress
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from milterd.decisions.adjustments import PROOFS, Adjustment
+from milterd.senders.addresses import is_in_networks
 from milterd.senders.rule import Rule
 
 TRUST_POINTS = 10.0
@@ -43,13 +42,6 @@ class Adjusted(NamedTuple):
     overrules_previous_filter: bool = False
 
 
-def is_in_networks(client_address: str, networks: Sequence[str]) -> bool:
-    with suppress(ValueError):
-        address = ipaddress.ip_address(client_address.removeprefix("::ffff:"))
-        return any(address in ipaddress.ip_network(network) for network in networks)
-    return False
-
-
 def _proof_for(rule: Rule, standing: Standing) -> str:
     if not standing.author:
         return "no-single-from"
@@ -63,7 +55,11 @@ def _proof_for(rule: Rule, standing: Standing) -> str:
 def _blocks(rule: Rule, standing: Standing, recipient: str) -> bool:
     if rule.is_correction and (recipient in standing.correspondents or standing.answer == "delivery-report"):
         return False
-    return not rule.unverified or (bool(standing.proof) and standing.proof not in PROOFS)
+    if not rule.unverified:
+        return True
+    # A network that an allow rule names tells the real sender from a forger, as DKIM and SPF do.
+    is_named = any(_proof_for(other, standing) == "network" for other in standing.rules[recipient])
+    return not is_named and bool(standing.proof) and standing.proof not in PROOFS
 
 
 def adjust(standing: Standing, recipient: str, score: float, tag_at: float) -> Adjusted:

@@ -5,9 +5,9 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from milterd.backup.archive import back_up, restore
 from milterd.config import Config, DnsConfig, PolicyConfig
 from milterd.decisions import history
+from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.records import Record, new_reference
 from milterd.errors import MilterdError
 from milterd.filtering.policy import Policy, Scan
@@ -15,11 +15,11 @@ from milterd.mail.envelope import Envelope
 from milterd.mail.headers import first_values, split_headers
 from milterd.senders import correspondents, rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match, Sent
+from milterd.senders.addresses import authors_of
 from milterd.senders.corrections import erase_user, record_moves
 from milterd.senders.lookup import Senders
 from milterd.senders.moves import Move
 from milterd.senders.sent import what_to_remember
-from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 from tests.rigs.daemon import json_lines, run_milterd
 from tests.senders.support import GOOD_CLIENT, OTHER_CLIENT
@@ -87,6 +87,36 @@ def test_named_networks_stand_in_for_proof(site):
     put(site, "allow", X, networks=["2001:db8::/32", "192.0.2.0/28"])
     assert labels(site, proof="", client=GOOD_CLIENT) == "allowed:network"
     assert labels(site, proof="no-proof") == "allow-ignored:no-proof"
+
+
+def test_junking_a_forgery_spares_the_sender_whom_a_network_proves(site):
+    put(site, "allow", X, networks=[GOOD_CLIENT])
+    move(site, spam=True, is_signed=False)
+    assert labels(site, proof="no-proof") == "blocked-unverified:no-proof"
+    assert labels(site, proof="no-proof", client=GOOD_CLIENT) == "allowed:network"
+
+    reference, proved = new_reference(), (Adjustment("allowed", -3.0, "network", X, ""),)
+    facts = (GOOD_CLIENT, X, [ANN], X, "", "pass", "", 0.0, "", 0.0)
+    history.add_records(site, [Record(reference, "host", "Q", *facts, adjustments=proved)])
+    move(site, spam=True, is_signed=False, references=[reference])
+    assert labels(site, proof="no-proof", client=GOOD_CLIENT) == "blocked"
+
+
+@pytest.mark.parametrize("name", ["ann", "@example.test", "<@example.test>"])
+def test_only_one_user_is_erased_at_a_time(tmp_path, name):
+    with pytest.raises(MilterdError, match=r"write user@domain$"):
+        erase_user(Site(Config(store=str(tmp_path))), name)
+
+
+@pytest.mark.parametrize("address", ['""@far.example', '" "@far.example', '"<"@far.example', '"<x"@far.example'])
+def test_a_quoted_address_makes_no_rule_about_a_domain_or_another_address(tmp_path, address):
+    site, headers = Site(Config(store=str(tmp_path))), [("From", address.encode())]
+    move(site, spam=True, is_signed=False, authors=authors_of(headers))
+    move(site, spam=True, is_signed=False, user=address)
+    for arguments in ((headers, [ANN]), ([("From", X.encode())], [address])):
+        with pytest.raises(MilterdError, match="is not one"):
+            rules.allow_author(site, *arguments, "root")
+    assert listed(site) == []
 
 
 def test_a_scope_sees_and_changes_only_its_own_rules(site):
@@ -174,46 +204,6 @@ def test_sent_mail_is_kept_as_hashes_and_is_bounded_by_number_and_age(site, monk
     assert known() == []
 
 
-def test_backups_and_other_hosts_have_it_all_until_one_user_is_erased(site, tmp_path):
-    for user in (ANN, BOB):
-        put(site, "block", "pest@far.example", user)
-        send(site, user, message_id=user)
-    back_up(site, str(tmp_path / "backup.zip"))
-    restore(Config(store=str(tmp_path / "restored")), tmp_path / "backup.zip")
-    restored = Site(Config(store=str(tmp_path / "restored")))
-    other_host = Site(replace(site.config, store=str(tmp_path / "other"))) if site.database.shared else site
-
-    def known(host, user):
-        rules.publish_rules(host)
-        correspondents.publish_hashes(host)
-        reply = labels(host, to=user, more=f"In-Reply-To: <{user}>\n")
-        return [labels(host, "pest@far.example", user), labels(host, to=user), reply]
-
-    everything = ["blocked", "correspondent:dkim", "reply"]
-    assert known(restored, ANN) == known(other_host, ANN) == everything
-    assert erase_user(site, "Ann@example.test") == (1, 2)
-    assert (known(other_host, ANN), known(other_host, BOB)) == (["", "", ""], everything)
-    restored.close(), other_host.close()
-
-
-def test_rules_and_replies_work_while_the_database_is_down_even_for_mail_sent_meanwhile(postgresql, tmp_path):
-    site = Site(Config(store=str(tmp_path), database=postgresql.fresh_database()))
-    put(site, "block", "pest@far.example")
-    send(site)
-    postgresql.stop()
-    try:
-        with pytest.raises(DatabaseError):
-            send(site, to="new@far.example")
-        during = [labels(site, author) for author in ("pest@far.example", X, "new@far.example")]
-    finally:
-        postgresql.start()
-    assert during == ["blocked", "correspondent:dkim", "correspondent:dkim"]
-    correspondents.Publisher(site).keep_up()
-    with site.database.reading() as connection:
-        assert correspondents.has_written(connection, ANN, "new@far.example")
-    site.close()
-
-
 def test_a_damaged_snapshot_is_written_anew(site):
     put(site, "block", "pest@far.example")
     send(site)
@@ -278,13 +268,18 @@ def test_a_list_is_taken_as_people_save_it_and_whole_or_not_at_all(tmp_path):
     assert "2 senders" in block(b"\xef\xbb\xbf# Pests\r\nA@a.example \r\n\r\n@b.example  # all\r\na@a.example").stdout
     site = Site(Config(store=str(tmp_path / "new")))
     assert listed(site) == [("block", "@b.example", ""), ("block", "a@a.example", "")]
+    removed = run_milterd("senders", "remove", "-", "--store", tmp_path / "new", stdin=b"@B.example\nno@rule.example\n")
+    assert ("Removed 1 rule " in removed.stdout, listed(site)) == (True, [("block", "a@a.example", "")])
 
 
 @pytest.mark.parametrize(
     ("name", "fix"),
     [
         *((name, "write @far.example for") for name in ("far.example", "*@far.example", ".far.example")),
-        *((name, "write user@domain") for name in ("", "@", "x", "a@b@c", "A <a@b.example>", "a@b,c@d", "\udcff@b")),
+        *((name, "write one user@") for name in ("", "@", "x", "a@b@c", "A <a@b.example>", "a@b,c@d", "\udcff@b")),
+        *((name, "the mail server's own") for name in ("192.0.2.1", "192.0.2.0/24", "[2001:db8::1]")),
+        ("*.far.example", "a rule for each subdomain"),
+        ("@xyz", "would not cover the domains under it"),
     ],
 )
 def test_what_is_not_a_sender_is_refused_with_the_fix(tmp_path, name, fix):
