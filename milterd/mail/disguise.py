@@ -16,6 +16,7 @@ _TO_CYRILLIC = str.maketrans(_AS_LATIN, _RUSSIAN)
 _SYMBOLS = "αικνρυχ"  # At the edge of a word, as in the names of proteins, they are meant.
 _MIN_DISGUISED_LETTERS = 4
 _PUNCTUATION = str.maketrans("‘’‚“”„‐‑‒–—―", "'''\"\"\"------")
+_TO_SPACES = bytes(ord(" ") if chr(byte).isspace() else byte for byte in range(256))
 _TYPOGRAPHIC = re.compile("[\u2010-\u201e]")
 
 _INVISIBLE = (
@@ -108,3 +109,12 @@ def plain_words(text: str, disguises: set[str], budget: Budget | None = None) ->
     if budget:
         budget.left -= _STEPS_PER_WORD * len(plain) + len("".join(plain)) // 4 + len("".join(plain.values()))
     return list(filter(None, map(plain.get, words, words)))
+
+
+def plain_text(text: str, disguises: set[str]) -> str:
+    """Return the plain words of a text with single spaces between them."""
+    if not text.isascii():
+        return " ".join(plain_words(text, disguises))
+    # Cutting only where spaces repeat makes far fewer pieces than cutting at every word.
+    stretches = text.encode().translate(_TO_SPACES).decode().split("  ")
+    return " ".join(filter(None, map(str.strip, stretches)))

@@ -4,7 +4,7 @@ import re
 from itertools import filterfalse
 
 from milterd.mail.budget import Budget
-from milterd.mail.disguise import plain_words
+from milterd.mail.disguise import plain_text, plain_words
 
 HEAD_CHARACTERS = 4000
 TAIL_CHARACTERS = 1000
@@ -70,7 +70,7 @@ def excerpt(text: str, signs: set[str], budget: Budget) -> str:
         text = _without_armour(text)
     text = text.strip()
     if len(text) <= HEAD_CHARACTERS:
-        return " ".join(plain_words(text, signs))[: 4 * HEAD_CHARACTERS]
+        return plain_text(text, signs)[: 4 * HEAD_CHARACTERS]
     slices, starts = _Slices(text, signs, budget), range(0, len(text), _SLICE)
     head = slices.read(starts, HEAD_CHARACTERS - _SLICE // 2)
     tail = slices.read(starts[len(head) :][::-1], TAIL_CHARACTERS)
