@@ -6,19 +6,20 @@ from typing import AnyStr, Generic, TypeVar
 T = TypeVar("T")
 
 _MAX_LENGTH = 1000
-_MAX_TOTAL_LENGTH = 250_000
+_SMALL_ROOM, _LARGE_ROOM = 50_000, 250_000  # For the length of all the texts in one cache.
 _OVERHEAD = 50  # What an entry counts for besides its length.
 
 
 class _Memo(dict[AnyStr, T], Generic[AnyStr, T]):
-    def __init__(self, function: Callable[[AnyStr], T]) -> None:
+    def __init__(self, function: Callable[[AnyStr], T], room: int) -> None:
         self._function: Callable[[AnyStr], T] = function
+        self._room = room
         self._length = 0
 
     def __missing__(self, text: AnyStr) -> T:
         result = self._function(text)
         if len(text) <= _MAX_LENGTH:
-            if self._length > _MAX_TOTAL_LENGTH:
+            if self._length > self._room:
                 self.clear()
                 self._length = 0
             self._length += len(text) + _OVERHEAD
@@ -28,4 +29,9 @@ class _Memo(dict[AnyStr, T], Generic[AnyStr, T]):
 
 def remembered(function: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:
     """Cache the results for short texts, which callers must then not change. A hit runs no Python code."""
-    return _Memo(function).__getitem__
+    return _Memo(function, _SMALL_ROOM).__getitem__
+
+
+def many_remembered(function: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:
+    """Cache in the same way with more room, for what one message may bring by the hundred, such as tags and words."""
+    return _Memo(function, _LARGE_ROOM).__getitem__

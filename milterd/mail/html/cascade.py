@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from milterd.mail.html.properties import ALIASES, DRAWN, INHERIT, INHERITED, READERS, SHORTHANDS, Value
 from milterd.mail.html.syntax import SPACE, lower, masked
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, UnknownValueError
-from milterd.mail.memo import remembered
+from milterd.mail.memo import many_remembered, remembered
 
 NEVER, ELSEWHERE, PERHAPS, ALWAYS = range(4)
 """When a rule applies. ELSEWHERE is only for some readers, such as those with a phone or in dark mode."""
@@ -93,7 +93,7 @@ def _all(keyword: str, is_important: bool) -> tuple[Declaration, ...]:
     return tuple(Declaration(is_important, name, values, is_certain) for name, values in found.items())
 
 
-@remembered
+@many_remembered
 def _declaration(text: str) -> tuple[Declaration, ...]:
     written_name, _, value = text.partition(":")
     written_name = written_name.strip(SPACE)

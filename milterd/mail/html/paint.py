@@ -64,7 +64,7 @@ def _contrast(colour: Colour | int, background: Colour | int, opacity: float) ->
     return HIDDEN if difference < _HIDDEN_CONTRAST else SHOWN if difference >= _SHOWN_CONTRAST else DOUBTFUL
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=512)
 def contrast(own: Colours, fills: Colours, backgrounds: Colours, opacity: tuple[float, float]) -> int:
     drawn = own if fills == UNFILLED else _bounded({*(fills - UNFILLED), *own}) if fills > UNFILLED else fills
     return agreed([_contrast(colour, back, share) for colour in drawn for back in backgrounds for share in {*opacity}])

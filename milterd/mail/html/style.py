@@ -178,7 +178,7 @@ def _inherit(parent: Style, own: Effects) -> Style:
     )
 
 
-_inherit_cached = lru_cache(maxsize=4096)(_inherit)
+_inherit_cached = lru_cache(maxsize=1024)(_inherit)
 
 
 def inherit(parent: Style, own: Effects) -> Style:

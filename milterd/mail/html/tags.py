@@ -10,7 +10,7 @@ from milterd.mail.html.elements import DEFAULTS, FORMATTING, RAW, TABLE_SECTIONS
 from milterd.mail.html.style import Effects, effects
 from milterd.mail.html.syntax import SPACE, lower, price
 from milterd.mail.html.values import attribute_colour
-from milterd.mail.memo import remembered
+from milterd.mail.memo import many_remembered, remembered
 
 # Each alternative may end at the end of the input, so a match never fails after a long scan.
 _VALUE = rf"""(?:"[^"]*+"?|'[^']*+'?|[^{SPACE}>]*+)"""
@@ -107,7 +107,7 @@ def _presentation(name: str, attributes: dict[str, str]) -> str:
     return style + "display:none" if "hidden" in attributes else style
 
 
-@remembered
+@many_remembered
 def _look(key: str) -> Look:
     name, presentation, style = key.split("\0")
     hints = DEFAULTS.get(name, ()) + _presentational_declarations(presentation)
@@ -144,7 +144,7 @@ def tag_price(source: str) -> int:
     return price(opening[0]) if opening else 1
 
 
-@remembered
+@many_remembered
 def read_tag(source: str) -> Tag:
     opening = _NAME.match(source)
     if not opening:
