@@ -6,70 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from milterd.senders.snapshot import HashFile, hash_paths
-from milterd.storage.layout import Store
 from tests import made_up
-from tests.rigs.daemon import json_lines
 from tests.rigs.dns import Dnsmasq, signed
 from tests.rigs.machine import LOOPBACK, free_port
 from tests.rigs.mail import HAM, SPAM
 from tests.rigs.postfix import Postfix
-from tests.senders.support import GOOD_CLIENT, OTHER_CLIENT, header, mail_from, reason, zone
+from tests.senders.site import ANN, BOB, CY, MAIN_CF, MailSite
+from tests.senders.support import GOOD_CLIENT, header, mail_from, reason, zone
 from tests.spamd.site import SpamdSite
 
-ANN, BOB, HELD, STRICT = (f"{user}@example.test" for user in ("ann", "bob", "held", "strict"))
-CY = "cy@other.test"
+HELD, STRICT = "held@example.test", "strict@example.test"
 LEVELS = {HELD: {"quarantine_at": 5}, STRICT: {"reject_at": 5}}
-
-
-class MailSite:
-    def __init__(self, daemon, postfix, dns):
-        self.daemon, self.postfix, self.dns = daemon, postfix, dns
-
-    def send(self, raw, to, client=OTHER_CLIENT):
-        sender = header(raw, "From").rpartition("<")[2].strip(">")
-        return self.postfix.send(raw, sender, to, client=client)
-
-    def receive(self, raw, to=ANN, *others, client=OTHER_CLIENT):
-        """Return the copy that the first recipient gets."""
-        before = len(self.postfix.delivered(to))
-        assert self.send(raw, [to, *others], client).code == 250
-        return self.postfix.wait_for_mail(to, before + 1)[-1]
-
-    def soon(self, expected, make, *to, **how):
-        """Send new messages until one shows the reason, since a change takes a moment to reach the workers."""
-
-        def attempt():
-            copy = self.receive(make(), *to, **how)
-            return reason(copy) == expected and copy
-
-        return self.daemon.wait_until(attempt, f"a message with the reason {expected!r}", timeout=30)
-
-    def write(self, raw, to):
-        """Send a user's own message, and wait until it is remembered."""
-        late = hash_paths(Store(self.daemon.store))[1]
-        self.daemon.wait_until(late.exists, "the first snapshot")
-        before = HashFile(late).count
-        assert self.postfix.send(raw, header(raw, "From"), [to], client=None).code == 250
-        self.daemon.wait_until(lambda: HashFile(late).count > before, "the message to be remembered")
-
-    def move(self, copy, label, user):
-        """Report a move as Dovecot does, and wait until its rule is made."""
-        assert b"successfully" in self.daemon.spamc(copy, "-L", label, "-u", user).stdout
-        self.daemon.wait_until(lambda: not any((self.daemon.store / "outbox/moves").iterdir()), "the move")
-
-    def rules(self, user):
-        listed = json_lines(self.daemon.run("senders", "list", "--for", user, "--json").stdout)
-        return [(rule["kind"], rule["sender"]) for rule in listed]
-
-    def rebuild(self):
-        """Return once the workers use a model that has every label."""
-
-        def is_current():
-            status = self.daemon.status()
-            return not status["pending_labels"] and f"using model {status['model']}" in self.daemon.log
-
-        self.daemon.wait_until(is_current, "the rebuild")
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +28,7 @@ def mail(trained_original, tmp_path_factory):
             "quarantine": {"smtp": f"{LOOPBACK}:{port}"},
             "dns": {"nameservers": [dns.nameserver]},
         }
-        main_cf = "virtual_mailbox_domains = example.test other.test"
-        main_cf += "\ntransport_maps = inline:{ customer.example=discard:, shop.example=discard: }"
-        main_cf += "\nsmtpd_reject_unlisted_recipient = no"
-        with SpamdSite(store, settings) as daemon, Postfix(daemon.address, release_port=port, main_cf=main_cf) as mta:
+        with SpamdSite(store, settings) as daemon, Postfix(daemon.address, release_port=port, main_cf=MAIN_CF) as mta:
             yield MailSite(daemon, mta, dns)
 
 
@@ -164,6 +108,16 @@ def test_a_sender_that_one_recipient_blocks_is_held_for_that_one_and_unmarked_fo
     assert (is_junk(copy), reason(copy)) == (False, "")
     assert "pest@pests.example" in mail.daemon.run("quarantine", "list").stdout
     assert mail.postfix.delivered(HELD) == []
+
+
+def test_without_a_quarantine_one_recipients_block_leaves_the_shared_copy_unmarked_and_trace_says_so(mail):
+    mail.daemon.run("senders", "block", "bore@pests.example", "--for", CY)
+    mail.soon("blocked", lambda: mail_from("bore@pests.example", HAM), CY)
+
+    copy = mail.receive(mail_from("bore@pests.example", HAM), CY, ANN)
+    assert (is_junk(copy), reason(copy), points(copy) < 5) == (False, "", True)
+    told = "pass (not spam for another recipient, blocked"
+    mail.daemon.wait_until(lambda: told in mail.daemon.run("trace", "bore@pests.example").stdout, "the decision")
 
 
 def test_a_junked_senders_follow_up_is_spam_for_that_user_alone_until_the_opposite_move(mail):
