@@ -4,6 +4,7 @@ A user who junks a newsletter that others read has said nothing about spam. The 
 serves them. The label is kept, and it starts to count when enough other users agree with it.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -71,14 +72,18 @@ def _personal_among(entries: Sequence[Entry]) -> Iterable[Entry]:
     junkers_names = junkers | {entry.owner for entry in junked}
     holders = {_user(entry) or entry.owner for entry in entries if not entry.spam} - {""}
     keepers = [name for name in holders if not _is_among(name, junkers_names)]
+    others_get_it = any(entry.personal for entry in junked)
     rescuers_names = rescuers | {entry.owner for entry in rescued}
+    allowed_since = min((entry.position for entry in rescued if entry.personal), default=math.inf)
     for entry in entries:
         if not entry.spam:
-            is_personal = entry.personal and len(rescuers) < 2
+            # What the rescuer's own rule has let into the inbox since says no more than the rescue did.
+            is_let_in = entry.bulk and entry.position > allowed_since and _is_among(entry.owner, rescuers_names)
+            is_personal = (entry.personal or is_let_in) and len(rescuers) < 2
         elif entry.bulk and entry.owner and _is_among(entry.owner, rescuers_names):
             is_personal = True  # The owner has rescued this sender's mail, so the rest of it in Junk is our mistake.
         else:
-            is_personal = bool(_user(entry)) and len(junkers) <= max(len(keepers), entry.personal)
+            is_personal = bool(_user(entry)) and len(junkers) <= max(len(keepers), int(others_get_it))
         if is_personal:
             yield entry
 

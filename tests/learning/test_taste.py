@@ -91,6 +91,25 @@ def test_a_personal_rescue_waits_for_a_second_user(site):
     assert used(site) == {"issue 1": False, "issue 2": False}
 
 
+def test_a_refresh_does_not_teach_what_a_personal_rescue_has_let_in(site):
+    from_mailbox(site, False, issue(1, "ann@a.example"), "ann")
+    samples.record(
+        site, [Report(Sample.of(split_message(issue(2, "ann"))), False, Reporter.user("ann"), personal=True)]
+    )
+    from_mailbox(site, False, issue(3, "ann@a.example"), "ann")
+    from_mailbox(site, False, issue(4, "bob@a.example"), "bob")
+    assert used(site) == {"issue 1": False, "issue 4": False}
+
+
+def test_once_another_user_is_known_to_get_the_mail_the_junkers_other_copies_stop_counting_too(site):
+    from_mailbox(site, True, issue(1, "ann@a.example"), "ann@a.example")
+    teach(site, True, issue(2, "ann@a.example"), by="ann@a.example")
+    assert len(used(site)) == 2
+    delivered(site, 3, "ann@a.example", "bob@b.example")
+    teach(site, True, issue(3, "ann@a.example", "List-Id: <news.shop.example>\n"), by="ann@a.example")
+    assert used(site) == {}
+
+
 def test_a_mailbox_does_not_lift_its_owners_report_to_the_admins_rank(site):
     teach(site, True, issue(1, "ann@a.example"), by="ann")
     from_mailbox(site, True, issue(1, "ann@a.example"), "ann")
