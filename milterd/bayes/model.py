@@ -17,7 +17,7 @@ Classifier = Weighted | Textbook
 
 # To be flagged, a message needs this much resemblance to spam, in log-odds, or this share of the evidence that the
 # threshold asks for if that is more. Evidence beyond the threshold makes up for a little of it.
-_LEAST_RESEMBLANCE, _RESEMBLANCE_SHARE, _SURPLUS_SHARE = 3.2, 0.7, 0.35
+_LEAST_RESEMBLANCE, _RESEMBLANCE_SHARE, _SURPLUS_SHARE = 3.6, 0.7, 0.35
 _RESEMBLANCE_PER_DECADE = 0.7  # Each further five points need this share more.
 # Good mail, too, has stretches that favour spam, so leaving out one end of a text costs this much in log-odds.
 _CUT_COST, _DOUBTFUL_CUT_COST = 4.5, 1.0
