@@ -11,6 +11,8 @@ _OVERHEAD = 50  # What an entry counts for besides its length.
 
 
 class _Memo(dict[AnyStr, T], Generic[AnyStr, T]):
+    __slots__ = ("_function", "_length", "_room")
+
     def __init__(self, function: Callable[[AnyStr], T], room: int) -> None:
         self._function: Callable[[AnyStr], T] = function
         self._room = room

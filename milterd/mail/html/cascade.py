@@ -46,7 +46,7 @@ UNKNOWN: Values = frozenset([DOUBTFUL])
 _MAX_VALUE = 300
 _MAX_VALUES = 8
 _KEYWORDS = ("inherit", "initial", "unset", "revert", "revert-layer")
-_REVEALED: Values = frozenset([SHOWN])
+_ONLY: dict[int, Values] = {sight: frozenset([sight]) for sight in (HIDDEN, DOUBTFUL, SHOWN)}  # Most values are these.
 _HIDING: set[Values] = {frozenset([HIDDEN]), frozenset(["none"])}
 UNSET: dict[str, Values] = {
     name: frozenset([INHERIT if name in INHERITED else initial]) for name, (_, initial) in READERS.items()
@@ -76,7 +76,7 @@ def read_values(name: str, value: str) -> Mapping[str, Values] | None:
         for part in names:
             if (result := READERS[part][0](parts[part])) is None:
                 return None
-            found[part] = frozenset([result])
+            found[part] = _ONLY[result] if isinstance(result, int) else frozenset([result])
     except UnknownValueError:
         return dict.fromkeys(names, UNKNOWN)
     return found
@@ -93,14 +93,21 @@ def _all(keyword: str, is_important: bool) -> tuple[Declaration, ...]:
     return tuple(Declaration(is_important, name, values, is_certain) for name, values in found.items())
 
 
+@remembered
+def _property(written_name: str) -> tuple[str, bool]:
+    """Return a property's standard name, or "" if it has no bearing on hiding, and whether its value stays as text."""
+    name = lower(written_name)
+    name = ALIASES.get(name, name)
+    is_text = name.startswith(("--", "animation")) or name == "content"
+    return name if name in READERS or name in SHORTHANDS or is_text or name == "all" else "", is_text
+
+
 @many_remembered
 def _declaration(text: str) -> tuple[Declaration, ...]:
     written_name, _, value = text.partition(":")
     written_name = written_name.strip(SPACE)
-    name = lower(written_name)
-    name = ALIASES.get(name, name)
-    is_text = name.startswith(("--", "animation")) or name == "content"
-    if not (name in READERS or name in SHORTHANDS or is_text or name == "all"):
+    name, is_text = _property(written_name)
+    if not name:
         return ()
     value, important = _IMPORTANT.subn("", value.rstrip(SPACE)) if "!" in value else (value, 0)
     value, is_important = value.strip(SPACE), bool(important)
@@ -144,7 +151,7 @@ def under_condition(found: Iterable[Declaration], when: int) -> list[Declaration
     """A rule that applies only for some readers can reveal text, but does not hide it from the rest."""
     if when == ELSEWHERE:
         return [
-            Declaration(declared.is_important, declared.name, _REVEALED, False)
+            Declaration(declared.is_important, declared.name, _ONLY[SHOWN], False)
             for declared in found
             if declared.name in READERS and declared.values not in _HIDING
         ]

@@ -7,7 +7,9 @@ from html.entities import html5
 from milterd.mail.budget import Budget
 from milterd.mail.memo import remembered
 
-_REFERENCE = re.compile(r"(&(?:#[0-9]++|#[xX][0-9a-fA-F]++|[a-zA-Z][a-zA-Z0-9]{1,31}+);?)")
+_NUMBER, _NAME = "#[0-9]++|#[xX][0-9a-fA-F]++", "[a-zA-Z][a-zA-Z0-9]{1,31}+"
+_REFERENCE = re.compile(rf"(&(?:{_NUMBER}|{_NAME});?)")
+_REFERENCE_IN_ATTRIBUTE = re.compile(rf"&(?:{_NUMBER}|{_NAME}(?!=));?")
 _LONG_NUMBER = re.compile(r"(?<=[#xX])0*+([0-9a-fA-F]{1,8})[0-9a-fA-F]*")  # int() refuses thousands of digits.
 _ALWAYS_RESOLVED = 10  # A page gets these even when the budget is used up.
 _STEPS_PER_KIND = 5
@@ -32,13 +34,9 @@ def in_text(text: str, budget: Budget) -> str:
 
 def _in_attribute(found: re.Match[str]) -> str:
     reference = found[0]
-    if reference[1] == "#":
-        return _character(reference)
-    if not reference.endswith(";") and found.string.startswith("=", found.end()):
-        return reference
-    return html5.get(reference[1:], reference)
+    return _character(reference) if reference[1] == "#" else html5.get(reference[1:], reference)
 
 
 def in_attribute(value: str) -> str:
     """Here a name must be whole, and one without its semicolon stays before "=", as in `?a=1&copy=2&region=3`."""
-    return _REFERENCE.sub(_in_attribute, value) if "&" in value else value
+    return _REFERENCE_IN_ATTRIBUTE.sub(_in_attribute, value)

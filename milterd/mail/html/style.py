@@ -1,7 +1,8 @@
 """How visible an element's text is, from its own properties and its parent's."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 
 import msgspec
 
@@ -18,6 +19,7 @@ Range = tuple[float, float]
 
 _HIDDEN_PIXELS, _SHOWN_PIXELS = 2, 6
 _STEPS_PER_STYLE, _STEPS_PER_VARIABLE, _STEPS_PER_USE = 25, 1, 120
+_HAS_VARIABLES = attrgetter("has_variables")
 _NEEDED = {
     # These matter only together with another property.
     **dict.fromkeys(("padding", "padding-bottom", "padding-right", "min-height", "min-width"), "overflow-y"),
@@ -83,11 +85,10 @@ def _effects(won: dict[str, Values]) -> Effects:
 NO_EFFECTS = _effects({})
 
 
-def effects(weakest_first: Iterable[Declaration]) -> Effects | None:
+def effects(weakest_first: Sequence[Declaration]) -> Effects | None:
     """Return what an element's declarations come to, or None if that is nothing."""
-    declared = list(weakest_first)
-    won = winners(declared)
-    if any([found.has_variables for found in declared]):  # noqa: C419 - A generator takes twice as long.
+    won = winners(weakest_first)
+    if any(map(_HAS_VARIABLES, weakest_first)):
         uses = sum(Deferred in map(type, values) for values in won.values())
         steps = _STEPS_PER_STYLE + _STEPS_PER_VARIABLE * len(won) + _STEPS_PER_USE * uses
         return Effects(NO_EFFECTS.box, unresolved=frozenset(won.items()), steps=steps)

@@ -33,13 +33,13 @@ _TAG = re.compile(
 _NAME = re.compile(rf"/?([a-zA-Z][^{SPACE}/>]*+)")
 _OPENING = re.compile(rf"{_NAME.pattern}{_ATTRIBUTES}>?")
 _ATTRIBUTE = re.compile(
-    rf"""([^{SPACE}/][^{SPACE}/=]*+)[{SPACE}]*+(?:=[{SPACE}]*+(?:"([^"]*+)"?|'([^']*+)'?|([^{SPACE}]*+)))?"""
+    rf""" ?([^{SPACE}/][^{SPACE}/=]*+)[{SPACE}]*+(?:=[{SPACE}]*+(?:"([^"]*+)"?|'([^']*+)'?|([^{SPACE}]*+)))?"""
 )
 _CLASS = re.compile(rf"[^{SPACE}]+")
 _END_TAGS = {name: re.compile(rf"</{name}{_NAME_ENDS}[^<]*+\Z", re.IGNORECASE) for name in RAW}
 _ANY_TAG = re.compile(r"<[^<>]*+>")
 _HAS_BACKGROUND = {"body", "table", "tr", "td", "th", "marquee", *TABLE_SECTIONS}
-_KNOWN_NAMES = {name: name for name in (*DEFAULTS, *FORMATTING, "span")}
+_KNOWN_NAMES = {name: name for name in (*DEFAULTS, *FORMATTING, "span", "img")}
 _HAS_CONTENT = {*RAW, "plaintext"}
 _PRESENTATIONAL = {"href", "hidden", "popover", "open", "color", "size", "text", "bgcolor", "background"}
 _presentational_declarations = remembered(declarations)
@@ -144,13 +144,18 @@ def tag_price(source: str) -> int:
     return price(opening[0]) if opening else 1
 
 
+@remembered
+def _element_name(written: str) -> str:
+    name = lower(written)
+    return _KNOWN_NAMES.get(name, name)  # Strings are compared fastest with themselves.
+
+
 @many_remembered
 def read_tag(source: str) -> Tag:
     opening = _NAME.match(source)
     if not opening:
         return Tag("", content=source)
-    name = lower(opening[1])
-    name = _KNOWN_NAMES.get(name, name)  # Strings are compared fastest with themselves.
+    name = _element_name(opening[1])
     if source[0] == "/":
         return Tag(name, True, 2)
     content = ""
@@ -158,11 +163,10 @@ def read_tag(source: str) -> Tag:
         source, content = whole[0], source[whole.end() :]
         content = _END_TAGS[name].sub("", content) if name in _END_TAGS else content
     written = _ATTRIBUTE.findall(source, opening.end(), len(source) - 1)
-    # Of attributes with one name, the first counts.
-    attributes = {key.lower(): double or single or bare for key, double, single, bare in reversed(written)}
-    cost = 2 + len(written) + len(source) // 32
-    if "&" in source:
-        attributes = {key: entities.in_attribute(value) for key, value in attributes.items()}
-        cost += 2 * source.count("&")
+    attributes = {}
+    for key, double, single, bare in reversed(written):  # Of attributes with one name, the first counts.
+        value = double or single or bare
+        attributes[key.lower()] = entities.in_attribute(value) if "&" in value else value
+    cost = 2 + len(written) + len(source) // 32 + (2 * source.count("&") if "&" in source else 0)
     closes_itself = source.endswith("/>") and not (written and written[-1][3].endswith("/"))
     return start_tag(name, attributes, cost, content, closes_itself)

@@ -116,6 +116,8 @@ def font_size(value: str) -> Size | None:
     fixed = pixels(value, 0, 0, 0)
     if fixed is None:
         return None
+    if fixed > 0 and "(" not in value:  # Only a sum can have a relative part as well.
+        return Size(fixed)
     of_parent = ((pixels(value, NORMAL_PIXELS, NORMAL_PIXELS, 0) or 0) - fixed) / NORMAL_PIXELS
     of_root = ((pixels(value, 0, 0, NORMAL_PIXELS) or 0) - fixed) / NORMAL_PIXELS
     if "," in value and of_parent and of_root:  # The least of two sizes is no sum of multiples of them.
