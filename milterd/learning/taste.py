@@ -18,6 +18,8 @@ from milterd.storage.site import Site
 
 _DECISIONS_SEARCHED = 200
 _DAY = 86400
+# A spammer can write these too, but gains only that the label waits for a second user's.
+_REGULAR_HEADERS = frozenset(("list-id", "list-unsubscribe", "dkim-signature"))
 
 
 def same_user(first: str, second: str) -> bool:
@@ -34,8 +36,8 @@ def _is_among(name: str, names: Iterable[str]) -> bool:
 def others_receive_it(site: Site, report: Report) -> bool:
     """Tell from the log of decisions whether another user gets the mail of a sender whom this report calls spam.
 
-    A spam goes to many users too, but at one moment. So the sender must be a regular one: a mailing list, or one
-    that has written twice to some user, or whose mail has lain for a day.
+    A spam goes to many users too, but at one moment. So the sender must be a regular one: a mailing list, one
+    that signs its mail, one that has written twice to some user, or one whose mail has lain for a day.
     """
     author, reporter = report.sample.sender.partition(" ")[0], report.reporter.name
     if not author:
@@ -51,8 +53,8 @@ def others_receive_it(site: Site, report: Report) -> bool:
         return False
     readers = {name for name, _ in passed}
     fields = first_values(stored_outline(report.sample.outline).headers)
-    is_list = "list-id" in fields or "list-unsubscribe" in fields
-    if not (is_list or len(passed) > len(readers) or min(passed.values()) < report.time - _DAY):
+    looks_regular = not _REGULAR_HEADERS.isdisjoint(fields)
+    if not (looks_regular or len(passed) > len(readers) or min(passed.values()) < report.time - _DAY):
         return False
     others = [name for name in readers if not _is_among(name, (reporter, report.sample.owner))]
     # A login name that is like no address may belong to any one of the readers.

@@ -58,7 +58,8 @@ def test_a_forgery_of_a_kept_sender_is_learned(site):
 
 
 @pytest.mark.parametrize(
-    ("messages", "headers", "counts"), [(1, "", True), (2, "", False), (1, "List-Id: <a>\n", False)]
+    ("messages", "headers", "counts"),
+    [(1, "", True), (2, "", False), (1, "List-Id: <a>\n", False), (1, "DKIM-Signature: d=shop.example\n", False)],
 )
 def test_the_log_shows_that_another_user_gets_the_senders_mail(site, messages, headers, counts):
     for number in range(messages):
