@@ -3,6 +3,7 @@
 import imaplib
 import io
 import os
+import pwd
 import re
 import select
 import shutil
@@ -21,6 +22,7 @@ from milterd.mailboxes.imap import TIMEOUT_SECONDS, Account
 from milterd.system.owner import as_caller
 
 _SEARCHED = "/usr/sbin:/usr/bin:/usr/local/sbin:/usr/local/bin"
+_FIRST_PERSON, _NOBODY = 1000, 65534  # These are user IDs.
 
 
 @as_caller()
@@ -124,11 +126,29 @@ class DovecotAccount(Account):
         return (self._logged or str(error)) + ("" if os.geteuid() == 0 else " (this needs root)")
 
 
+@as_caller()
+def _is_service_account(config: Path | None, user: str) -> bool:
+    """Dovecot's default settings also list accounts such as `nobody`, which have no home to keep mail in."""
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        return False
+    if account.pw_dir != "/" and Path(account.pw_dir).is_dir():
+        return False
+    if _FIRST_PERSON <= account.pw_uid < _NOBODY:
+        return False
+    with suppress(MilterdError):  # A virtual user may have the same name as a service, but not its user ID.
+        return output_of([*command("doveadm", config), "user", "-f", "uid", user], "").strip() == str(account.pw_uid)
+    return False
+
+
 def accounts(config: Path | None, users: Sequence[str] = ()) -> list[Account]:
     """Return the accounts of the users named, or else of every user that Dovecot can list."""
     fix = "run this as root while Dovecot runs; if its user database cannot list users, name each with --user"
     listing = [*command("doveadm", config), "user", "*"]
-    users = users or sorted(filter(None, output_of(listing, fix).splitlines()))
+    if not users:
+        listed = sorted(filter(None, output_of(listing, fix).splitlines()))
+        users = [user for user in listed if not _is_service_account(config, user)]
     if not users:
         raise MilterdError("Dovecot lists no users", "name each with --user")
     return [DovecotAccount(config, user) for user in dict.fromkeys(users)]

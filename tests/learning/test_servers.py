@@ -9,6 +9,7 @@ from datetime import date, timedelta
 import pytest
 
 from milterd.learning import servers
+from milterd.mailboxes import dovecot
 from tests import made_up
 from tests.learning.support import Trainer, labelled, mail
 from tests.made_up import GTUBE
@@ -53,6 +54,12 @@ def test_one_command_learns_every_users_folders_rightly_and_changes_no_flag(offi
     assert "is active" in result.stdout
     assert all(f"folder {name}: " in result.stderr for name in ("Ugh", "Yuck"))
     assert message_files(office) == before
+
+
+def test_a_service_account_is_passed_over_but_not_a_virtual_user_with_such_a_name():
+    with Dovecot(users=["ann", "news", "nobody"]) as server:
+        assert [account.name for account in dovecot.accounts(server.config)] == ["ann", "news"]
+        assert [account.name for account in dovecot.accounts(server.config, ["nobody"])] == ["nobody"]
 
 
 def test_a_dry_run_shows_the_plan_and_makes_no_store(office, trainer):
