@@ -24,7 +24,7 @@ from milterd.quarantine.queries import Selection
 from milterd.quarantine.release import deliver
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Search
-from milterd.quarantine.smtp import SmtpClient, Unreachable
+from milterd.quarantine.smtp import SmtpClient, Unanswered, Unreachable
 from milterd.quarantine.undoing import UNDO_SECONDS as UNDO_SECONDS
 from milterd.senders.rules import allow_author
 from milterd.storage.database import DatabaseError
@@ -120,6 +120,8 @@ class _Review:
         self._site, self._reviewer, self._choice, self._undo_token = site, reviewer, choice, undo_token
         self._wanted, self._search = wanted, Search(reviewer, wanted._replace(state="held"))
         self._patience = PATIENCE_SECONDS
+        self._in_hand: Entry | None = None
+        """The message whose release was begun last."""
 
     def _patiently(self, step: Callable[..., T], *arguments: object) -> T:
         """Repeat a step that meets another reviewer's claim, so as to report how that reviewer's work ended."""
@@ -205,6 +207,7 @@ class _Review:
             free, results = self._sort_out(connection, [held_id])
         if not free:
             return results[held_id]
+        self._in_hand = free[0]
         envelope, message = queries.read_whole(site, free[0])
         delivered: list[int] = []
         try:
@@ -243,6 +246,10 @@ class _Review:
             return _noted(result, f"the sender was not allowed: {_cause(error)}")
         return result._replace(allowed=rules[0].sender)
 
+    def _failure(self, held_id: str, note: str) -> Result:
+        entry = self._in_hand
+        return _result(entry, False, note) if entry and entry.id == held_id else Result(held_id, False, note=note)
+
     def release(self, ids: Sequence[str], allow: bool) -> Iterator[Result]:
         settle_abandoned(self._site)  # What a failed try delivered must be on record before anything is sent again.
         with closing(SmtpClient(self._site.config.quarantine)) as smtp:
@@ -250,10 +257,16 @@ class _Review:
                 try:
                     result = self._patiently(self._send, smtp, held_id, allow)
                 except (Unreachable, DatabaseError) as error:  # The rest would only wait for the same fault.
-                    yield from (Result(rest, False, note=str(error)) for rest in ids[number:])
+                    yield self._failure(held_id, str(error))
+                    note = (
+                        "it was not tried, since the mail server failed"
+                        if isinstance(error, Unanswered)
+                        else str(error)
+                    )
+                    yield from (Result(rest, False, note=note) for rest in ids[number + 1 :])
                     return
                 except Exception as error:
-                    result = Result(held_id, False, note=_cause(error))
+                    result = self._failure(held_id, _cause(error))
                 yield result
 
     def remove(self, ids: Sequence[str]) -> Iterator[Result]:

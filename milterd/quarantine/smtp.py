@@ -24,6 +24,10 @@ class Unreachable(MilterdError):
     """The listener cannot take any mail now."""
 
 
+class Unanswered(Unreachable):
+    """The listener failed while it had a message, so nobody knows whether it took that one."""
+
+
 class Client(NamedTuple):
     """The machine that a held message came from."""
 
@@ -129,6 +133,11 @@ class SmtpClient:
             code, text = self._connect().data(message)
         except smtplib.SMTPDataError as error:
             return Receipt([], refused | dict.fromkeys(accepted, _answer(error.smtp_code, error.smtp_error)))
+        except OSError as error:
+            raise Unanswered(
+                f"{self.address} did not say whether it took the message ({error.strerror or error})",
+                "see in the mail log whether it was delivered, before you send it again",
+            ) from None
         if code // 100 != 2:
             return Receipt([], refused | dict.fromkeys(accepted, _answer(code, text)))
         return Receipt(accepted, refused)

@@ -52,7 +52,10 @@ def _selection(place: Place) -> Selection:
 
 
 def _only_subject(results: list[Result]) -> str:
-    return results[0].subject or "(no subject)" if len(results) == 1 else ""
+    """A result that changed nothing may be for a message that could not be looked up."""
+    if len(results) > 1:
+        return ""
+    return results[0].subject or ("(no subject)" if results[0].changed else "")
 
 
 def _success(choice: Choice, changed: list[Result], undo: str) -> Notice:

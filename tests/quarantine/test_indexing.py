@@ -233,7 +233,7 @@ def test_files_wait_on_disk_while_the_database_is_down(two_hosts, postgresql):
 @pytest.mark.parametrize("step", ["read_outline", "shows_own_domain"])
 def test_a_file_that_raises_anything_is_set_aside_and_strands_no_other(site, monkeypatch, caplog, step):
     raw = (made_up.case("00-base-spam").parent / "reading/crash-held.eml").read_bytes()
-    first, bad, last = put(site, raw), put(site, b"Subject: culprit\n\nx\n", sender="culprit"), put(site)
+    first, bad, last = put(site, raw), put(site, b"Subject: culprit\n\nx\n", client_address="culprit"), put(site)
     real = getattr(indexing, step)
     monkeypatch.setattr(indexing, step, lambda *given: 1 / 0 if "culprit" in repr(given) else real(*given))
 

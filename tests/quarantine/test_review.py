@@ -11,7 +11,7 @@ from milterd.quarantine.reviewers import Reviewer
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 from tests import made_up
-from tests.quarantine.support import decide, labels, listed, open_site, put, states
+from tests.quarantine.support import decide, entry_of, labels, listed, open_site, put, states
 from tests.rigs.machine import free_port
 from tests.rigs.mta import wire_form
 
@@ -70,7 +70,8 @@ def test_mail_that_the_server_does_not_accept_stays_held_and_unlearned(tmp_path,
 
     (result,) = decide(site, "release", held_id)
 
-    assert not result.ok and (answer or "cannot send") in result.note
+    assert not result.ok and (answer or "did not say") in result.note
+    assert result.subject == entry_of(site, held_id).summary.subject
     assert (listed(site), labels(site), listener.received) == ([held_id], [], [])
     listener.accept_all()
     assert decide(site, "release", held_id)[0].ok and len(listener.received) == 1
@@ -90,6 +91,17 @@ def test_only_accepted_recipients_are_marked_and_none_gets_it_twice(site, listen
     assert [mail.recipients for mail in listener.received] == [
         [f"RCPT TO:<{to}@example.test>"] for to in ("ann", "bob")
     ]
+
+
+def test_a_reviewer_is_told_which_message_may_have_been_delivered(tmp_path, listener):
+    site = open_site(tmp_path, listener=listener)
+    ids = [put(site), put(site)]
+    listener.refuse(".", None)
+
+    sent, untried = decide(site, "release", *ids)
+
+    assert "whether it was delivered" in sent.note and "not tried" in untried.note
+    assert set(listed(site)) == set(ids)
 
 
 def test_a_limit_on_recipients_is_met_with_several_transactions(tmp_path, listener):

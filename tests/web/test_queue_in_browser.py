@@ -1,7 +1,6 @@
 """The list of held mail in a real browser: it acts only on what was chosen, and says what it did."""
 
 import logging
-import threading
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
@@ -69,25 +68,14 @@ def test_reviewing_by_keyboard(site, listener, browser, url):
 def test_no_other_action_starts_while_a_release_is_under_way(site, listener, browser, url):
     first, second = put_in_order(site, 2)
     browser.visit(url)
-    has_come, may_answer = threading.Event(), threading.Event()
-    listener.answer = lambda *_: has_come.set() or (may_answer.wait(60) and "250 ok")
-    # The driver cannot reach a page that is being left, so the page presses the keys itself and reports what it shows.
-    browser.execute_script(
-        """const press = key => document.activeElement.dispatchEvent(
-            new KeyboardEvent("keydown", {key, shiftKey: key < "a", bubbles: true}));
-        press("j"); press("R");
-        setTimeout(() => {
-            press("j"); press("D");
-            sessionStorage.shown = document.getElementById("busy").innerText;
-            window.isOld = true;
-        }, 50);"""
-    )
+    # The page presses the keys itself, all in one go, so that the release cannot end before the last of them.
+    with browser.loading():
+        shown = browser.execute_script(
+            """for (const key of "jRjD") document.activeElement.dispatchEvent(
+                new KeyboardEvent("keydown", {key, shiftKey: key < "a", bubbles: true}));
+            return document.getElementById("busy").innerText;"""
+        )
 
-    assert has_come.wait(60)
-    threading.Timer(0.5, may_answer.set).start()
-    wait_until(lambda: browser.texts("#outcome"), "the outcome")
-
-    shown = browser.execute_script("return sessionStorage.shown")
     assert f"Releasing “{subject_of(site, first)}”" in shown and "Nothing else is done" in shown
     assert (listed(site, state="released"), listed(site), len(listener.received)) == ([first], [second], 1)
 

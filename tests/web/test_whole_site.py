@@ -3,10 +3,12 @@
 import email
 import email.policy
 import re
+import time
 
 import pytest
 from selenium.webdriver import Keys
 
+from milterd.senders import snapshot
 from tests import made_up
 from tests.quarantine.support import held_by, postfix_site
 from tests.rigs.daemon import json_lines, run_milterd
@@ -90,7 +92,8 @@ def test_a_recipient_releases_their_copy_by_their_digests_link(trained_store, br
         browser.follow("[value=release]")
         browser.follow("#outcome [value=allow]")
         assert f"Mail from {SHOP} to you is now allowed" in browser.one("#outcome").text
-        assert len(held_for(BOB)) == 1  # That command also gives the worker its time to read the new rule.
+        assert len(held_for(BOB)) == 1
+        time.sleep(snapshot._CHECK_SECONDS)  # A worker looks for new rules only this often.
 
         postfix.send(signed(offer(2), "shop.example"), SHOP, [ANN, BOB])
         postfix.send(offer(3), SHOP, [ANN])  # This one has no signature, so anyone could have written it.
