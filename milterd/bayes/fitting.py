@@ -43,7 +43,7 @@ _DISGUISE_SIGHTINGS = 2  # Each disguise starts as if seen in this many spams; t
 
 def slot_bits(samples: int) -> int:
     """Size the tables so that collisions stay rare, and a small site's model stays small."""
-    return min(max(math.ceil(math.log2(400 * samples)), 20), 22)
+    return 20 if samples < 2600 else 21 if samples < 10_000 else 22
 
 
 def _log_ratios(spam: Floats, ham: Floats) -> tuple[Floats, Floats]:

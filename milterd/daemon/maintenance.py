@@ -24,7 +24,6 @@ from milterd.learning.importing import import_incoming
 from milterd.models.manifests import ModelError, current_folder, read_manifest
 from milterd.models.probability_files import READY
 from milterd.models.registry import LEARNING, Learning, follow_site, update_learning
-from milterd.quarantine.digest import send_daily_digest
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
 from milterd.senders import correspondents
@@ -162,6 +161,12 @@ class Maintenance:
         if (self._site.store.incoming / READY).exists():
             import_incoming(self._site)
 
+    def send_digests(self) -> None:
+        if self._site.config.quarantine.smtp:
+            from milterd.quarantine.digest import send_daily_digest  # Only a site that holds mail needs its libraries.
+
+            send_daily_digest(self._site, time.time())
+
     def expire_held(self) -> None:
         index_spool(self._site, in_full=True)
         expire(self._site, time.time())
@@ -209,7 +214,7 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
     RepeatingJob("remembering sent mail", 0.5, correspondents.Publisher(site).keep_up)
     RepeatingJob("making rules from moves", 0.25, lambda: hand_over_moves(site))
     RepeatingJob("indexing held mail", 1, lambda: index_spool(site))
-    RepeatingJob("sending the digest", 300, lambda: send_daily_digest(site, time.time()))
+    RepeatingJob("sending the digest", 300, maintenance.send_digests)
     RepeatingJob("expiring held mail", 3600, maintenance.expire_held)
     RepeatingJob("training", 0.5, maintenance.build)
     RepeatingJob("tidying", 600, maintenance.tidy)

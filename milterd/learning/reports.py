@@ -6,7 +6,6 @@ import time
 import zlib
 from enum import IntEnum
 
-import cramjam
 import msgspec
 from msgspec.structs import replace
 
@@ -105,7 +104,7 @@ class Sample(msgspec.Struct, frozen=True):
                 digest(outline),
                 name.encode(errors="replace").decode() or header_text(fields.get("subject", b""), 100),
                 received or int(time.time()),
-                bytes(cramjam.zstd.compress(msgspec.msgpack.encode(outline), level=1)),
+                _packed_outline(outline),
                 msgspec.msgpack.encode(message),
                 TOKENIZER_VERSION,
                 _sender_of(fields),
@@ -120,8 +119,16 @@ class Sample(msgspec.Struct, frozen=True):
         return sample
 
 
+def _packed_outline(outline: Outline) -> bytes:
+    import cramjam  # A daemon that is given no labels is spared its memory.
+
+    return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(outline), level=3))
+
+
 def stored_outline(stored: bytes) -> Outline:
     """Outlines are packed with Zstandard. Those that version 0.1 stored are packed with zlib."""
+    import cramjam
+
     try:
         packed = bytes(cramjam.zstd.decompress(stored)) if stored.startswith(ZSTD_MAGIC) else zlib.decompress(stored)
     except (zlib.error, cramjam.DecompressionError) as error:

@@ -37,6 +37,11 @@ def test_the_score_picks_the_action(score, action):
     assert outcome(Scan(score, can_enforce=True), **STRICT) == (action, "")
 
 
+def test_a_site_with_samples_enough_is_not_told_that_it_needs_more():
+    assert outcome(Scan(samples=(49, 900)))[1].endswith("needs 50 of each")
+    assert outcome(Scan(samples=(400, 900)))[1].endswith("but no usable model")
+
+
 def test_by_default_nothing_is_held_or_rejected():
     assert outcome(Scan(50, can_enforce=True)) == ("tag", "")
 
