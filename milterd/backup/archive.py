@@ -22,6 +22,7 @@ from milterd.backup.transfer import Contents, copy_site, require_unused, take_ov
 from milterd.backup.verify import verify_copy
 from milterd.config import Config
 from milterd.errors import MilterdError
+from milterd.learning.samples import drop_readings, read_again
 from milterd.models.manifests import generation_ids, remove_generation
 from milterd.models.registry import follow_site
 from milterd.quarantine.spool import damaged_folder
@@ -104,6 +105,8 @@ def _save(site: Site, file: BinaryIO) -> None:
             fix = "check the store's free space, and run `milterd doctor`"
             raise MilterdError(f"cannot copy {site.database.name}: {error}", fix) from None
         verify_copy(site, stage)
+        with closing(Site(Config(store=str(stage.path)))) as copy:
+            drop_readings(copy)
         _pack(stage, file)
 
 
@@ -163,9 +166,11 @@ def restore(config: Config, source: Path) -> tuple[Path, Contents]:
                 raise
             name = site.database.name
             raise MilterdError(f"cannot restore over the damaged {name}", f"move {name}* away") from None
-        with _stage(site.store) as stage, _opened_backup(path, stage) as saved, saved.database.reading() as reader:
+        with _stage(site.store) as stage, _opened_backup(path, stage) as saved:
+            read_again(saved)
             for generation in generation_ids(stage):
                 remove_generation(site.store, generation)  # The store's own copy may be what was damaged.
             _link_files(stage, site.store)
-            copy_site(reader, site)
+            with saved.database.reading() as reader:
+                copy_site(reader, site)
         return path, take_over(site)

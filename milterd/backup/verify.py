@@ -21,7 +21,7 @@ def verify_database(site: Site) -> None:
     if site.database.shared:
         return
     site.database.check_pages()
-    # SQLite cannot tell when the last page of a long value is lost. A sample ends with a checksum of its own.
+    # SQLite cannot tell when the last page of a long value is lost. Unpacking a sample that has lost it fails.
     with site.database.reading() as connection:
         for digest, outline in connection.execute(sa.select(contents.c.digest, contents.c.outline)):
             try:

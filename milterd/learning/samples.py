@@ -245,6 +245,13 @@ def read_again(site: Site) -> None:
             _renew(site, batch)
 
 
+def drop_readings(site: Site) -> None:
+    """Make a SQLite copy of a site smaller, by removing what `read_again` can make from the outlines."""
+    with site.database.writing() as connection:
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")  # The freed room is zeroed, so it packs to nothing.
+        connection.execute(contents.update().values(tokenizer=0, reading=b""))
+
+
 def entries(connection: sa.Connection) -> list[Entry]:
     """List every sample, oldest first."""
     return [

@@ -1,7 +1,6 @@
 """What makes two copies the same message, and what of a message is kept as a sample."""
 
 import hashlib
-from collections import Counter
 
 from milterd.mail.headers import first_values, header_text, is_added_message_id, without_spam_tag
 from milterd.mail.message import MAX_VALUE_BYTES, SENDER_FIELDS
@@ -9,6 +8,9 @@ from milterd.mail.outline import Outline, split_message
 
 MAX_SAMPLE_HEADER_BYTES = 32_768
 _MAX_NAMESAKES = 4
+# Mail servers' traces and long signatures can never be evidence, and they took a fifth of a modern sample's room.
+_ADDED_ON_THE_WAY = ("received", "x-received", "arc-", "authentication-results")
+_MAX_UNREAD_BYTES = 300
 
 
 def digest(outline: Outline) -> str:
@@ -25,15 +27,18 @@ def digest(outline: Outline) -> str:
 
 
 def as_sample(outline: Outline) -> Outline:
-    """Bound the headers, keeping all that is read today and as much else as fits, for a later tokenizer."""
-    if sum(len(name) + len(value) for name, value in outline.headers) <= MAX_SAMPLE_HEADER_BYTES:
-        return outline
-    kept, room, counts = [], MAX_SAMPLE_HEADER_BYTES, Counter[str]()
+    """Keep the headers that are read today, and for a later tokenizer as many of the sender's others as fit."""
+    kept, room, counts = [], MAX_SAMPLE_HEADER_BYTES, dict.fromkeys(SENDER_FIELDS, 0)
     for name, value in outline.headers:
-        lower, value = name.lower(), value[:MAX_VALUE_BYTES]
-        counts[lower] += 1
-        if room > 0 or (lower in SENDER_FIELDS and counts[lower] <= _MAX_NAMESAKES):
-            kept.append((name, value))
+        lower = name.lower()
+        if lower in counts:
+            counts[lower] += 1
+            is_kept = room > 0 or counts[lower] <= _MAX_NAMESAKES
+        else:
+            is_small = len(value) <= _MAX_UNREAD_BYTES or lower.startswith("list-")
+            is_kept = room > 0 and is_small and not lower.startswith(_ADDED_ON_THE_WAY)
+        if is_kept:
+            kept.append((name, value[:MAX_VALUE_BYTES]))
             room -= len(name) + len(value)
     return Outline(kept, outline.parts, outline.flaws, outline.containers)
 

@@ -142,8 +142,10 @@ def test_gtube_is_found_anywhere_in_the_text():
 
 
 def test_a_sample_is_bounded_and_reads_as_the_message_does():
-    outline = split_message(b"Received: by relay\n" * 20_000 + SPAM)
-    assert len(as_sample(outline).headers) < 2000
+    outline = split_message(b"Received: by relay\nX-Note: of some length\n" * 10_000 + SPAM)
+    names = [name for name, _ in as_sample(outline).headers]
+    assert 1000 < names.count("X-Note") < 2000
+    assert "Received" not in names
     assert read_outline(as_sample(outline)) == read_outline(outline)
 
 
