@@ -6,8 +6,8 @@ from itertools import groupby
 from operator import itemgetter
 from urllib.parse import unquote_to_bytes
 
+from milterd.mail.caching import cached
 from milterd.mail.decode import decode_text
-from milterd.mail.memo import remembered
 
 MAX_PARAMETER_BYTES = 1000
 _MAX_COMMENT_DEPTH = 10
@@ -35,14 +35,14 @@ def _without_comments(value: bytes) -> bytes:
     return value.rpartition(b")")[2] if value.lstrip().startswith(b"(") else value
 
 
-@remembered
+@cached
 def media_type(value: bytes) -> str:
     """Return the lower-cased type in a Content-Type, or "" if it has none."""
     found = _TYPE.match(_without_comments(value))
     return b"/".join(found.groups()).lower().decode() if found else ""
 
 
-@remembered
+@cached
 def keyword(value: bytes) -> str:
     """Return the start of a Content-Transfer-Encoding or a Content-Disposition, lower-cased."""
     return _without_comments(value).strip(b' \t\r\n"')[:20].lower().decode("latin-1")
@@ -62,7 +62,7 @@ def _joined(sections: dict[int, tuple[bool, bytes]]) -> bytes:
     return decode_text(value, charset.decode("latin-1")).encode() if charset else value
 
 
-@remembered
+@cached
 def parameters(value: bytes) -> dict[bytes, bytes]:
     """Return the parameters that reading needs, by their lower-cased names."""
     plain: dict[bytes, bytes] = {}

@@ -6,7 +6,7 @@ import unicodedata
 from itertools import filterfalse
 
 from milterd.mail.budget import Budget
-from milterd.mail.memo import many_remembered
+from milterd.mail.caching import cached_large
 
 _RUSSIAN, _AS_LATIN = "АВЕКМНОРСТУХаеорсух", "ABEKMHOPCTYXaeopcyx"
 _TO_LATIN = str.maketrans(
@@ -83,7 +83,7 @@ def _normalised(word: str) -> str:
     )
 
 
-@many_remembered
+@cached_large
 def _unmask(word: str) -> tuple[str, str | None]:
     word, disguise = _without_rare_characters(word) if _RARE.search(word) else (word, None)
     word = _normalised(word)

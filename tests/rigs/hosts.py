@@ -16,10 +16,10 @@ class Namespace:
 
     def __init__(self, stack, name):
         command = ["unshare", "--net", "--uts", "sh", "-c", f"hostname {name} && ip link set lo up && echo && read _"]
-        keeper = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-        if not keeper.stdout.readline():
+        holder = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        if not holder.stdout.readline():
             raise Unavailable("this machine does not allow private network namespaces")
-        self.pid = keeper.pid
+        self.pid = holder.pid
         self.wrapper = ["nsenter", f"--target={self.pid}", "--net", "--uts"]
 
     def ip(self, *commands):

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from milterd.mail.caching import cached, cached_large
 from milterd.mail.html.properties import ALIASES, DRAWN, INHERIT, INHERITED, READERS, SHORTHANDS, Value
 from milterd.mail.html.syntax import SPACE, lower, masked
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, UnknownValueError
-from milterd.mail.memo import many_remembered, remembered
 
 NEVER, ELSEWHERE, PERHAPS, ALWAYS = range(4)
 """When a rule applies. ELSEWHERE is only for some readers, such as those with a phone or in dark mode."""
@@ -93,7 +93,7 @@ def _all(keyword: str, is_important: bool) -> tuple[Declaration, ...]:
     return tuple(Declaration(is_important, name, values, is_certain) for name, values in found.items())
 
 
-@remembered
+@cached
 def _property(written_name: str) -> tuple[str, bool]:
     """Return a property's standard name, or "" if it has no bearing on hiding, and whether its value stays as text."""
     name = lower(written_name)
@@ -102,7 +102,7 @@ def _property(written_name: str) -> tuple[str, bool]:
     return name if name in READERS or name in SHORTHANDS or is_text or name == "all" else "", is_text
 
 
-@many_remembered
+@cached_large
 def _declaration(text: str) -> tuple[Declaration, ...]:
     written_name, _, value = text.partition(":")
     written_name = written_name.strip(SPACE)
@@ -139,7 +139,7 @@ def _masked_declarations(text: str) -> tuple[Declaration, ...]:
     return tuple(chain.from_iterable(map(_declaration, text.split(";"))))
 
 
-masked_declarations = remembered(_masked_declarations)
+masked_declarations = cached(_masked_declarations)
 
 
 def declarations(text: str) -> tuple[Declaration, ...]:

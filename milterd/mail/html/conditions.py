@@ -3,9 +3,9 @@
 import math
 import re
 
+from milterd.mail.caching import cached
 from milterd.mail.html.cascade import ALWAYS, ELSEWHERE, NEVER, PERHAPS
 from milterd.mail.html.values import UnknownValueError, pixels
-from milterd.mail.memo import remembered
 
 _NARROWEST_PHONE, _NARROWEST_DESKTOP, _WIDEST_DESKTOP, _WIDEST_SCREEN = 240, 770, 1920, 4000
 _WIDTH = re.compile(r"\( ?(?:(min|max)-(?:device-)?width ?:|width ?([<>])=?) ?([^ ()]+) ?\)")
@@ -44,7 +44,7 @@ def _query(query: str) -> int:
     return min(when, _for_widths(least, most))
 
 
-@remembered
+@cached
 def media(queries: str) -> int:
     """Return NEVER, ELSEWHERE, PERHAPS or ALWAYS."""
     if len(queries) > 400:

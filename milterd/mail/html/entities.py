@@ -5,7 +5,7 @@ from html import unescape
 from html.entities import html5
 
 from milterd.mail.budget import Budget
-from milterd.mail.memo import remembered
+from milterd.mail.caching import cached
 
 _NUMBER, _NAME = "#[0-9]++|#[xX][0-9a-fA-F]++", "[a-zA-Z][a-zA-Z0-9]{1,31}+"
 _REFERENCE = re.compile(rf"(&(?:{_NUMBER}|{_NAME});?)")
@@ -15,7 +15,7 @@ _ALWAYS_RESOLVED = 10  # A page gets these even when the budget is used up.
 _STEPS_PER_KIND = 5
 
 
-@remembered
+@cached
 def _character(reference: str) -> str:
     return unescape(_LONG_NUMBER.sub(r"\1", reference) if len(reference) > 9 and "#" in reference else reference)
 

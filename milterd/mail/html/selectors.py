@@ -7,10 +7,10 @@ import msgspec
 from tinycss2.nth import parse_nth
 
 from milterd.mail.budget import Budget
+from milterd.mail.caching import cached
 from milterd.mail.html.cascade import ALWAYS, ELSEWHERE, NEVER, PERHAPS
 from milterd.mail.html.syntax import SPACE, comma_separated, lower, unmasked
 from milterd.mail.html.tags import Tag
-from milterd.mail.memo import remembered
 
 UNKNOWN_SPECIFICITY = 1 << 40
 _ID, _CLASS, _TYPE = 1 << 20, 1 << 10, 1
@@ -195,7 +195,7 @@ def _selector(text: str) -> Selector | None:
     )
 
 
-@remembered
+@cached
 def read_selectors(text: str) -> tuple[Selector, ...]:
     """Read a list of selectors. If one is invalid, a browser drops them all."""
     selectors = [_selector(item) for item in comma_separated(text)]

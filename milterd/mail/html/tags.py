@@ -4,13 +4,13 @@ import re
 
 import msgspec
 
+from milterd.mail.caching import cached, cached_large
 from milterd.mail.html import entities
 from milterd.mail.html.cascade import Declaration, declarations
 from milterd.mail.html.elements import DEFAULTS, FORMATTING, RAW, TABLE_SECTIONS
 from milterd.mail.html.style import Effects, effects
 from milterd.mail.html.syntax import SPACE, lower, price
 from milterd.mail.html.values import attribute_colour
-from milterd.mail.memo import many_remembered, remembered
 
 # Each alternative may end at the end of the input, so a match never fails after a long scan.
 _VALUE = rf"""(?:"[^"]*+"?|'[^']*+'?|[^{SPACE}>]*+)"""
@@ -42,7 +42,7 @@ _HAS_BACKGROUND = {"body", "table", "tr", "td", "th", "marquee", *TABLE_SECTIONS
 _KNOWN_NAMES = {name: name for name in (*DEFAULTS, *FORMATTING, "span", "img")}
 _HAS_CONTENT = {*RAW, "plaintext"}
 _PRESENTATIONAL = {"href", "hidden", "popover", "open", "color", "size", "text", "bgcolor", "background"}
-_presentational_declarations = remembered(declarations)
+_presentational_declarations = cached(declarations)
 
 
 class Look(msgspec.Struct, frozen=True, gc=False, eq=False):
@@ -107,7 +107,7 @@ def _presentation(name: str, attributes: dict[str, str]) -> str:
     return style + "display:none" if "hidden" in attributes else style
 
 
-@many_remembered
+@cached_large
 def _look(key: str) -> Look:
     name, presentation, style = key.split("\0")
     hints = DEFAULTS.get(name, ()) + _presentational_declarations(presentation)
@@ -115,7 +115,7 @@ def _look(key: str) -> Look:
     return Look(key, hints, inline, effects(hints + inline), price(key) + len(inline) // 2)
 
 
-@remembered
+@cached
 def _names(key: str) -> tuple[frozenset[str], frozenset[str]]:
     name, link, classes, identifier = key.split("\0")
     names = frozenset(
@@ -144,13 +144,13 @@ def tag_price(source: str) -> int:
     return price(opening[0]) if opening else 1
 
 
-@remembered
+@cached
 def _element_name(written: str) -> str:
     name = lower(written)
     return _KNOWN_NAMES.get(name, name)  # Strings are compared fastest with themselves.
 
 
-@many_remembered
+@cached_large
 def read_tag(source: str) -> Tag:
     opening = _NAME.match(source)
     if not opening:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tinycss2 import color3
 
+from milterd.mail.caching import cached
 from milterd.mail.html.syntax import comma_separated, words
-from milterd.mail.memo import remembered
 
 HIDDEN, DOUBTFUL, SHOWN = range(3)
 """How visible a text is. Where two causes must meet to hide it, the higher counts; where one is enough, the lower."""
@@ -137,7 +137,7 @@ def _with_commas(spaced: re.Match[str]) -> str:
     return f"{spaced[1]}a({spaced[2]},{spaced[3]},{spaced[4]},{alpha})"
 
 
-@remembered
+@cached
 def colour(value: str) -> Colour | None:
     if found := _HEX.fullmatch(value):
         digits = found[1] if len(found[1]) > 4 else "".join([2 * digit for digit in found[1]])
@@ -159,7 +159,7 @@ def colour(value: str) -> Colour | None:
     return _NAMED_COLOURS.get(value)
 
 
-@remembered
+@cached
 def attribute_colour(value: str) -> str:
     """Return the CSS for a colour attribute, in which HTML gives any text at all a meaning, or "" for none."""
     value = value.strip()[:128].lower()

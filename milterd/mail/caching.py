@@ -1,4 +1,4 @@
-"""Remember what recurs from one message to the next, such as tags and content types, in bounded memory."""
+"""Cache what recurs from one message to the next, such as tags and content types, in bounded memory."""
 
 from collections.abc import Callable
 from typing import AnyStr, Generic, TypeVar
@@ -10,7 +10,7 @@ _SMALL_ROOM, _LARGE_ROOM = 50_000, 250_000  # For the length of all the texts in
 _OVERHEAD = 50  # What an entry counts for besides its length.
 
 
-class _Memo(dict[AnyStr, T], Generic[AnyStr, T]):
+class _Cache(dict[AnyStr, T], Generic[AnyStr, T]):
     __slots__ = ("_function", "_length", "_room")
 
     def __init__(self, function: Callable[[AnyStr], T], room: int) -> None:
@@ -29,11 +29,11 @@ class _Memo(dict[AnyStr, T], Generic[AnyStr, T]):
         return result
 
 
-def remembered(function: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:
+def cached(function: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:
     """Cache the results for short texts, which callers must then not change. A hit runs no Python code."""
-    return _Memo(function, _SMALL_ROOM).__getitem__
+    return _Cache(function, _SMALL_ROOM).__getitem__
 
 
-def many_remembered(function: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:
+def cached_large(function: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:
     """Cache in the same way with more room, for what one message may bring by the hundred, such as tags and words."""
-    return _Memo(function, _LARGE_ROOM).__getitem__
+    return _Cache(function, _LARGE_ROOM).__getitem__
