@@ -14,6 +14,8 @@ Action = Literal["pass", "tag", "hold", "reject", "skip", "not-ready", "unscanne
 """`skip` is for authenticated or internal mail, and `unscanned` is for a fault of ours."""
 
 RANDOM_BITS = 21
+GATHER_SECONDS = 0.2
+"""A busy worker collects records for this long before it writes them to the outbox."""
 
 
 def new_reference() -> str:

@@ -86,8 +86,7 @@ def _names(adjustment: Adjustment, outcome: Outcome) -> bool:
 def not_ready_reason(spam: int, ham: int) -> str:
     if min(spam, ham) >= MIN_SAMPLES:
         return "not ready: no usable model has been built from the samples"
-    lack = f"needs {MIN_SAMPLES} of each" if min(spam, ham) < MIN_SAMPLES else "but no usable model"
-    return f"not ready: {spam} spam and {ham} ham samples, {lack}"
+    return f"not ready: {spam} spam and {ham} ham samples, needs {MIN_SAMPLES} of each"
 
 
 def _is_listed(recipient: str, entries: Iterable[str]) -> bool:

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from queue import SimpleQueue
 
-from milterd.decisions.records import DECISION_OUTBOX, Record
+from milterd.decisions.records import DECISION_OUTBOX, GATHER_SECONDS, Record
 from milterd.filtering.counters import Counters
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match, Sent
 from milterd.storage.layout import Store
@@ -16,7 +16,6 @@ from milterd.text import printable
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 20_000
-_GATHER_SECONDS = 0.2
 _PIPE_BYTES = 4096  # The most that one write delivers unmixed with another worker's.
 
 
@@ -67,7 +66,7 @@ class Recorder:
             self._log(records)
             if None in batch:
                 return
-            time.sleep(_GATHER_SECONDS)  # A lone message is logged at once, and a rush in batches.
+            time.sleep(GATHER_SECONDS)  # A lone message is logged at once, and a rush in batches.
 
     def _keep(self, records: list[Record], activity: Activity | None) -> None:
         try:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 import sqlalchemy as sa
 
+from milterd.decisions.records import GATHER_SECONDS
 from milterd.learning.labels import Label, Outcome, in_force, not_from_the_future, with_label, without_labels
 from milterd.learning.reports import (
     CONFIRMATION,
@@ -185,6 +186,9 @@ def hand_over_reports(site: Site) -> None:
     """Move the reports that wait on this host's disk into the database."""
 
     def save(reports: list[Report]) -> None:
+        # A report is weighed against the decisions before it, and the last of those may still be in a worker's memory.
+        age = min((abs(time.time() - report.time) for report in reports), default=0.0)
+        time.sleep(max(2 * GATHER_SECONDS - age, 0))
         for report, outcome in zip(reports, record(site, reports), strict=True):
             label = {True: "spam", False: "ham", None: "forget"}[report.spam]
             log.info("label from %s: %s, %s", printable(report.reporter.name), label, outcome)
