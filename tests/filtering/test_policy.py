@@ -39,7 +39,7 @@ def test_the_score_picks_the_action(score, action):
 
 def test_a_site_with_samples_enough_is_not_told_that_it_needs_more():
     assert outcome(Scan(samples=(49, 900)))[1].endswith("needs 50 of each")
-    assert outcome(Scan(samples=(400, 900)))[1].endswith("but no usable model")
+    assert outcome(Scan(samples=(400, 900)))[1].endswith("no usable model has been built from the samples")
 
 
 def test_by_default_nothing_is_held_or_rejected():

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.rigs.machine import CHECKOUT, Unavailable, cached_directory, output_of
+from tests.rigs.machine import CHECKOUT, Unavailable, cached_directory, need_program, output_of
 
 SPLITS = ("holdout", "future")
 
@@ -31,6 +31,7 @@ def unpacked(name):
     def unpack(folder):
         if not archive.exists():
             raise Unavailable(f"there is no {archive}: set MILTERD_CORPORA to the folder that holds it")
+        need_program("xz", "xz-utils")
         output_of("tar", "--extract", "--no-same-owner", "--file", archive, "--directory", folder)
 
     return cached_directory(f"corpus-{name}", unpack) / name

@@ -207,6 +207,7 @@ def test_the_sites_own_rules_and_plugins_stay(site):
 
 
 def test_the_socket_is_added_to_milterds_settings_and_a_failure_changes_nothing(tmp_path):
+    need_program("doveconf", "dovecot-imapd")
     settings = tmp_path / "milterd.yaml"
     before = (CHECKOUT / "config/milterd.yaml").read_text().replace("# group: milterd-spamd", "group: mail")
     settings.write_text(before)
