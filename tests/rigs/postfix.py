@@ -1,6 +1,7 @@
 """A private Postfix in front of a milter. It shares only its programs with the machine's own."""
 
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -120,6 +121,11 @@ class Postfix(Mta):
                 max_bytes=MAX_MESSAGE_BYTES,
                 **self._settings,
             )
+            if name == "main.cf":
+                # Every process warns of a setting that is given twice. postlogd sends those warnings to its own
+                # socket before it reads any, and hangs for good if that socket's short queue is full.
+                for setting in re.findall(r"(?m)^(\w+) *=", self._extra_lines[name]):
+                    text = re.sub(rf"(?m)^{setting} =.*\n", "", text)
             (self.config_directory / name).write_text(f"{text}{self._extra_lines[name]}\n")
             # Postfix waits until a file that may still be being written is a little older.
             os.utime(self.config_directory / name, (time.time() - 60,) * 2)
