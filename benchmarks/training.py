@@ -19,14 +19,14 @@ from benchmarks.speed import report
 from milterd.bayes.build import Label, TrainingSet
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.scale import TAG_AT
-from milterd.learning import trainer
 from milterd.mail.message import Message
-from tests.learning.support import Trainer
+from milterd.models import trainer
 from tests.made_up import read_message
 from tests.rigs import corpora
 from tests.rigs.daemon import run_milterd
 from tests.rigs.dovecot import Dovecot
 from tests.rigs.machine import NOBODY, public_directory
+from tests.samples.support import Trainer
 from tests.teaching import teach, verdicts
 
 # For each language: the junk folder, the trash, a folder of good mail, and a junk folder that no list has.

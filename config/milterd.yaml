@@ -61,6 +61,16 @@ policy:
   # Outside mail sent only to these addresses is learned as spam.
   # spam_traps: []
 
+  # Tag mail that fails its From domain's DMARC policy.
+  # tag_forgeries: true
+
+  # Outside mail that bears one of these people's names is tagged, unless its sender is allowed.
+  # protected_names: []
+
+  # Mail with an attachment of these types is tagged. Unless set, they are those that Gmail and Outlook refuse, and []
+  # turns the check off. For example:
+  # blocked_attachments: [exe, js, iso]
+
 learning:
   # P(spam) before a message is read. Unless set, it is the share of spam among the samples. For example:
   # spam_prior: 0.55
@@ -94,6 +104,14 @@ decisions:
 dns:
   # The name servers that verify senders, such as "127.0.0.1:5353". Unless set, they are the system's own.
   # nameservers: []
+
+  # Blocklists for the client's address, and for the hosts of From and of links. Their terms are yours to accept.
+  # client_blocklists: []
+  # domain_blocklists: []
+
+outgoing:
+  # A login that sends spam is stopped whatever this is. A plain limit for each login is off unless set, for example:
+  # max_recipients_per_hour: 500
 
 spamd:
   # A socket for spamc, Exim and Dovecot; off unless set. Only a unix socket accepts reports. For example:

@@ -11,7 +11,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from milterd.bayes.scale import MAX_POINTS, TAG_AT
 from milterd.errors import MilterdError
-from milterd.mail.envelope import patterns_for
+from milterd.mail.addresses import parse_network, patterns_for
 from milterd.system.sockets import HostPort, parse_host_port, parse_socket
 
 MAX_WORKERS = 64
@@ -20,18 +20,6 @@ Points = Annotated[float, Meta(ge=1.0, le=MAX_POINTS)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 Days = Annotated[int, Meta(ge=1, le=3650)]
 Checks = dict[str, Callable[[str], object]]
-
-
-def parse_network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
-    """Also reads Postfix's bracketed form, so that `mynetworks` can be pasted."""
-    try:
-        network = ipaddress.ip_network(re.sub(r"[][]", "", text), strict=False)
-    except ValueError:
-        raise MilterdError(f"{text!r} is not a network", "write it like 192.0.2.0/24 or ::1") from None
-    # Debian's mynetworks repeats 127.0.0.0/8 as [::ffff:127.0.0.0]/104.
-    if isinstance(network, ipaddress.IPv6Network) and (address := network.network_address.ipv4_mapped):
-        return ipaddress.IPv4Network((address, network.prefixlen - 96))
-    return network
 
 
 def parse_nameserver(text: str) -> HostPort:
@@ -133,6 +121,9 @@ class PolicyConfig(Section, frozen=True):
     relays: tuple[str, ...] = ()
     exempt_recipients: tuple[str, ...] = ("postmaster", "abuse")
     spam_traps: tuple[str, ...] = ()
+    tag_forgeries: bool = True
+    protected_names: tuple[str, ...] = ()
+    blocked_attachments: tuple[str, ...] | None = None
 
     def levels_for(self, recipient: str = "") -> Levels:
         """Without a recipient, return the site's own levels."""
@@ -174,6 +165,12 @@ class DnsConfig(Section, frozen=True):
     checks: ClassVar[Checks] = {"nameservers": parse_nameserver}
 
     nameservers: tuple[str, ...] = ()
+    client_blocklists: tuple[str, ...] = ()
+    domain_blocklists: tuple[str, ...] = ()
+
+
+class OutgoingConfig(Section, frozen=True):
+    max_recipients_per_hour: Count | None = None
 
 
 class SpamdConfig(Section, frozen=True):
@@ -211,6 +208,7 @@ class Config(Section, frozen=True):
     quarantine: QuarantineConfig = QuarantineConfig()
     decisions: DecisionsConfig = DecisionsConfig()
     dns: DnsConfig = DnsConfig()
+    outgoing: OutgoingConfig = OutgoingConfig()
     spamd: SpamdConfig = SpamdConfig()
     metrics: MetricsConfig = MetricsConfig()
     web: WebConfig = WebConfig()

@@ -8,7 +8,7 @@ from pathlib import Path
 from milterd.decisions import history
 from milterd.decisions.records import Record
 from milterd.errors import MilterdError
-from milterd.mail.envelope import mailbox_of
+from milterd.mail.addresses import mailbox_of
 from milterd.mailboxes import dovecot
 from milterd.mailboxes.imap import Account, Fetched
 from milterd.quarantine import queries

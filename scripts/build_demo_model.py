@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from milterd.bayes.build import Label, TrainingSet
 from milterd.cli.serve import DEMO_GENERATION
-from milterd.learning.publishing import describe
 from milterd.mail.message import read_outline
 from milterd.mailboxes.folders import find_messages
 from milterd.mailboxes.index import read_index
 from milterd.models.generations import write_generation
 from milterd.models.manifests import make_current, remove_generation
+from milterd.models.publishing import describe
 from milterd.storage.layout import Store
 from tests.rigs import corpora
 from tests.rigs.machine import Unavailable

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from milterd.config import Config
-from milterd.learning import trainer
+from milterd.models import trainer
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
 from tests import made_up, teaching

@@ -1,9 +1,9 @@
 """Shorthand for labelling messages in a database, and for asking its model."""
 
-from milterd.learning import samples
-from milterd.learning.reports import Rank, Report, Reporter, Sample
 from milterd.mail.outline import split_message
 from milterd.models.generations import load_current
+from milterd.samples import samples
+from milterd.samples.reports import Rank, Report, Reporter, Sample
 from tests import made_up
 from tests.made_up import read_message
 

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from milterd import config_file
-from milterd.config import Config, parse_nameserver, parse_network
+from milterd.config import Config, parse_nameserver
 from milterd.config_file import find_config, load_config, read_config
 from milterd.errors import MilterdError
+from milterd.mail.addresses import parse_network
 from milterd.system.sockets import parse_socket
 
 SHIPPED = Path(__file__).parents[1] / "config/milterd.yaml"

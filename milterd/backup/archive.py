@@ -22,10 +22,10 @@ from milterd.backup.transfer import Contents, copy_site, require_unused, take_ov
 from milterd.backup.verify import verify_copy
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.learning.samples import drop_readings, read_again
 from milterd.models.manifests import generation_ids, remove_generation
 from milterd.models.registry import follow_site
 from milterd.quarantine.spool import damaged_folder
+from milterd.samples.samples import drop_readings, read_again
 from milterd.storage.database import DatabaseError
 from milterd.storage.files import file_lock, finished_files, make_directory, sync_directory, temporary_name, writing
 from milterd.storage.layout import OUTBOXES, Store

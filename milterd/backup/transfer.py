@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from milterd.backup.verify import verify_database
 from milterd.config import Config, check_database_url
 from milterd.errors import MilterdError
-from milterd.learning import samples
 from milterd.models.manifests import current_manifest, generation_ids
 from milterd.models.registry import add_shared_generation, follow_site, shared_generations
 from milterd.quarantine import index
 from milterd.quarantine.indexing import index_spool
+from milterd.samples import samples
 from milterd.senders.correspondents import hand_over_activity, publish_hashes
 from milterd.senders.rules import publish_rules
 from milterd.storage.files import finished_files

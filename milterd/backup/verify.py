@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.learning.reports import stored_outline
-from milterd.learning.tables import contents
 from milterd.models.manifests import ModelError, checked_manifest, generation_ids, remove_generation
 from milterd.models.registry import read_learning, unknown_model_error
+from milterd.samples.reports import stored_outline
+from milterd.samples.tables import contents
 from milterd.storage.database import DatabaseError
 from milterd.storage.layout import Store
 from milterd.storage.site import Site

@@ -14,12 +14,12 @@ from milterd.errors import MilterdError
 from milterd.evaluation import tables
 from milterd.evaluation.measure import Evaluation, Experiment
 from milterd.evaluation.split import Split, require_enough, split_classes, split_index
-from milterd.learning import samples
-from milterd.learning.reports import Rank, Sample
-from milterd.learning.samples import Entry
-from milterd.learning.selection import within_bounds
 from milterd.mail.message import Message
 from milterd.mailboxes.sources import Source
+from milterd.samples import samples
+from milterd.samples.reports import Rank, Sample
+from milterd.samples.samples import Entry
+from milterd.samples.selection import within_bounds
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.system.owner import as_caller

@@ -13,18 +13,18 @@ from milterd.cli.common import json_option, login_name, parse_when, say, say_jso
 from milterd.cli.inputs import dovecot_config_option, sources_at
 from milterd.cli.reader import Reader
 from milterd.config import Config
+from milterd.corrections.effect import current_scorer, obstacles, record_or_keep
 from milterd.errors import MilterdError
-from milterd.learning import samples
-from milterd.learning.corrections import current_scorer, obstacles, record_or_keep
-from milterd.learning.reports import Rank, Report, Reporter, Sample
 from milterd.mail.identity import attached_messages
 from milterd.mail.outline import split_message
 from milterd.mailboxes.sources import Source
+from milterd.samples import samples
+from milterd.samples.reports import Rank, Report, Reporter, Sample
 from milterd.storage.site import Site
 from milterd.text import counted
 
 if TYPE_CHECKING:  # Only a user's correction needs the libraries that verify senders.
-    from milterd.senders.moves import Move
+    from milterd.corrections.moves import Move
 
 _WORDING = {
     "learned": "learned as {}",
@@ -56,7 +56,7 @@ def _lessons_in(config: Config, author: Reporter, spam: bool | None, attached: b
     for name, raw in messages.items():
         sample, move = Sample.of(split_message(raw), name), None
         if author.rank == Rank.USER:
-            from milterd.senders.moves import read_saved_move
+            from milterd.corrections.moves import read_saved_move
 
             move = read_saved_move(config, raw, spam, author, sample)
         lessons.append(_Lesson(Report(sample, spam, author, personal=bool(move and move.will_allow)), move))
@@ -66,7 +66,7 @@ def _lessons_in(config: Config, author: Reporter, spam: bool | None, attached: b
 def _record(site: Site, lessons: list[_Lesson]) -> Sequence[str]:
     outcomes = record_or_keep(site, [lesson.report for lesson in lessons], warn)
     if moves := [lesson.move for lesson in lessons if lesson.move]:
-        from milterd.senders.corrections import record_moves
+        from milterd.corrections.rule_making import record_moves
 
         record_moves(site, moves)
     return outcomes
@@ -75,7 +75,7 @@ def _record(site: Site, lessons: list[_Lesson]) -> Sequence[str]:
 def _apply(site: Site, wait: bool, author: Reporter) -> None:
     """Build now if asked to, and say whatever keeps the labels from taking effect."""
     if wait:
-        from milterd.learning.trainer import apply_corrections
+        from milterd.models.trainer import apply_corrections
 
         apply_corrections(site)
     for obstacle in obstacles(site, author, is_built=wait):

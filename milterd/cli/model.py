@@ -7,8 +7,8 @@ import click
 from milterd.cli.common import json_option, say, say_json, say_table, site_options
 from milterd.cli.status import describe_estimate
 from milterd.config import Config
-from milterd.learning import switching
-from milterd.learning.importing import export_model, import_model
+from milterd.models import switching
+from milterd.models.importing import export_model, import_model
 from milterd.storage.site import Site
 from milterd.text import local_time
 

@@ -8,6 +8,7 @@ import msgspec
 
 from milterd.cli.common import json_option, login_name, not_blank, say, say_json, say_table, site_options, warn
 from milterd.config import Config
+from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.senders import rules
 from milterd.senders.correspondents import hand_over_activity
 from milterd.senders.rule import Kind, parse_name, parse_senders
@@ -84,7 +85,7 @@ def remove(config: Config, sender: str, recipient: str) -> None:
 @site_options
 def list_rules(config: Config, recipient: str, as_json: bool) -> None:
     """List the rules, with who made each and when it last matched."""
-    site, scope = Site.existing(config), [parse_name(recipient, "recipient")] if recipient else []
+    site, scope = Site.existing(config), Scope.of([parse_name(recipient, "recipient")]) if recipient else WHOLE_SITE
     hand_over_activity(site)
     with site.database.reading() as connection:
         found = rules.list_rules(connection, scope)
@@ -113,7 +114,7 @@ def list_rules(config: Config, recipient: str, as_json: bool) -> None:
 @site_options
 def erase(config: Config, address: str) -> None:
     """Erase one user's rules and correspondents."""
-    from milterd.senders.corrections import erase_user
+    from milterd.corrections.rule_making import erase_user
 
     removed, hashes = erase_user(Site.existing(config), address)
     say(f"Erased {counted(removed, 'rule')} for {address}, and {counted(hashes, 'record')} of its sent mail.")

@@ -27,19 +27,19 @@ from milterd.cli.reader import Reader
 from milterd.cli.status import describe_estimate
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.learning import trainings
-from milterd.learning.folder_check import leave_out_spam_folders
-from milterd.learning.intake import Folder, Intake, Use, folders_of
-from milterd.learning.reports import Rank, Reporter, Sample
 from milterd.mailboxes.labelled import LeftOut, find_labelled
 from milterd.models.manifests import Manifest
+from milterd.samples.reports import Rank, Reporter, Sample
 from milterd.status import site_status
 from milterd.storage.site import Site
 from milterd.text import counted, local_time
+from milterd.training import trainings
+from milterd.training.folder_check import leave_out_spam_folders
+from milterd.training.intake import Folder, Intake, Use, folders_of
 
 if TYPE_CHECKING:  # Training from files needs no IMAP library, which takes time to import.
-    from milterd.learning.servers import ServerReading
     from milterd.mailboxes.imap import Account
+    from milterd.training.servers import ServerReading
 
 PASSWORD_VARIABLE = "MILTERD_IMAP_PASSWORD"
 
@@ -209,7 +209,7 @@ def train(
     with closing(Intake(site.store.path if site else None)) as intake:
         _read_paths(intake, reader, spam, ham, index)
         if accounts:
-            from milterd.learning.servers import ServerReading
+            from milterd.training.servers import ServerReading
 
             named: dict[str, Use] = {**dict.fromkeys(spam_folder, "spam"), **dict.fromkeys(ham_folder, "ham")}
             reading = ServerReading(site, refresh, named, reader.report)

@@ -41,7 +41,7 @@ def web(context: click.Context, listen: str | None, config_path: Path | None, st
 
 
 def _limits(login: Reviewer) -> str:
-    return f" for {', '.join(login.scope)}" if login.scope else ""
+    return "" if login.sees_all else f" for {login.scope}"
 
 
 @web.command()
@@ -77,7 +77,7 @@ def users(config: Config, as_json: bool) -> None:
     """List the logins, with the recipients that each is limited to."""
     for login in logins.reviewers(Site.existing(config)):
         if as_json:
-            say_json({"name": login.name, "for": login.scope})
+            say_json({"name": login.name, "for": None if login.sees_all else login.scope.names})
         else:
             say(login.name + _limits(login))
 

@@ -8,7 +8,7 @@ import msgspec
 
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.learning.trainer import apply_corrections
+from milterd.models.trainer import apply_corrections
 from milterd.storage.site import Site
 from milterd.system.owner import as_owner
 from milterd.system.processes import die_with_parent, start_logging

@@ -15,19 +15,20 @@ from pathlib import Path
 import msgspec
 
 from milterd.config import Config
+from milterd.corrections.rule_making import hand_over_moves
 from milterd.daemon.process import Link
 from milterd.decisions import history
 from milterd.errors import MilterdError
 from milterd.filtering.counters import Counters
-from milterd.learning import samples, trainer
-from milterd.learning.importing import import_incoming
+from milterd.models import trainer
+from milterd.models.importing import import_incoming
 from milterd.models.manifests import ModelError, current_folder, read_manifest
 from milterd.models.probability_files import READY
 from milterd.models.registry import LEARNING, Learning, follow_site, update_learning
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
+from milterd.samples import samples
 from milterd.senders import correspondents
-from milterd.senders.corrections import hand_over_moves
 from milterd.senders.rules import publish_rules
 from milterd.storage.files import file_lock, write_file
 from milterd.storage.layout import Store

@@ -17,11 +17,11 @@ from waitress.server import create_server
 from milterd.decisions.adjustments import LABELS
 from milterd.errors import MilterdError
 from milterd.filtering.counters import ACTIONS, EVENTS, LATENCY_BOUNDS, Counters
-from milterd.learning import samples
 from milterd.milter.client import MilterClient
 from milterd.models.manifests import Manifest, ModelError, current_manifest
 from milterd.quarantine import index
 from milterd.quarantine.spool import MEGABYTE, bytes_held
+from milterd.samples import samples
 from milterd.status import Status, site_status
 from milterd.storage.site import Site
 from milterd.system.sockets import parse_socket

@@ -1,14 +1,14 @@
 """How many messages had each action and each score, by quarter of an hour, for the site and for each recipient."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from milterd.decisions.records import Record
-from milterd.mail.envelope import mailbox_of
+from milterd.mail.addresses import WHOLE_SITE, Scope, mailbox_of
 from milterd.storage.database import metadata, storable
 
 QUARTER_SECONDS = 900  # Every time zone is a whole number of these from UTC.
@@ -72,10 +72,10 @@ def add_counts(connection: sa.Connection, records: Iterable[Record]) -> None:
         connection.exec_driver_sql(statement, [(*key, messages) for key, messages in added.items()])
 
 
-def counts(connection: sa.Connection, since: float = 0, scope: Sequence[str] = ()) -> list[Count]:
+def counts(connection: sa.Connection, since: float = 0, scope: Scope = WHOLE_SITE) -> list[Count]:
     """List the counts, oldest first, for the addresses and @domains in the scope, or else for the whole site."""
-    names = set(map(mailbox_of, scope))
-    names = {name for name in names if name.startswith("@") or name[name.rfind("@") :] not in names} or {""}
+    names = {""} if scope.is_whole_site else set(map(mailbox_of, scope.names))
+    names = {name for name in names if name.startswith("@") or name[name.rfind("@") :] not in names - {""}}
     first, last = (connection.scalar(sa.select(end(table.c.start))) or 0 for end in (sa.func.min, sa.func.max))
     first = max(first, int(since) // QUARTER_SECONDS * QUARTER_SECONDS)
     groups = (table.c.start, table.c.action, table.c.points, table.c.other_filter)

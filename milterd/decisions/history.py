@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from milterd.decisions.counts import add_counts, counts, delete_counts
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
-from milterd.mail.envelope import mailbox_of
+from milterd.mail.addresses import mailbox_of
 from milterd.storage.database import Serial, metadata
 from milterd.storage.site import Site
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from ipaddress import IPv4Network, IPv6Network
 
-from milterd.config import Config, parse_network
+from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, warning
 from milterd.errors import MilterdError
+from milterd.mail.addresses import parse_network
 
 Network = IPv4Network | IPv6Network
 

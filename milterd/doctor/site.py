@@ -11,9 +11,9 @@ from pathlib import Path
 from milterd.config import Config
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
-from milterd.learning.samples import Counts
 from milterd.models.generations import load_current
 from milterd.models.registry import Learning, unknown_model_error
+from milterd.samples.samples import Counts
 from milterd.status import site_status
 from milterd.status.filtering import disk_notes
 from milterd.status.learning import model_notes

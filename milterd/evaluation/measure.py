@@ -16,10 +16,10 @@ from milterd.bayes.scale import MIN_SAMPLES, TAG_AT, Estimate, risk
 from milterd.bayes.tokens import Tokens
 from milterd.config import Config
 from milterd.evaluation.split import Parts, Split, by_class, class_counts
-from milterd.learning.samples import Counts, Entry
-from milterd.learning.selection import aged_out, within_bounds
-from milterd.learning.snapshot import labels_of
 from milterd.mail.message import Message
+from milterd.models.building import labels_of
+from milterd.samples.samples import Counts, Entry
+from milterd.samples.selection import aged_out, within_bounds
 
 KINDS: tuple[ModelKind, ...] = get_args(ModelKind)
 THRESHOLDS = (TAG_AT, 6.0, 8.0, 10.0, 15.0, 20.0)

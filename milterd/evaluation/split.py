@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from milterd.bayes.scale import MIN_SAMPLES
 from milterd.errors import MilterdError
-from milterd.learning.reports import Rank
-from milterd.learning.samples import Counts, Entry
+from milterd.samples.reports import Rank
+from milterd.samples.samples import Counts, Entry
 
 Split = Literal["future", "holdout"]
 

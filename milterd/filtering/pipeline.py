@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
+from milterd.corrections.moves import MOVE_OUTBOX, read_move
 from milterd.decisions.records import Record, new_reference
 from milterd.errors import MilterdError
 from milterd.filtering.counters import Counters
@@ -18,16 +19,15 @@ from milterd.filtering.edits import Edits, edits_for, other_filter_says_spam
 from milterd.filtering.model_source import ModelSource
 from milterd.filtering.policy import Decision, Obstacles, Policy, Scan
 from milterd.filtering.recorder import Recorder
-from milterd.learning.reports import LABEL_OUTBOX, SPAM_TRAP, Rank, Report, Reporter, Sample
+from milterd.mail.authors import author_of
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import read_outline
 from milterd.mail.outline import Outline
 from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, hold
+from milterd.samples.reports import LABEL_OUTBOX, SPAM_TRAP, Rank, Report, Reporter, Sample
 from milterd.senders.activity import Match
-from milterd.senders.addresses import author_of
 from milterd.senders.lookup import Senders
-from milterd.senders.moves import MOVE_OUTBOX, read_move
 from milterd.senders.sent import Fields, is_from_mail_system, what_to_remember
 from milterd.senders.standing import STRANGER, Standing
 from milterd.senders.verification import Claim, verify

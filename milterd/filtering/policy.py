@@ -11,8 +11,8 @@ from milterd.bayes.scale import MIN_SAMPLES
 from milterd.config import Levels, PolicyConfig
 from milterd.decisions.adjustments import UNKNOWN, Adjustment
 from milterd.decisions.records import Action, Outcome
-from milterd.mail.envelope import Envelope, patterns_for
-from milterd.senders.addresses import is_in_networks
+from milterd.mail.addresses import is_in_networks, patterns_for
+from milterd.mail.envelope import Envelope
 from milterd.senders.lookup import deciding_recipients
 from milterd.senders.rule import Rule
 from milterd.senders.standing import STRANGER, Adjusted, Standing, adjust

@@ -1,1 +1,5 @@
-"""Models as the store keeps them: generations, their manifests, and which one is in service."""
+"""From samples to the model in service: building, the gate, publishing, switching and importing."""
+
+import logging
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())  # Only the daemon logs; commands word their own reports.

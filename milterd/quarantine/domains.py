@@ -3,16 +3,14 @@
 Held mail can be for anyone: the mail server may relay for a client that milterd takes for an outsider.
 """
 
-import functools
-import ipaddress
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
-from milterd.config import Config, parse_network
+from milterd.config import Config
+from milterd.mail.addresses import domain_of, is_in_networks
 from milterd.quarantine.index import copies
-from milterd.quarantine.reviewers import domain_of
 
 # These are the usual names for delivery to a mailbox. Postfix says `error` for a domain of aliases, whose addresses it
 # has not yet expanded; any other address with that mailer it refuses.
@@ -20,16 +18,6 @@ _MAILBOX_MAILERS = frozenset(
     ("local", "virtual", "lmtp", "error", "dovecot", "cyrus", "cyrusv2", "maildrop", "procmail")
 )
 _PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fe80::/10")
-
-_network = functools.cache(parse_network)
-
-
-def _is_within(client: str, networks: Sequence[str]) -> bool:
-    try:
-        address = ipaddress.ip_address(client)
-    except ValueError:
-        return False
-    return any(address in _network(network) for network in networks)
 
 
 def shows_own_domain(client: str, mailer: str = "", relays: Sequence[str] = ()) -> bool:
@@ -40,7 +28,7 @@ def shows_own_domain(client: str, mailer: str = "", relays: Sequence[str] = ()) 
     """
     if mailer.lower() not in ("", "relay"):
         return mailer.lower() in _MAILBOX_MAILERS
-    return not _is_within(client, _PRIVATE_NETWORKS) or _is_within(client, relays)
+    return not is_in_networks(client, _PRIVATE_NETWORKS) or is_in_networks(client, relays)
 
 
 def own_domains(config: Config, connection: sa.Connection) -> set[str]:
@@ -48,7 +36,7 @@ def own_domains(config: Config, connection: sa.Connection) -> set[str]:
     shown = connection.scalars(sa.select(copies.c.domain).where(copies.c.is_own).distinct())
     host = urlsplit(config.web.url or "").hostname or ""
     of_page = ("@" + name for name in (host, host.partition(".")[2]) if "." in name)
-    return {*shown, *of_page, *map(domain_of, config.policy.recipients)} - {""}
+    return {*shown, *of_page, *(f"@{domain_of(name)}" for name in config.policy.recipients)} - {"", "@"}
 
 
 def other_domains(config: Config, connection: sa.Connection) -> list[str]:

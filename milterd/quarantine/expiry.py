@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from milterd.config import QuarantineConfig
-from milterd.mail.envelope import mailbox_of
+from milterd.mail.addresses import mailbox_of
 from milterd.quarantine import index, indexing
 from milterd.quarantine.claims import CLAIM_SECONDS, claims
 from milterd.quarantine.index import BATCH, IS_CLOSED, IS_HELD, Copy, contents, copies, held

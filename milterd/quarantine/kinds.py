@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from milterd.mail.addresses import domain_of
 from milterd.quarantine.index import Entry
-from milterd.quarantine.reviewers import domain_of
 
 # Differences smaller than these are no sign of anything, however alike the other messages are.
 _SIZE_TOLERANCE = 0.02

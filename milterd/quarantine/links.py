@@ -13,8 +13,9 @@ import sqlalchemy as sa
 
 from milterd.config import Config
 from milterd.errors import MilterdError
+from milterd.mail.addresses import Scope
 from milterd.quarantine.index import batches
-from milterd.quarantine.reviewers import Reviewer, scope_of
+from milterd.quarantine.reviewers import Reviewer
 from milterd.storage.database import metadata
 from milterd.storage.site import Site
 
@@ -76,7 +77,7 @@ def keys_for(connection: sa.Connection, mailboxes: Sequence[str]) -> dict[str, s
 
 
 def link_for(site: Site, address: str, now: float | None = None) -> str:
-    mailbox = Reviewer.recipient(*scope_of([address])).name
+    mailbox = Reviewer.recipient(*Scope.of([address]).names).name
     with site.database.writing() as connection:
         return link(site.config, mailbox, keys_for(connection, [mailbox])[mailbox], now or time.time())
 

@@ -11,13 +11,12 @@ import msgspec
 import sqlalchemy as sa
 
 from milterd.config import Config
-from milterd.mail.envelope import patterns_for
+from milterd.mail.addresses import domain_of, patterns_for
 from milterd.quarantine import links
 from milterd.quarantine.digest_text import new_digest, options_for, shown_author, without_links
 from milterd.quarantine.domains import own_domains
 from milterd.quarantine.index import CopyKey, Summary, batches, copies, held, update_copies
 from milterd.quarantine.links import recipients
-from milterd.quarantine.reviewers import domain_of
 from milterd.quarantine.smtp import SmtpClient
 from milterd.storage.site import Site
 from milterd.text import counted, printable
@@ -83,7 +82,7 @@ def _compose(config: Config, mailbox: str, link: str, items: Sequence[_Item], to
     rows = (_HTML_ITEM.format(**{name: escape(text) for name, text in item._asdict().items()}) for item in items)
     html = _HTML.format(opening=escape(opening), link=escape(link), items="\n".join(rows), closing=escape(closing))
     # The digest comes from the recipient's own domain, which the site's DKIM signer can sign for.
-    author = f"Spam filter <postmaster{domain_of(mailbox)}>"
+    author = f"Spam filter <postmaster@{domain_of(mailbox)}>"
     mail = new_digest(author, [mailbox], f"{counted(total, 'message')} held as spam", "\n\n".join(paragraphs), now)
     mail.set_raw("List-Unsubscribe", f"<{link}digest-off>")
     mail.set_raw("List-Unsubscribe-Post", "List-Unsubscribe=One-Click")

@@ -14,8 +14,6 @@ from typing import Literal, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.learning import samples
-from milterd.learning.reports import Report, Sample
 from milterd.mail.outline import split_message
 from milterd.quarantine import index, indexing, queries, undoing
 from milterd.quarantine.claims import claimants, new_claim, settle_abandoned
@@ -26,6 +24,8 @@ from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Search
 from milterd.quarantine.smtp import SmtpClient, Unanswered, Unreachable
 from milterd.quarantine.undoing import UNDO_SECONDS as UNDO_SECONDS
+from milterd.samples import samples
+from milterd.samples.reports import Report, Sample
 from milterd.senders.rules import allow_author
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site

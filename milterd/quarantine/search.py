@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from milterd.decisions.records import reference_time
 from milterd.errors import MilterdError
-from milterd.mail.envelope import mailbox_of
+from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.quarantine.index import FATES, checked_id, copies, held
-from milterd.quarantine.reviewers import Reviewer, domain_of
+from milterd.quarantine.reviewers import Reviewer
 from milterd.storage.database import storable
 from milterd.text import printable
 
@@ -61,7 +61,12 @@ def _key(text: str) -> str:
 
 def recipient_columns(recipient: str) -> tuple[str, str, str, str]:
     """Return the values of `recipient`, `search`, `mailbox` and `domain` for a row of the copies."""
-    return storable(recipient), folded(recipient), _key(mailbox_of(recipient)), _key(domain_of(recipient))
+    return (
+        storable(recipient),
+        folded(recipient),
+        _key(mailbox_of(recipient)),
+        _key(f"@{domain}" if (domain := domain_of(recipient)) else ""),
+    )
 
 
 def _is_for(patterns: Iterable[str]) -> Condition:
@@ -72,7 +77,7 @@ def _is_for(patterns: Iterable[str]) -> Condition:
 
 
 def in_scope(reviewer: Reviewer) -> Condition:
-    return sa.true() if reviewer.scope is None else _is_for(reviewer.scope)
+    return sa.true() if reviewer.sees_all else _is_for(reviewer.scope.names)
 
 
 class _Word(NamedTuple):
@@ -168,7 +173,7 @@ class Search:
         """This condition holds for a copy whose recipient a word of the search picks out."""
 
         # Few messages are for one mailbox, so the index of mailboxes finds them. For a domain, most may match.
-        patterns = [wanted.recipient] if wanted.recipient else reviewer.scope
+        patterns = [wanted.recipient] if wanted.recipient else reviewer.scope.names
         is_for_mailboxes = patterns is not None and not any(pattern.startswith("@") for pattern in patterns)
         self.reads_all = bool(words or wanted.sender) and not (wanted.family or is_for_mailboxes)
         """No index helps, so each query reads every message."""

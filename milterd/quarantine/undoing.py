@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.learning import samples
-from milterd.learning.reports import confirmation
 from milterd.quarantine.index import batches, contents, copies, held
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import in_scope
+from milterd.samples import samples
+from milterd.samples.reports import confirmation
 from milterd.storage.database import metadata
 from milterd.storage.site import Site
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 import sqlalchemy as sa
 
+from milterd.mail.addresses import mailbox_of
 from milterd.senders import rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Sent
-from milterd.senders.addresses import mailbox
 from milterd.senders.sent import correspondent_hash, hashes_of, owner_hash
 from milterd.senders.snapshot import HashFile, hash_paths, write_hashes
 from milterd.storage.database import DatabaseError, Serial, metadata
@@ -66,7 +66,7 @@ def remember(connection: sa.Connection, messages: Sequence[Sent]) -> None:
 
 
 def has_written(connection: sa.Connection, writer: str, recipient: str) -> bool:
-    hashed = correspondent_hash(SECRET.get(connection), mailbox(writer), mailbox(recipient))
+    hashed = correspondent_hash(SECRET.get(connection), mailbox_of(writer), mailbox_of(recipient))
     return connection.scalar(sa.select(table.c.hash).where(table.c.hash == hashed)) is not None
 
 

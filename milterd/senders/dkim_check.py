@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import dkim
 
+from milterd.mail.addresses import canonical
 from milterd.mail.headers import Header
-from milterd.senders.addresses import canonical
 from milterd.senders.alignment import are_related, is_aligned
 from milterd.senders.resolver import DnsError, Resolver
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from milterd.errors import MilterdError
+from milterd.mail.addresses import canonical, mailbox_of
+from milterd.mail.authors import authors_of, sole_author
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 from milterd.senders import sent
-from milterd.senders.addresses import authors_of, canonical, mailbox, sole_author
 from milterd.senders.rule import Rule, names_for, recipient_names
 from milterd.senders.snapshot import RuleFile, Snapshot
 from milterd.senders.standing import STRANGER, Standing
@@ -106,10 +107,10 @@ class Senders:
             return STRANGER
         author, answer, correspondents = sole_author(authors), "", []
         if knows_sent:
-            writer = mailbox(author)
+            writer = mailbox_of(author)
             answer = self._answer(envelope, fields, body, writer)
             for recipient in deciding_recipients(envelope):
-                if writer and recipient and self._was_sent(sent.correspondent_hash, mailbox(recipient), writer):
+                if writer and recipient and self._was_sent(sent.correspondent_hash, mailbox_of(recipient), writer):
                     correspondents.append(recipient)
         if not (rules or answer or correspondents):
             return STRANGER

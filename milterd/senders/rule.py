@@ -1,17 +1,14 @@
 """A rule that allows or blocks a sender, and the names that it can hold. Nothing here does I/O."""
 
 import re
-from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
 from milterd.errors import MilterdError
-from milterd.senders.addresses import MAX_ADDRESS_CHARACTERS, canonical, mailbox
+from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, canonical, mailbox_of
 
 Kind = Literal["allow", "block"]
-Scope = Sequence[str]
-"""The recipients, as user@domain or @domain, whose rules someone may see and change. Empty means the whole site."""
 
 _NAME = re.compile(r"[^\s@<>(),;:*\\]*@(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _IP_ADDRESS = re.compile(r"\[?(?:[0-9.]+|[0-9a-f]*:[0-9a-f:]+)\]?(?:/[0-9]+)?")
@@ -70,7 +67,7 @@ def parse_name(text: str, role: str) -> str:
 
 def one_mailbox(address: str, role: str) -> str:
     """Return one address's mailbox as rules name it. An address such as ""@example.com must not stand for a domain."""
-    name = mailbox(address)
+    name = mailbox_of(address)
     if "@" not in name or name.startswith(("@", "<")) or name != name.strip():
         raise MilterdError(f"{address[:100]!r} is not one {role}'s address", "write user@domain")
     return parse_name(name, role)
@@ -93,13 +90,9 @@ def names_for(address: str) -> list[str]:
     user, at, domain = address.rpartition("@")
     if not at:
         return []
-    return [address, mailbox(address), at + domain] if "+" in user else [address, at + domain]
+    return [address, mailbox_of(address), at + domain] if "+" in user else [address, at + domain]
 
 
 def recipient_names(recipient: str) -> list[str]:
     """List the recipients whose rules hold for this one, the most specific first. The last is the whole site."""
     return [*names_for(canonical(recipient)), ""]
-
-
-def covers(scope: Scope, recipient: str) -> bool:
-    return not scope or not set(map(canonical, scope)).isdisjoint(names_for(canonical(recipient)))

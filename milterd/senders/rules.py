@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from milterd.config import parse_network
 from milterd.errors import MilterdError
+from milterd.mail.addresses import WHOLE_SITE, Scope, canonical, parse_network
+from milterd.mail.authors import author_of
 from milterd.mail.headers import Header
 from milterd.senders import snapshot
 from milterd.senders.activity import Match
-from milterd.senders.addresses import author_of, canonical
-from milterd.senders.rule import Kind, Rule, Scope, covers, names_for, one_mailbox, parse_name, recipient_names
+from milterd.senders.rule import Kind, Rule, names_for, one_mailbox, parse_name, recipient_names
 from milterd.storage.database import metadata, storable
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
@@ -56,15 +56,11 @@ def _is_pair(sender: str, recipient: str) -> sa.ColumnElement[bool]:
 
 
 def _is_within(name: str) -> sa.ColumnElement[bool]:
-    user, _, domain = name.rpartition("@")
-    in_domain = table.c.recipient.endswith(f"@{domain}", autoescape=True)
-    if not user:
-        return in_domain
-    return (table.c.recipient == name) | (table.c.recipient.startswith(f"{user}+", autoescape=True) & in_domain)
+    return table.c.recipient.endswith(name, autoescape=True) if name.startswith("@") else table.c.recipient == name
 
 
 def _wanted(scope: Scope, search: str) -> list[sa.ColumnElement[bool]]:
-    conditions = [sa.or_(*(_is_within(canonical(name)) for name in scope))] if scope else []
+    conditions = [] if scope.is_whole_site else [sa.or_(sa.false(), *map(_is_within, scope.names))]
     if text := storable(search.strip().lower()):
         columns = (table.c.sender, table.c.recipient)
         conditions.append(sa.or_(*(column.contains(text, autoescape=True) for column in columns)))
@@ -72,14 +68,14 @@ def _wanted(scope: Scope, search: str) -> list[sa.ColumnElement[bool]]:
 
 
 def list_rules(
-    connection: sa.Connection, scope: Scope = (), search: str = "", limit: int | None = None, offset: int = 0
+    connection: sa.Connection, scope: Scope = WHOLE_SITE, search: str = "", limit: int | None = None, offset: int = 0
 ) -> list[Rule]:
     """List the rules for the recipients in the scope. `search` is any part of a sender or a recipient."""
     query = table.select().where(*_wanted(scope, search)).order_by(table.c.recipient, table.c.sender, table.c.kind)
     return list(map(_rule, connection.execute(query.limit(limit).offset(offset))))
 
 
-def count_rules(connection: sa.Connection, scope: Scope = (), search: str = "") -> int:
+def count_rules(connection: sa.Connection, scope: Scope = WHOLE_SITE, search: str = "") -> int:
     return connection.scalar(sa.select(sa.func.count()).select_from(table).where(*_wanted(scope, search))) or 0
 
 
@@ -143,8 +139,8 @@ def insert_rules(connection: sa.Connection, made: Sequence[Rule]) -> None:
 
 def _recipient_within(scope: Scope, recipient: str) -> str:
     name = parse_name(recipient, "recipient") if recipient else ""
-    if not covers(scope, name):
-        raise MilterdError(f"you cannot change the rules of {name or 'the whole site'}", f"choose {', '.join(scope)}")
+    if not scope.covers(name):
+        raise MilterdError(f"you cannot change the rules of {name or 'the whole site'}", f"choose {scope}")
     return name
 
 
@@ -155,7 +151,7 @@ def set_rules(
     recipient: str = "",
     *,
     made_by: str,
-    scope: Scope = (),
+    scope: Scope = WHOLE_SITE,
     unverified: bool = False,
     networks: Sequence[str] = (),
     is_correction: bool = False,
@@ -187,7 +183,7 @@ def set_rule(site: Site, kind: Kind, sender: str, recipient: str = "", **options
     return set_rules(site, kind, [sender], recipient, **options)[0]
 
 
-def remove_rules(site: Site, senders: Sequence[str], recipient: str = "", *, scope: Scope = ()) -> int:
+def remove_rules(site: Site, senders: Sequence[str], recipient: str = "", *, scope: Scope = WHOLE_SITE) -> int:
     """Remove the rules about these senders for this recipient, and return their number. It is an error to find none."""
     names, recipient = [parse_name(sender, "sender") for sender in senders], _recipient_within(scope, recipient)
     with site.database.writing() as connection:
@@ -201,7 +197,7 @@ def remove_rules(site: Site, senders: Sequence[str], recipient: str = "", *, sco
     return removed
 
 
-def remove_rule(site: Site, sender: str, recipient: str = "", *, scope: Scope = ()) -> None:
+def remove_rule(site: Site, sender: str, recipient: str = "", *, scope: Scope = WHOLE_SITE) -> None:
     remove_rules(site, [sender], recipient, scope=scope)
 
 

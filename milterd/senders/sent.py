@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from hashlib import blake2b
 from itertools import islice
 
+from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import bare
 from milterd.senders.activity import Sent
-from milterd.senders.addresses import domain_of, mailbox
 
 MAX_RECIPIENTS = 1000
 MAX_PERSONAL_RECIPIENTS = 25
@@ -67,8 +67,8 @@ def what_to_remember(envelope: Envelope, fields: Fields, author: str) -> Sent | 
         return None
     if _is_automatic(envelope, fields, author):
         return None
-    sender = mailbox(envelope.sender)
-    recipients = list(dict.fromkeys(map(mailbox, islice(envelope.recipients, MAX_RECIPIENTS))))
+    sender = mailbox_of(envelope.sender)
+    recipients = list(dict.fromkeys(map(mailbox_of, islice(envelope.recipients, MAX_RECIPIENTS))))
     is_personal = (
         len(recipients) <= MAX_PERSONAL_RECIPIENTS
         and _MASS_MAILING.isdisjoint(fields)
@@ -119,4 +119,4 @@ def returned_messages(report: bytes) -> Iterator[tuple[str, str]]:
     addresses = list(dict.fromkeys(_REPORTED_ADDRESS.findall(report)))[:_MAX_REPORTED_ADDRESSES]
     for message_id in _RETURNED_ID.findall(report)[:_MAX_RETURNED_IDS]:
         for address in addresses:
-            yield message_id.decode(errors="replace"), mailbox(address.decode())
+            yield message_id.decode(errors="replace"), mailbox_of(address.decode())

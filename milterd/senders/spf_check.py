@@ -7,7 +7,7 @@ from typing import Any
 
 import spf
 
-from milterd.senders.addresses import canonical, domain_of
+from milterd.mail.addresses import canonical, domain_of
 from milterd.senders.alignment import are_related, is_aligned
 from milterd.senders.resolver import DnsError, Resolver
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from milterd.decisions.adjustments import PROOFS, Adjustment
-from milterd.senders.addresses import is_in_networks
+from milterd.mail.addresses import is_in_networks
 from milterd.senders.rule import Rule
 
 TRUST_POINTS = 10.0

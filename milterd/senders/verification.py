@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from milterd.decisions.adjustments import UNKNOWN
 from milterd.errors import MilterdError
+from milterd.mail.addresses import domain_of
 from milterd.mail.headers import Header
-from milterd.senders.addresses import domain_of
 from milterd.system.threads import TimeLimit
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from pathlib import Path
 from milterd.errors import MilterdError
 from milterd.filtering.buffer import Buffer
 from milterd.filtering.pipeline import Pipeline
-from milterd.learning.reports import Reporter
+from milterd.samples.reports import Reporter
 from milterd.spamd import protocol
 from milterd.spamd.mail import Mail
 from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal, Request, RequestParser

@@ -10,11 +10,11 @@ from milterd.bayes.scale import Estimate, Scale, risk
 from milterd.config import Config, Levels
 from milterd.decisions.recent import recent_records
 from milterd.filtering.policy import not_ready_reason
-from milterd.learning import samples
-from milterd.learning.reports import LABEL_OUTBOX
-from milterd.learning.samples import Counts
 from milterd.models.manifests import Manifest, ModelError, current_manifest
 from milterd.models.registry import LEARNING, unknown_model_error
+from milterd.samples import samples
+from milterd.samples.reports import LABEL_OUTBOX
+from milterd.samples.samples import Counts
 from milterd.status.filtering import daemon_notes, disk_notes, traffic_notes
 from milterd.status.learning import label_notes, model_notes
 from milterd.status.notes import Note, State

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from milterd.bayes.advice import sample_advice
 from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, MIN_SAMPLES
 from milterd.filtering.policy import not_ready_reason
-from milterd.learning.samples import Counts
 from milterd.models.manifests import Manifest
 from milterd.models.registry import Learning
+from milterd.samples.samples import Counts
 from milterd.status.notes import Note
 from milterd.text import counted
 

@@ -68,7 +68,7 @@ def set_password(site: Site, name: str, password: str, scope: Sequence[str] = ()
             f"use {MIN_PASSWORD_CHARACTERS} to {MAX_PASSWORD_CHARACTERS:,} printable characters, on one line",
         )
     password_hash = generate_password_hash(password, _HASH_METHOD)
-    limits = "\n".join(Reviewer.limited(name, scope).scope or ()) if scope else ""
+    limits = "\n".join(Reviewer.limited(name, scope).scope.names) if scope else ""
     with site.database.writing() as connection:
         limits = limits or connection.scalar(sa.select(logins.c.scope).where(logins.c.name == name)) or ""
         _remove(connection, name)

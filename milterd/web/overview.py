@@ -10,9 +10,9 @@ from flask import Blueprint, g, render_template, request
 
 from milterd.decisions import counts as decision_counts
 from milterd.decisions.counts import Count
-from milterd.learning import samples
 from milterd.models.manifests import list_manifests
 from milterd.quarantine import queries
+from milterd.samples import samples
 from milterd.status import site_status
 from milterd.web.charts import Chart, bar_chart
 
@@ -68,11 +68,11 @@ def _score_chart(counts: list[Count]) -> Chart:
 @views.get("/overview")
 def overview() -> str:
     days = next((days for days in SPANS if days == request.args.get("days", type=int)), 30)
-    period, scope = _Period(days), g.reviewer.scope or ()
+    period, scope = _Period(days), g.reviewer.scope
     with g.site.database.reading() as connection:
         counts = decision_counts.counts(connection, period.start, scope)
         # A limited login's own labels are filed under its name.
-        labels = samples.corrections(connection, period.start, scope and (*scope, g.reviewer.name))
+        labels = samples.corrections(connection, period.start, scope)
     volumes = period.chart(((count.start, _series(count), count.messages) for count in counts), list(_SERIES.values()))
     judged = sum(volumes.totals[name] for name in _JUDGED.values())
     return render_template(

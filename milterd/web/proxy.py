@@ -11,7 +11,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.wrappers import Response
 
-from milterd.config import WebConfig, parse_network
+from milterd.config import WebConfig
+from milterd.mail.addresses import parse_network
 
 _PREFIX = re.compile(r"(/[\w~-][\w.~-]*)*/?", re.ASCII)
 

@@ -7,7 +7,7 @@ from flask import Blueprint, abort, g, redirect, render_template, request, url_f
 from werkzeug.wrappers import Response
 
 from milterd.errors import MilterdError
-from milterd.mail.envelope import mailbox_of
+from milterd.mail.addresses import mailbox_of
 from milterd.quarantine import links
 from milterd.senders import rules as sender_rules
 from milterd.senders.rule import Kind, Rule, parse_name
@@ -24,10 +24,6 @@ PAGE = 100
 MAX_RECIPIENTS = 20
 """For a message with more recipients, the page offers no rule: one for their domain serves better."""
 _KINDS: tuple[Kind, ...] = ("allow", "block")
-
-
-def _scope() -> tuple[str, ...]:
-    return g.reviewer.scope or ()
 
 
 def _is_one_address(text: str) -> bool:
@@ -49,9 +45,9 @@ def rules_in_force(author: str, recipients: Sequence[str]) -> list[Rule | None]:
 def _rules_page(problem: str = "") -> str:
     search = request.args.get("q", "").strip()
     with g.site.database.reading() as connection:
-        total = sender_rules.count_rules(connection, _scope(), search)
+        total = sender_rules.count_rules(connection, g.reviewer.scope, search)
         page = max(min(request.args.get("page", 1, int), (total + PAGE - 1) // PAGE), 1)
-        found = sender_rules.list_rules(connection, _scope(), search, PAGE, (page - 1) * PAGE)
+        found = sender_rules.list_rules(connection, g.reviewer.scope, search, PAGE, (page - 1) * PAGE)
     return render_template(
         "senders.html",
         rules=found,
@@ -82,7 +78,7 @@ def _set_rules(sender: str, recipients: list[str]) -> None:
             sender,
             recipient,
             made_by=g.reviewer.name,
-            scope=_scope(),
+            scope=g.reviewer.scope,
             unverified=g.reviewer.sees_all and kind == "allow" and "unverified" in request.form,
         )
         log.info("%s set a rule: %s", printable(g.reviewer.name), printable(rule.description))
@@ -116,7 +112,7 @@ def add_for_message() -> Response:
 @route_for_all(views, "/senders/remove", "POST")
 def remove() -> Response:
     sender, recipient = request.form.get("sender", ""), request.form.get("recipient", "")
-    sender_rules.remove_rule(g.site, sender, recipient, scope=_scope())
+    sender_rules.remove_rule(g.site, sender, recipient, scope=g.reviewer.scope)
     log.info("%s removed the rule on %s for %s", *map(printable, (g.reviewer.name, sender, recipient or "the site")))
     notices().add(Notice(True, f"Removed the rule on {printable(sender)}."))
     return redirect(url_for("senders.rules", q=request.args.get("q"), page=request.args.get("page")), 303)

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from milterd.backup import archive
 from milterd.config import LearningConfig
 from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, BuildRateLimit, Maintenance
-from milterd.learning import samples
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import current_manifest, generation_ids
 from milterd.models.registry import read_learning, update_learning
+from milterd.samples import samples
 from tests import made_up
 from tests.teaching import entries, teach
 

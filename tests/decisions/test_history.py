@@ -8,6 +8,7 @@ from milterd.config import DecisionsConfig
 from milterd.decisions import history
 from milterd.decisions.counts import counts
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Outcome, Record
+from milterd.mail.addresses import WHOLE_SITE, Scope
 
 
 def record(number, days_ago=0.0, **changes):
@@ -98,7 +99,9 @@ def test_a_scope_counts_only_its_own_recipients_outcomes(site):
     def actions(*scope):
         with site.database.reading() as connection:
             return sorted(
-                action for count in counts(connection, 0, scope) for action in [count.action] * count.messages
+                action
+                for count in counts(connection, 0, Scope.of(scope) if scope else WHOLE_SITE)
+                for action in [count.action] * count.messages
             )
 
     assert actions() == ["tag", "tag"]

@@ -4,8 +4,8 @@ import pytest
 
 from milterd.errors import MilterdError
 from milterd.evaluation.split import class_counts, require_enough, split_classes, split_index
-from milterd.learning.reports import Rank
-from milterd.learning.samples import Counts, Entry
+from milterd.samples.reports import Rank
+from milterd.samples.samples import Counts, Entry
 
 
 def entries(labels):

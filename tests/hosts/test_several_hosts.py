@@ -13,8 +13,8 @@ import pytest
 import sqlalchemy as sa
 
 from milterd.config import Config
-from milterd.learning import samples
 from milterd.models.manifests import ModelError, generation_ids, read_manifest
+from milterd.samples import samples
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from tests import made_up

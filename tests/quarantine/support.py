@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from milterd.config import Config, QuarantineConfig, WebConfig
 from milterd.decisions.records import RANDOM_BITS
-from milterd.learning import samples
 from milterd.quarantine import queries
 from milterd.quarantine.queries import Selection
 from milterd.quarantine.review import act
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter
 from milterd.quarantine.spool import HeldEnvelope, hold
+from milterd.samples import samples
 from milterd.storage.site import Site
 from tests import made_up
 from tests.rigs.daemon import Milterd, json_lines

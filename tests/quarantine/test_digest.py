@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 import pytest
 
 from milterd.errors import MilterdError
-from milterd.learning import samples
 from milterd.quarantine import admin_digest, digest
 from milterd.quarantine.digest import send_daily_digest, send_digests
 from milterd.quarantine.expiry import NOTICE_DAYS, expire
 from milterd.quarantine.indexing import index_spool
+from milterd.samples import samples
 from milterd.storage.files import finished_files
 from tests import made_up
 from tests.quarantine.support import DAY, change_settings, entry_of, listed, open_site, put

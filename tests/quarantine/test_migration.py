@@ -6,7 +6,7 @@ import tarfile
 import time
 from contextlib import closing
 
-from milterd.mail.envelope import mailbox_of
+from milterd.mail.addresses import mailbox_of
 from milterd.quarantine.digest import send_digests
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.reviewers import Reviewer

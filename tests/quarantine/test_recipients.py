@@ -8,7 +8,6 @@ import pytest
 
 from milterd.decisions.records import new_reference
 from milterd.errors import MilterdError
-from milterd.learning.reports import Rank
 from milterd.quarantine import queries, review, undoing
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.kinds import kinds
@@ -16,6 +15,7 @@ from milterd.quarantine.queries import Selection
 from milterd.quarantine.review import UNDO_SECONDS, act, undo
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter
+from milterd.samples.reports import Rank
 from milterd.senders.rules import list_rules
 from milterd.storage.files import finished_files
 from tests import made_up

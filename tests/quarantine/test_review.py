@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from milterd.learning import samples
-from milterd.learning.reports import Rank
 from milterd.quarantine import claims, review
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.reviewers import Reviewer
+from milterd.samples import samples
+from milterd.samples.reports import Rank
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 from tests import made_up

@@ -4,6 +4,7 @@ import grp
 import shutil
 
 import pytest
+from tests.spamd.test_dovecot import ReportingDovecot
 
 from tests import made_up
 from tests.rigs import corpora
@@ -13,7 +14,6 @@ from tests.rigs.postfix import Postfix
 from tests.senders.site import ANN, BOB, CY, MAIN_CF, MailSite
 from tests.senders.support import header, mail_from
 from tests.spamd.site import SpamdSite
-from tests.spamd.test_dovecot import ReportingDovecot
 
 INVOICE = """Dear Customer,
 

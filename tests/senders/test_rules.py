@@ -6,19 +6,20 @@ import pytest
 from msgspec.structs import replace
 
 from milterd.config import Config, DnsConfig, PolicyConfig
+from milterd.corrections.moves import Move
+from milterd.corrections.rule_making import erase_user, record_moves
 from milterd.decisions import history
 from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.records import Record, new_reference
 from milterd.errors import MilterdError
 from milterd.filtering.policy import Policy, Scan
+from milterd.mail.addresses import WHOLE_SITE, Scope
+from milterd.mail.authors import authors_of
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import first_values, split_headers
 from milterd.senders import correspondents, rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match, Sent
-from milterd.senders.addresses import authors_of
-from milterd.senders.corrections import erase_user, record_moves
 from milterd.senders.lookup import Senders
-from milterd.senders.moves import Move
 from milterd.senders.sent import what_to_remember
 from milterd.storage.site import Site
 from tests.rigs.daemon import json_lines, run_milterd
@@ -38,7 +39,10 @@ def labels(site, author=X, to=ANN, proof="dkim", sender="bounce@esp.example", cl
 
 def listed(site, *scope, **how):
     with site.database.reading() as connection:
-        return [(rule.kind, rule.sender, rule.recipient) for rule in rules.list_rules(connection, scope, **how)]
+        return [
+            (rule.kind, rule.sender, rule.recipient)
+            for rule in rules.list_rules(connection, Scope.of(scope) if scope else WHOLE_SITE, **how)
+        ]
 
 
 def put(site, kind, *names, **options):
@@ -127,9 +131,9 @@ def test_a_scope_sees_and_changes_only_its_own_rules(site):
     assert [len(listed(site, search=text)) for text in ("MYEX", "%", "\0")] == [1, 0, 0]
     for recipient in ("", "@example.test", BOB):
         with pytest.raises(MilterdError, match="you cannot change"):
-            put(site, "allow", X, recipient, scope=[ANN])
+            put(site, "allow", X, recipient, scope=Scope.of([ANN]))
         with pytest.raises(MilterdError, match="you cannot change"):
-            rules.remove_rule(site, X, recipient, scope=[ANN])
+            rules.remove_rule(site, X, recipient, scope=Scope.of([ANN]))
 
 
 def test_the_opposite_move_replaces_a_rule_and_a_forgery_leaves_the_real_sender_alone(site):

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from milterd.errors import MilterdError
+from milterd.mail.authors import author_of, authors_of
 from milterd.mail.headers import split_headers
-from milterd.senders.addresses import author_of, authors_of
 from milterd.senders.dkim_check import BodyHash
 from milterd.senders.verification import Claim, verify
 from milterd.system.threads import TimeLimit

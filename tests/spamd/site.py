@@ -5,7 +5,7 @@ import socket
 import subprocess
 
 from milterd.config import Config
-from milterd.learning import samples
+from milterd.samples import samples
 from milterd.storage.site import Site
 from tests.rigs.daemon import Milterd
 from tests.rigs.machine import LOOPBACK, free_port, need_program

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from milterd.learning.reports import MAX_WAITING, Rank
 from milterd.milter.client import Mail
+from milterd.samples.reports import MAX_WAITING, Rank
 from milterd.spamd import server
 from milterd.spamd.protocol import Refusal, RequestParser
 from milterd.storage.files import file_lock

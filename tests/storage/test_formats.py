@@ -5,10 +5,10 @@ import zlib
 import msgspec
 
 from milterd.bayes.tokens import tokenize
-from milterd.learning.reports import stored_outline
 from milterd.mail.identity import digest
 from milterd.mail.message import TOKENIZER_VERSION, read_outline
 from milterd.mail.outline import split_message
+from milterd.samples.reports import stored_outline
 from tests.made_up import CASES, case, read_message
 
 

@@ -145,9 +145,9 @@ def test_a_login_keeps_its_limits_until_others_are_given(site):
     assert "write user@domain or @domain" in web("passwd", "ann", "--for", "example.com").stderr
     assert "--for @example.com" in web("passwd", "ann", "@example.com").stderr
 
-    assert logins.set_password(site, "ann", PASSWORD).scope == ("@example.com", "bob@example.org")
+    assert logins.set_password(site, "ann", PASSWORD).scope.names == ("@example.com", "bob@example.org")
     assert web("users").stdout == "admin\nann for @example.com, bob@example.org\n"
-    assert logins.set_password(site, "ann", PASSWORD, ["@example.net"]).scope == ("@example.net",)
+    assert logins.set_password(site, "ann", PASSWORD, ["@example.net"]).scope.names == ("@example.net",)
 
 
 def test_the_server_tells_systemd_and_stops_cleanly(site):

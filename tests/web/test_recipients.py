@@ -9,10 +9,10 @@ import pytest
 
 from milterd.decisions import history
 from milterd.decisions.records import Record, new_reference
-from milterd.learning import samples
-from milterd.learning.reports import Rank, Reporter
 from milterd.quarantine import links
 from milterd.quarantine.reviewers import Reviewer
+from milterd.samples import samples
+from milterd.samples.reports import Rank, Reporter
 from milterd.senders import rules
 from milterd.web import actions, logins
 from milterd.web.app import create_app

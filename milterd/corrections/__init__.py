@@ -1,0 +1,1 @@
+"""What a person says about a message: recording it, applying it, and undoing it."""

@@ -1,0 +1,66 @@
+"""Find the addresses in From. Nothing here does I/O."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+
+from milterd.mail.addresses import canonical
+from milterd.mail.headers import Header
+
+MAX_AUTHORS = 10
+_MAX_FROM_BYTES = 4000
+
+_FROM_IN_ANY_CASE = frozenset(map("".join, product("Ff", "Rr", "Oo", "Mm")))
+_ADDRESS = r'[^\s"<>(),;:\\@]++@[^\s"<>(),;:\\@]++'
+_USUAL_FROM = re.compile(
+    rf'\s*+(?:(?:"[^"\\]*+"\s*+|[^"<>(),;:\\@]*+)<({_ADDRESS})>|({_ADDRESS})(?:\s++\([^()\\]*+\))?)\s*+'
+)
+_QUOTED = r'"(?:[^"\\]|\\.)*+"'
+_COMMENT = r"\((?:[^()\\]|\\.|\((?:[^()\\]|\\.)*+\))*+\)"
+_TOKEN = re.compile(
+    rf"{_COMMENT}|<(?P<angled>(?:{_QUOTED}|[^<>\"()])*+)>|(?P<comma>[,;:])"
+    rf'|(?P<word>(?:{_QUOTED}|[^\s"<>(),;:\\])++)|(?P<stray>\S)',
+    re.DOTALL,
+)
+_WHOLE_ADDRESS = re.compile(r'(?:"[^"\\@]*+"|[^\s"<>(),;:\\@]++)@[^\s"<>(),;:\\@]++')
+
+
+def _addresses_in(text: str) -> list[str]:
+    """A display name or a comment is never taken for an address. Whatever is malformed adds an empty one."""
+    found: list[str] = []
+    angled: list[str] = []
+    bare: list[str] = []
+    for token in _TOKEN.finditer(text + ","):
+        if token["comma"]:
+            found += angled or bare
+            angled, bare = [], []
+        elif token["angled"] is not None:
+            angled.append(token["angled"].strip())
+        elif token["stray"]:
+            found.append("")
+        elif token["word"] and _WHOLE_ADDRESS.fullmatch(token["word"]):
+            bare.append(token["word"])
+    return [address if _WHOLE_ADDRESS.fullmatch(address) else "" for address in found] or [""]
+
+
+def authors_of(headers: Sequence[Header]) -> list[str]:
+    """List the canonical addresses in all From headers. An empty one stands for something that could not be read."""
+    values = [value for name, value in headers if name in _FROM_IN_ANY_CASE]
+    is_one = len(values) == 1 and len(values[0]) <= _MAX_FROM_BYTES
+    if is_one and (usual := _USUAL_FROM.fullmatch(values[0].decode(errors="replace"))):
+        return [canonical(usual[1] or usual[2])]
+    found: list[str] = []
+    for value in values[:MAX_AUTHORS]:
+        if len(value) > _MAX_FROM_BYTES:
+            found.append("")
+        found += _addresses_in(value[-_MAX_FROM_BYTES:].decode(errors="replace"))
+    return [canonical(address) for address in found[:MAX_AUTHORS]]
+
+
+def sole_author(authors: Sequence[str]) -> str:
+    """Only a message with exactly one From address can earn trust. For any other, the result is empty."""
+    return authors[0] if len(authors) == 1 else ""
+
+
+def author_of(headers: Sequence[Header]) -> str:
+    return sole_author(authors_of(headers))

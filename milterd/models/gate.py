@@ -1,0 +1,87 @@
+"""Hold back a model that corrections made clearly worse, and find whose corrections did it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from milterd.bayes.build import Build, Label
+from milterd.bayes.scale import MIN_SAMPLES, Estimate
+from milterd.models.manifests import Manifest
+from milterd.samples.reports import Rank
+from milterd.samples.samples import Entry
+
+MISLABELLED = "the ham samples probably hold spam"
+_SIMILAR_SIZE = 0.05
+
+
+def _clear_rise(mistake: str, before: float, wrong: int, samples: int, least: float, errors: float = 3) -> str:
+    after = wrong / samples
+    noise = math.sqrt((before * (1 - before) + after * (1 - after)) / samples)
+    if after - before <= max(least, errors * noise):
+        return ""
+    return f"it {mistake.format(f'{after:.2%}')}, against {before:.2%} before"
+
+
+def objection(active: Estimate | None, candidate: Estimate | None, of_users: bool = False) -> str:
+    """Say how the candidate is clearly worse on trusted mail, if it is."""
+    if not active or not candidate or min(active.spam, active.ham) < MIN_SAMPLES:
+        return ""
+    rises = [
+        ("flags {} of trusted ham", active.flagged_share, candidate.ham_flagged, candidate.ham, 0.003),
+        ("misses {} of trusted spam", active.missed_share, candidate.spam_missed, candidate.spam, 0.05),
+    ]
+    reasons = [_clear_rise(*rise) for rise in rises]
+    # The share that leans towards spam is tested only against the model of the admin's samples, since an admin who
+    # adds a folder of spam raises it harmlessly. Both models are then measured on the same mail, so the margin is less.
+    if of_users:
+        mistake, before = "leans towards spam on {} of trusted ham", active.ham_leaning / active.ham
+        reasons.append(_clear_rise(mistake, before, candidate.ham_leaning, candidate.ham, 0.01, errors=1.75))
+    if any(reasons):
+        return next(filter(None, reasons))
+    # On little mail this figure swings widely, so the allowance is what a few wholly misplaced messages would add.
+    if candidate.auc_error > 2 * active.auc_error + max(0.001, 2 / min(candidate.spam, candidate.ham)):
+        return f"its (1 - AUC) on trusted mail is {candidate.auc_error:.3%}, against {active.auc_error:.3%} before"
+    return ""
+
+
+def _growths(earlier: Estimate, now: Estimate) -> tuple[float, float]:
+    return now.spam / earlier.spam - 1, now.ham / earlier.ham - 1
+
+
+def is_on_similar_samples(earlier: Estimate | None, now: Estimate) -> bool:
+    return earlier is not None and all(abs(growth) < _SIMILAR_SIZE for growth in _growths(earlier, now))
+
+
+def is_on_fewer_samples(earlier: Estimate | None, now: Estimate | None) -> bool:
+    """A model of fewer samples is rightly worse, as after the admin has lowered `learning.max_samples`."""
+    return bool(earlier and now and min(_growths(earlier, now)) <= -_SIMILAR_SIZE)
+
+
+def useless(active: Manifest | None, candidate: Estimate | None, kind: str) -> str:
+    """Say so if the candidate would replace a working model, and catches next to nothing or under a third as much."""
+    if not active or not active.ready or not candidate:
+        return ""
+    before = active.estimate if active.kind == kind and not is_on_fewer_samples(active.estimate, candidate) else None
+    has_collapsed = before and 3 * (1 - candidate.missed_share) < 1 - before.missed_share
+    if has_collapsed or candidate.catches_next_to_nothing:
+        return f"it would miss {candidate.missed_share:.0%} of spam, so {MISLABELLED}"
+    return ""
+
+
+def lost_samples(active: Manifest, labels: Sequence[Label]) -> str:
+    """Say so if most samples have gone, as with a lost database: a new label must not then switch filtering off."""
+    spam = sum(label.spam for label in labels)
+    if active.ready and min(spam, len(labels) - spam) < MIN_SAMPLES // 2 and active.origin != "import":
+        return f"only {spam} spam and {len(labels) - spam} ham samples are left, too few to replace the model"
+    return ""
+
+
+def suspects(entries: Sequence[Entry], build: Build) -> list[str]:
+    """Rank the users by how far their labels go against what the rest of the samples say."""
+    dissent: Counter[str] = Counter()
+    for position, log_odds in build.unseen_log_odds.items():
+        entry = entries[position]
+        if entry.rank != Rank.ADMIN:
+            probability = build.model.scale.probability(log_odds)
+            dissent[entry.reporter] += round(100 * (1 - probability if entry.spam else probability))
+    return [name for name, _ in dissent.most_common()]

@@ -1,0 +1,104 @@
+"""The labels on one sample: what a report does to them, and which of them is in force. There is no I/O here.
+
+No label is lost when another outranks it, so taking a label back restores exactly what held before it.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from milterd.samples.reports import MAIL_SERVER, Rank
+
+Outcome = Literal["learned", "moved", "unchanged", "outranked", "forgotten", "unknown"]
+
+_MOMENT = 0.001
+
+
+class Label(NamedTuple):
+    """A row of the table `labels`."""
+
+    digest: str
+    rank: int
+    reporter: str
+    spam: bool
+    time: float
+    bulk: bool
+    """The label came with a whole folder. Other labels were given singly."""
+    origin: str
+    """The act that gave the label, if that act can be taken back: a run of `train`, or a reviewer's Confirm."""
+    owner: str
+    """The user whose mailbox held the message, or else the recipient that its headers name."""
+    personal: bool
+    """The label may be one user's taste, so the model learns it only once a second user agrees."""
+
+
+def user_behind(rank: int, reporter: str, owner: str) -> str:
+    """Name the user whose judgement a label is. The name is empty for the admin's labels and the spam trap's."""
+    if rank == Rank.USER:
+        return reporter
+    return owner if (rank, reporter) == (MAIL_SERVER.rank, MAIL_SERVER.name) else ""
+
+
+def _precedence(label: Label) -> tuple[float, float, str]:
+    """A folder may hold our own mistakes, so its label ranks below a user's move, though above the spam trap's."""
+    return Rank.USER - 0.5 if label.bulk else label.rank, label.time, label.reporter
+
+
+def in_force(labels: Sequence[Label]) -> Label:
+    """Return the latest label of the highest rank. It counts as a bulk label if it only repeats what a folder said."""
+    winner = max(labels, key=_precedence)
+    from_folder = max((label for label in labels if label.bulk), key=_precedence, default=None)
+    if from_folder and from_folder.spam == winner.spam:
+        winner = winner._replace(bulk=True) if winner.rank == Rank.ADMIN else from_folder
+    users: dict[str, bool] = {}
+    for label in sorted(labels, key=_precedence):
+        if user := user_behind(label.rank, label.reporter, label.owner):
+            users[user] = label.spam
+    agreeing = sum(spam == winner.spam for spam in users.values())
+    if agreeing > 1 or not user_behind(winner.rank, winner.reporter, winner.owner):
+        return winner._replace(personal=False)
+    is_kept_by_another = winner.spam and agreeing < len(users)
+    return winner._replace(personal=winner.personal or is_kept_by_another)
+
+
+def _same_voice(first: Label, second: Label) -> bool:
+    """All admins count as one reporter."""
+    return first.rank == second.rank and (first.rank == Rank.ADMIN or first.reporter == second.reporter)
+
+
+def not_from_the_future(labels: Sequence[Label], now: float, report_time: float) -> list[Label]:
+    """Date a label that was given while a clock ran fast to just before the report, so that it can be corrected."""
+    return [label._replace(time=report_time - _MOMENT) if label.time > now else label for label in labels]
+
+
+def with_label(labels: Sequence[Label], new: Label) -> list[Label]:
+    """Return the labels that a sample has once `new` is given."""
+    before = in_force(labels)
+    if new.bulk:
+        user = user_behind(new.rank, new.reporter, new.owner)
+        # A mailbox that repeats a user's report must not lift that report over the users' bounds.
+        is_repeat = before.spam == new.spam and (
+            any(user_behind(old.rank, old.reporter, old.owner) == user and old.spam == new.spam for old in labels)
+            or before.rank == Rank.USER
+            if user
+            else before.bulk and before.reporter != MAIL_SERVER.name
+        )
+        replaced = [old for old in labels if (old.origin, old.owner) == (new.origin, new.owner)]
+    else:
+        own = [old for old in labels if _same_voice(old, new) and not old.bulk]
+        # A report may have waited on a host that was cut off, while its reporter gave a later one.
+        is_repeat = any(old.time > new.time for old in own)
+        replaced = [old for old in own if not new.origin or old.origin == new.origin]
+    return list(labels) if is_repeat else [*(old for old in labels if old not in replaced), new]
+
+
+def without_labels(labels: Sequence[Label], forgetting: Label) -> list[Label]:
+    """Return the labels that remain when a reporter forgets a sample. An admin's forgetting removes everybody's."""
+    everybody = forgetting.rank == Rank.ADMIN
+
+    def is_own(label: Label) -> bool:
+        from_own_mailbox = label.bulk and user_behind(label.rank, label.reporter, label.owner) == forgetting.reporter
+        return everybody or from_own_mailbox or _same_voice(label, forgetting)
+
+    if any(label.time > forgetting.time and _same_voice(label, forgetting) for label in labels):
+        return list(labels)
+    return [label for label in labels if not is_own(label)]

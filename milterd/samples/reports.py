@@ -1,0 +1,171 @@
+"""A label on its way to the database. The daemon leaves one on disk, so that it never waits for the database."""
+
+import logging
+import re
+import time
+import zlib
+from enum import IntEnum
+
+import msgspec
+from msgspec.structs import replace
+
+from milterd.errors import MilterdError
+from milterd.mail.addresses import mailbox_of
+from milterd.mail.headers import bare, first_values, header_text
+from milterd.mail.identity import as_sample, digest
+from milterd.mail.message import MAX_VALUE_BYTES, TOKENIZER_VERSION, Message, read_outline
+from milterd.mail.outline import Outline
+from milterd.mailboxes.formats import ZSTD_MAGIC
+from milterd.mailboxes.sources import reading_fault
+from milterd.storage.outbox import Outbox
+from milterd.text import printable
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING = 10_000
+MAX_REPORTER_CHARACTERS = 200
+_SIGNER = re.compile(rb"(?:^|;)\s*d\s*=\s*([\w.-]{1,100})")
+
+
+class Rank(IntEnum):
+    """A higher rank's label stands, whatever the lower ones say."""
+
+    AUTOMATIC = 0
+    USER = 1
+    ADMIN = 2
+
+
+class Reporter(msgspec.Struct, frozen=True):
+    rank: Rank
+    name: str
+
+    @classmethod
+    def user(cls, name: str) -> "Reporter":
+        name = name.strip().lower()
+        if not name or len(name) > MAX_REPORTER_CHARACTERS or not name.isprintable():
+            raise MilterdError(
+                f"{name[:40]!r} cannot name a reporter", f"use 1 to {MAX_REPORTER_CHARACTERS} printable characters"
+            )
+        return cls(Rank.USER, name)
+
+
+SPAM_TRAP = Reporter(Rank.AUTOMATIC, "spam-trap")
+MAIL_SERVER = Reporter(Rank.ADMIN, "mail server")
+"""The reporter of the labels that `train` takes from users' folders on a server."""
+CONFIRMATION = "confirm:"
+
+
+def confirmation(name: str) -> str:
+    """Return the origin for a reviewer's label that agrees with the filter, by which that label can be taken back."""
+    return CONFIRMATION + name
+
+
+def _name_in(value: bytes) -> str:
+    return bare(value).lower().replace("\0", "")[:MAX_REPORTER_CHARACTERS]
+
+
+def _sender_of(fields: dict[str, bytes]) -> str:
+    """Return the address in From, with two marks of the system that sent the mail, which most forgeries lack."""
+    author = _name_in(fields.get("from", b""))
+    signer = _SIGNER.search(fields.get("dkim-signature", b""), 0, MAX_VALUE_BYTES)
+    host = fields.get("message-id", b"")[-100:].rpartition(b"@")[2].translate(None, b"0123456789> \t\n\0")
+    marks = b"%b %b" % (signer[1] if signer else b"", b".".join(host.split(b".")[-2:]))
+    return author and f"{author} {marks.decode(errors='replace').lower()}"
+
+
+class UnlearnableError(MilterdError):
+    """The message was read rightly, and is no sample: it is empty, or a test."""
+
+
+class Sample(msgspec.Struct, frozen=True):
+    """A message, ready to be stored. This is a stored format: a new field needs a default."""
+
+    digest: str
+    name: str
+    """An admin finds the message again by this: the place that it came from, or its subject."""
+    received: int
+    outline: bytes
+    reading: bytes
+    """The Message that the outline gives, so that a build need not parse mail again."""
+    tokenizer: int = 2
+    """The version that made `reading`. The default is for a report that waited on disk through an upgrade."""
+    sender: str = ""
+    owner: str = ""
+
+    @classmethod
+    def of(cls, outline: Outline, name: str = "", received: int = 0, owner: str = "") -> "Sample":
+        """Raises MilterdError if the message cannot be learned, whatever the cause."""
+        called = name or "the message"
+        try:
+            outline = as_sample(outline)
+            message, fields = read_outline(outline), first_values(outline.headers)
+            recipient = fields.get("delivered-to") or fields.get("x-original-to") or fields.get("to", b"")
+            sample = cls(
+                digest(outline),
+                name.encode(errors="replace").decode() or header_text(fields.get("subject", b""), 100),
+                received or int(time.time()),
+                _packed_outline(outline),
+                msgspec.msgpack.encode(message),
+                TOKENIZER_VERSION,
+                _sender_of(fields),
+                owner or mailbox_of(_name_in(recipient)),
+            )
+        except Exception as error:
+            raise reading_fault(called, error) from error
+        if message.gtube:
+            raise UnlearnableError(f"{called} holds the GTUBE test string, which is never learned", "leave it out")
+        if not outline.headers and (not message.text or "\0" in message.text):
+            raise UnlearnableError(f"{called} has no headers and no text", "check that it is a mail message")
+        return sample
+
+
+def _packed_outline(outline: Outline) -> bytes:
+    import cramjam  # A daemon that is given no labels is spared its memory.
+
+    return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(outline), level=3))
+
+
+def stored_outline(stored: bytes) -> Outline:
+    """Outlines are packed with Zstandard. Those that version 0.1 stored are packed with zlib."""
+    import cramjam
+
+    try:
+        packed = bytes(cramjam.zstd.decompress(stored)) if stored.startswith(ZSTD_MAGIC) else zlib.decompress(stored)
+    except (zlib.error, cramjam.DecompressionError) as error:
+        raise msgspec.DecodeError(str(error)) from None
+    return msgspec.msgpack.decode(packed, type=Outline)
+
+
+def read_stored(known_as: str, stored: bytes) -> Sample:
+    """Read a stored outline again. One that cannot be read counts as an empty message, so that builds go on."""
+    try:
+        return Sample.of(stored_outline(stored), f"the sample {known_as}")
+    except (MilterdError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        log.warning("learning nothing from the sample %s: %s", known_as, printable(error))
+        return Sample(
+            known_as, "", 0, stored, msgspec.msgpack.encode(Message("", "", "", [], False)), TOKENIZER_VERSION
+        )
+
+
+class Report(msgspec.Struct, frozen=True):
+    sample: Sample
+    spam: bool | None
+    """None takes the label back."""
+    reporter: Reporter
+    time: float = msgspec.field(default_factory=time.time)
+    origin: str = ""
+    """A label with an origin replaces no other, and `samples.take_back` withdraws it by that origin."""
+    personal: bool = False
+    """A rule for the reporter does the work of this label, so the model learns it only once a second user agrees."""
+
+
+def up_to_date(report: Report) -> Report:
+    """Read again the message of a report that waited on disk through an upgrade."""
+    old = report.sample
+    if old.tokenizer >= TOKENIZER_VERSION:
+        return report
+    sample = replace(read_stored(old.digest, old.outline), name=old.name, received=old.received)
+    return replace(report, sample=sample)
+
+
+LABEL_OUTBOX = Outbox("labels", Report, limit=MAX_WAITING, durable=True)

@@ -1,0 +1,8 @@
+"""Corrections, and the rules that they make."""
+
+revision = "0009"
+down_revision = "0008"
+
+
+def upgrade() -> None:
+    pass

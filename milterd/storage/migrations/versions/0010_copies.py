@@ -1,0 +1,8 @@
+"""What became of each held copy."""
+
+revision = "0010"
+down_revision = "0009"
+
+
+def upgrade() -> None:
+    pass

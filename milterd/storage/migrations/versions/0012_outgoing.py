@@ -1,0 +1,8 @@
+"""The site's own sending, and recalls."""
+
+revision = "0012"
+down_revision = "0011"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,80 @@
+"""The samples of one training run. They wait in a temporary file until their folders have been checked."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from milterd.mailboxes.labelled import LeftOut
+from milterd.mailboxes.sources import Source
+from milterd.samples.reports import Sample
+
+Use = Literal["spam", "ham", "left out"]
+
+
+class Folder(msgspec.Struct, eq=False):
+    """One line of a run's plan."""
+
+    name: str
+    use: Use
+    reason: str = ""
+    messages: int = 0
+    """The number of messages in the folder."""
+    taken: int = 0
+    """The number that are read as samples."""
+    user: str = ""
+    """On a mail server, the user whose folder it is."""
+    is_named: bool = False
+    """The admin named the folder outright, so its label is not doubted."""
+    is_inbox: bool = False
+    is_checked: bool = False
+    """The rest of the samples have judged it."""
+
+    def leave_out(self, reason: str) -> None:
+        self.use, self.reason, self.taken = "left out", reason, 0
+
+
+class Waiting(NamedTuple):
+    folder: Folder
+    received: int
+    offset: int
+    size: int
+
+
+class Intake:
+    def __init__(self, directory: Path | None) -> None:
+        self.folders: list[Folder] = []
+        self.waiting: list[Waiting] = []
+        self._file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115 - `close` closes it.
+        self._size = 0
+        self._decode = msgspec.msgpack.Decoder(Sample).decode
+
+    def close(self) -> None:
+        self._file.close()
+
+    def add(self, folder: Folder, sample: Sample) -> None:
+        """Every sample must be added before the first is read."""
+        size = self._file.write(msgspec.msgpack.encode(sample))
+        self.waiting.append(Waiting(folder, sample.received, self._size, size))
+        self._size += size
+        folder.taken += 1
+
+    def read(self, chosen: Iterable[Waiting]) -> Iterator[Sample]:
+        for waiting in chosen:
+            self._file.seek(waiting.offset)
+            yield self._decode(self._file.read(waiting.size))
+
+
+def folders_of(intake: Intake, labelled: Sequence[tuple[bool, Source]], left_out: LeftOut) -> list[Folder]:
+    """Add the folders of messages that were given by path to the intake. Returns the folder of each message."""
+    found: dict[tuple[str, bool], Folder] = {}
+    for spam, source in labelled:
+        if not (folder := found.get((source.folder, spam))):
+            folder = found[source.folder, spam] = Folder(source.folder, "spam" if spam else "ham")
+            folder.is_named, folder.is_inbox = not source.is_below, source.role == "inbox"
+        folder.messages += 1
+    intake.folders += sorted(found.values(), key=lambda folder: folder.name)
+    intake.folders += [Folder(name, "left out", reason, number) for (name, reason), number in left_out.items()]
+    return [found[source.folder, spam] for spam, source in labelled]

@@ -1,0 +1,189 @@
+"""A run of `train`: store its samples, build a model, and take a run back."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from milterd.bayes import ModelKind
+from milterd.config import Config
+from milterd.errors import MilterdError
+from milterd.models import gate, trainer
+from milterd.models.manifests import Manifest, current_manifest, generation_ids
+from milterd.models.publishing import publish, switch_to
+from milterd.models.registry import follow_site, read_learning, update_learning
+from milterd.samples import samples
+from milterd.samples.reports import MAIL_SERVER, Report, Reporter
+from milterd.storage.layout import Store
+from milterd.storage.site import Site
+from milterd.storage.state import Value
+from milterd.text import counted
+from milterd.training.intake import Intake
+
+if TYPE_CHECKING:
+    from milterd.training.servers import ServerReading
+
+_MAX_REMEMBERED = 400
+
+Step = Callable[[], object]
+Warn = Callable[[str], object]
+
+
+class Run(msgspec.Struct):
+    """A run that changed something, and the state that it found."""
+
+    time: float
+    kind: ModelKind
+    active: str
+    pinned: str
+    aged_out: int = 0
+
+    @property
+    def origin(self) -> str:
+        return f"train:{self.time:.6f}"
+
+
+class _History(msgspec.Struct):
+    runs: list[Run] = []
+
+
+_HISTORY = Value("trainings", _History())
+
+
+class Trained(NamedTuple):
+    outcomes: Counter[str]
+    model: Manifest | None
+    """The model in service afterwards, or None if no model was built."""
+    refusal: MilterdError | None = None
+    """The samples were stored, but they give a model that is not fit for service."""
+
+
+def _remember(site: Site, add: Run | None = None, drop: Iterable[Run] = ()) -> None:
+    times = {run.time for run in (*drop, add) if run}
+    with site.database.writing() as connection:
+        runs = [run for run in _HISTORY.get(connection).runs if run.time not in times] + ([add] if add else [])
+        _HISTORY.set(connection, _History(runs[-_MAX_REMEMBERED:]))
+
+
+def _reports(intake: Intake, admin: Reporter, run: Run, warn: Warn) -> Iterator[Report]:
+    """Of a message that the admin gives as both spam and ham, keep the first label, so that a rerun changes nothing."""
+    first: dict[str, tuple[bool, str]] = {}
+    used = [waiting for waiting in intake.waiting if waiting.folder.use != "left out"]
+    for (folder, *_), sample in zip(used, intake.read(used), strict=True):
+        spam = folder.use == "spam"
+        first_spam, name = (spam, "") if folder.user else first.setdefault(sample.digest, (spam, sample.name))
+        if spam == first_spam:
+            yield Report(sample, spam, MAIL_SERVER if folder.user else admin, origin=run.origin)
+        else:
+            warn(f"left out {sample.name}: the same message is {'spam' if first_spam else 'ham'} at {name}")
+
+
+def _store(site: Site, reports: Iterator[Report], warn: Warn) -> Counter[str]:
+    outcomes: Counter[str] = Counter()
+    while batch := list(islice(reports, samples.BATCH)):
+        for report, outcome in zip(batch, samples.record(site, batch, bulk=True), strict=True):
+            outcomes[outcome] += 1
+            if outcome == "outranked" and report.reporter != MAIL_SERVER:
+                warn(f"{report.sample.name} keeps the label that a user, a review or `milterd learn` gave it")
+    return outcomes
+
+
+def _refresh_model(site: Site, run: Run, step: Step) -> Manifest | None:
+    """Build as the daemon would. A refresh that the gate holds back is withdrawn, so that corrections go on."""
+    was_held_back = read_learning(site).held_back
+    model = trainer.build_and_publish(site, None, step, unattended=True)
+    learning = read_learning(site)
+    if learning.held_back and not was_held_back and learning.active == run.active:
+        _take_back(site, [run], step)
+        raise MilterdError(
+            f"the refresh was taken back, since with its samples {learning.held_back}",
+            "look for a misfiled folder with `milterd train --dovecot --dry-run`",
+        )
+    return model
+
+
+def _build(site: Site, kind: ModelKind | None, step: Step, outcomes: Counter[str]) -> Trained:
+    model = trainer.build_and_publish(site, kind, step)
+    if not model and not outcomes:
+        raise MilterdError(
+            f"{site.store.path} lacks spam or ham to train on",
+            "give --spam and --ham, --index or --dovecot; `--dry-run` shows what each folder gives",
+        )
+    learning = read_learning(site)
+    if gate.MISLABELLED in learning.held_back or (model and model.estimate and model.estimate.catches_next_to_nothing):
+        fix = "find the folder with `--dry-run`, and take this training back with `milterd train --undo`"
+        return Trained(outcomes, model, MilterdError("the new model misses most spam, and is not in use", fix))
+    return Trained(outcomes, model)
+
+
+def site_if_any(config: Config) -> Site | None:
+    """Open the site for a dry run, which must not make a store."""
+    store = Store(config.store)
+    return Site(config) if store.database.exists() or (config.database and store.path.exists()) else None
+
+
+def train(
+    site: Site,
+    intake: Intake,
+    admin: Reporter,
+    kind: ModelKind | None,
+    warn: Warn,
+    step: Step,
+    reading: "ServerReading | None" = None,
+) -> Trained:
+    """Store the intake's samples and build a model. A refresh lifts no rollback, and builds only if it found mail."""
+    refresh = bool(reading and reading.refresh)
+    with site.database.lock("trainer"):
+        follow_site(site)
+        samples.hand_over_reports(site)
+        before = read_learning(site)
+        run = Run(time.time(), before.kind, before.active, before.pinned)
+        _remember(site, run)  # A run that is interrupted can be taken back too.
+        outcomes = _store(site, _reports(intake, admin, run, warn), warn)
+        if reading:
+            reading.save_positions(site)
+        if kind in (None, before.kind) and not samples.has_origin(site, run.origin):
+            _remember(site, drop=[run])
+            if refresh:
+                return Trained(outcomes, None)
+        elif aged_out := trainer.age_out(site):
+            run.aged_out = aged_out
+            _remember(site, run)
+            update_learning(site, benchmark=None)  # It was measured on samples that have gone.
+            if not refresh:
+                warn(f"{counted(aged_out, 'older sample')} aged out; raise learning.max_samples to keep more")
+        if refresh:
+            return Trained(outcomes, None if before.pinned else _refresh_model(site, run, step))
+        return _build(site, kind, step, outcomes)
+
+
+class Undone(NamedTuple):
+    runs: list[Run]
+    labels: int
+    model: Manifest | None
+
+
+def _take_back(site: Site, runs: list[Run], step: Step) -> Undone:
+    labels, first = samples.take_back(site, [run.origin for run in runs]), runs[0]
+    if not trainer.build_and_publish(site, first.kind, step):
+        publish(site, active="")
+    if first.pinned and first.active in generation_ids(site.store):
+        switch_to(site, first.active, first.pinned)
+    _remember(site, drop=runs)
+    return Undone(runs, labels, current_manifest(site.store))
+
+
+def undo(site: Site, since: float, step: Step = lambda: None) -> Undone:
+    """Take back the last run, or with `since` every run from that time on, and build again."""
+    with site.database.lock("trainer"):
+        with site.database.reading() as connection:
+            known = _HISTORY.get(connection).runs
+        runs = [run for run in known if run.time >= since] if since else known[-1:]
+        if not runs:
+            raise MilterdError(
+                "there is no training to take back", "`milterd learn --forget PATH` removes the samples at a path"
+            )
+        return _take_back(site, runs, step)

@@ -1,0 +1,263 @@
+"""The files in config/dovecot, under real Dovecot, Postfix and spamc."""
+
+import grp
+import re
+import shutil
+import smtplib
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from milterd.config import Config, SpamdConfig
+from milterd.config_file import read_config
+from milterd.doctor.dovecot import check_dovecot
+from milterd.dovecot.install import install
+from milterd.dovecot.sieve import report_script
+from milterd.errors import MilterdError
+from milterd.samples.reports import Rank
+from tests.made_up import case, compose
+from tests.rigs.dovecot import Dovecot
+from tests.rigs.machine import CHECKOUT, need_program, need_root, nobodys_directory, output_of
+from tests.rigs.mta import SENDER, wire_form
+from tests.rigs.postfix import Postfix
+from tests.spamd.site import SpamdSite
+
+SECOND_JUNK = "namespace inbox {\n  mailbox Quatsch {\n    special_use = \\Junk\n  }\n}\n"
+
+
+class ReportingDovecot(Dovecot):
+    """Wired by `milterd dovecot install` to the milterd `site`."""
+
+    def __init__(self, site, config=""):
+        need_program("spamc", "spamc")
+        super().__init__("auth_username_chars =\n" + config)
+        self._site = site
+
+    def prepare(self):
+        super().prepare()
+        self.install()
+
+    def install(self):
+        config = Config(store=str(self._site.store), spamd=SpamdConfig(f"unix:{self._site.spamd}", self._site.group))
+        return install(config, None, self.config)
+
+    def findings(self):
+        config = Config(spamd=SpamdConfig(f"unix:{self._site.spamd}", self._site.group))
+        return [(finding.level, finding.message) for finding in check_dovecot(config, self.config)]
+
+    def create(self, user, folder):
+        self.put(user, folder)
+
+
+@pytest.fixture(scope="module")
+def site(trained_original, tmp_path_factory):
+    need_root("Dovecot")
+    store = shutil.copytree(trained_original, tmp_path_factory.mktemp("dovecot") / "store", symlinks=True)
+    # A group that the mail user is not in, so that only mail_access_groups can let it reach the socket.
+    with SpamdSite(store, gid=grp.getgrnam("mail").gr_gid) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def dovecot(site):
+    with ReportingDovecot(site) as dovecot:
+        yield dovecot
+
+
+@pytest.fixture(scope="module")
+def two_junks(site):
+    with ReportingDovecot(site, SECOND_JUNK) as dovecot:
+        yield dovecot
+
+
+def note(subject, padding=0):
+    return compose("ann@example.net", subject, "a short note\n" + "padding line\n" * padding)
+
+
+def test_a_missed_spam_moved_to_junk_gets_a_near_copy_filed_there(site, dovecot):
+    pitch = "Our brokers expect quartz mining shares to triple by Friday, so wire funds to secure an allocation of {}"
+    missed = compose("desk@quartz.example.org", "Quartz shares alert", pitch.format("900 units"), 1)
+    near_copy = compose("team@quartz.example.org", "Quartz shares alert!", pitch.format("750 units"), 2)
+    user = "carol@example.test"
+    with Postfix(site.address, lmtp=dovecot.lmtp) as postfix:
+        postfix.send(missed, recipients=[user])
+        assert b"X-Spam-Status: No" in dovecot.wait_for_mail(user)[0]
+
+        dovecot.move(user, "INBOX", "Junk")
+        site.wait_until(lambda: site.send(missed).header("X-Spam-Flag"), "the correction to take effect")
+        postfix.send(near_copy, recipients=[user])
+
+        assert b"750 units" in dovecot.wait_for_mail(user, "Junk", count=2)[1]
+    assert dovecot.messages(user) == []
+    assert site.labels()["Quartz shares alert"] == (True, Rank.USER, user)
+
+
+def test_moving_out_of_junk_reports_ham_and_moving_back_reports_spam(site, dovecot):
+    dovecot.put("dave", "Junk", b"X-Spam-Flag: YES\n" + note("to and fro"))
+    assert "to and fro" not in site.labels()
+
+    dovecot.move("dave", "Junk", "INBOX")
+    assert site.labels()["to and fro"] == (False, Rank.USER, "dave")
+    assert (len(dovecot.messages("dave")), dovecot.messages("dave", "Junk")) == (1, [])
+
+    dovecot.move("dave", "INBOX", "Junk")
+    assert site.labels()["to and fro"] == (True, Rank.USER, "dave")
+
+
+def test_the_shipped_script_has_the_names_that_training_uses():
+    assert (CHECKOUT / "config/dovecot/report-move.sieve").read_text() == report_script()
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "label"),
+    [
+        *(("Junk", name, None) for name in ("Trash", "Trash.Junk", "Ko&AWE-", "Gel&APY-schte Elemente", "Unknown")),
+        *(("Junk", name, True) for name in ("Courrier ind&AOk-sirable", "Bulk Mail")),
+        *(("INBOX", name, True) for name in ("&BCEEPwQwBDw-", "INBOX.SPAM", "Quatsch")),
+        *((name, "INBOX", False) for name in ("Correo no deseado", "Quatsch")),
+        ("Junk", "Archive", False),
+        ("INBOX", "Not spam", None),
+        ("Trash", "INBOX", None),
+    ],
+)
+def test_what_a_move_teaches(site, two_junks, source, target, label):
+    subject = f"from {source} to {target}"
+    two_junks.create("erin", target)
+    two_junks.put("erin", source, note(subject))
+
+    two_junks.move("erin", f'"{source}"', f'"{target}"')
+
+    assert site.labels().get(subject, [None])[0] == label
+
+
+def deliver(dovecot, user, raw):
+    with smtplib.LMTP(dovecot.lmtp, local_hostname="mx.example.test") as session:
+        session.sendmail(SENDER, [user], wire_form(raw))
+
+
+def test_a_users_own_rule_wins_over_the_filing_of_spam(dovecot):
+    nobodys_directory(dovecot.home("kim"))
+    rule = 'require "fileinto"; if header :is "Subject" "wanted" { fileinto "INBOX"; }'
+    (dovecot.home("kim") / ".dovecot.sieve").write_text(rule)
+    with dovecot.login("kim"):
+        for subject in ("wanted", "unwanted"):
+            deliver(dovecot, "kim", b"X-Spam-Flag: YES\n" + note(subject))
+    assert [b"unwanted" in raw for folder in ("INBOX", "Junk") for raw in dovecot.messages("kim", folder)] == [
+        False,
+        True,
+    ]
+
+
+def test_learn_finds_delivered_mail_by_its_reference(site, dovecot):
+    raw = note("found by reference")
+    reference = re.search(r"ref=(\w+)", site.send(raw, recipients=["lena+x@example.test"]).header("X-Milterd"))[1]
+    learn = ("learn", "--spam", "--dovecot-config", dovecot.config, reference)
+    dovecot.put("lena", "Projects", raw.replace(b"short", b"forged"))
+    site.wait_until(lambda: "neither held nor in" in site.run(*learn, check=False).stderr, "the decision's record")
+
+    dovecot.put("lena", "Projects", f"X-Milterd: probability=0.1 ref={reference}\n".encode() + raw)
+
+    assert site.run(*learn).stdout == f"{reference}: learned as spam\n"
+    assert "already known" in site.run("learn", "--spam", stdin=raw).stdout
+
+
+def test_doctor_passes_the_wiring_and_names_each_broken_part(site):
+    unwired = ReportingDovecot(site)
+    with Dovecot() as plain:
+        unwired.config = plain.config
+        assert [level for level, _ in unwired.findings()] == ["warning"]
+        assert "Reloaded Dovecot" in unwired.install()[-1]
+        assert [level for level, _ in unwired.findings()] == ["ok"]
+
+        ours, reporter = plain.directory / "conf.d/99-milterd.conf", plain.directory / "milterd/milterd-report"
+        for path, old, new, complaint in (
+            (ours, "imap_sieve", "imap_acl", "does not load the plugin imap_sieve"),
+            (ours, r" mail\b(?=\n| =)", " news", "lacks mail"),
+            (ours, "report-move", "report-ham", "older scripts"),
+            (reporter, "spamd.sock", "other.sock", "another socket"),
+        ):
+            path.write_text(re.sub(old, new, path.read_text()))
+            assert any(level == "failure" and complaint in message for level, message in unwired.findings())
+            unwired.install()
+        assert [level for level, _ in unwired.findings()] == ["ok"]
+
+
+OWN_RULES = """
+protocol imap {
+  mail_plugins = $mail_plugins imap_zlib
+}
+plugin {
+  sieve_after = /dev/null
+  sieve_global_extensions = +vnd.dovecot.execute
+  imapsieve_mailbox1_name = Receipts
+}
+"""
+
+
+def test_the_sites_own_rules_and_plugins_stay(site):
+    if Dovecot().version != "2.3":
+        pytest.skip("in Dovecot 2.4, settings add up by themselves")
+    with ReportingDovecot(site, OWN_RULES) as dovecot:
+        settings = output_of("doveconf", "-c", dovecot.config, "-n")
+        dovecot.put("max", "INBOX", note("beside other rules"))
+        dovecot.move("max", "INBOX", "Junk")
+    assert all(kept in settings for kept in ("imap_zlib", "= /dev/null", "+vnd.dovecot.execute", "1_name = Receipts"))
+    assert site.labels()["beside other rules"][0]
+
+
+def test_the_socket_is_added_to_milterds_settings_and_a_failure_changes_nothing(tmp_path):
+    need_program("doveconf", "dovecot-imapd")
+    settings = tmp_path / "milterd.yaml"
+    before = (CHECKOUT / "config/milterd.yaml").read_text().replace("# group: milterd-spamd", "group: mail")
+    settings.write_text(before)
+    config = read_config(settings)
+    config = replace(config, store=str(tmp_path))
+    with pytest.raises(MilterdError, match="doveconf failed"):
+        install(config, settings, tmp_path / "missing.conf")
+    assert settings.read_text() == before
+
+    with Dovecot() as dovecot:
+        assert any("Restart milterd" in line for line in install(config, settings, dovecot.config))
+    assert read_config(settings).spamd == SpamdConfig("unix:/run/milterd/spamd.sock", "mail")
+
+
+def test_delivery_into_junk_is_no_label(site, dovecot):
+    tagged = site.spamc(case("00-base-spam").read_bytes()).stdout
+    before = site.labels()
+    deliver(dovecot, "gina@example.test", tagged)
+
+    assert len(dovecot.messages("gina@example.test", "Junk")) == 1
+    assert site.labels() == before
+
+
+def test_a_message_over_spamcs_default_limit_is_learned(site, dovecot):
+    dovecot.put("hana", "INBOX", note("large", padding=100_000))
+
+    dovecot.move("hana", "INBOX", "Junk")
+
+    assert site.labels()["large"] == (True, Rank.USER, "hana")
+
+
+@pytest.mark.parametrize("user", ["-x", "o'neil;$home`id`&co"])
+def test_a_user_name_stays_text(site, dovecot, user):
+    dovecot.put(user, "INBOX", note(f"from {user}"))
+
+    dovecot.move(user, "INBOX", "Junk")
+
+    assert site.labels()[f"from {user}"] == (True, Rank.USER, user)
+
+
+@pytest.mark.parametrize(("user", "mode", "label"), [("ivan", 0o600, "spam"), ("judy", 0o666, "ham")])
+def test_a_report_that_cannot_connect_or_is_refused_is_logged_and_the_move_succeeds(site, dovecot, user, mode, label):
+    source, destination = ("INBOX", "Junk") if label == "spam" else ("Junk", "INBOX")
+    dovecot.put(user, source, note(f"lost on {user}"))
+    Path(site.spamd).chmod(mode)
+    try:
+        dovecot.move(user, source, destination)
+    finally:
+        Path(site.spamd).chmod(0o660)
+
+    assert len(dovecot.messages(user, destination)) == 1
+    dovecot.wait_for_log(f"milterd-report: not learned as {label} for {user}")
+    assert f"lost on {user}" not in site.labels()

@@ -1,0 +1,212 @@
+import pytest
+from msgspec.structs import replace
+
+from milterd.bayes.scale import TAG_AT, Estimate
+from milterd.config import Config, LearningConfig
+from milterd.filtering.counters import Counters
+from milterd.filtering.model_source import ModelSource
+from milterd.mailboxes.folders import find_messages
+from milterd.models import gate, switching, trainer
+from milterd.models.importing import textbook_from_samples
+from milterd.models.manifests import generation_ids
+from milterd.models.registry import read_learning
+from milterd.samples import samples
+from milterd.status import site_status
+from milterd.storage.site import Site
+from tests import made_up
+from tests.made_up import case
+from tests.rigs import corpora
+from tests.teaching import entries, fill, teach, verdicts
+
+MISSED = made_up.compose(
+    "shop@example.org", "Replica watches", "Luxury replica watches at wholesale, with express shipping"
+)
+PROBES = [MISSED, case("00-base-spam").read_bytes(), case("00-base-ham").read_bytes()]
+
+
+def test_a_correction_catches_a_near_copy(small_site):
+    near_copy = MISSED.replace(b"express", b"overnight")
+    assert verdicts(small_site, near_copy)[0].score < TAG_AT
+    teach(small_site, True, MISSED, by="bob")
+    assert site_status(small_site).pending_labels == 1
+
+    trainer.apply_corrections(small_site)
+
+    assert verdicts(small_site, near_copy)[0].score >= TAG_AT
+    assert site_status(small_site).pending_labels == 0
+
+
+@pytest.mark.parametrize(
+    "take_back",
+    [lambda small_site: teach(small_site, None, MISSED), lambda small_site: samples.undo(small_site, "bob")],
+    ids=["forget", "undo"],
+)
+def test_taking_a_label_back_gives_exactly_the_earlier_scores(small_site, take_back):
+    before = verdicts(small_site, *PROBES)
+    teach(small_site, True, MISSED, by="bob")
+    trainer.apply_corrections(small_site)
+    assert verdicts(small_site, *PROBES) != before
+
+    take_back(small_site)
+    trainer.apply_corrections(small_site)
+
+    assert verdicts(small_site, *PROBES) == before
+
+
+def test_labels_that_cancel_out_make_no_generation(small_site):
+    teach(small_site, True, MISSED)
+    teach(small_site, None, MISSED)
+    trainer.apply_corrections(small_site)
+    assert len(generation_ids(small_site.store)) == 1
+    assert site_status(small_site).pending_labels == 0
+
+
+def poison(small_site):
+    teach(small_site, True, *(made_up.message(False, number) for number in range(800, 950)), by="mallory")
+
+
+def test_one_bad_reporter_is_left_out_and_the_others_are_heard(small_site):
+    poison(small_site)
+    teach(small_site, True, MISSED, by="bob")
+    trainer.apply_corrections(small_site)
+
+    assert [verdict.score >= TAG_AT for verdict in verdicts(small_site, *PROBES)] == [True, True, False]
+    assert "leaves out the labels from mallory" in site_status(small_site).held_back
+
+
+def test_a_trickle_of_bad_labels_is_held_back_too(small_site):
+    for first in range(800, 950, 25):
+        teach(small_site, True, *(made_up.message(False, number) for number in range(first, first + 25)), by="mallory")
+        trainer.apply_corrections(small_site)
+    assert "leaves out the labels from mallory" in site_status(small_site).held_back
+
+
+def test_undoing_the_bad_reporter_clears_what_was_held_back(small_site):
+    poison(small_site)
+    trainer.apply_corrections(small_site)
+    samples.undo(small_site, "mallory")
+    trainer.apply_corrections(small_site)
+    assert site_status(small_site).held_back is None
+    assert len(generation_ids(small_site.store)) == 1
+
+
+def test_the_admin_can_accept_what_was_held_back(small_site):
+    poison(small_site)
+    trainer.apply_corrections(small_site)
+    candidate = read_learning(small_site).candidate
+
+    switching.accept(small_site)
+
+    assert (site_status(small_site).model, site_status(small_site).held_back) == (candidate, None)
+
+
+def test_training_again_does_not_let_held_back_labels_in(small_site):
+    poison(small_site)
+    trainer.apply_corrections(small_site)
+    trainer.train(small_site, None)
+    assert [verdict.score >= TAG_AT for verdict in verdicts(small_site, *PROBES[1:])] == [True, False]
+    assert "mallory" in site_status(small_site).held_back
+
+
+def test_losing_the_samples_does_not_switch_filtering_off(small_site):
+    with small_site.database.writing() as connection:
+        samples.remove(connection, [entry.digest for entry in samples.entries(connection)])
+    teach(small_site, True, MISSED)
+
+    trainer.apply_corrections(small_site)
+
+    assert site_status(small_site).ready
+    assert "too few to replace the model" in site_status(small_site).pinned
+
+
+def test_the_gate_ignores_noise():
+    active = Estimate(ham=3000, ham_flagged=3, spam=1300, spam_missed=130, auc_error=0.001)
+    assert not gate.objection(active, replace(active, ham_flagged=7, spam_missed=170, auc_error=0.002))
+    assert "flags 2.00% of trusted ham" in gate.objection(active, replace(active, ham_flagged=60))
+
+
+def test_the_store_stays_bounded(small_site):
+    small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200, keep_generations=2))
+    for first in (200, 300, 400):
+        teach(small_site, False, *(made_up.message(False, number) for number in range(first, first + 100)), bulk=True)
+        trainer.apply_corrections(small_site)
+
+    assert [sum(entry.spam == spam for entry in entries(small_site)) for spam in (True, False)] == [60, 140]
+    assert len(generation_ids(small_site.store)) == 2
+
+
+@pytest.mark.parametrize("names", [1, 30])
+def test_three_hundred_good_messages_called_spam_do_little_harm(corpus_store, names):
+    site = Site(Config(store=str(corpus_store)))
+    _, test = corpora.split(corpora.entries("spamassassin"), "holdout")
+    ham, spam = (
+        [find_messages(str(entry.path))[0].read() for entry in test if entry.label == label]
+        for label in ("ham", "spam")
+    )
+    for number, raw in enumerate(ham[::4][:300]):
+        teach(site, True, raw, by=f"mallory{number % names}")
+
+    trainer.apply_corrections(site)
+
+    others = [raw for number, raw in enumerate(ham) if number % 4]
+    assert sum(verdict.score >= TAG_AT for verdict in verdicts(site, *others)) / len(others) < 0.005
+    assert sum(verdict.score >= TAG_AT for verdict in verdicts(site, *spam)) / len(spam) > 0.85
+
+
+def test_exporting_a_model_removes_no_sample(small_site):
+    small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200))
+    textbook_from_samples(small_site)
+    assert len(entries(small_site)) == 260
+
+
+def test_a_workers_last_resort_is_never_a_model_that_was_held_back(small_site):
+    trained = read_learning(small_site).active
+    poison(small_site)
+    teach(small_site, True, MISSED, by="bob")
+    trainer.apply_corrections(small_site)
+    (small_site.store.current / "vector.npy").unlink()
+
+    assert ModelSource(small_site.store, Counters()).generation.manifest.id == trained
+
+
+def test_a_correction_applies_after_the_bound_is_lowered(corpus_store):
+    site = Site(Config(store=str(corpus_store), learning=LearningConfig(max_samples=200)))
+    teach(site, True, MISSED)
+    trainer.apply_corrections(site)
+    assert site_status(site).held_back is None
+    assert verdicts(site, MISSED)[0].score >= TAG_AT
+
+
+def spam_as_ham(site):
+    """The Message-IDs are given the length of those in the other samples, or the model would tell them apart."""
+    spam = [made_up.message(True, number).replace(b"up-%d" % number, b"up-10") for number in range(100, 500)]
+    teach(site, False, *spam, bulk=True)
+
+
+def test_a_model_that_catches_next_to_nothing_does_not_replace_a_good_one(small_site):
+    before = verdicts(small_site, *PROBES)
+    spam_as_ham(small_site)
+    trainer.train(small_site, None)
+    assert verdicts(small_site, *PROBES) == before
+    assert "the ham samples probably hold spam" in site_status(small_site).held_back
+
+
+def test_a_first_model_that_catches_next_to_nothing_is_not_ready(site):
+    fill(site)
+    spam_as_ham(site)
+    trainer.train(site, None)
+    status = site_status(site)
+    assert not status.ready
+    assert any("train --undo" in str(note) for note in status.notes)
+
+
+def test_a_rescue_from_a_junk_folder_that_was_trained_clears_the_next_such_mail(small_site):
+    teach(small_site, True, MISSED, MISSED.replace(b"express", b"free"), bulk=True)
+    trainer.train(small_site, None)
+    following = MISSED.replace(b"express", b"overnight")
+    assert verdicts(small_site, following)[0].score >= TAG_AT
+
+    teach(small_site, False, MISSED, by="bob")
+    trainer.apply_corrections(small_site)
+
+    assert verdicts(small_site, following)[0].score < TAG_AT

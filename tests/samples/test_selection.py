@@ -1,0 +1,57 @@
+from collections import Counter
+
+from milterd.samples.reports import Rank
+from milterd.samples.samples import Entry
+from milterd.samples.selection import MAX_PER_REPORTER, MIN_FOR_ALL_USERS, aged_out, within_bounds
+
+
+def stored(*runs):
+    """Each run is a count, whether spam, and "bulk", "admin" or a user's name."""
+    kinds = [kind for count, *kind in runs for _ in range(count)]
+    return [
+        Entry(
+            str(number),
+            number,
+            number,
+            who == "bulk",
+            spam,
+            Rank.ADMIN if who in ("bulk", "admin") else Rank.USER,
+            who,
+            "",
+        )
+        for number, (spam, who) in enumerate(kinds)
+    ]
+
+
+def by_reporter(entries):
+    return Counter(entry.reporter for entry in entries)
+
+
+def test_only_a_reporters_newest_labels_count():
+    used = within_bounds(stored((300, True, "bob"), (500, False, "bulk")))
+    assert by_reporter(used) == {"bob": MAX_PER_REPORTER, "bulk": 500}
+    assert used[0].position == 300 - MAX_PER_REPORTER
+
+
+def test_many_names_share_one_allowance_and_do_not_crowd_out_a_modest_user():
+    used = by_reporter(within_bounds(stored((3, True, "alice"), *((100, True, f"alias{n}") for n in range(20)))))
+    assert (used.total(), used["alice"]) == (MIN_FOR_ALL_USERS, 3)
+
+
+def test_the_oldest_of_the_larger_class_go_first():
+    leaving = aged_out(stored((100, True, "bulk"), (900, False, "bulk")), 800)
+    assert [entry.position for entry in leaving] == list(range(100, 300))
+
+
+def test_corrections_do_not_age_out_mail_trained_in_bulk():
+    leaving = aged_out(stored((200, True, "bulk"), (200, False, "bulk"), (900, True, "admin")), 800)
+    assert by_reporter(leaving) == {"admin": 500}
+
+
+def test_unused_labels_go_before_any_other():
+    assert by_reporter(aged_out(stored((400, False, "bulk"), (300, True, "bob")), 600)) == {"bob": 100}
+
+
+def test_a_rescue_outlasts_any_number_of_spam_reports():
+    used = within_bounds(stored((1, False, "bob"), (300, True, "bob"), *((1, True, f"user{n}") for n in range(500))))
+    assert [entry.reporter for entry in used if not entry.spam] == ["bob"]
