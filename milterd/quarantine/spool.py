@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from milterd.config import QuarantineConfig
+from milterd.decisions.records import Outcome
 from milterd.errors import MilterdError
 from milterd.storage.files import file_lock, finished_files, open_private, sync_directory, temporary_name
 from milterd.storage.layout import Store
@@ -20,6 +21,7 @@ from milterd.text import counted
 MEGABYTE = 1_000_000
 MAX_UNINDEXED = 10_000
 """Each of them is measured again for every message that is held."""
+MAX_EVIDENCE = 40
 FORMAT_VERSION = 1
 HELD_ID = re.compile(r"[0-9a-f]{16}")
 
@@ -45,6 +47,14 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
     """The other recipients, to whom the mail server delivered it at once."""
     mailers: dict[str, str] = {}
     """The mail server's name for the way in which it would have delivered to each recipient, such as `virtual`."""
+    outcomes: dict[str, Outcome] = {}
+    """The points and the reasons of each recipient for whom the message is held."""
+    proof: str = ""
+    """What showed the From address to be true, or why nothing did. It is empty if nobody checked."""
+    evidence: list[tuple[str, str, float]] = []
+    """The MAX_EVIDENCE strongest items of the model's explanation. The model itself may be gone when a person asks."""
+    notes: list[str] = []
+    """The notes of that explanation."""
 
     @property
     def everyone(self) -> list[str]:
@@ -59,6 +69,7 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
             recipients={to: options for to, options in self.recipients.items() if to in kept},
             delivered_to=[to for to in self.delivered_to if to in kept],
             mailers={to: mailer for to, mailer in self.mailers.items() if to in kept},
+            outcomes={to: outcome for to, outcome in self.outcomes.items() if to in kept},
         )
 
 
