@@ -5,31 +5,40 @@ from pathlib import Path
 
 from milterd.config import Config
 from milterd.doctor.dovecot import check_dovecot
-from milterd.doctor.findings import Finding, guarded, warning, without_repeats
+from milterd.doctor.findings import Finding, guarded, warning
 from milterd.doctor.live import check_milter, check_release_listener
-from milterd.doctor.postconf import find_postconf
+from milterd.doctor.mail_server import MailServer, Postfix
+from milterd.doctor.postconf import find_program, read_postfix
 from milterd.doctor.postfix import check_postfix
+from milterd.doctor.previous_filter import check_previous_filter
 from milterd.doctor.release import check_postfix_release
 from milterd.doctor.release_digest import check_digest
-from milterd.doctor.senders import check_previous_filter, check_resolver
-from milterd.doctor.sendmail import DEFAULT_CF, check_sendmail
+from milterd.doctor.senders import check_resolver
+from milterd.doctor.sendmail import check_sendmail
+from milterd.doctor.sendmail_cf import DEFAULT_CF, read_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
 from milterd.storage.layout import Store
 from milterd.system.owner import as_owner
 
 
-def _check_mail_server(config: Config, postfix: Path | None, sendmail: Path | None) -> Iterator[Finding]:
+def _read_mail_server(config: Config, postfix: Path | None, sendmail: Path | None) -> MailServer | None:
     """The two packages conflict, so beside Postfix a sendmail.cf is a leftover."""
-    has_postfix = bool(postfix or (not sendmail and find_postconf()))
-    if has_postfix:
-        yield from guarded("postfix", check_postfix(config, postfix))
-        yield from guarded("release", check_postfix_release(config, postfix))
-    elif sendmail or DEFAULT_CF.exists():
-        yield from guarded("sendmail", check_sendmail(config, sendmail or DEFAULT_CF))
+    if postfix or (not sendmail and find_program("postconf")):
+        return read_postfix(config, postfix)
+    return read_sendmail(config, sendmail or DEFAULT_CF) if sendmail or DEFAULT_CF.exists() else None
+
+
+def _check_mail_server(config: Config, postfix: Path | None, sendmail: Path | None) -> Iterator[Finding]:
+    server = _read_mail_server(config, postfix, sendmail)
+    if isinstance(server, Postfix):
+        yield from check_postfix(config, server)
+        yield from check_postfix_release(config, server)
+    elif server:
+        yield from check_sendmail(config, server)
     else:
         yield warning("mail server", "found neither Postfix nor Sendmail", "use --postfix-config or --sendmail-cf")
-    yield from guarded("previous filter", check_previous_filter(config, postfix, sendmail, has_postfix))
-    yield from guarded("digest", check_digest(config, postfix, has_postfix))
+    yield from check_previous_filter(config.policy, server.listeners if server else [])
+    yield from check_digest(config, server.digest_ends if isinstance(server, Postfix) else {})
 
 
 def _check_contents(config: Config) -> Iterator[Finding]:
@@ -51,5 +60,5 @@ def examine(
         yield from guarded("store", _check_contents(config))
     yield from check_milter(config)
     yield from check_release_listener(config)
-    yield from without_repeats(_check_mail_server(config, postfix, sendmail))
+    yield from guarded("sendmail" if sendmail else "postfix", _check_mail_server(config, postfix, sendmail))
     yield from guarded("dovecot", check_dovecot(config, dovecot))

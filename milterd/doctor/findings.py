@@ -32,14 +32,6 @@ def or_else(problems: Iterable[Finding], all_well: Finding) -> list[Finding]:
     return list(dict.fromkeys(problems)) or [all_well]
 
 
-def without_repeats(findings: Iterable[Finding]) -> list[Finding]:
-    """A file that cannot be read stops each check that needs it, and is reported by the first alone."""
-    first: dict[str, Finding] = {}
-    for finding in findings:
-        first.setdefault(finding.message, finding)
-    return list(first.values())
-
-
 def guarded(check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
     """Turn what stops a check into its failure, so that the other checks still run."""
     try:

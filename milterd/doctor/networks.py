@@ -1,14 +1,11 @@
 """Compare the clients that milterd leaves alone with those that Postfix trusts."""
 
 from collections.abc import Iterator
-from ipaddress import IPv4Network, IPv6Network
 
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, warning
 from milterd.errors import MilterdError
-from milterd.mail.addresses import parse_network
-
-Network = IPv4Network | IPv6Network
+from milterd.mail.addresses import Network, parse_network
 
 
 def _beyond(networks: list[Network], others: list[Network]) -> list[Network]:

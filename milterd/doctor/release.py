@@ -5,76 +5,30 @@ listener at `quarantine.smtp` must therefore make those checks again.
 """
 
 import re
-from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
 
 from milterd.config import Config
-from milterd.doctor.endpoints import reaches, read_endpoint
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
-from milterd.doctor.postconf import Listener, Milter, read_postfix, words
+from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, Postfix
+from milterd.doctor.postconf import words
 from milterd.quarantine.smtp import BANNER_WORD
-from milterd.system.sockets import parse_host_port, parse_socket
+from milterd.system.sockets import parse_host_port
 
 _CHECK = "release"
-_SUBMISSION_PORTS = (465, 587)
-_STAGES = ("client", "helo", "sender", "relay", "recipient", "data", "end_of_data")
 # These settings decide where an accepted message goes next.
 _ROUTING = ("content_filter", "cleanup_service_name", "receive_override_options")
-_LOOKUP = re.compile(r"\b(check_\w+_access|check_policy_service)[\s,]+(\w+:\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,{]+)")
 _DIVERSION = re.compile(r"(?im)^[^#\n]*?[\s=:{](FILTER|REDIRECT|HOLD|BCC)\b")
-_TEXT_TABLES = ("btree", "cdb", "cidr", "dbm", "hash", "lmdb", "pcre", "regexp", "texthash")
 _AS_DOCUMENTED = "write the listener as docs/quarantine.md shows"
 
 
-def _table_text(table: str) -> str | None:
-    """Return a table's rules, or None if they are in a database or a server."""
-    kind, _, name = table.removeprefix("proxy:").partition(":")
-    if kind in ("inline", "static") or name.startswith("{"):
-        return table
-    with suppress(OSError):
-        return Path(name).read_text(errors="replace") if kind in _TEXT_TABLES else None
-    return None
-
-
-def _lookups(listener: Listener) -> list[tuple[str, str]]:
-    """List the access tables and policy services that a listener asks, also through restriction classes."""
-    classes = set(words(listener.settings["smtpd_restriction_classes"]))
-    texts = [listener.settings[f"smtpd_{stage}_restrictions"] for stage in _STAGES]
-    found = []
-    while texts:
-        text = texts.pop()
-        lookups = [lookup for lookup in _LOOKUP.findall(text) if lookup not in found]
-        found += lookups
-        named = classes.intersection(re.findall(r"\w+", text))
-        classes -= named
-        texts += [listener.settings.get(name, "") for name in named]
-        texts += [_table_text(table) or "" for _, table in lookups]
-    return found
-
-
 class _PostfixRelease:
-    def __init__(self, config: Config, listeners: list[Listener], release: Listener) -> None:
-        self._socket, self._release = parse_socket(config.milter.socket), release
-        self.sources = [
-            listener
-            for listener in listeners
-            if listener is not release
-            and listener.port not in _SUBMISSION_PORTS
-            and any(map(self._is_milterd, listener.milters))
-        ]
-        """The listeners whose mail may be held."""
+    def __init__(self, postfix: Postfix, release: Listener) -> None:
+        self._postfix, self._release = postfix, release
         self._asks_for_client = BANNER_WORD in release.settings["smtpd_banner"]
-
-    def _is_milterd(self, milter: Milter) -> bool:
-        address, queue = read_endpoint(milter.socket), Path(self._release.settings["queue_directory"])
-        if isinstance(address, str):
-            return any(reaches(str(queue / path), self._socket) for path in (address, address.lstrip("/")))
-        return reaches(address, self._socket)
 
     def listener_problems(self) -> Iterator[Finding]:
         release, name = self._release, f"the release listener {self._release.service}"
-        if any(map(self._is_milterd, release.milters)):
+        if any(milter.is_meant for milter in release.milters):
             fix = "set quarantine.smtp to a listener of its own" if release.port == 25 else _AS_DOCUMENTED
             yield failure(_CHECK, f"{name} has milterd among its milters, which would hold released mail again", fix)
         elif release.milters and not self._asks_for_client:
@@ -94,15 +48,12 @@ class _PostfixRelease:
 
     def milter_problems(self, source: Listener) -> Iterator[Finding]:
         kept = {milter.socket for milter in self._release.milters}
-        others = ",".join(milter.socket for milter in source.milters if not self._is_milterd(milter))
-        fix = f"{_AS_DOCUMENTED}, with -o smtpd_milters={others}"
-        is_later = False
-        for milter in source.milters:
-            if self._is_milterd(milter):
-                is_later = True
-            elif milter.socket not in kept and is_later:
+        others = [milter for milter in source.milters if not milter.is_ours]
+        fix = f"{_AS_DOCUMENTED}, with -o smtpd_milters={','.join(milter.socket for milter in others)}"
+        for milter in (milter for milter in others if milter.socket not in kept):
+            if milter in source.after_ours:
                 yield failure(_CHECK, f"held mail never passes the milter {milter.socket}, which follows milterd", fix)
-            elif milter.socket not in kept:
+            else:
                 message = f"if {milter.socket} puts mail on hold or changes its recipients, releasing forgets that"
                 yield warning(_CHECK, message, fix)
 
@@ -123,49 +74,45 @@ class _PostfixRelease:
 
     def table_problems(self, source: Listener) -> Iterator[Finding]:
         """Without its original client, released mail passes permit_mynetworks, and meets no table."""
-        kept = _lookups(self._release) if self._asks_for_client else []
-        for check, table in _lookups(source):
-            text = _table_text(table)
+        kept = self._postfix.lookups[self._release.service] if self._asks_for_client else []
+        for lookup in self._postfix.lookups[source.service]:
+            check, table, text = lookup
             found = _DIVERSION.search(text) if text else None
             fix = f"{_AS_DOCUMENTED}, and keep {check} {table} in its restrictions"
             if found and "_helo_" in check:
                 message = f"{table} can {found[1]} mail by its HELO name, which held mail does not keep"
                 yield failure(_CHECK, message, "make that rule go by the client or the sender")
-            elif found and (check, table) not in kept:
+            elif found and lookup not in kept:
                 yield failure(_CHECK, f"released mail skips {table}, which can {found[1]} mail", fix)
-            elif text is None and (check, table) not in kept:
+            elif text is None and lookup not in kept:
                 yield warning(_CHECK, f"released mail skips {table}, and any FILTER or REDIRECT in its answers", fix)
 
     def problems(self) -> Iterator[Finding]:
         yield from self.listener_problems()
-        for source in self.sources:
+        for source in self._postfix.listeners:
+            if source is self._release or source.port in SUBMISSION_PORTS or not source.ours:
+                continue  # Its mail is never held.
             yield from self.milter_problems(source)
             yield from self.routing_problems(source)
             yield from self.table_problems(source)
 
 
-def check_postfix_release(config: Config, directory: Path | None) -> Iterator[Finding]:
-    if not config.quarantine.smtp:
-        return
-    port, listeners = parse_host_port(config.quarantine.smtp).port, read_postfix(directory).listeners
-    for release in (listener for listener in listeners if listener.port == port):
+def _is_for_releases(config: Config, listener: Listener) -> bool:
+    return bool(config.quarantine.smtp and listener.port == parse_host_port(config.quarantine.smtp).port)
+
+
+def check_postfix_release(config: Config, postfix: Postfix) -> Iterator[Finding]:
+    for release in (listener for listener in postfix.listeners if _is_for_releases(config, listener)):
         all_well = ok(_CHECK, f"mail released through {release.service} meets the site's other checks")
-        yield from or_else(_PostfixRelease(config, listeners, release).problems(), all_well)
+        yield from or_else(_PostfixRelease(postfix, release).problems(), all_well)
 
 
-def sendmail_release_problems(
-    config: Config, port: int | None, filters: Sequence[str], ours: Container[str]
-) -> Iterator[Finding]:
-    """Check the filters of one of Sendmail's listeners. `ours` has the names by which Sendmail knows milterd.
-
-    Sendmail cannot be told the original client, so released mail passes no filter, and all must come before milterd.
-    """
-    if not config.quarantine.smtp:
-        return
-    if port == parse_host_port(config.quarantine.smtp).port:
-        if filters:
+def sendmail_release_problems(config: Config, listener: Listener) -> Iterator[Finding]:
+    """Sendmail cannot be told the original client, so released mail passes no filter, and milterd must come last."""
+    if _is_for_releases(config, listener):
+        if listener.milters:
             message = "the release listener has filters, which may hold or sign released mail"
             yield failure(_CHECK, message, "use MAIL_FILTER, and name the filters on the other listeners alone")
-    elif port not in _SUBMISSION_PORTS and any(name in ours for name in filters) and filters[-1] not in ours:
-        message = f"held mail never passes the filter {filters[-1]}, which follows milterd"
+    elif config.quarantine.smtp and listener.port not in SUBMISSION_PORTS and listener.after_ours:
+        message = f"held mail never passes the filter {listener.after_ours[-1].name}, which follows milterd"
         yield failure(_CHECK, message, "name milterd last in InputMailFilters")

@@ -5,6 +5,8 @@ import os
 import pytest
 
 from milterd.config import Config, MilterConfig, PolicyConfig, QuarantineConfig
+from milterd.doctor.mail_server import Listener, Milter
+from milterd.doctor.postconf import read_postfix
 from milterd.doctor.release import check_postfix_release, sendmail_release_problems
 from milterd.doctor.release_digest import check_digest
 from tests.quarantine.support import documented_listener
@@ -30,12 +32,12 @@ def settings(**quarantine):
 def postfix(tmp_path):
     need_program("postconf", "postfix")
 
-    def write(main_cf="", master_cf=PUBLIC):
+    def write(main_cf="", master_cf=PUBLIC, config=None):
         usual = f"compatibility_level = 3.6\nmyhostname = mx.example.test\nsmtpd_milters = {OURS}\nalias_maps =\n"
         for name, text in (("main.cf", usual + main_cf), ("master.cf", master_cf)):
             (tmp_path / name).write_text(text.replace("FOLDER", str(tmp_path)) + "\n")
             os.utime(tmp_path / name, (0, 0))  # postconf waits for a file that has only just been written.
-        return tmp_path
+        return read_postfix(config or settings(), tmp_path)
 
     (tmp_path / "refusals").write_text("# Nothing here says FILTER.\nbad.example REJECT\n")
     (tmp_path / "filters").write_text("odd.example\tfilter smtp:[127.0.0.1]:10024\r\n")
@@ -84,7 +86,8 @@ def test_postfixs_release_listener(postfix, main_cf, public, release, level, wor
 
 def test_sendmail_must_run_milterd_last():
     def problems(port, *filters):
-        return [finding.message for finding in sendmail_release_problems(settings(), port, filters, {"milterd"})]
+        milters = [Milter(name, "", {}, name == "milterd", name == "milterd") for name in filters]
+        return [finding.message for finding in sendmail_release_problems(settings(), Listener("", port, milters))]
 
     assert problems(25, "clamav", "milterd") == problems(10026) == problems(587, "opendkim") == []
     assert "never passes the filter clamav" in problems(25, "milterd", "clamav")[0]
@@ -106,5 +109,6 @@ ALIASES = "alias_maps = inline:{ postmaster=root, ops=ann@example.test }\nvirtua
     ],
 )
 def test_the_doctor_shows_where_the_admins_digest_goes(postfix, digest_to, virtual, level, words):
-    (finding,) = check_digest(settings(digest_to=tuple(digest_to)), postfix(ALIASES % virtual), has_postfix=True)
+    config = settings(digest_to=tuple(digest_to))
+    (finding,) = check_digest(config, postfix(ALIASES % virtual, config=config).digest_ends)
     assert finding.level == level and words in finding.message
