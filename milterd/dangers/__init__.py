@@ -1,0 +1,1 @@
+"""What words cannot show: forged senders, impostors, programs and blocklisted hosts."""
