@@ -44,6 +44,8 @@ class Adjustment(NamedTuple):
     """The rule's sender."""
     recipient: str = ""
     """The rule's recipient, or the correspondent's. It is empty if the reason holds for the whole site."""
+    detail: str = ""
+    """What a danger was found in, such as a file's name or a blocklist's. It may be the sender's own text."""
 
     @property
     def label(self) -> str:
@@ -54,7 +56,7 @@ class Adjustment(NamedTuple):
     def sentence(self) -> str:
         proof = PROOFS.get(self.proof) or DOUBTS.get(self.proof, "")
         return _SENTENCES[self.code].format(
-            sender=self.sender, recipient=self.recipient or "the whole site", proof=proof
+            sender=self.sender, recipient=self.recipient or "the whole site", proof=proof, detail=self.detail
         )
 
 

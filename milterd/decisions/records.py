@@ -10,8 +10,9 @@ from milterd.bayes.scale import TAG_AT
 from milterd.decisions.adjustments import Adjustment
 from milterd.storage.outbox import Outbox
 
-Action = Literal["pass", "tag", "hold", "reject", "skip", "not-ready", "unscanned"]
-"""`skip` is for authenticated or internal mail, and `unscanned` is for a fault of ours."""
+Action = Literal["pass", "tag", "hold", "reject", "skip", "defer", "not-ready", "unscanned"]
+"""`skip` and `defer` are for the site's own mail, and `unscanned` is for a fault of ours. Only the records of earlier
+releases hold `not-ready`."""
 
 RANDOM_BITS = 21
 GATHER_SECONDS = 0.2
@@ -46,6 +47,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     client: str
     sender: str
     recipients: list[str]
+    """These are canonical addresses, as the mail server resolved them. Only the first 1,000 are kept."""
     author: str
     """The address in From."""
     message_id: str
@@ -59,10 +61,25 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     outcomes: list[Outcome] = []
     """Each recipient's outcome, in order. The list is empty if the record's own fields hold for them all."""
     adjustments: tuple[Adjustment, ...] = ()
+    tag_at: float = TAG_AT
+    login: str = ""
+    previous_filter: bool | None = None
+    """Outside shadow mode, whether a filter that the site runs before ours called it spam."""
+    unlisted: dict[Action, int] = {}
+    """The number of recipients who had each action, among those whom `recipients` has no room for."""
+    proof: str = ""
+    """One of PROOFS or DOUBTS for the From address. It is empty if nothing depended on it."""
+    origin: str = ""
+    """The client that a listed relay had the message from."""
+    reply_to: str = ""
 
     @property
     def overall(self) -> Outcome:
-        return Outcome(self.action, self.reason, self.score, adjustments=self.adjustments)
+        return Outcome(self.action, self.reason, self.score, self.tag_at, self.adjustments)
+
+    @property
+    def recipient_count(self) -> int:
+        return len(self.recipients) + sum(self.unlisted.values())
 
     def outcome_by_recipient(self) -> dict[str, Outcome]:
         return dict(zip(self.recipients, self.outcomes or [self.overall] * len(self.recipients), strict=True))

@@ -6,6 +6,7 @@ The slow steps run on threads of their own and share the message's one time limi
 import logging
 import socket
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -119,7 +120,7 @@ class Pipeline:
             self._remember(envelope, message, fields)
         edits = edits_for(policy.config, decision.overall, scan, reference, message.headers, decision.shown_reasons)
         result = Result(reference, scan, decision, edits)
-        self._record(result, envelope, message, fields, time.monotonic() - started)
+        self._record(result, envelope, message, fields, standing, time.monotonic() - started)
         return result
 
     def learn(self, message: Received, spam: bool | None, reporter: Reporter) -> None:
@@ -223,16 +224,21 @@ class Pipeline:
             queue_id = printable(envelope.queue_id)
             log.warning("%s: reached a spam trap, but was not learned: %s", queue_id, printable(error))
 
-    def _record(self, result: Result, envelope: Envelope, message: Received, fields: Fields, seconds: float) -> None:
+    def _record(
+        self, result: Result, envelope: Envelope, message: Received, fields: Fields, standing: Standing, seconds: float
+    ) -> None:
         overall, outcomes = result.decision.overall, list(result.decision.recipients.values())
-        is_compared = self.config.policy.shadow and overall.score is not None
+        config, is_scored = self.config.policy, overall.score is not None and overall.action not in ("skip", "defer")
+        is_compared = is_scored and (config.shadow or config.previous_filter)
+        other_says = other_filter_says_spam(message.headers) if is_compared else None
+        unlisted = outcomes[MAX_RECORDED_RECIPIENTS:]
         record = Record(
             reference=result.reference,
             host=self._host,
             queue_id=envelope.queue_id,
             client=envelope.client_address,
             sender=envelope.sender,
-            recipients=list(envelope.recipients)[:MAX_RECORDED_RECIPIENTS],
+            recipients=list(map(envelope.address_of, envelope.recipients))[:MAX_RECORDED_RECIPIENTS],
             author=bare(fields.get("from", b"")),
             message_id=bare(fields.get("message-id", b"")),
             action=overall.action,
@@ -240,9 +246,15 @@ class Pipeline:
             score=overall.score,
             model=result.scan.model,
             seconds=seconds,
-            other_filter=other_filter_says_spam(message.headers) if is_compared else None,
+            other_filter=other_says if config.shadow else None,
             outcomes=outcomes[:MAX_RECORDED_RECIPIENTS] if outcomes.count(overall) < len(outcomes) else [],
             adjustments=overall.adjustments,
+            tag_at=overall.tag_at,
+            login=envelope.login,
+            previous_filter=None if config.shadow else other_says,
+            unlisted=dict(Counter(outcome.action for outcome in unlisted)) if unlisted else {},
+            proof=standing.proof,
+            reply_to=bare(fields["reply-to"]) if "reply-to" in fields else "",
         )
         self.recorder.add(record)
         for rule in result.decision.matched_rules:

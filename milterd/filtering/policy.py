@@ -108,7 +108,7 @@ class Policy:
 
     def reason_to_skip(self, envelope: Envelope) -> str:
         """Say why a message counts as the site's own, if it does."""
-        if envelope.authenticated:
+        if envelope.login:
             return "authenticated"
         return "internal network" if self._client(envelope.client_address) == "internal" else ""
 

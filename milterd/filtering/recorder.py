@@ -22,12 +22,12 @@ _PIPE_BYTES = 4096  # The most that one write delivers unmixed with another work
 def log_line(record: Record) -> bytes:
     score = "" if record.score is None else f" score={record.score} model={record.model}"
     reason = f" ({record.reason})" if record.reason else ""
-    others = f"+{len(record.recipients) - 1}" if len(record.recipients) > 1 else ""
-    held = sum(outcome.action == "hold" for outcome in record.outcomes)
+    others = f"+{record.recipient_count - 1}" if len(record.recipients) > 1 else ""
+    held = sum(outcome.action == "hold" for outcome in record.outcomes) + record.unlisted.get("hold", 0)
     line = (
         f"{record.queue_id}: {record.action}{reason}{score} ref={record.reference} client={record.client or 'unknown'}"
         f" from=<{record.sender}> to=<{record.recipients[0] if record.recipients else ''}>{others}"
-        + (f" held={held}" if held else "")
+        + (f" held={held}" if held and record.action != "hold" else "")
         + (f" reason={','.join(labels)}" if (labels := record.labels) else "")
     )
     return printable(line).encode()[: _PIPE_BYTES - 1] + b"\n"

@@ -19,22 +19,23 @@ NOREPLY: int = milter.NOREPLY
 CONTINUE: int = milter.CONTINUE
 _PERMISSIONS = milter.ADDHDRS | milter.CHGHDRS | milter.DELRCPT | milter.SETSYMLIST
 _OPTIONS = (
-    (milter.P_NOHELO | milter.P_NODATA | milter.P_NOEOH | milter.P_NOUNKNOWN)
-    | (milter.P_NR_CONN | milter.P_NR_MAIL | milter.P_NR_RCPT | milter.P_NR_HDR | milter.P_NR_BODY)
+    (milter.P_NODATA | milter.P_NOEOH | milter.P_NOUNKNOWN)
+    | (milter.P_NR_CONN | milter.P_NR_HELO | milter.P_NR_MAIL | milter.P_NR_RCPT | milter.P_NR_HDR | milter.P_NR_BODY)
     | milter.P_HDR_LEADSPC
 )
 _MAIL_MACROS = "i {auth_authen} {client_addr} {client_name}"  # Sendmail gives the queue ID only with MAIL.
+_MAX_HELO_CHARACTERS = 255
 _HEADER_OVERHEAD = 16  # This is counted for each header, so that the limit on bytes also limits their number.
 
 
 class Session:
     """One connection from the MTA, which serves one SMTP client."""
 
-    __slots__ = ("client_address", "client_name", "message", "space")
+    __slots__ = ("client_address", "client_name", "helo", "message", "space")
 
     def __init__(self, keeps_leading_space: bool) -> None:
         self.space = " " if keeps_leading_space else ""
-        self.client_address = self.client_name = ""
+        self.client_address = self.client_name = self.helo = ""
         self.message: IncomingMessage | None = None
 
 
@@ -58,8 +59,13 @@ def _connect(context: Context, name: str, _family: int, address: object) -> int:
     return NOREPLY
 
 
+def _helo(context: Context, name: str) -> int:
+    context.getpriv().helo = name[:_MAX_HELO_CHARACTERS]
+    return NOREPLY
+
+
 def _recipient(context: Context, *arguments: bytes) -> int:
-    context.getpriv().message.add_recipient(arguments, _macro(context, "{rcpt_mailer}") or "")
+    context.getpriv().message.add_recipient(arguments, _macro(context, "{rcpt_addr}"), _macro(context, "{rcpt_mailer}"))
     return NOREPLY
 
 
@@ -67,7 +73,7 @@ def _header(context: Context, name: str, value: bytes) -> int:
     message = context.getpriv().message
     message.header_room -= len(name) + len(value) + _HEADER_OVERHEAD
     if message.header_room > 0:
-        message.headers.append((name, value))
+        message.headers.append((name, message.after_colon + value))
     else:
         message.drop_header(name, value)
     return NOREPLY
@@ -82,12 +88,11 @@ def _body(context: Context, chunk: bytes) -> int:
     return NOREPLY
 
 
-def _macro(context: Context, name: str) -> str | None:
+def _macro(context: Context, name: str) -> str:
     try:
-        value: str | None = context.getsymval(name)
+        return context.getsymval(name) or ""
     except UnicodeDecodeError:
         return "?"
-    return value
 
 
 def _answer(context: Context, session: Session, message: IncomingMessage, result: Result) -> int:
@@ -120,6 +125,7 @@ class Callbacks:
         # By default an exception answers 451, or in a callback without a reply leaves the MTA waiting.
         milter.set_exception_policy(CONTINUE)
         milter.set_connect_callback(_connect)
+        milter.set_helo_callback(_helo)
         milter.set_envfrom_callback(self._mail)
         milter.set_envrcpt_callback(_recipient)
         milter.set_header_callback(_header)
@@ -130,12 +136,12 @@ class Callbacks:
 
     def _mail(self, context: Context, *arguments: bytes) -> int:
         self._forget(context)
-        session, authenticated = context.getpriv(), bool(_macro(context, "{auth_authen}"))
+        session = context.getpriv()
         if address := _macro(context, "{client_addr}"):
             session.client_address = "" if address == "unknown" else address.removeprefix("IPv6:")
-            session.client_name = _macro(context, "{client_name}") or ""
-        client, after_colon = (session.client_address, session.client_name), b"" if session.space else b" "
-        session.message = IncomingMessage(self._pipeline, client, arguments, authenticated, after_colon)
+            session.client_name = _macro(context, "{client_name}")
+        client = (session.client_address, session.client_name, session.helo, _macro(context, "{auth_authen}"))
+        session.message = IncomingMessage(self._pipeline, client, arguments, b"" if session.space else b" ")
         self._pipeline.in_flight.add(session.message)
         return NOREPLY
 

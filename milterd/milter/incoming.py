@@ -21,6 +21,8 @@ _MAX_ADDRESS_BYTES = 1000
 
 Arguments = tuple[bytes, ...]
 """The words of a MAIL FROM or RCPT TO command: an address in angle brackets, and then its parameters."""
+Client = tuple[str, str, str, str]
+"""An SMTP client's address, name, HELO name and login."""
 
 
 def _is_exact_text(arguments: Arguments) -> bool:
@@ -40,10 +42,9 @@ def _options_in(arguments: Arguments) -> list[str]:
 class IncomingMessage:
     """Once the body passes BATCH_BYTES, it is split as it comes, and does not stay in memory."""
 
-    def __init__(
-        self, pipeline: Pipeline, client: tuple[str, str], sender: Arguments, authenticated: bool, after_colon: bytes
-    ) -> None:
-        """`client` is an address and a name. `after_colon` is what the mail server leaves out of a header's value."""
+    def __init__(self, pipeline: Pipeline, client: Client, sender: Arguments, after_colon: bytes) -> None:
+        self.after_colon = after_colon
+        """What the mail server leaves out of a header's value. A signature may cover it."""
         self.recipients: list[Arguments] = []
         self.headers: list[Header] = []
         self.header_room = MAX_HEADER_BYTES
@@ -51,8 +52,7 @@ class IncomingMessage:
         self.chunk_bytes = 0
         self.obstacles = NO_OBSTACLES
         self.time_limit = TimeLimit(pipeline.config.milter.scan_seconds)
-        self._pipeline, self._sender, self._authenticated = pipeline, sender, authenticated
-        self._client, self._after_colon = client, after_colon
+        self._pipeline, self._sender, self._client = pipeline, sender, client
         self._splitter: Splitter | None = None
         self._outline: Outline | None = None
         self._split_fault: Exception | None = None
@@ -60,17 +60,21 @@ class IncomingMessage:
         self._earlier_batches: Buffer | None = None
         self._earlier_bytes = 0
         self._late_headers: Counter[str] | None = None
+        self._resolved: dict[str, str] = {}
         self._mailers: dict[str, str] = {}
 
     @property
     def size(self) -> int:
         return MAX_HEADER_BYTES - self.header_room + self._earlier_bytes + self.chunk_bytes
 
-    def add_recipient(self, arguments: Arguments, mailer: str = "") -> None:
+    def add_recipient(self, arguments: Arguments, resolved: str, mailer: str) -> None:
         if len(self.recipients) < MAX_RECIPIENTS:
             self.recipients.append(arguments)
+            spelling = address_in(arguments)
+            if resolved and resolved != spelling:
+                self._resolved[spelling] = resolved[:_MAX_ADDRESS_BYTES]
             if mailer:
-                self._mailers[address_in(arguments)] = mailer
+                self._mailers[spelling] = mailer
         else:  # The recipients beyond the limit may want the message.
             self.obstacles = Obstacles(both="too many recipients to {}")
 
@@ -121,15 +125,17 @@ class IncomingMessage:
             self._not_kept = "the disk is too slow"
 
     def envelope(self, queue_id: str) -> Envelope:
-        client_address, client_name = self._client
+        client_address, client_name, helo, login = self._client
         return Envelope(
             queue_id=queue_id,
             client_address=client_address,
             client_name=client_name,
-            authenticated=self._authenticated,
+            helo=helo,
+            login=login,
             sender=address_in(self._sender),
             sender_options=_options_in(self._sender),
             recipients={address_in(recipient): _options_in(recipient) for recipient in self.recipients},
+            resolved=self._resolved,
             mailers=self._mailers,
         )
 
@@ -150,7 +156,7 @@ class IncomingMessage:
         if not all(map(_is_exact_text, (self._sender, *self.recipients))):
             raise MilterdError("its envelope is not UTF-8, or has too long an address")
         fields = (
-            b"%b:%b%b\r\n" % (name.encode(), self._after_colon, value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
+            b"%b:%b\r\n" % (name.encode(), value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
             for name, value in self.headers
         )
         return chain(fields, [b"\r\n"], body)

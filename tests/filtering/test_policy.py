@@ -87,7 +87,7 @@ def test_a_relays_mail_is_scanned_but_never_rejected(client):
     assert outcome(spam, relayed, relays=relays, reject_at=15) == ("tag", "a relay's mail is not rejected")
 
 
-@pytest.mark.parametrize("origin", [{"authenticated": True}, {"client_address": "::1"}])
+@pytest.mark.parametrize("origin", [{"login": "bob"}, {"client_address": "::1"}])
 @pytest.mark.parametrize("settings", [STRICT, {"quarantine_at": 8}])
 def test_the_test_string_only_tags_the_sites_own_mail(origin, settings):
     assert outcome(Scan(50, gtube=True), envelope(**origin), **settings)[0] == "tag"
