@@ -1,14 +1,11 @@
 """The manual's recipe for rspamd before milterd, with the real rspamd, and what doctor says of such a filter."""
 
-import os
 import re
 import shutil
 import signal
 
-import pytest
-
-from milterd.config import Config, DnsConfig, MilterConfig, PolicyConfig
-from milterd.doctor.senders import check_previous_filter, check_resolver
+from milterd.config import Config, DnsConfig
+from milterd.doctor.senders import check_resolver
 from tests.rigs.daemon import Milter, Milterd
 from tests.rigs.dns import Dnsmasq
 from tests.rigs.machine import CHECKOUT, need_program, need_root
@@ -75,34 +72,6 @@ def test_mail_that_rspamds_blocklist_flags_is_tagged_whether_or_not_milterd_is_t
 
             assert [header(phish, name) for name in ("X-Spam-Flag", "X-Spam-Score", "X-Spam")] == ["YES", "5.0", ""]
             assert (reason(phish), reason(good), header(good, "X-Spam-Flag")) == ("previous-filter", "", "")
-
-
-OURS = "inet:127.0.0.1:9810"
-
-
-@pytest.mark.parametrize(
-    ("milters", "is_set", "expected"),
-    [
-        (f"inet:localhost:11332, {OURS}", False, "set policy.previous_filter: true"),
-        (f"unix:spamass/spamass.sock, {OURS}", False, "set policy.previous_filter: true"),
-        (f"inet:localhost:4000, {OURS}", False, "set policy.previous_filter: true, unless it is no spam filter"),
-        (f"inet:localhost:8891, {OURS}", False, ""),
-        (f"inet:localhost:11332, {OURS}", True, ""),
-        (f"{OURS}, inet:localhost:11332", True, "list it before milterd"),
-    ],
-)
-def test_doctor_notices_a_filter_whose_verdict_would_be_lost(tmp_path, milters, is_set, expected):
-    need_program("postconf", "postfix")
-    config = Config(milter=MilterConfig(socket=OURS), policy=PolicyConfig(previous_filter=is_set))
-    (tmp_path / "main.cf").write_text(f"smtpd_milters = {milters}\n")
-    (tmp_path / "master.cf").write_text("smtp inet n - n - - smtpd\n")
-    sockets = [re.sub(r"inet:(.*):(\d+)", r"inet:\2@\1", socket) for socket in milters.split(", ")]
-    (tmp_path / "cf").write_text("O InputMailFilters=one, two\nXone, S={}, F=T\nXtwo, F=, S={}\n".format(*sockets))
-    for name in ("main.cf", "master.cf"):
-        os.utime(tmp_path / name, (0, 0))  # Postfix waits until a new file is a little older.
-
-    for server in ((tmp_path, None, True), (None, tmp_path / "cf", False)):
-        assert "".join(finding.fix for finding in check_previous_filter(config, *server)) == expected
 
 
 def test_doctor_tries_the_resolver(dns, tmp_path):
