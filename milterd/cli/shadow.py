@@ -1,11 +1,14 @@
 """`milterd shadow`."""
 
 import click
+import msgspec
 
 from milterd.cli.common import json_option, say, say_json, say_table, site_options
 from milterd.cli.trace import limit_option, record_fields, say_records
 from milterd.config import Config
 from milterd.decisions import history
+from milterd.decisions.report import Comparison, read_report
+from milterd.mail.addresses import WHOLE_SITE
 from milterd.storage.site import Site
 
 
@@ -14,16 +17,24 @@ from milterd.storage.site import Site
 @json_option
 @site_options
 def shadow(config: Config, limit: int, as_json: bool) -> None:
-    """Show where milterd, in shadow mode, and the current filter disagree."""
-    comparison = history.compare_filters(Site.existing(config), limit)
-    both, ours, theirs, neither, records = comparison
+    """List where milterd, in shadow mode, and the current filter disagree."""
+    site = Site.existing(config)
+    history.hand_over_records(site)
+    with site.database.reading() as connection:
+        found, records = read_report(connection, 0, WHOLE_SITE).other_filter, history.disagreements(connection, limit)
     if as_json:
-        say_json(comparison._asdict() | {"disagreements": list(map(record_fields, records))})
-    elif not both + ours + theirs + neither:
+        say_json(msgspec.structs.asdict(found or Comparison()) | {"disagreements": list(map(record_fields, records))})
+    elif not found:
         say("No mail has been scored in shadow mode. Set policy.shadow, and list milterd after the current filter.")
     else:
-        say_table(("", "other: spam", "other: ham"), [("milterd: spam", both, ours), ("milterd: ham", theirs, neither)])
+        say_table(
+            ("", "other: spam", "other: ham"),
+            [
+                ("milterd: spam", found.both_spam, found.only_milterd),
+                ("milterd: ham", found.only_other, found.both_ham),
+            ],
+        )
         if records:
             say()
-            say("Where they disagree, newest first. The action is what milterd would have done.")
+            say("Where they disagree, newest first, with what milterd would have done. `report` tells who was right.")
             say_records(records)

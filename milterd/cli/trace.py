@@ -73,13 +73,14 @@ def say_records(records: Sequence[Record]) -> None:
 def trace(config: Config, term: str, limit: int, as_json: bool) -> None:
     """Show past decisions, newest first, with each recipient's outcome.
 
-    TERM is a whole queue ID, address, @domain, Message-ID, or the reference from X-Milterd or a rejection.
+    TERM is a whole queue ID, address, @domain, login, client address or Message-ID, or the reference from X-Milterd
+    or a rejection.
     """
     records = history.trace(Site.existing(config), term, limit)
     if not records:
         raise MilterdError(
             f"no decision of the last {config.decisions.keep_days} days matches {term!r}",
-            "give a whole queue ID, address, @domain, Message-ID or reference",
+            "give a whole queue ID, address, @domain, login, client address, Message-ID or reference",
         )
     if as_json:
         for record in records:

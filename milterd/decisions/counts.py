@@ -1,91 +1,149 @@
-"""How many messages had each action and each score, by quarter of an hour, for the site and for each recipient."""
+"""How many messages had each outcome, by quarter of an hour, for the site and for each domain and recipient.
+
+A message counts once in any scope, under the strictest outcome that it had there.
+"""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from milterd.decisions.records import Record
-from milterd.mail.addresses import WHOLE_SITE, Scope, mailbox_of
+from milterd.decisions.records import Outcome, Record
+from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, WHOLE_SITE, Scope, canonical
 from milterd.storage.database import metadata, storable
 
 QUARTER_SECONDS = 900  # Every time zone is a whole number of these from UTC.
+SPAM = ("shadow", "tag", "hold", "reject")
+"""The actions on spam, from the mildest. In shadow mode spam is recorded as tagged, though nothing is done to it."""
+PREVIOUS_FILTER = "previous-filter"
 
 table = sa.Table(
-    "action_counts",
+    "outcome_counts",
     metadata,
     sa.Column("start", sa.BigInteger, primary_key=True),
     sa.Column("recipient", sa.Text, primary_key=True),  # It is user@domain, @domain, or empty for the whole site.
+    # A message that also went to someone else has rows of its own, under its decision's number. For others this is 0.
+    sa.Column("shared", sa.BigInteger, primary_key=True),
     sa.Column("action", sa.Text, primary_key=True),
-    sa.Column("points", sa.Integer, primary_key=True),
+    sa.Column("cause", sa.Text, primary_key=True),
     sa.Column("other_filter", sa.Text, primary_key=True),
+    sa.Column("points", sa.Integer, primary_key=True),
     sa.Column("messages", sa.BigInteger, nullable=False),
     sqlite_with_rowid=False,
 )
 
 _ADD = (
-    "INSERT INTO action_counts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (start, recipient, action, points, other_filter)"
-    " DO UPDATE SET messages = action_counts.messages + excluded.messages"
+    "INSERT INTO outcome_counts VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+    " ON CONFLICT (start, recipient, shared, action, cause, other_filter, points)"
+    " DO UPDATE SET messages = outcome_counts.messages + excluded.messages"
 )
+_STRICTNESS = {action: rank for rank, action in enumerate(("pass", *SPAM), 1)}
 _OTHER_FILTER = {None: "", True: "spam", False: "ham"}
 
 
-class Count(NamedTuple):
-    start: int
-    """The seconds from 1970 to the start of the quarter of an hour."""
+class Kind(NamedTuple):
+    """What the counts tell apart."""
+
     action: str
-    points: int
-    """Whole points, or -1 for mail without a score."""
+    cause: str
+    """What made it spam: "content", or the code of an adjustment. It is empty for other mail."""
     other_filter: str
-    """For mail that was scored in shadow mode, "spam" if another filter said so, and else "ham". Otherwise empty."""
-    messages: int
+    """The verdict of a filter that runs before milterd or beside it: "spam", "ham", or empty if there is none."""
+    points: int
+    """Whole points, or -1 for mail that was not judged."""
 
     @property
-    def is_shadow(self) -> bool:
-        return bool(self.other_filter)
+    def is_spam_alone(self) -> bool:
+        """Tell whether milterd took it for spam without the other filter's help."""
+        return self.action in SPAM and self.cause != PREVIOUS_FILTER
+
+
+def _cause(outcome: Outcome) -> str:
+    raised = {adjustment.code: adjustment.change for adjustment in outcome.adjustments if adjustment.change > 0}
+    if PREVIOUS_FILTER in raised:
+        return PREVIOUS_FILTER
+    if not raised or round((outcome.score or 0) - sum(raised.values()), 1) >= outcome.tag_at:
+        return "content"
+    return max(raised, key=raised.__getitem__)
+
+
+def kind_of(record: Record, outcome: Outcome) -> Kind:
+    if outcome.action not in _STRICTNESS or outcome.score is None:
+        return Kind(outcome.action, "", "", -1)
+    is_shadow = record.other_filter is not None
+    other = _OTHER_FILTER[record.other_filter if is_shadow else record.previous_filter]
+    if outcome.action == "pass":
+        return Kind("pass", "", other, int(outcome.score))
+    return Kind("shadow" if is_shadow else outcome.action, _cause(outcome), other, int(outcome.score))
+
+
+def _strictness(kind: Kind) -> tuple[int, bool, Kind]:
+    return _STRICTNESS.get(kind.action, 0), kind.is_spam_alone, kind
+
+
+def strictest(kinds: Iterable[Kind]) -> Kind:
+    return max(kinds, key=_strictness)
 
 
 @lru_cache(4096)
 def _names(recipient: str) -> tuple[str, ...]:
-    mailbox = storable(mailbox_of(recipient))[-320:]
-    return (mailbox, mailbox[mailbox.rindex("@") :]) if "@" in mailbox else ()
+    address = storable(canonical(recipient))[-MAX_ADDRESS_CHARACTERS:]
+    return ("", address, address[address.rindex("@") :]) if "@" in address else ("",)
+
+
+def _rows(record: Record) -> Iterator[tuple[str, int, Kind]]:
+    if record.action in ("skip", "defer") or not record.recipients:  # The site's own mail goes mostly to strangers.
+        yield "", 0, kind_of(record, record.overall)
+        return
+    kinds: dict[str, list[Kind]] = {}
+    for recipient, outcome in record.outcome_by_recipient().items():
+        kind = kind_of(record, outcome)
+        for name in _names(recipient):
+            kinds.setdefault(name, []).append(kind)
+    for name, own in kinds.items():
+        shared = 0 if len(own) == len(kinds[""]) else int(record.reference, 16)
+        yield name, shared, own[0] if len(own) == 1 else strictest(own)
 
 
 def add_counts(connection: sa.Connection, records: Iterable[Record]) -> None:
-    """A message counts once for the site, and once for each outcome that it had at an address or in a domain."""
-    added: Counter[tuple[int, str, str, int, str]] = Counter()
+    added: Counter[tuple[int, str, int, Kind]] = Counter()
     for record in records:
-        start, other = int(record.time) // QUARTER_SECONDS * QUARTER_SECONDS, _OTHER_FILTER[record.other_filter]
-        outcomes = {("", record.action, record.score)}
-        if record.outcomes:
-            for recipient, outcome in record.outcome_by_recipient().items():
-                outcomes.update((name, outcome.action, outcome.score) for name in _names(recipient))
-        elif record.action != "skip":  # The recipients of the site's own mail are mostly strangers.
-            for recipient in record.recipients:
-                outcomes.update([(name, record.action, record.score) for name in _names(recipient)])
-        for name, action, score in outcomes:
-            added[start, name, action, -1 if score is None else int(score), other] += 1
+        start = int(record.time) // QUARTER_SECONDS * QUARTER_SECONDS
+        added.update([(start, *row) for row in _rows(record)])
     if added:
         statement = _ADD if connection.dialect.name == "sqlite" else _ADD.replace("?", "%s")
-        connection.exec_driver_sql(statement, [(*key, messages) for key, messages in added.items()])
+        connection.exec_driver_sql(statement, [(*key, *kind, messages) for (*key, kind), messages in added.items()])
 
 
-def counts(connection: sa.Connection, since: float = 0, scope: Scope = WHOLE_SITE) -> list[Count]:
-    """List the counts, oldest first, for the addresses and @domains in the scope, or else for the whole site."""
-    names = {""} if scope.is_whole_site else set(map(mailbox_of, scope.names))
-    names = {name for name in names if name.startswith("@") or name[name.rfind("@") :] not in names - {""}}
+def counts(
+    connection: sa.Connection, since: float = 0, until: float = float("inf"), scope: Scope = WHOLE_SITE
+) -> Counter[Kind]:
+    """Count the messages of the quarters of an hour from the one that `since` lies in, up to that of `until`."""
+    names = {""} if scope.is_whole_site else set(scope.names)
     first, last = (connection.scalar(sa.select(end(table.c.start))) or 0 for end in (sa.func.min, sa.func.max))
-    first = max(first, int(since) // QUARTER_SECONDS * QUARTER_SECONDS)
-    groups = (table.c.start, table.c.action, table.c.points, table.c.other_filter)
-    query = sa.select(*groups, sa.cast(sa.func.sum(table.c.messages), sa.BigInteger)).group_by(*groups)
+    first, end = (int(moment // QUARTER_SECONDS * QUARTER_SECONDS) for moment in (max(first, since), min(until, 2**40)))
+    quarters = range(first, min(end, last + 1), QUARTER_SECONDS)
+    # A domain's rows hold all that those of its addresses do.
+    names = {name for name in names if name[:1] in "@" or name[name.rfind("@") :] not in names}
+    groups = [table.c[name] for name in Kind._fields]
+    total = sa.cast(sa.func.sum(table.c.messages), sa.BigInteger)
+    if len(names) > 1:
+        query = sa.select(table.c.shared, total, *groups).group_by(table.c.shared, *groups)
+    else:  # One name has each message once.
+        query = sa.select(sa.literal(0), total, *groups).group_by(*groups)
+    found, seen = Counter[Kind](), dict[int, Kind]()
     # Naming each quarter lets the database go straight to the rows of these recipients, past those of all others.
-    quarters, found = range(first, last + 1, QUARTER_SECONDS), []
     for at in range(0, len(quarters), 1000):
         wanted = query.where(table.c.start.in_(quarters[at : at + 1000]), table.c.recipient.in_(names))
-        found += [Count(*row) for row in connection.execute(wanted.order_by(*groups))]
-    return found
+        for number, messages, *fields in connection.execute(wanted):
+            kind = Kind(*fields)
+            if number:
+                seen[number] = strictest((kind, seen.get(number, kind)))
+            else:
+                found[kind] += messages
+    return found + Counter(seen.values())
 
 
 def delete_counts(connection: sa.Connection, before: float) -> None:

@@ -1,23 +1,27 @@
 """The log of decisions: filled from the workers' files, searched by `trace`, and bounded by age and size."""
 
 import re
+import sys
 import time
 import zlib
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
-from milterd.decisions.counts import add_counts, counts, delete_counts
+from milterd.decisions import corrected, counts
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
-from milterd.mail.addresses import mailbox_of
+from milterd.mail.addresses import canonical, domain_of, ip_address_of, mailbox_of
 from milterd.storage.database import Serial, metadata
 from milterd.storage.site import Site
+from milterd.storage.state import Value
 
 _HOUR = 3_600_000 << RANDOM_BITS
+_AT_ONCE = 10_000
+_UNINDEXED = Value("unindexed_decisions", 0)
+"""The decisions up to this number have no search keys or counts. A migration sets it to have them made anew."""
 
 decisions = sa.Table(
     "decisions",
@@ -36,29 +40,41 @@ keys = sa.Table(
     sqlite_with_rowid=False,
 )
 
-_decode = msgspec.msgpack.Decoder(Record).decode
+decode, _encode = msgspec.msgpack.Decoder(Record).decode, msgspec.msgpack.encode
 
 
-class Comparison(NamedTuple):
-    both_spam: int
-    only_milterd: int
-    only_other: int
-    both_ham: int
-    disagreements: list[Record]
-    """The newest come first."""
+@lru_cache(4096)
+def _address_terms(address: str) -> tuple[str, ...]:
+    """A decision is also found by the domain of each address, and by the address without its +extension."""
+    return canonical(address), mailbox_of(address), f"@{domain_of(address)}"
+
+
+@lru_cache(4096)
+def _client_term(client: str) -> str:
+    return str(ip_address_of(client) or "")
 
 
 def _terms(record: Record) -> set[str]:
-    """A decision is also found by the domain of each address, and by the address without its +extension."""
-    addresses = {record.sender, record.author, *record.recipients}
-    mailboxes = set(map(mailbox_of, addresses))
-    domains = {mailbox[mailbox.rindex("@") :] for mailbox in mailboxes if "@" in mailbox}
-    return {term.lower() for term in (record.queue_id, record.message_id, *addresses, *mailboxes, *domains) if term}
+    addresses = map(_address_terms, {record.sender, record.author, record.login, *record.recipients})
+    names = (record.queue_id.lower(), record.message_id.lower(), *map(_client_term, (record.client, record.origin)))
+    return {*names, *chain.from_iterable(addresses)} - {"", "@"}
 
 
-def search_keys(number: int, record: Record) -> set[tuple[int, int]]:
-    """Return the rows of `keys` for the decision with this number."""
-    return {(number // _HOUR << 32 | zlib.crc32(term.encode()), number) for term in _terms(record)}
+def _keys(number: int, terms: Iterable[str]) -> set[tuple[int, int]]:
+    return {(number // _HOUR << 32 | zlib.crc32(term.encode(errors="replace")), number) for term in terms}
+
+
+def _disagrees(record: Record) -> bool:
+    """Tell whether, in shadow mode, milterd and the other filter judged differently."""
+    if record.other_filter is None:
+        return False
+    return record.other_filter != any(outcome.action != "pass" for outcome in record.outcomes or [record.overall])
+
+
+def _index(site: Site, connection: sa.Connection, records: dict[int, Record]) -> None:
+    found = [key for number, record in records.items() for key in _keys(number, _terms(record))]
+    site.database.insert_many(connection, keys, sorted(found))
+    counts.add_counts(connection, records.values())
 
 
 def add_records(site: Site, records: Sequence[Record]) -> None:
@@ -71,17 +87,29 @@ def add_records(site: Site, records: Sequence[Record]) -> None:
             sa.select(decisions.c.id).where(decisions.c.id.between(min(fresh), max(fresh)))
         ):
             fresh.pop(known, None)
-        encode = msgspec.msgpack.Encoder().encode
-        rows = [(number, record.disagrees, encode(record)) for number, record in fresh.items()]
+        rows = [(number, _disagrees(record), _encode(record)) for number, record in fresh.items()]
         site.database.insert_many(connection, decisions, rows)
-        found = [key for number, record in fresh.items() for key in search_keys(number, record)]
-        site.database.insert_many(connection, keys, sorted(found))
-        add_counts(connection, fresh.values())
+        unindexed = _UNINDEXED.get(connection)
+        _index(site, connection, {number: record for number, record in fresh.items() if number > unindexed})
+
+
+def _index_old_records(site: Site) -> None:
+    """Finish an upgrade, in steps that let others write between them."""
+    with site.database.reading() as connection:
+        unindexed = _UNINDEXED.get(connection)
+    newest_first = sa.select(decisions.c.id, decisions.c.record).order_by(decisions.c.id.desc()).limit(_AT_ONCE)
+    while unindexed:
+        with site.database.writing() as connection:
+            rows = connection.execute(newest_first.where(decisions.c.id <= _UNINDEXED.get(connection))).all()
+            _index(site, connection, {number: decode(record) for number, record in rows})
+            unindexed = rows[-1].id - 1 if len(rows) == _AT_ONCE else 0
+            _UNINDEXED.set(connection, unindexed)
 
 
 def hand_over_records(site: Site) -> None:
     """Move the records that wait on this host's disk into the database."""
     DECISION_OUTBOX.hand_over(site.store, lambda files: add_records(site, list(chain.from_iterable(files))))
+    _index_old_records(site)
 
 
 def prune(site: Site) -> None:
@@ -94,11 +122,11 @@ def prune(site: Site) -> None:
     with site.database.writing() as connection:
         connection.execute(decisions.delete().where(decisions.c.id < kept))
         connection.execute(keys.delete().where(keys.c.key < kept // _HOUR + 1 << 32, keys.c.decision < kept))
-        delete_counts(connection, (oldest >> RANDOM_BITS) / 1000)
+        connection.execute(corrected.table.delete().where(corrected.table.c.decision < kept))
+        counts.delete_counts(connection, (oldest >> RANDOM_BITS) / 1000)
 
 
 def trace(site: Site, term: str, limit: int) -> list[Record]:
-    """Find the newest decisions by reference, queue ID, address, @domain or Message-ID."""
     hand_over_records(site)
     with site.database.reading() as connection:
         return search(connection, term, limit)
@@ -108,35 +136,56 @@ def find(connection: sa.Connection, reference: str) -> Record | None:
     if not re.fullmatch("[0-7][0-9a-f]{15}", reference):
         return None
     stored = connection.scalar(sa.select(decisions.c.record).where(decisions.c.id == int(reference, 16)))
-    return _decode(stored) if stored else None
+    return decode(stored) if stored else None
 
 
 def search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
+    """Find the newest decisions by reference, queue ID, address, @domain, login, Message-ID or client address."""
     term = term.strip().strip("<>").lower()
     found = [record] if (record := find(connection, term)) else []
+    spellings = {_client_term(term.strip("[]")) or canonical(term), term}
+    hashes = {zlib.crc32(spelling.encode(errors="replace")) for spelling in spellings}
     first, last = (connection.scalar(sa.select(end(decisions.c.id))) or 0 for end in (sa.func.min, sa.func.max))
-    hashed = zlib.crc32(term.encode(errors="replace"))
     for newest in range(last // _HOUR, first // _HOUR - 1, -48):
-        wanted = keys.c.key.in_([hour << 32 | hashed for hour in range(newest, newest - 48, -1)])
+        wanted = keys.c.key.in_([hour << 32 | hashed for hour in range(newest, newest - 48, -1) for hashed in hashes])
         matches = (
             sa.select(keys.c.decision).where(wanted).order_by(keys.c.key.desc(), keys.c.decision.desc()).limit(limit)
         )
         query = sa.select(decisions.c.record).where(decisions.c.id.in_(matches)).order_by(decisions.c.id.desc())
-        found += (record for record in map(_decode, connection.scalars(query)) if term in _terms(record))
+        found += (record for record in map(decode, connection.scalars(query)) if spellings & _terms(record))
         if len(found) >= limit:
             break
     return found[:limit]
 
 
-def compare_filters(site: Site, limit: int) -> Comparison:
-    """Compare the decisions that were made in shadow mode with those of the site's other filter."""
-    hand_over_records(site)
+def disagreements(connection: sa.Connection, limit: int) -> list[Record]:
+    """List the newest decisions of shadow mode that differ from the other filter's."""
     query = sa.select(decisions.c.record).where(decisions.c.disagrees).order_by(decisions.c.id.desc())
-    with site.database.reading() as connection:
-        quarters, disagreements = counts(connection), list(map(_decode, connection.scalars(query.limit(limit))))
-    totals: Counter[tuple[str, str]] = Counter()
-    for count in quarters:
-        totals["ham" if count.action == "pass" else "spam", count.other_filter] += count.messages
-    return Comparison(
-        totals["spam", "spam"], totals["spam", "ham"], totals["ham", "spam"], totals["ham", "ham"], disagreements
-    )
+    return list(map(decode, connection.scalars(query.limit(limit))))
+
+
+def _without(record: Record, mailbox: str) -> Record | None:
+    """Return what the record says of other people's mail, if anything."""
+    kept = {to: outcome for to, outcome in record.outcome_by_recipient().items() if mailbox_of(to) != mailbox}
+    if not kept or mailbox in map(mailbox_of, (record.sender, record.author, record.login)):
+        return None
+    adjustments = tuple(one for one in record.adjustments if mailbox_of(one.recipient) != mailbox)
+    outcomes = list(kept.values()) if record.outcomes else []
+    return msgspec.structs.replace(record, recipients=list(kept), outcomes=outcomes, adjustments=adjustments)
+
+
+def erase_decisions(connection: sa.Connection, address: str) -> int:
+    """Remove an address, with its +extensions, from the log. Returns the number of decisions that named it."""
+    mailbox = mailbox_of(address)
+    records = search(connection, mailbox, sys.maxsize)
+    for record in records:
+        number, rest = int(record.reference, 16), _without(record, mailbox)
+        stale = _keys(number, _terms(record)) - _keys(number, _terms(rest) if rest else ())
+        connection.execute(keys.delete().where(keys.c.key.in_([key for key, _ in stale]), keys.c.decision == number))
+        change = decisions.update().values(record=_encode(rest)) if rest else decisions.delete()
+        connection.execute(change.where(decisions.c.id == number))
+    user, at, domain = mailbox.rpartition("@")
+    for column in (counts.table.c.recipient, corrected.table.c.recipient, corrected.table.c.reporter):
+        is_extended = column.startswith(f"{user}+", autoescape=True) & column.endswith(at + domain, autoescape=True)
+        connection.execute(column.table.delete().where((column == mailbox) | is_extended))
+    return len(records)

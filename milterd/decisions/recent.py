@@ -3,10 +3,9 @@
 import socket
 import time
 
-import msgspec
 import sqlalchemy as sa
 
-from milterd.decisions.history import decisions
+from milterd.decisions.history import decisions, decode
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
 from milterd.storage.site import Site
 
@@ -24,7 +23,7 @@ def recent_records(site: Site) -> list[Record]:
     query = sa.select(decisions.c.record).where(decisions.c.id >= int(since * 1000) << RANDOM_BITS)
     with site.database.reading() as connection:
         stored = connection.scalars(query.order_by(decisions.c.id.desc()).limit(_MAX_RECORDS))
-        records += map(msgspec.msgpack.Decoder(Record).decode, stored)
+        records += map(decode, stored)
     ours = {
         record.reference: record
         for record in records

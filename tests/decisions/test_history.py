@@ -1,23 +1,17 @@
-import time
-
 import alembic.command
 import alembic.config
+import msgspec
+import pytest
+import sqlalchemy as sa
 from msgspec.structs import replace
 
 from milterd.config import DecisionsConfig
-from milterd.decisions import history
+from milterd.decisions import corrected, history
+from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.counts import counts
-from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Outcome, Record
-from milterd.mail.addresses import WHOLE_SITE, Scope
-
-
-def record(number, days_ago=0.0, **changes):
-    reference = f"{int((time.time() - days_ago * 86400) * 1000) << RANDOM_BITS | number:016x}"
-    envelope = (f"Q{number}", "192.0.2.1", f"from{number}@example.net", ["Bob@example.com", f"to{number}@example.com"])
-    made = Record(
-        reference, "mx", *envelope, f"author{number}@example.net", f"id{number}@example.net", "tag", "", 7.5, "m", 0.001
-    )
-    return replace(made, **changes)
+from milterd.decisions.records import DECISION_OUTBOX, Outcome
+from milterd.mail.addresses import Scope
+from tests.decisions.support import record
 
 
 def found(site, term, limit=10):
@@ -59,11 +53,8 @@ def test_records_handed_over_twice_count_once(site):
         DECISION_OUTBOX.put(site.store, batch)
         history.hand_over_records(site)
     with site.database.reading() as connection:
-        assert sorted(count[1:] for count in counts(connection)) == [
-            ("pass", 0, "spam", 1),
-            ("tag", 7, "", 1),
-        ]
-    assert history.compare_filters(site, 10) == (0, 0, 1, 0, batch[1:])
+        assert counts(connection) == {("pass", "", "spam", 0): 1, ("tag", "content", "", 7): 1}
+        assert history.disagreements(connection, 10) == batch[1:]
 
 
 def test_the_log_is_bounded_by_age_and_by_number(site):
@@ -75,36 +66,61 @@ def test_the_log_is_bounded_by_age_and_by_number(site):
     history.prune(site)
     assert found(site, "bob@example.com") == ["Q0", "Q1"]
     with site.database.reading() as connection:
-        assert len(connection.execute(history.keys.select()).all()) == 2 * 8
+        assert len(connection.execute(history.keys.select()).all()) == 2 * 9
 
 
-def test_the_hourly_counts_of_an_older_schema_are_kept(site):
+@pytest.mark.parametrize(
+    ("stored", "term"),
+    [
+        ({"client": "2001:db8::1"}, "[IPv6:2001:DB8:0::1]"),
+        ({"client": "::ffff:198.51.100.7"}, "198.51.100.7"),
+        ({"origin": "198.51.100.7"}, "198.51.100.7"),
+        ({"login": "Wes"}, "wes"),
+        ({"recipients": ["ann@xn--bcher-kva.example"]}, "Ann@Bücher.example"),
+        ({"recipients": ["ann@bücher.example"]}, "@xn--bcher-kva.example"),
+        ({"recipients": ["@relay:b\\ob(c)@x.example"]}, "bob@x.example"),
+        ({"message_id": "a(b):c@x.example"}, "<a(b):c@x.example>"),
+    ],
+)
+def test_a_client_or_an_address_is_found_in_any_spelling(site, stored, term):
+    history.add_records(site, [record(1, **stored), record(2)])
+    assert found(site, term) == ["Q1"]
+
+
+def test_an_upgrade_finds_and_counts_the_stored_decisions_and_keeps_older_counts(site, monkeypatch):
+    monkeypatch.setattr(history, "_AT_ONCE", 2)
+    old = [record(number, days_ago=1, recipients=["Bob+sales@bücher.example"]) for number in range(5)]
+    hour = int(old[0].time) // 3600
     with site.database.connect() as connection:
         settings = alembic.config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "milterd.storage:migrations")
-        alembic.command.upgrade(settings, "0005")
-        connection.exec_driver_sql("INSERT INTO decision_counts VALUES (499000, 'tag', 7, 'ham', 3)")
-        connection.commit()
-    with site.database.reading() as connection:
-        assert counts(connection) == [(499000 * 3600, "tag", 7, "ham", 3)]
-
-
-def test_a_scope_counts_only_its_own_recipients_outcomes(site):
-    both = ["Ann+x@a.example", "bob@b.example"]
-    history.add_records(
-        site, [record(1, recipients=both, outcomes=[Outcome("hold", "", 9.0), Outcome("tag", "", 7.5)])]
-    )
-    history.add_records(site, [record(2, recipients=["cy@a.example", "di@a.example"])])
-
-    def actions(*scope):
-        with site.database.reading() as connection:
-            return sorted(
-                action
-                for count in counts(connection, 0, Scope.of(scope) if scope else WHOLE_SITE)
-                for action in [count.action] * count.messages
+        alembic.command.upgrade(settings, "0003")
+        for hours_back, messages in ((1, 3), (0, 5)):
+            connection.execute(
+                sa.text(f"INSERT INTO decision_counts VALUES ({hour - hours_back}, 'tag', 7, '', {messages})")
             )
+        for one in old:
+            stored = msgspec.msgpack.encode(msgspec.structs.astuple(one)[:14])
+            connection.execute(history.decisions.insert().values((int(one.reference, 16), False, stored)))
+        connection.commit()
+    DECISION_OUTBOX.put(site.store, [record(5, days_ago=1.0001, recipients=["bob+sales@bücher.example"]), record(6)])
 
-    assert actions() == ["tag", "tag"]
-    assert actions("ann@a.example") == ["hold"]
-    assert actions("@a.example") == actions("@a.example", "ann@a.example") == ["hold", "tag"]
-    assert actions("@example") == []
+    assert len(found(site, "@xn--bcher-kva.example")) == 6
+    with site.database.reading() as connection:
+        assert counts(connection) == {("tag", "content", "", 7): 3 + 5 + 2}
+        assert counts(connection, scope=Scope.of(["bob+sales@bücher.example"])).total() == 6
+        assert counts(connection, scope=Scope.of(["bob@bücher.example"])).total() == 0
+
+
+def test_erasing_a_user_leaves_only_what_is_about_other_people(site):
+    blocked = Outcome("tag", "", 5.0, adjustments=(Adjustment("blocked", 5.0, recipient="ann@x.example"),))
+    shared = record(1, recipients=["ann@x.example", "cy@x.example"], outcomes=[blocked, Outcome("pass", "", 0.0)])
+    own = [record(2, recipients=["Ann+shop@x.example"]), record(3, sender="ann@x.example")]
+    history.add_records(site, [replace(shared, adjustments=blocked.adjustments), *own, record(4)])
+
+    with site.database.writing() as connection:
+        corrected.note_correction(connection, shared.reference, ["ann@x.example"], "ann@x.example", False)
+        assert history.erase_decisions(connection, "Ann@x.example") == 3
+        tables = (history.decisions, history.counts.table, corrected.table)
+        assert "ann" not in str([connection.execute(table.select()).all() for table in tables]).lower()
+    assert found(site, "cy@x.example") == ["Q1"] and found(site, "bob@example.com") == ["Q4"]
