@@ -14,7 +14,8 @@ from milterd.text import printable
 # Each is the function of that name in the module of that name.
 _COMMANDS = [
     *("serve", "train", "score", "explain", "evaluate", "learn", "model"),
-    *("quarantine", "senders", "trace", "shadow", "status", "doctor", "dovecot", "web", "database"),
+    *("quarantine", "senders", "outgoing", "trace", "report", "shadow"),
+    *("status", "doctor", "dovecot", "web", "database"),
 ]
 
 

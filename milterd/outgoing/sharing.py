@@ -1,0 +1,138 @@
+"""The site's tallies in the database, through which hosts learn of each other's. Commands read and change them here."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+import sqlalchemy as sa
+
+from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, changed_since, decode, editing, login_named
+from milterd.storage.database import DatabaseError, metadata
+from milterd.storage.site import Site
+
+KEEP_SECONDS = 7 * DAY
+_LATE_SECONDS = 60  # A daemon that is running has shared any older change.
+
+table = sa.Table(
+    "outgoing",
+    metadata,
+    sa.Column("login", sa.Text, primary_key=True),
+    sa.Column("tally", sa.LargeBinary, nullable=False),
+    sa.Column("stamp", sa.Double, nullable=False),  # The time of the last change, and higher with each transaction.
+    sa.Column("stopped", sa.Boolean, nullable=False),
+    sa.Column("told", sa.Boolean, nullable=False),  # The admin has had the mail about this stop.
+    sa.Index("outgoing_by_stamp", "stamp"),
+)
+
+
+def _send_up(site: Site, since: float) -> None:
+    if not (changed := list(changed_since(site.store, since))):
+        return
+    with site.database.writing() as connection:
+        now = time.time()
+        stamp = max(now, (connection.scalar(sa.select(sa.func.max(table.c.stamp))) or 0) + 0.001)
+        for tally in changed:
+            this = table.c.login == tally.login
+            if row := connection.execute(table.select().where(this)).first():
+                tally.merge(stored := decode(row.tally), now)
+                if tally == stored:
+                    continue
+                connection.execute(table.delete().where(this))
+            is_stopped = tally.switch.is_stopped
+            values = (
+                tally.login,
+                msgspec.msgpack.encode(tally),
+                stamp,
+                is_stopped,
+                bool(is_stopped and row and row.told),
+            )
+            connection.execute(table.insert().values(values))
+
+
+def _bring_down(site: Site, condition: sa.ColumnElement[bool]) -> float:
+    """Return the highest stamp of the rows that were merged into this host's files."""
+    with site.database.reading() as connection:
+        rows = connection.execute(table.select().where(condition)).all()
+    for row in rows:
+        with editing(site.store, row.login) as tally:
+            tally.merge(decode(row.tally), time.time())
+    return max((row.stamp for row in rows), default=0.0)
+
+
+class Sharing:
+    """The daemon calls `keep_up` twice a second."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._scanned, self._stamp = site, 0.0, 0.0
+
+    def keep_up(self) -> None:
+        started = time.time()
+        _send_up(self._site, self._scanned - 1)  # A file's time may be rounded down.
+        self._scanned = started
+        self._stamp = _bring_down(self._site, table.c.stamp > self._stamp) or self._stamp
+
+
+def tallies(site: Site, seconds: float = DAY) -> list[Tally]:
+    """List the logins that are stopped, and then those that have sent within so many seconds, the busiest first."""
+    now = time.time()
+    _send_up(site, now - _LATE_SECONDS)
+    with site.database.reading() as connection:
+        stored = connection.scalars(sa.select(table.c.tally).where(table.c.stopped | (table.c.stamp > now - seconds)))
+        found = list(map(decode, stored))
+    return sorted(found, key=lambda tally: (not tally.switch.is_stopped, -tally.recipients_since(now - seconds)))
+
+
+def held_up(site: Site) -> list[Tally]:
+    """List the logins whose mail is being deferred."""
+    return [tally for tally in tallies(site, HOUR) if tally.is_held_up(time.time())]
+
+
+def switch(site: Site, login: str, stop: bool, by: str) -> Tally:
+    """Stop or resume a login, and return its tally from before. On this host that holds even if the database fails."""
+    with suppress(DatabaseError):
+        _bring_down(site, table.c.login == login)
+    with editing(site.store, login) as tally:
+        before = msgspec.structs.replace(tally)
+        if stop or tally.is_held_up(time.time()):
+            tally.switch = Switch(max(time.time(), tally.switch.time + 0.001), stop, by)
+    try:
+        _send_up(site, time.time() - _LATE_SECONDS)
+    except DatabaseError as error:
+        raise DatabaseError(f"only this host knows of it so far: {error.cause}", error.fix) from None
+    return before
+
+
+def is_own_sender(connection: sa.Connection, address: str) -> bool:
+    """Tell whether this address, or its first part, is a login that has sent mail lately."""
+    login = login_named(address)
+    return bool(connection.scalar(sa.select(sa.exists().where(table.c.login.in_([login, login.partition("@")[0]])))))
+
+
+def tell_once(site: Site, tell: Callable[[Tally], None]) -> None:
+    """Call `tell`, on one host, for each login that has newly been stopped for spam."""
+    with site.database.lock("outgoing"):
+        with site.database.reading() as connection:
+            untold = connection.scalars(sa.select(table.c.tally).where(table.c.stopped, ~table.c.told)).all()
+        for tally in map(decode, untold):
+            if not tally.switch.by:
+                tell(tally)
+            with site.database.writing() as connection:
+                connection.execute(table.update().where(table.c.login == tally.login).values(told=table.c.stopped))
+
+
+def prune(site: Site) -> None:
+    """Forget the logins that have long been idle, unless they are stopped."""
+    oldest = time.time() - KEEP_SECONDS
+    with site.database.writing() as connection:
+        connection.execute(table.delete().where(table.c.stamp < oldest, ~table.c.stopped))
+    for path in site.store.outgoing.iterdir():
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < oldest and not _is_stopped(path.read_bytes()):
+                path.unlink()
+
+
+def _is_stopped(stored: bytes) -> bool:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return decode(stored).switch.is_stopped
+    return False
