@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,27 +28,25 @@ from milterd.cli.reader import Reader
 from milterd.cli.status import describe_estimate
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.mailboxes.labelled import LeftOut, find_labelled
 from milterd.models.manifests import Manifest
-from milterd.samples.reports import Rank, Reporter, Sample
+from milterd.samples.reports import Rank, Reporter
 from milterd.status import site_status
 from milterd.storage.site import Site
 from milterd.text import counted, local_time
 from milterd.training import trainings
-from milterd.training.folder_check import leave_out_spam_folders
-from milterd.training.intake import Folder, Intake, Use, folders_of
+from milterd.training.gathering import Wanted, gather
+from milterd.training.intake import Intake, PlanLine, Use
 
 if TYPE_CHECKING:  # Training from files needs no IMAP library, which takes time to import.
     from milterd.mailboxes.imap import Account
-    from milterd.training.servers import ServerReading
 
 PASSWORD_VARIABLE = "MILTERD_IMAP_PASSWORD"
 
 
-def _password(name: str, file: Path | None) -> str:
-    from milterd.mailboxes.remote import read_password
+def _secret(name: str, file: Path | None) -> str:
+    from milterd.mailboxes.remote import read_secret
 
-    if password := read_password(file) if file else os.environ.get(PASSWORD_VARIABLE):
+    if password := read_secret(file) if file else os.environ.get(PASSWORD_VARIABLE):
         return password
     if not sys.stdin.isatty():
         raise MilterdError(f"there is no password for {name}", f"use --password-file, or set {PASSWORD_VARIABLE}")
@@ -55,33 +54,24 @@ def _password(name: str, file: Path | None) -> str:
 
 
 def _accounts(
-    dovecot: bool, dovecot_config: Path | None, users: Sequence[str], urls: Sequence[str], password_file: Path | None
+    dovecot: bool,
+    dovecot_config: Path | None,
+    users: Sequence[str],
+    urls: Sequence[str],
+    password_file: Path | None,
+    token_file: Path | None,
 ) -> list["Account"]:
     if not dovecot and not urls:
         return []
     from milterd.mailboxes import dovecot as local
     from milterd.mailboxes import remote
 
+    secret_of = partial(_secret, file=token_file or password_file)
     accounts = local.accounts(dovecot_config, users) if dovecot else []
-    return accounts + [remote.account(url, lambda name: _password(name, password_file)) for url in urls]
+    return accounts + [remote.account(url, secret_of, bool(token_file)) for url in urls]
 
 
-def _read_paths(intake: Intake, reader: Reader, spam: Sequence[str], ham: Sequence[str], index: Path | None) -> None:
-    left_out: LeftOut = LeftOut()
-    labelled = find_labelled(spam, ham, index, left_out)
-    folders, sources = folders_of(intake, labelled, left_out), [source for _, source in labelled]
-    for at, sample in reader.each("Reading", sources, lambda each: Sample.of(each.outline(), each.name, each.received)):
-        intake.add(folders[at], sample)
-
-
-def _read_servers(intake: Intake, config: Config, reading: "ServerReading", accounts: Sequence["Account"]) -> None:
-    with progress("Listing folders", len(accounts)) as advance:
-        reading.survey(accounts, advance)
-    with progress("Reading", reading.choose(config)) as advance:
-        reading.read(intake, advance)
-
-
-def _say_plan(folders: Sequence[Folder], as_json: bool) -> None:
+def _say_plan(folders: Sequence[PlanLine], as_json: bool) -> None:
     if as_json:
         for folder in folders:
             facts = {"user": folder.user or None, "folder": folder.name, "messages": folder.messages}
@@ -95,7 +85,7 @@ def _say_plan(folders: Sequence[Folder], as_json: bool) -> None:
     say(f"This would train on {spam:,} spam and {ham:,} ham. Nothing was changed.")
 
 
-def _say_left_out(folders: Sequence[Folder]) -> None:
+def _say_left_out(folders: Sequence[PlanLine]) -> None:
     """Every user of a server has a Trash and a Sent folder, so there only what the check found is worth a line."""
     for folder in folders:
         if folder.use != "left out" or (folder.user and not folder.is_checked):
@@ -148,11 +138,12 @@ def _undo(config: Config, since: float, as_json: bool) -> None:
 
 @click.command(cls=LabelledCommand)
 @labelled_options
-@click.option("--dovecot", is_flag=True, help="Take a fair sample of every user's folders in this host's Dovecot.")
+@click.option("--dovecot", is_flag=True, help="Copy the text of a fair sample of every user's mail from Dovecot.")
 @click.option("--user", "users", multiple=True, metavar="NAME", help="With --dovecot: only this user. May be repeated.")
 @dovecot_config_option
 @click.option("--imap", "urls", multiple=True, metavar="URL", help="Do the same for imaps://USER@HOST.")
 @click.option("--password-file", type=click.Path(path_type=Path), metavar="FILE", help="The password for --imap.")
+@click.option("--token-file", type=click.Path(path_type=Path), metavar="FILE", help="Or an OAuth access token for it.")
 @click.option("--spam-folder", multiple=True, metavar="NAME", help="On a server, folders of this name hold spam.")
 @click.option("--ham-folder", multiple=True, metavar="NAME", help="On a server, folders of this name hold good mail.")
 @click.option("--refresh", is_flag=True, help="On a server, read only new mail that has lain for a week.")
@@ -174,6 +165,7 @@ def train(
     dovecot_config: Path | None,
     urls: tuple[str, ...],
     password_file: Path | None,
+    token_file: Path | None,
     spam_folder: tuple[str, ...],
     ham_folder: tuple[str, ...],
     refresh: bool,
@@ -190,7 +182,8 @@ def train(
         (since and not undo, "--since goes with --undo"),
         ((users or dovecot_config) and not dovecot, "--user and --dovecot-config go with --dovecot"),
         (not all(name.strip() for name in users), "--user is empty"),
-        (password_file and not urls, "--password-file goes with --imap"),
+        ((password_file or token_file) and not urls, "--password-file and --token-file go with --imap"),
+        (password_file and token_file, "give --password-file or --token-file, not both"),
         (
             (spam_folder or ham_folder or refresh) and not has_server,
             "folder names and --refresh need a server",
@@ -204,17 +197,11 @@ def train(
     if undo:
         _undo(config, since, as_json)
         return
-    accounts, reader, reading = _accounts(dovecot, dovecot_config, users, urls, password_file), Reader(), None
-    site = trainings.site_if_any(config) if dry_run else Site(config)
+    accounts = _accounts(dovecot, dovecot_config, users, urls, password_file, token_file)
+    named: dict[str, Use] = {**dict.fromkeys(spam_folder, "spam"), **dict.fromkeys(ham_folder, "ham")}
+    site, reader = trainings.site_if_any(config) if dry_run else Site(config), Reader()
     with closing(Intake(site.store.path if site else None)) as intake:
-        _read_paths(intake, reader, spam, ham, index)
-        if accounts:
-            from milterd.training.servers import ServerReading
-
-            named: dict[str, Use] = {**dict.fromkeys(spam_folder, "spam"), **dict.fromkeys(ham_folder, "ham")}
-            reading = ServerReading(site, refresh, named, reader.report)
-            _read_servers(intake, config, reading, accounts)
-        leave_out_spam_folders(site, intake)
+        reading = gather(config, site, Wanted(spam, ham, index, accounts, named, refresh), intake, reader, progress)
         if dry_run or not site:
             _say_plan(intake.folders, as_json)
         else:

@@ -11,11 +11,8 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
-
-from imapclient import IMAPClient
 
 from milterd.errors import MilterdError
 from milterd.mailboxes.imap import TIMEOUT_SECONDS, Account
@@ -89,18 +86,6 @@ class _Session(imaplib.IMAP4_stream):
         self.process.wait()
 
 
-class _Client(IMAPClient):  # type: ignore[misc]
-    def __init__(self, arguments: Sequence[str], log: IO[bytes]) -> None:
-        self._start = partial(_Session, arguments, log)
-        super().__init__("dovecot", ssl=False, stream=True)
-
-    def _create_IMAP4(self) -> imaplib.IMAP4:
-        return self._start()
-
-    def _set_read_timeout(self) -> None:
-        """A pipe is no socket, and `_Answers` keeps the time."""
-
-
 class DovecotAccount(Account):
     """An imap process that we start logs to us, and not to Dovecot's log, so its errors are quoted."""
 
@@ -110,9 +95,9 @@ class DovecotAccount(Account):
         self._log: IO[bytes] | None = None
         self._logged = ""
 
-    def _start(self) -> IMAPClient:
+    def _start(self) -> imaplib.IMAP4:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it.
-        return _Client(self._arguments, self._log)
+        return _Session(self._arguments, self._log)
 
     def close(self) -> None:
         super().close()

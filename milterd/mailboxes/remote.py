@@ -1,55 +1,75 @@
 """An account on another IMAP server. The connection is always encrypted, and the certificate is always verified."""
 
+import imaplib
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from imapclient import IMAPClient, exceptions
-
 from milterd.errors import MilterdError
-from milterd.mailboxes.imap import TIMEOUT_SECONDS, Account
+from milterd.mailboxes.imap import TIMEOUT_SECONDS, Account, quoted
 from milterd.mailboxes.sources import unreadable
 from milterd.system.owner import as_caller
 
 _PORTS = {"imaps": 993, "imap": 143}
+_MAX_SECRET_CHARACTERS = 16_384
 _FORM = "write imaps://USER@HOST, or imap://USER@HOST for STARTTLS; either may end in :PORT"
 
 
 @as_caller()
-def read_password(path: Path) -> str:
+def read_secret(path: Path) -> str:
+    """Read a password or a token from the first line of a file."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            password = file.readline(4096).rstrip("\n")
+            secret = file.readline(_MAX_SECRET_CHARACTERS).rstrip("\n")
     except OSError as error:
         raise MilterdError(unreadable(path, error)) from None
     except UnicodeDecodeError:
-        raise MilterdError(f"{path} is not UTF-8 text", "save the password as UTF-8") from None
-    if not password:
-        raise MilterdError(f"the first line of {path} is empty", "put the password there")
-    return password
+        raise MilterdError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
+    if not secret:
+        raise MilterdError(f"the first line of {path} is empty", "put the password or the token there")
+    return secret
 
 
 @as_caller()
-def _connect(host: str, port: int, starts_plain: bool) -> IMAPClient:
+def _connect(host: str, port: int, starts_plain: bool) -> imaplib.IMAP4:
     context = ssl.create_default_context()
     try:
-        client = IMAPClient(host, port, ssl=not starts_plain, ssl_context=context, timeout=TIMEOUT_SECONDS)
-        if starts_plain:
-            client.starttls(context)
+        if not starts_plain:
+            return imaplib.IMAP4_SSL(host, port, ssl_context=context, timeout=TIMEOUT_SECONDS)
+        client = imaplib.IMAP4(host, port, timeout=TIMEOUT_SECONDS)
+        if "STARTTLS" not in client.capabilities:
+            client.shutdown()
+            raise MilterdError(f"{host} offers no STARTTLS, so no password was sent", "use imaps://")
+        client.starttls(context)
     except ssl.SSLCertVerificationError as error:
         fix = "use the name on the certificate; for a private authority, set SSL_CERT_FILE to its certificate"
         raise MilterdError(f"the certificate of {host} cannot be verified: {error.verify_message}", fix) from None
-    except exceptions.CapabilityError:
-        raise MilterdError(f"{host} offers no STARTTLS, so no password was sent", "use imaps://") from None
     except (OSError, UnicodeError) as error:
         raise MilterdError(f"cannot connect to {host}, port {port}: {error}", _FORM) from None
     return client
 
 
-def account(url: str, password_of: Callable[[str], str]) -> Account:
-    """Return the account that a URL names. `password_of` is asked once, with the account's name."""
+def _log_in(client: imaplib.IMAP4, user: str, secret: str, is_token: bool) -> None:
+    """The secret is sent only in a way that the server has offered."""
+    if is_token and "AUTH=XOAUTH2" in client.capabilities:
+        # A refusal comes as a second challenge, which must be answered with an empty line.
+        answers = iter([f"user={user}\1auth=Bearer {secret.strip()}\1\1".encode()])
+        client.authenticate("XOAUTH2", lambda _: next(answers, b""))
+    elif is_token:
+        raise MilterdError(f"{client.host} takes no OAuth token, so none was sent", "use a password")
+    elif "AUTH=PLAIN" in client.capabilities:
+        client.authenticate("PLAIN", lambda _: f"\0{user}\0{secret}".encode())
+    elif "LOGINDISABLED" in client.capabilities:
+        fix = "put an OAuth access token in a file, and name that with --token-file"
+        raise MilterdError(f"{client.host} takes no password, so none was sent", fix)
+    else:
+        client.login(quoted(user.encode()).decode(), secret)
+
+
+def account(url: str, secret_of: Callable[[str], str], is_token: bool = False) -> Account:
+    """Return the account that a URL names. `secret_of` is asked once for its password or token, by its name."""
     try:
         parts = urlsplit(url.strip())
         port = parts.port or _PORTS.get(parts.scheme, 0)
@@ -63,17 +83,18 @@ def account(url: str, password_of: Callable[[str], str]) -> Account:
         raise MilterdError("the IMAP URL must name a user and a host, and no folder", _FORM)
     user, host = unquote(parts.username), parts.hostname
     name = f"{user} at {host}"
-    password = password_of(name)
+    secret = secret_of(name)
 
-    def log_in() -> IMAPClient:
-        client = _connect(host, port, starts_plain=parts.scheme == "imap")
-        try:
-            # The LOGIN command carries only ASCII.
-            (client.login if (user + password).isascii() else client.plain_login)(user, password)
-        except exceptions.LoginError as error:
-            with suppress(OSError):
-                client.shutdown()
-            raise MilterdError(f"{host} refused the login of {user}: {error}", "check the name and password") from None
+    def log_in() -> imaplib.IMAP4:
+        with ExitStack() as unless_logged_in:
+            client = _connect(host, port, starts_plain=parts.scheme == "imap")
+            unless_logged_in.callback(client.shutdown)
+            try:
+                _log_in(client, user, secret, is_token)
+            except (imaplib.IMAP4.error, UnicodeError) as error:
+                fix = "check the name, and that the token is fresh" if is_token else "check the name and password"
+                raise MilterdError(f"{host} refused the login of {user}: {error}", fix) from None
+            unless_logged_in.pop_all()
         return client
 
     return Account(name, user.lower(), log_in)

@@ -13,7 +13,7 @@ from milterd.storage.engines import WAIT_SECONDS, name_without_secrets, postgres
 from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
 
-SCHEMA_VERSION = "0012"
+SCHEMA_VERSION = "0013"
 # A host that freezes during its turn loses it, so that it cannot stop the others from writing.
 _POSTGRESQL_TURN = (
     f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s';"

@@ -16,7 +16,7 @@ from milterd.mail.message import Message
 from milterd.samples import samples
 from milterd.samples.reports import Rank
 from milterd.storage.site import Site
-from milterd.training.intake import Folder, Intake, Waiting
+from milterd.training.intake import Intake, PlanLine, Waiting
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ def _stored(site: Site | None, being_read: set[str]) -> list[tuple[bool, Message
 
 
 class _Judge:
-    def __init__(self, site: Site | None, intake: Intake, by_folder: dict[Folder, list[Waiting]]) -> None:
+    def __init__(self, site: Site | None, intake: Intake, by_folder: dict[PlanLine, list[Waiting]]) -> None:
         self._intake, self._by_folder = intake, by_folder
         spam = [waiting for waiting in intake.waiting if waiting.folder.use == "spam"]
         ham = [waiting for waiting in intake.waiting if waiting.folder.use == "ham"]
@@ -66,7 +66,7 @@ class _Judge:
         spam = sum(self._labels[at].spam for at in chosen)
         return min(spam, len(chosen) - spam) >= _MIN_FITTED
 
-    def spam_shares(self, judged: Sequence[Folder], without: set[Folder]) -> dict[Folder, float]:
+    def spam_shares(self, judged: Sequence[PlanLine], without: set[PlanLine]) -> dict[PlanLine, float]:
         """Return each folder's share of spam-like mail, or nothing if too few samples remain to judge by."""
         chosen = [at for at, folder in enumerate(self._folders) if folder not in without]
         if not judged or not self._training or not self._has_enough(chosen):
@@ -81,7 +81,7 @@ class _Judge:
 
 def leave_out_spam_folders(site: Site | None, intake: Intake) -> None:
     """Leave out each ham folder that was not named outright, and that the rest of the samples find mostly spam."""
-    by_folder: defaultdict[Folder, list[Waiting]] = defaultdict(list)
+    by_folder: defaultdict[PlanLine, list[Waiting]] = defaultdict(list)
     for waiting in intake.waiting:
         if waiting.folder.use == "ham" and not waiting.folder.is_named:
             by_folder[waiting.folder].append(waiting)

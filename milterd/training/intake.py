@@ -10,12 +10,22 @@ import msgspec
 from milterd.mailboxes.labelled import LeftOut
 from milterd.mailboxes.sources import Source
 from milterd.samples.reports import Sample
+from milterd.storage.state import Value
 
 Use = Literal["spam", "ham", "left out"]
 
 
-class Folder(msgspec.Struct, eq=False):
-    """One line of a run's plan."""
+class NamedFolders(msgspec.Struct):
+    """What `--spam-folder` and `--ham-folder` have said. It holds for every user's folder of such a name."""
+
+    uses: dict[str, Use] = {}
+
+
+NAMED_FOLDERS = Value("named_folders", NamedFolders())
+
+
+class PlanLine(msgspec.Struct, eq=False):
+    """What a run does with one folder."""
 
     name: str
     use: Use
@@ -37,7 +47,7 @@ class Folder(msgspec.Struct, eq=False):
 
 
 class Waiting(NamedTuple):
-    folder: Folder
+    folder: PlanLine
     received: int
     offset: int
     size: int
@@ -45,7 +55,7 @@ class Waiting(NamedTuple):
 
 class Intake:
     def __init__(self, directory: Path | None) -> None:
-        self.folders: list[Folder] = []
+        self.folders: list[PlanLine] = []
         self.waiting: list[Waiting] = []
         self._file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115 - `close` closes it.
         self._size = 0
@@ -54,7 +64,7 @@ class Intake:
     def close(self) -> None:
         self._file.close()
 
-    def add(self, folder: Folder, sample: Sample) -> None:
+    def add(self, folder: PlanLine, sample: Sample) -> None:
         """Every sample must be added before the first is read."""
         size = self._file.write(msgspec.msgpack.encode(sample))
         self.waiting.append(Waiting(folder, sample.received, self._size, size))
@@ -67,14 +77,14 @@ class Intake:
             yield self._decode(self._file.read(waiting.size))
 
 
-def folders_of(intake: Intake, labelled: Sequence[tuple[bool, Source]], left_out: LeftOut) -> list[Folder]:
+def folders_of(intake: Intake, labelled: Sequence[tuple[bool, Source]], left_out: LeftOut) -> list[PlanLine]:
     """Add the folders of messages that were given by path to the intake. Returns the folder of each message."""
-    found: dict[tuple[str, bool], Folder] = {}
+    found: dict[tuple[str, bool], PlanLine] = {}
     for spam, source in labelled:
         if not (folder := found.get((source.folder, spam))):
-            folder = found[source.folder, spam] = Folder(source.folder, "spam" if spam else "ham")
+            folder = found[source.folder, spam] = PlanLine(source.folder, "spam" if spam else "ham")
             folder.is_named, folder.is_inbox = not source.is_below, source.role == "inbox"
         folder.messages += 1
     intake.folders += sorted(found.values(), key=lambda folder: folder.name)
-    intake.folders += [Folder(name, "left out", reason, number) for (name, reason), number in left_out.items()]
+    intake.folders += [PlanLine(name, "left out", reason, number) for (name, reason), number in left_out.items()]
     return [found[source.folder, spam] for spam, source in labelled]

@@ -24,7 +24,7 @@ from milterd.storage.database import metadata
 from milterd.storage.site import Site
 from milterd.text import counted
 from milterd.training.folder_check import MIN_JUDGED
-from milterd.training.intake import Folder, Intake, Use
+from milterd.training.intake import NAMED_FOLDERS, Intake, NamedFolders, PlanLine, Use
 from milterd.training.sampling import Offer, fair_numbers
 
 SETTLING_DAYS = 7
@@ -52,7 +52,7 @@ class Position(NamedTuple):
     account: str
     folder: str
     use: str
-    """This is "spam" or "ham" if the admin named the folder, "left out" if it looked like spam, and else empty."""
+    """This is "left out" if the folder looked like spam, "unchecked" if it was read on the admin's word, or empty."""
     validity: int
     next_uid: int
     day: int
@@ -62,7 +62,7 @@ class Position(NamedTuple):
 class _Planned:
     account: Account
     folder: imap.Folder
-    row: Folder
+    row: PlanLine
     position: Position
     is_new: bool
     uids: list[int] = field(default_factory=list)
@@ -87,15 +87,16 @@ def may_be_our_mistake(outline: Outline, spam: bool, refresh: bool) -> bool:
 class ServerReading:
     """Call `survey`, `choose` and `read` in turn, and `save_positions` once the samples are stored.
 
-    Without a `site` nothing is known of earlier runs. `named` gives the use of folders that the admin names outright.
+    Without a `site` nothing is known of earlier runs. `named` gives the use of folders that the admin names now.
     """
 
     def __init__(
         self, site: Site | None, refresh: bool, named: Mapping[str, Use], failed: Callable[[MilterdError], object]
     ) -> None:
         self.refresh, self._failed = refresh, failed
-        self._named = {folded(name): use for name, use in named.items()}
-        self._unmatched = dict(zip(self._named, named, strict=False))
+        self.named = {folded(name): use for name, use in named.items()}
+        """The use of every folder name that the admin has given, in this run or an earlier one."""
+        self._unmatched = {folded(name): name for name in named}
         self._settled_before = date.today() - timedelta(SETTLING_DAYS - 1)
         self._planned: list[_Planned] = []
         self._known: dict[tuple[str, str], Position] = {}
@@ -105,25 +106,28 @@ class ServerReading:
                 rows = connection.execute(positions.select())
                 self._known = {(row.account, row.folder): Position(*row) for row in rows}
                 counts = samples.count(connection)
+                earlier = {folded(name): use for name, use in NAMED_FOLDERS.get(connection).uses.items()}
+            self.named = earlier | self.named
             self._stored = counts.spam + counts.ham
 
-    def _row(self, account: Account, folder: imap.Folder, known: Position | None) -> Folder:
-        row = Folder(folder.name, "ham", user=account.name, is_inbox=folder.role == "inbox")
+    def _row(self, account: Account, folder: imap.Folder, opened: imap.Opened, known: Position | None) -> PlanLine:
+        row = PlanLine(folder.name, "ham", messages=opened.messages, user=account.name, is_inbox=folder.role == "inbox")
         self._unmatched.pop(folded(folder.name), None)
-        use = self._named.get(folded(folder.name)) or (known.use if known else "")
-        if use in ("spam", "ham"):
-            row.use, row.is_named = "spam" if use == "spam" else "ham", True
+        if use := self.named.get(folded(folder.name)):
+            row.use, row.is_named = use, True
+        elif folder.role not in WHY_LEFT_OUT.keys() - {"junk"} and opened.messages and account.is_view(folder):
+            row.leave_out(WHY_LEFT_OUT["view"])
         elif folder.role == "junk":
             row.use = "spam"
         elif folder.role in WHY_LEFT_OUT:
             row.leave_out(WHY_LEFT_OUT[folder.role])
-        elif use and self.refresh:
+        elif known and known.use == "left out" and self.refresh:
             row.leave_out("it looked like spam at the last full training")
         return row
 
-    def _criteria(self, planned: _Planned, known: Position | None) -> list[object]:
+    def _criteria(self, planned: _Planned, known: Position | None) -> imap.Criteria:
         # Unread mail in an inbox may be spam that we missed and that its owner has not seen yet.
-        criteria: list[object] = ["UNDELETED", *(["SEEN"] if planned.row.is_inbox else [])]
+        criteria: list[str | date] = ["UNDELETED", *(["SEEN"] if planned.row.is_inbox else [])]
         if self.refresh:
             criteria += ["BEFORE", self._settled_before]
             if known and known.validity == planned.position.validity and known.next_uid > 1:
@@ -134,10 +138,10 @@ class ServerReading:
 
     def _survey(self, account: Account, folder: imap.Folder) -> _Planned:
         known = self._known.get((account.name, folder.name))
-        row, opened = self._row(account, folder, known), account.open(folder)
-        row.messages = opened.messages
-        place = (account.name, folder.name, "", opened.validity, opened.next_uid, self._settled_before.toordinal())
-        planned = _Planned(account, folder, row, Position(*place), is_new=known is None)
+        opened, use = account.open(folder), known.use if known else "unchecked"
+        row = self._row(account, folder, opened, known)
+        place = (account.name, folder.name, use, opened.validity, opened.next_uid, self._settled_before.toordinal())
+        planned = _Planned(account, folder, row, Position(*place), is_new=use == "unchecked")
         if row.use != "left out":
             criteria = self._criteria(planned, known)
             planned.uids = account.search(folder, opened, criteria)
@@ -196,8 +200,10 @@ class ServerReading:
         account, row = planned.account, planned.row
         for fetched in account.messages(planned.folder, planned.uids):
             step()
-            if isinstance(fetched, MilterdError):
-                self._failed(fetched)
+            if isinstance(fetched, imap.Unread):
+                self._failed(fetched.error)
+                # The next refresh starts again from this message.
+                planned.position = planned.position._replace(next_uid=min(planned.position.next_uid, fetched.uid))
                 continue
             name = f"{account.name}: {row.name}, UID {fetched.uid}"
             try:
@@ -231,7 +237,7 @@ class ServerReading:
                 if row.is_checked:
                     yield planned.position._replace(use="left out" if planned.is_new or not self.refresh else "")
             elif planned.is_read and (row.is_checked or not self._needs_check(planned)):
-                yield planned.position._replace(use=row.use if row.is_named else "")
+                yield planned.position if row.is_named else planned.position._replace(use="")
 
     def save_positions(self, site: Site) -> None:
         with site.database.writing() as connection:
@@ -239,3 +245,4 @@ class ServerReading:
             merged = {(row.account, row.folder): Position(*row) for row in rows}
             merged |= {(position.account, position.folder): position for position in self._new_positions()}
             site.database.insert_many(connection, positions, list(merged.values()))
+            NAMED_FOLDERS.set(connection, NamedFolders(self.named))

@@ -21,7 +21,7 @@ from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.storage.state import Value
 from milterd.text import counted
-from milterd.training.intake import Intake
+from milterd.training.intake import NAMED_FOLDERS, Intake, NamedFolders
 
 if TYPE_CHECKING:
     from milterd.training.servers import ServerReading
@@ -40,6 +40,8 @@ class Run(msgspec.Struct):
     active: str
     pinned: str
     aged_out: int = 0
+    named: NamedFolders | None = None
+    """It is None if the run changed no folder's use."""
 
     @property
     def origin(self) -> str:
@@ -141,11 +143,14 @@ def train(
         samples.hand_over_reports(site)
         before = read_learning(site)
         run = Run(time.time(), before.kind, before.active, before.pinned)
+        with site.database.reading() as connection:
+            named = NAMED_FOLDERS.get(connection)
+        run.named = named if reading and reading.named != named.uses else None
         _remember(site, run)  # A run that is interrupted can be taken back too.
         outcomes = _store(site, _reports(intake, admin, run, warn), warn)
         if reading:
             reading.save_positions(site)
-        if kind in (None, before.kind) and not samples.has_origin(site, run.origin):
+        if kind in (None, before.kind) and not run.named and not samples.has_origin(site, run.origin):
             _remember(site, drop=[run])
             if refresh:
                 return Trained(outcomes, None)
@@ -168,6 +173,9 @@ class Undone(NamedTuple):
 
 def _take_back(site: Site, runs: list[Run], step: Step) -> Undone:
     labels, first = samples.take_back(site, [run.origin for run in runs]), runs[0]
+    if named := next((run.named for run in runs if run.named), None):
+        with site.database.writing() as connection:
+            NAMED_FOLDERS.set(connection, named)
     if not trainer.build_and_publish(site, first.kind, step):
         publish(site, active="")
     if first.pinned and first.active in generation_ids(site.store):

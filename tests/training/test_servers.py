@@ -1,9 +1,15 @@
 """`train --dovecot` and `train --imap`, against a real Dovecot."""
 
+import base64
 import json
 import os
 import re
 import shutil
+import socketserver
+import ssl
+import threading
+import zlib
+from contextlib import contextmanager
 from datetime import date, timedelta
 
 import pytest
@@ -14,7 +20,7 @@ from tests import made_up
 from tests.made_up import GTUBE
 from tests.rigs.daemon import MILTERD, json_lines
 from tests.rigs.dovecot import PASSWORD, Dovecot
-from tests.rigs.machine import CHECKOUT, free_port, need_program, output_of, public_directory
+from tests.rigs.machine import CHECKOUT, free_port, need_program, nobodys_directory, output_of, public_directory
 from tests.samples.support import Trainer, labelled, mail
 from tests.teaching import teach
 
@@ -260,3 +266,93 @@ def test_no_password_goes_to_a_server_without_tls(office, trainer, monkeypatch):
 )
 def test_a_wrong_url_gets_advice(trainer, url, error):
     assert "secret" not in str(trainer.run("--imap", url, error=error).exception)
+
+
+@pytest.mark.parametrize("name", ["[todo", "a]b", "NIL", "007", "with (brackets)", 'say \\"so\\"'])
+def test_any_folder_name_is_read(office, trainer, name):
+    user = f"odd{zlib.crc32(name.encode())}"
+    office.put(user, name, *mail(False, 0, 2))
+    trainer.dovecot(office, "--user", user)
+    assert trainer.learned() == labelled(False, mail(False, 0, 2))
+
+
+VIRTUAL = "mail_plugins = virtual\nnamespace views {\n  prefix = Views.\n  separator = .\n%s\n}"
+VIEWS = {"2.3": "location = virtual:~/views", "2.4": "mail_driver = virtual\nmail_path = ~/views"}
+
+
+def test_a_virtual_folder_is_left_out_though_no_flag_marks_it(trainer):
+    with Dovecot(VIRTUAL % VIEWS[Dovecot().version], users=["ann"]) as server:
+        server.put("ann", "INBOX", *mail(False, 0, 3))
+        server.put("ann", "INBOX", *mail(True, 10, 2), seen=False)
+        server.put("ann", "Trash", *mail(True, 20, 2))
+        view = nobodys_directory(nobodys_directory(server.home("ann") / "views") / "Everything")
+        (view / "dovecot-virtual").write_text("*\n  all\n")
+        assert len(server.messages("ann", "Views.Everything")) == 7
+        trainer.dovecot(server)
+    assert trainer.learned() == labelled(False, mail(False, 0, 3))
+
+
+def test_a_named_folder_holds_for_later_users_until_it_is_taken_back(trainer):
+    with Dovecot(users=["ann", "bob"]) as server:
+        server.put("ann", "INBOX", *mail(False, 0, 30), days_old=30)
+        server.put("ann", "Junk", *mail(True, 0, 30), days_old=30)
+        server.put("ann", "Nuisance", *mail(True, 30, 2), days_old=30)
+        server.put("ann", "Archive", *mail(False, 30, 6), days_old=30)
+        trainer.dovecot(server, "--spam-folder", "Nuisance")
+        trainer.dovecot(server, "--spam-folder", "Archive")
+        trainer.run("--undo")
+
+        server.put("ann", "Archive", *mail(False, 40, 2), days_old=20)
+        server.put("bob", "nuisance", *mail(True, 40, 2), days_old=20)
+        assert trainer.added(server, "--refresh") == 4
+    assert (
+        trainer.learned().items() >= (labelled(False, mail(False, 40, 2)) | labelled(True, mail(True, 40, 2))).items()
+    )
+
+
+def test_a_refresh_tries_an_unread_message_again(trainer):
+    with Dovecot(users=["ann"]) as server:
+        server.put("ann", "INBOX", *mail(False, 0, 9), days_old=30)
+        server.put("ann", "Junk", *mail(True, 0, 9), days_old=30)
+        damaged = sorted(server.home("ann").glob("Maildir/cur/*"))[3]
+        damaged.chmod(0)
+        trainer.dovecot(server, error="1 message or mailbox")
+        damaged.chmod(0o600)
+        assert [trainer.added(server, "--refresh") for _ in range(2)] == [1, 0]
+
+
+@contextmanager
+def token_only_server(keys, heard):
+    """As Microsoft 365 does, it offers only XOAUTH2. It has no folders."""
+
+    class Session(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(b"* OK ready\r\n")
+            for line in self.rfile:
+                heard.append(line)
+                tag, command = line.split()[:2]
+                if command == b"AUTHENTICATE":
+                    self.wfile.write(b"+ \r\n")
+                    heard.append(base64.b64decode(self.rfile.readline()))
+                self.wfile.write(b"* CAPABILITY IMAP4rev1 AUTH=XOAUTH2 LOGINDISABLED\r\n%b OK done\r\n" % tag)
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(keys / "certificate", keys / "key")
+    with socketserver.TCPServer(("127.0.0.1", 0), Session) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"imaps://ann@example.test@127.0.0.1:{server.server_address[1]}"
+        server.shutdown()
+
+
+def test_a_server_that_takes_only_tokens_gets_no_password(keys, trainer, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(keys / "certificate"))
+    (secret := tmp_path / "secret").write_bytes(b"\xef\xbb\xbfs3cret\r\n")
+    heard = []
+    with token_only_server(keys, heard) as url:
+        refused = trainer.run("--imap", url, "--password-file", secret, "--dry-run", error="could not be used")
+        assert "--token-file" in refused.stderr
+        assert {line.split()[1] for line in heard} == {b"CAPABILITY"}
+
+        trainer.run("--imap", url, "--token-file", secret, "--dry-run")
+    assert b"user=ann@example.test\1auth=Bearer s3cret\1\1" in heard
