@@ -17,8 +17,9 @@ from milterd.samples.samples import Counts
 from milterd.status import site_status
 from milterd.status.filtering import disk_notes
 from milterd.status.learning import model_notes
-from milterd.storage.database import SCHEMA_VERSION
+from milterd.storage import SCHEMA_VERSION
 from milterd.storage.layout import Store
+from milterd.storage.presence import runs_earlier_daemon
 from milterd.storage.site import Site
 
 SERVICE_USER = "milterd"
@@ -105,7 +106,7 @@ def check_database(config: Config) -> Iterator[Finding]:
         schema = site.database.stored_schema()
         if lost and not schema:
             raise lost
-        if (schema or "") < SCHEMA_VERSION:
+        if (schema or "") < SCHEMA_VERSION and not (schema and runs_earlier_daemon(store)):
             yield warning("database", f"{site.database.name} is empty, or from an older milterd", start)
             return
         status = site_status(site, verify=True)

@@ -9,11 +9,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
+from milterd.storage import SCHEMA_VERSION
 from milterd.storage.engines import WAIT_SECONDS, name_without_secrets, postgresql_engine, sqlite_engine
 from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
+from milterd.storage.presence import runs_earlier_daemon
 
-SCHEMA_VERSION = "0013"
 # A host that freezes during its turn loses it, so that it cannot stop the others from writing.
 _POSTGRESQL_TURN = (
     f"SET LOCAL lock_timeout = '{WAIT_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s';"
@@ -168,6 +169,9 @@ class Database:
         version = self.stored_schema()
         if version and version > SCHEMA_VERSION:
             raise MilterdError(f"the database {self.name} was written by a newer milterd", "upgrade this one")
+        if version and version < SCHEMA_VERSION and runs_earlier_daemon(self._store):
+            cause = "an earlier milterd is still running, and could not use the database once it is converted"
+            raise DatabaseError(cause, "restart it first: systemctl restart milterd")
         if version != SCHEMA_VERSION:
             self._migrate()
         self._checked = True

@@ -1,0 +1,42 @@
+"""A time by which things may be deleted. It follows the machine's clock only as far as time has been seen to pass.
+
+A clock that is set a year ahead for a moment must not expire all that is held.
+"""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from milterd.storage.files import write_file
+from milterd.storage.layout import Store
+
+TICK_SECONDS = 600
+_CATCHING_UP = 2  # After the daemon has been stopped, the time runs this much faster until it is right again.
+
+
+def _path(store: Store) -> Path:
+    return store.path / "clock"
+
+
+def _stored(store: Store) -> float | None:
+    with suppress(FileNotFoundError, ValueError):
+        return float(_path(store).read_bytes())
+    return None
+
+
+def proven_time(store: Store) -> float:
+    """It is never later than the machine's clock, which alone counts where no daemon has run yet."""
+    return min(time.time(), _stored(store) or time.time())
+
+
+class Clock:
+    """The daemon calls `tick` every TICK_SECONDS."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._last_tick = store, time.monotonic()
+
+    def tick(self) -> None:
+        before, self._last_tick = self._last_tick, time.monotonic()
+        proven, passed = _stored(self._store) or time.time(), min(self._last_tick - before, TICK_SECONDS)
+        proven = max(proven, min(time.time(), proven + passed * _CATCHING_UP))
+        write_file(_path(self._store), repr(proven).encode())
