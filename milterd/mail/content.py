@@ -7,7 +7,7 @@ from operator import itemgetter
 from urllib.parse import unquote_to_bytes
 
 from milterd.mail.caching import cached
-from milterd.mail.decode import decode_text
+from milterd.mail.decode import decode_header, decode_text
 
 MAX_PARAMETER_BYTES = 1000
 _MAX_COMMENT_DEPTH = 10
@@ -24,6 +24,13 @@ _PARAMETER = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _FILE_NAMES = (b"name", b"filename")
+_FILE_NAME = re.compile(
+    rb'(?<![^;\s)])((?:file)?name)(?:\*(\d{1,4}))?(\*?)%b=%b(?:"(%b)"?|([^;]*))' % (_COMMENTS, _COMMENTS, _QUOTED),
+    re.IGNORECASE | re.DOTALL,
+)
+CONTENT_FIELD = re.compile(
+    rb"\n(content-(?:type|disposition|transfer-encoding|id))[ \t]*+:(.*+(?:\n[ \t].*+)*)", re.IGNORECASE
+)
 
 
 def _without_comments(value: bytes) -> bytes:
@@ -78,3 +85,16 @@ def parameters(value: bytes) -> dict[bytes, bytes]:
         else:
             plain.setdefault(name, text[:MAX_PARAMETER_BYTES])
     return plain | {name: _joined(sections)[:MAX_PARAMETER_BYTES] for name, sections in extended.items()}
+
+
+def file_names(value: bytes) -> list[str]:
+    """Return every file name in a header, uncut, since programs differ in which of them they take."""
+    names: list[bytes] = []
+    extended: defaultdict[bytes, dict[int, tuple[bool, bytes]]] = defaultdict(dict)
+    for parameter, number, star, quoted, bare in _FILE_NAME.findall(value):
+        text = bare.strip() or _ESCAPED.sub(rb"\1", quoted)
+        if number or star:
+            extended[parameter.lower()].setdefault(int(number or 0), (bool(star), text))
+        else:
+            names += [text, _without_comments(text)] if bare else [text]
+    return [decode_header(name) for name in dict.fromkeys([*names, *map(_joined, extended.values())])]

@@ -106,6 +106,26 @@ def decode_transfer(raw: bytes, encoding: str) -> tuple[bytes, bytes]:
     return _decode_base64(raw), b""
 
 
+class Decoder:
+    """Undoes a transfer encoding chunk by chunk."""
+
+    def __init__(self, encoding: str) -> None:
+        self._encoding, self._rest = encoding, b""
+        self.restarts = 0
+        """How often the last chunk's base64 began again after padding, which takes time."""
+
+    def decode(self, chunk: bytes, last: bool) -> bytes:
+        if self._encoding.startswith("base64"):
+            data = self._rest + chunk.translate(None, _NOT_BASE64)
+            end = len(data) if last else len(data) - (len(data) - data.rfind(b"=") - 1) % 4
+            self._rest, self.restarts = data[end:], data.count(b"=") // 2
+            return _decode_base64(data[:end])
+        data = self._rest + chunk
+        escape = -1 if last else data.rfind(b"=", max(data.rfind(b"\n") + 1, len(data) - _WINDOW))
+        data, self._rest = (data, b"") if escape < 0 else (data[:escape], data[escape:])
+        return decode_transfer(data, self._encoding)[0]
+
+
 def _word_bytes(word: tuple[str, str, str]) -> bytes:
     _, encoding, text = word
     return _decode_base64(text.encode()) if encoding in "bB" else binascii.a2b_qp(text.encode(), header=True)
@@ -117,7 +137,15 @@ def _decode_words(run: re.Match[str]) -> str:
     return "".join([decode_text(b"".join(map(_word_bytes, words)), charset) for charset, words in by_charset])
 
 
-def decode_header(raw: bytes) -> str:
-    """Decode a header value, with its RFC 2047 words. Folding stays, as white space."""
-    text = raw.decode() if raw.isascii() else decode_text(raw)
+def decode_header(raw: bytes, charset: str = "") -> str:
+    """Decode a header value, with its RFC 2047 words. Folding stays, as white space.
+
+    Unencoded bytes are UTF-8 (RFC 6532) or, where they cannot be, in `charset`, which is that of the message's text.
+    """
+    try:
+        text = raw.decode()
+        if "\x1b" in text and "2022" in charset:  # This charset has only ASCII bytes.
+            text = decode_text(raw, charset)
+    except UnicodeDecodeError:
+        text = decode_text(raw, "" if (_codec(charset[:40]) or "utf").startswith("utf") else charset)
     return _ENCODED_WORDS.sub(_decode_words, text) if "=?" in text else text

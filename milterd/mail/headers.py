@@ -59,9 +59,9 @@ def first_values(headers: Sequence[Header]) -> dict[str, bytes]:
     return {name.lower(): value for name, value in reversed(headers)}
 
 
-def header_text(value: bytes, limit: int = 1000) -> str:
+def header_text(value: bytes, limit: int = 1000, charset: str = "") -> str:
     """Return a value as one line of text, of at most `limit` characters."""
-    return " ".join(decode_header(value[: 8 * limit]).split())[:limit]
+    return " ".join(decode_header(value[: 8 * limit], charset).split())[:limit]
 
 
 def bare(value: bytes) -> str:

@@ -8,6 +8,7 @@ from milterd.mail.outline import Outline, split_message
 
 MAX_SAMPLE_HEADER_BYTES = 32_768
 _MAX_NAMESAKES = 4
+_MAX_SAMPLE_FILES = 40
 # Mail servers' traces and long signatures can never be evidence, and they took a fifth of a modern sample's room.
 _ADDED_ON_THE_WAY = ("received", "x-received", "arc-", "authentication-results")
 _MAX_UNREAD_BYTES = 300
@@ -40,7 +41,7 @@ def as_sample(outline: Outline) -> Outline:
         if is_kept:
             kept.append((name, value[:MAX_VALUE_BYTES]))
             room -= len(name) + len(value)
-    return Outline(kept, outline.parts, outline.flaws, outline.containers)
+    return Outline(kept, outline.parts, outline.flaws, outline.containers, outline.files[:_MAX_SAMPLE_FILES])
 
 
 def attached_messages(report: bytes) -> list[bytes]:

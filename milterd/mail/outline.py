@@ -5,11 +5,11 @@ it fail: past a limit, the rest is kept as plain text.
 """
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from milterd.mail.content import keyword, media_type, parameters
+from milterd.mail.content import CONTENT_FIELD, keyword, media_type, parameters
 from milterd.mail.decode import decode_header, with_lf
+from milterd.mail.files import Attachment, Files, Sink, Unsplit, extension
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, after_blank_line, end_of_fields, split_headers
 from milterd.mail.parts import MAX_TAILS, TAIL_BYTES, TOP, Container, Outline, Part
 
@@ -22,12 +22,11 @@ MIN_PART_BYTES = 2048  # Kept of each part even after MAX_TEXT_BYTES, so that bu
 MAX_FILE_BYTES = 1 << 18  # Kept of all the attachments that are read, together.
 MAX_DASHED_LINES = 30_000
 MAX_VALUES_BYTES = 1 << 16  # Read of all the parts' Content headers, together.
+MAX_ENCODED_MESSAGES = 5  # One inside another.
 _MAX_DELIMITER = 1000
 
 _CONTENT_NAMES = {f"content-{name}" for name in ("type", "disposition", "transfer-encoding", "id")}
-_CONTENT_FIELD = re.compile(
-    rb"\n(content-(?:type|disposition|transfer-encoding|id))[ \t]*+:(.*+(?:\n[ \t].*+)*)", re.IGNORECASE
-)
+_NAMING = ("content-type", "content-disposition")
 _STRAY_DELIMITER = re.compile(rb"--\S{1,200}[ \t]*\r?\ncontent-", re.IGNORECASE)
 
 
@@ -49,8 +48,14 @@ class _Multipart:
 class Splitter:
     """Takes a message's headers, then its body in chunks. The chunk sizes do not change the outline."""
 
-    def __init__(self, headers: list[Header], keep_attached_mail: bool = False) -> None:
+    def __init__(
+        self, headers: list[Header], keep_attached_mail: bool = False, outer: "Splitter | None" = None
+    ) -> None:
+        """With `outer`, it lists the files of an encoded message in that one, whose headers come in the chunks."""
         self._outline = Outline(headers, [], [], [])
+        self._files: Files = outer._files if outer else Files()
+        self._depth: int = outer._depth + 1 if outer else 0
+        self._sink: Sink | None = None  # This looks inside the part that is open.
         self._keep_attached_mail = keep_attached_mail
         self._rest = b""
         self._multiparts: list[_Multipart] = []  # The outermost comes first.
@@ -61,7 +66,10 @@ class Splitter:
         self._in_preamble = False
         self._pieces: list[bytes] = []
         self._room = self._tails = 0
-        self._open(reversed(headers), TOP)
+        if outer:
+            self._awaited = TOP
+        else:
+            self._open(headers, TOP)
 
     def feed(self, chunk: bytes) -> None:
         self._rest += chunk
@@ -71,11 +79,36 @@ class Splitter:
             self._next_try = 2 * len(self._rest)
 
     def finish(self, chunk: bytes = b"") -> Outline:
-        self._split(self._rest + chunk, last=True)
-        self._close_part()
+        self._end(chunk)
         if self._in_preamble:
             self._outline.flaws.append("no-boundary")
+        if self._files.steps < 0:
+            self._outline.flaws.append("too-many-files")
+        self._outline.files = list(self._files.found.values())
         return self._outline
+
+    def _end(self, chunk: bytes) -> None:
+        self._split(self._rest + chunk, last=True)
+        self._close_part()
+
+    def _open_encoded_message(self) -> Sink | None:
+        if self._depth >= MAX_ENCODED_MESSAGES:
+            self._files.steps = -1
+            return None
+        inner = Splitter([], outer=self)
+
+        def take(content: bytes, last: bool) -> None:
+            before = inner._work()
+            if last:
+                inner._end(content)
+            else:
+                inner.feed(content)
+            self._files.steps -= inner._work() - before
+
+        return take
+
+    def _work(self) -> int:
+        return 20 * self._entities + 2 * self._dashed_lines + self._header_bytes // 16 + self._value_bytes
 
     def _split(self, data: bytes, last: bool) -> None:
         position = 0
@@ -116,8 +149,10 @@ class Splitter:
             return None
         self._dashed_lines += dashed_lines
         self._header_bytes += body - start
-        fields = _CONTENT_FIELD.findall(b"\n" + with_lf(data[start:end]))
-        self._open([(name.decode(), value) for name, value in reversed(fields)], parent)
+        fields = CONTENT_FIELD.findall(b"\n" + with_lf(data[start:end]))
+        self._open([(name.decode(), value) for name, value in fields], parent)
+        if isinstance(self._sink, Unsplit):
+            self._sink(data[start:body], False)
         return body
 
     @staticmethod
@@ -173,14 +208,14 @@ class Splitter:
         multipart.children += 1
         self._awaited = multipart.number
 
-    def _content_fields(self, last_first: Iterable[Header]) -> dict[str, bytes]:
-        fields = {
-            name.lower(): value for name, value in last_first if name[:1] in "Cc" and name.lower() in _CONTENT_NAMES
-        }
+    def _content_fields(self, headers: list[Header]) -> tuple[dict[str, bytes], list[str]]:
+        """Return the first value of each Content header, and the file names in all of them."""
+        found = [(name.lower(), value) for name, value in headers if name[:1] in "Cc"]
+        fields = {name: value for name, value in reversed(found) if name in _CONTENT_NAMES}
         for name, value in fields.items():
             fields[name] = value = value[: max(MAX_VALUES_BYTES - self._value_bytes, _MAX_DELIMITER // 10)]
             self._value_bytes += len(value)
-        return fields
+        return fields, [file for name, value in found if name in _NAMING for file in self._files.names_in(value)]
 
     def _is_resource(self, parent: int, content_id: bytes) -> bool:
         """Tell whether the part that begins is in a multipart/related, and is not the one that shows."""
@@ -188,13 +223,13 @@ class Splitter:
             return False
         return content_id.strip(b" \t\r\n<>") != multipart.root if multipart.root else multipart.children > 1
 
-    def _open(self, last_first: Iterable[Header], parent: int) -> None:
+    def _open(self, headers: list[Header], parent: int) -> None:
         self._awaited = None
         self._entities += 1
         if self._entities > MAX_PARTS or self._header_bytes >= MAX_HEADER_BYTES:
             self._give_up()
             return
-        fields, containers = self._content_fields(last_first), self._outline.containers
+        (fields, names), containers = self._content_fields(headers), self._outline.containers
         content_type, disposition = fields.get("content-type", b""), fields.get("content-disposition", b"")
         of_type, of_disposition = parameters(content_type), parameters(disposition)
         filename = of_disposition.get(b"filename") or of_type.get(b"filename") or of_type.get(b"name")
@@ -209,7 +244,7 @@ class Splitter:
             joins_lines=of_type.get(b"delsp", b"").lower() == b"yes" and b"flowed" in content_type.lower(),
         )
         is_attached = keyword(disposition).startswith("attachment")
-        is_mail = part.type in ("message/rfc822", "message/global")
+        is_mail = part.is_message
         self._outline.parts.append(part)
         if part.type.startswith("multipart/"):
             self._open_multipart(part, of_type)
@@ -223,6 +258,18 @@ class Splitter:
         elif part.attachment_format():
             part.body, part.is_file = b"", True
             self._room = max(MAX_FILE_BYTES - self._file_bytes, MIN_PART_BYTES)
+        if (names or part.body is None) and not self._keep_attached_mail:
+            self._open_file(part, [*names, part.filename] if part.filename else names)
+
+    def _open_file(self, part: Part, names: list[str]) -> None:
+        is_encoded = part.encoding.startswith("base64")
+        if part.is_message and not is_encoded:  # It is split here. Its name is a subject, such as "About node.js".
+            return
+        for name in names:
+            # A message or a text may be named after a domain, and is no program of DOS.
+            if extension(name) != "com" or not (part.is_message or (part.type.startswith("text/") and not is_encoded)):
+                self._files.add(name)
+        self._sink = Attachment(self._files, part, names, self._open_encoded_message)
 
     def _open_multipart(self, part: Part, of_type: dict[bytes, bytes]) -> None:
         boundary = of_type.get(b"boundary", b"").rstrip()
@@ -245,6 +292,9 @@ class Splitter:
         self._room = max(min(MAX_PART_BYTES, MAX_TEXT_BYTES - self._text_bytes), MIN_PART_BYTES)
 
     def _keep(self, data: bytes, start: int, end: int) -> None:
+        if self._sink:
+            for at in range(start, end, MAX_PART_BYTES):
+                self._sink(data[at : min(at + MAX_PART_BYTES, end)], False)
         if not (self._room or self._pieces):
             return
         # A line end may shrink from two bytes to one, so twice as much is read as there is room for.
@@ -259,6 +309,9 @@ class Splitter:
             part.tail = (part.tail + rest if stop == end else with_lf(data[end - 2 * TAIL_BYTES : end]))[-TAIL_BYTES:]
 
     def _close_part(self) -> None:
+        if self._sink:
+            self._sink(b"", True)
+            self._sink = None
         if self._pieces:
             part = self._outline.parts[-1]
             part.body, self._pieces = b"".join(self._pieces), []
@@ -275,6 +328,7 @@ class Splitter:
         self._in_preamble, self._awaited = False, None
         self._outline.parts.append(Part("text/plain", is_aside=True))
         self._keep_text(self._outline.parts[-1])
+        self._sink = Unsplit(self._files)
 
 
 def split_message(raw: bytes, keep_attached_mail: bool = False) -> Outline:

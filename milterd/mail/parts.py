@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from milterd.mail.decode import decode_text, decode_transfer
-from milterd.mail.headers import Header
+from milterd.mail.headers import Header, header_text
 
 _META_CHARSET = re.compile(rb"""<meta[^<>]{0,100}charset=["']?(?!utf-16|unicode)([\w-]{1,40})""", re.IGNORECASE)
 _ATTACHMENT_FORMATS = {
@@ -28,6 +28,15 @@ class Container(msgspec.Struct, array_like=True):
     """Mail programs do not show it unasked: it is an attachment, or a resource of a multipart/related."""
 
 
+class File(msgspec.Struct, array_like=True):
+    """A name under which something in the message may be saved."""
+
+    name: str
+    extension: str
+    archive: str = ""
+    """The name of the ZIP that lists it."""
+
+
 class Part(msgspec.Struct, array_like=True):
     """A leaf of the MIME tree."""
 
@@ -47,6 +56,12 @@ class Part(msgspec.Struct, array_like=True):
     """A space at the end of a line goes with the line break (RFC 3676's DelSp)."""
     tail: bytes = b""
     """The end of a body that was too long to keep whole."""
+    pdf_text: str = ""
+    pdf_links: tuple[str, ...] = ()
+
+    @property
+    def is_message(self) -> bool:
+        return self.type in ("message/rfc822", "message/global")
 
     @property
     def is_attachment(self) -> bool:
@@ -80,3 +95,15 @@ class Outline(msgspec.Struct, array_like=True):
     parts: list[Part]
     flaws: list[str]
     containers: list[Container] = []
+    files: list[File] = []
+    """The first name with each extension, among the attachments and in each ZIP."""
+
+    @property
+    def charset(self) -> str:
+        """The first that a part declares, which old programs also use for unencoded headers."""
+        return next((part.charset for part in self.parts if part.charset and "ascii" not in part.charset.lower()), "")
+
+    def header_text(self, name: str, limit: int = 1000) -> str:
+        """Return the first header with this lower-cased name as one line of text, or "" if there is none."""
+        value = next((value for found, value in self.headers if found.lower() == name), b"")
+        return header_text(value, limit, self.charset)

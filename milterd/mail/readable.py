@@ -29,7 +29,7 @@ def readable(text: str, line: str = "") -> str:
     """Return one line of text, fit to be shown. If the text is only a piece of a line, give the whole `line` too."""
     if text.isascii() and text.isprintable():
         return text
-    text = _DECEIVING.sub(_spelled_out, text)
+    text = _DECEIVING.sub(_spelled_out, text.replace("\t", " "))
     # Where nothing is written from right to left, such a mark can only serve to shuffle the text.
     if _RIGHT_TO_LEFT_MARK.search(text) and not _RIGHT_TO_LEFT_LETTER.search(line or text):
         return _RIGHT_TO_LEFT_MARK.sub(_spelled_out, text)
