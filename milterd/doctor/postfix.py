@@ -100,6 +100,9 @@ class _Site:
         if "auth_authen" not in listener.settings["milter_mail_macros"]:
             message = "milterd is not told who has authenticated, so it scans their mail"
             yield failure("macros", message, "add {auth_authen} to milter_mail_macros")
+        if "rcpt_addr" not in listener.settings["milter_rcpt_macros"]:
+            message = "milterd is not told how Postfix reads a recipient, so an odd spelling can dodge a rule"
+            yield failure("macros", message, "add {rcpt_addr} and {rcpt_mailer} to milter_rcpt_macros")
 
     def path_problems(self) -> Iterator[Finding]:
         if any(milter.is_meant for milter in self.postfix.non_smtpd_milters):

@@ -89,6 +89,9 @@ class _PostfixRelease:
 
     def problems(self) -> Iterator[Finding]:
         yield from self.listener_problems()
+        if self._postfix.settings["enable_original_recipient"].lower() == "no":
+            message = "Postfix merges an alias with its target, so mail cannot be held for only some recipients"
+            yield warning(_CHECK, message, "set enable_original_recipient = yes")
         for source in self._postfix.listeners:
             if source is self._release or source.port in SUBMISSION_PORTS or not source.ours:
                 continue  # Its mail is never held.

@@ -19,7 +19,7 @@ _TOKEN = re.compile(r'"((?:[^"\\]|\\.)*+)"?|\\(.)|(\[[^\[\]]*+\])|(.)', re.DOTAL
 _SCOPE_NAME = re.compile(r"[^\s@<>,*]*@[^\s@<>,*]+")
 
 
-def _without_syntax(address: str) -> str:
+def without_syntax(address: str) -> str:
     """Leave what Postfix would deliver to: no quotes, comments, spaces, display name, group or source route."""
     kept, depth = "", 0
     for quoted, escaped, literal, plain in _TOKEN.findall(address):
@@ -38,7 +38,7 @@ def _without_syntax(address: str) -> str:
 
 def canonical(address: str) -> str:
     """Return an address, a bare name or an @domain in lower case, with its domain as DNS spells it."""
-    plain = (_without_syntax(address) if _SYNTAX.search(address) else address).lower().rstrip(".")
+    plain = (without_syntax(address) if _SYNTAX.search(address) else address).lower().rstrip(".")
     if plain.isascii():
         return plain
     user, at, domain = unicodedata.normalize("NFC", plain[:MAX_ADDRESS_CHARACTERS]).rpartition("@")

@@ -25,7 +25,8 @@ from milterd.senders import correspondents, rules
 from milterd.senders.activity import Sent
 from milterd.senders.rule import Rule
 from milterd.senders.snapshot import Snapshot
-from milterd.storage.database import SCHEMA_VERSION, metadata
+from milterd.storage import SCHEMA_VERSION
+from milterd.storage.database import metadata
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.web import logins

@@ -48,6 +48,7 @@ def postfix(tmp_path):
     ("main_cf", "public", "release", "level", "words"),
     [
         ("", "", DOCUMENTED, "ok", "meets"),
+        ("enable_original_recipient = no", "", DOCUMENTED, "warning", "merges an alias"),
         ("content_filter = scan:x", "", PLAIN, "ok", "meets"),
         ("smtpd_client_restrictions = check_client_access hash:FOLDER/refusals", "", PLAIN, "ok", "meets"),
         (f"smtpd_milters = {OURS} {VIRUS}", "", documented_listener(ADDRESS, VIRUS), "ok", "meets"),

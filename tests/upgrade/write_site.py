@@ -20,6 +20,7 @@ from tests.rigs.postgresql import PostgreSQL
 from tests.rigs.processes import freeze
 
 ANN, BOB = "ann@example.test", "bob+shop@example.test"
+FRIEND, COUSIN = "friend@far.example", "cousin@far.example"
 LOGIN, PASSWORD = "postmaster", "correct horse battery"
 
 
@@ -43,6 +44,7 @@ def settings(smtp, url, spamd=None):
         "quarantine": {"smtp": smtp, "keep_days": 3650},
         "learning": {"keep_generations": 2},
         "decisions": {"keep_days": 3650},
+        "web": {"url": "https://mail.example.test/"},
         "spamd": {"socket": spamd and f"unix:{spamd}"},
     }
 
@@ -60,6 +62,10 @@ def use(daemon, listener, folder):
     daemon.run("train", "--index", made_up.write_corpus(folder / "corpus", spam=100, ham=1100))
     daemon.run("learn", "--spam", "--reporter", ANN, "--wait", stdin=made_up.message(True, 9001).decode())
     daemon.run("web", "passwd", LOGIN, stdin=PASSWORD + "\n")
+    daemon.run("web", "passwd", "limited", "--for", "@bücher.example", stdin=PASSWORD + "\n")
+    daemon.run("senders", "block", "@pests.example")
+    daemon.run("senders", "allow", FRIEND, "--for", ANN, "--network", "192.0.2.0/24")
+    daemon.send(made_up.compose(ANN, "hello", "minutes"), sender=ANN, recipients=[FRIEND], auth=ANN)
     daemon.wait_until(lambda: daemon.send(made_up.message(False, 9002)).header("X-Spam-Score"), "the model")
     for number in range(9010, 9015):
         assert daemon.send(made_up.message(True, number), recipients=[ANN, BOB]).action == "discard"
@@ -74,6 +80,9 @@ def use(daemon, listener, folder):
     status = json.loads(daemon.run("status", "--json"))
     return {
         "partly_released": partly,
+        "time": time.time(),
+        "link": daemon.run("quarantine", "link", ANN).strip(),
+        "rules": json_lines(daemon.run("senders", "list", "--json")),
         "status": {name: value for name, value in status.items() if name not in ("store", "database")},
         "models": json_lines(daemon.run("model", "list", "--json")),
         "trace": json_lines(daemon.run("trace", ANN, "--json")),
@@ -89,11 +98,13 @@ def write_site(folder, url):
     folder.mkdir()
     with Listener() as listener, ReleasedMilterd(folder / "store", settings(listener.address, url, spamd)) as daemon:
         said = use(daemon, listener, folder)
-        # While the daemon's database process is stopped, a label, a decision and a held message wait on the disk.
+        # While the database process is stopped, a move, sent mail, decisions and held mail wait on the disk.
         freeze(daemon.children[-1:])
         report_as_spam(spamd, ANN, made_up.message(True, 9020))
+        daemon.send(made_up.compose(ANN, "again", "agenda", 1), sender=ANN, recipients=[COUSIN], auth=ANN)
         daemon.send(made_up.message(True, 9021), recipients=[ANN], queue_id="WAITING")
         daemon.wait_for_log("^WAITING: hold")
+        daemon.wait_until(lambda: any((daemon.store / "outbox/senders").iterdir()), "the sent mail")
         daemon.kill()
         daemon.run("database", "backup", folder / "backup.zip")
     shutil.rmtree(folder / "corpus")
