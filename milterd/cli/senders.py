@@ -1,7 +1,7 @@
 """`milterd senders`."""
 
 import sys
-from typing import Any
+from typing import Any, get_args
 
 import click
 import msgspec
@@ -22,15 +22,17 @@ for_option = click.option(
 
 
 def _named(sender: str) -> list[str]:
-    return parse_senders(sys.stdin.buffer.read()) if sender == "-" else [parse_name(sender, "sender")]
+    return parse_senders(sys.stdin.buffer.read()) if sender == "-" else [sender]
 
 
 def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any) -> None:
     names = _named(sender)
     site = Site(config)
-    first, *others = rules.set_rules(site, kind, names, recipient, made_by=login_name(), **options)
+    (first, *others), replaced = rules.set_rules(site, kind, names, recipient, made_by=login_name(), **options)
     many = f"{kind.capitalize()}ed {len(others) + 1:,} senders for {first.recipient or 'the whole site'}"
     say(f"{many}: {first.condition}." if others else first.description)
+    for rule in replaced:
+        say(f"This replaces a rule that {rule.made_by} made: {rule.description}")
     if not (site.database.shared or presence.is_shown(site.store, "daemon")):
         warn(f"no daemon is running on the store {site.store.path}, so this takes effect when one starts")
 
@@ -39,8 +41,9 @@ def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any
 def senders() -> None:
     """Allow and block senders.
 
-    SENDER and RECIPIENT are user@domain or @domain. Without --for, a rule is for the whole site. With - as the
-    SENDER, allow, block and remove read a list from standard input, one sender to a line.
+    SENDER and RECIPIENT are user@domain or @domain. A SENDER may also be @*.domain, for that domain and all under it,
+    and a block may name a client network. Without --for, a rule is for the whole site. With - as the SENDER, allow,
+    block and remove read a list from standard input, one sender to a line.
     """
 
 
@@ -62,20 +65,22 @@ def allow(config: Config, sender: str, recipient: str, networks: tuple[str, ...]
 @senders.command()
 @click.argument("sender")
 @for_option
+@click.option("--unverified", is_flag=True, help="Block only its mail that is not verified, and so may be forged.")
 @site_options
-def block(config: Config, sender: str, recipient: str) -> None:
+def block(config: Config, sender: str, recipient: str, unverified: bool) -> None:
     """Always take a sender's mail for spam."""
-    _set(config, "block", sender, recipient)
+    _set(config, "block", sender, recipient, unverified=unverified)
 
 
 @senders.command()
 @click.argument("sender")
 @for_option
+@click.option("--kind", type=click.Choice(get_args(Kind)), help="Remove only this one of the sender's rules.")
 @site_options
-def remove(config: Config, sender: str, recipient: str) -> None:
+def remove(config: Config, sender: str, recipient: str, kind: str | None) -> None:
     """Remove a rule."""
-    removed = rules.remove_rules(Site.existing(config), _named(sender), recipient)
-    what = counted(removed, "rule") if sender == "-" else f"the rule about {sender}"
+    removed = rules.remove_rules(Site.existing(config), _named(sender), recipient, kind=kind or "")
+    what = counted(len(removed), "rule") if sender == "-" or removed[1:] else f"the rule about {sender}"
     say(f"Removed {what} for {recipient or 'the whole site'}.")
 
 

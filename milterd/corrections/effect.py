@@ -1,62 +1,76 @@
-"""Record the corrections that a command gives, and say what keeps them from taking effect."""
+"""What a correction did, and the words in which every front says so."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from enum import StrEnum
+from typing import NamedTuple
 
-import msgspec
-
-from milterd.bayes.scale import MIN_SAMPLES
-from milterd.errors import MilterdError
-from milterd.mail.message import Message
-from milterd.models.manifests import ModelError, current_folder
-from milterd.models.registry import LEARNING
-from milterd.samples import samples
-from milterd.samples.reports import LABEL_OUTBOX, Report, Reporter
-from milterd.samples.selection import MAX_PER_REPORTER
-from milterd.storage import presence
-from milterd.storage.database import DatabaseError
-from milterd.storage.site import Site
+from milterd.senders.rule import Rule
 
 
-def record_or_keep(site: Site, reports: Sequence[Report], warn: Callable[[MilterdError], object]) -> Sequence[str]:
-    """Record reports and return their outcomes. While a shared database is down, they are "waiting" on this host."""
-    try:
-        samples.hand_over_reports(site)
-        return samples.record(site, reports)
-    except DatabaseError as error:
-        if not site.database.shared:
-            raise
-        warn(error)
-    for report in reports:
-        LABEL_OUTBOX.put(site.store, report)
-    return ["waiting"] * len(reports)
+class LabelEffect(StrEnum):
+    LEARNED = "learned"
+    MOVED = "moved"
+    UNCHANGED = "unchanged"
+    PERSONAL = "personal"
+    OUTRANKED = "outranked"
+    FORGERY = "forgery"
+    FORGOTTEN = "forgotten"
+    UNKNOWN = "unknown"
+    IGNORED = "ignored"
+    NONE = "none"
+    WAITING = "waiting"
 
 
-def current_scorer(site: Site) -> Callable[[bytes], float | None]:
-    """Return a function from a sample's reading to its score under the model that is current now."""
-    from milterd.models.generations import load_generation  # It loads numpy, which only `learn --wait` needs.
+class RuleEffect(StrEnum):
+    """Where a correction concerns several rules, the effect that comes first here is reported."""
 
-    folder = current_folder(site.store)
-    with suppress(ModelError):  # The rebuild replaces a damaged model.
-        if folder:
-            model = load_generation(folder).model
-            return lambda reading: model.judge(msgspec.msgpack.decode(reading, type=Message)).score
-    return lambda _: None
+    MADE = "made"
+    REMOVED = "removed"
+    OVERRULED = "overruled"
+    UNCHANGED = "unchanged"
+    CORRESPONDENT = "correspondent"
+    UNPROVED = "unproved"
+    REFUSED = "refused"
+    NONE = "none"
 
 
-def obstacles(site: Site, author: Reporter, is_built: bool) -> Iterator[str]:
-    """Say what keeps an author's labels from taking effect. `is_built` tells that a build has followed them."""
-    with site.database.reading() as connection:
-        learning, counts = LEARNING.get(connection), samples.count(connection)
-        given = dict(samples.reporters(connection)).get(author, samples.Counts())
-    for label, number in (("spam", given.spam), ("ham", given.ham)):
-        if number > MAX_PER_REPORTER:
-            yield f"only the newest {MAX_PER_REPORTER} of {author.name}'s {number} {label} labels count"
-    if min(counts.spam, counts.ham) < MIN_SAMPLES and not learning.pinned:
-        yield f"not ready: {counts.spam} spam and {counts.ham} ham samples, needs {MIN_SAMPLES} of each"
-    if learning.pinned:
-        yield f"recorded, but not in effect: {learning.pinned}; `milterd model resume` lets corrections apply again"
-    elif learning.held_back:
-        yield f"model {learning.candidate} is held back: {learning.held_back}; see `milterd status`"
-    elif not is_built and not site.database.shared and not presence.is_shown(site.store, "daemon"):
-        yield "recorded; no daemon is running on this store, so it takes effect when one starts, or at `milterd train`"
+_LABEL_WORDS = {
+    LabelEffect.LEARNED: "learned as {}",
+    LabelEffect.MOVED: "moved to {}",
+    LabelEffect.UNCHANGED: "already known as {}",
+    LabelEffect.PERSONAL: "noted as {}, which the model learns once a second user or the admin agrees",
+    LabelEffect.OUTRANKED: "not changed: the label in force is somebody else's",
+    LabelEffect.FORGERY: "not learned: it was flagged as a forgery, so its text may be a genuine sender's",
+    LabelEffect.FORGOTTEN: "forgotten",
+    LabelEffect.UNKNOWN: "not a sample, so there is nothing to forget",
+    LabelEffect.IGNORED: "not learned: a copy was added to a folder, but not by moving it",
+    LabelEffect.NONE: "not learned",
+    LabelEffect.WAITING: "kept on this host until the database is back",
+}
+_RULE_WORDS = {
+    RuleEffect.MADE: "{}",
+    RuleEffect.REMOVED: "this rule is removed: {}",
+    RuleEffect.OVERRULED: "no rule is made, since this one stands: {}",
+    RuleEffect.UNCHANGED: "as before, {}",
+    RuleEffect.CORRESPONDENT: "the sender is not blocked, since the user has written to it",
+    RuleEffect.UNPROVED: "the sender is not allowed, since it is not verified and its network is not known",
+    RuleEffect.REFUSED: "no rule is made, since none can name this sender or there are too many",
+    RuleEffect.NONE: "",
+}
+
+
+class Effect(NamedTuple):
+    label: LabelEffect
+    rule: RuleEffect = RuleEffect.NONE
+    rules: tuple[Rule, ...] = ()
+    """The rules that were made, that were removed, or that stand."""
+
+    @property
+    def teaches(self) -> bool:
+        """The model learns the label."""
+        return self.label in (LabelEffect.LEARNED, LabelEffect.MOVED, LabelEffect.UNCHANGED)
+
+    def told(self, spam: bool | None) -> str:
+        """Say in one phrase what the label and the rule did."""
+        rules = "; ".join(rule.description.rstrip(".") for rule in self.rules)
+        phrases = _LABEL_WORDS[self.label].format("spam" if spam else "ham"), _RULE_WORDS[self.rule].format(rules)
+        return "; ".join(filter(None, phrases))

@@ -9,7 +9,7 @@ import msgspec
 from milterd.config import Config
 from milterd.mail.authors import authors_of, sole_author
 from milterd.mail.headers import SUBJECT_TAG, Header, bare, first_values, split_headers
-from milterd.samples.reports import MAX_WAITING, Reporter, Sample
+from milterd.samples.reports import Reporter, Sample
 from milterd.senders.lookup import Body
 from milterd.senders.verification import VERIFIED, Claim, verify
 from milterd.storage.outbox import Outbox
@@ -43,7 +43,7 @@ class Move(msgspec.Struct, frozen=True, kw_only=True):
         return self.spam is False and self.is_signed and "@" in self.user
 
 
-MOVE_OUTBOX = Outbox("moves", Move, limit=MAX_WAITING, durable=True)
+MOVE_OUTBOX = Outbox("moves", Move, limit=10_000, durable=True)
 
 
 def _as_signed(header: Header) -> Header:

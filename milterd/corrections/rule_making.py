@@ -1,152 +1,109 @@
-"""Turn users' moves into rules of their own, and erase all that is kept about one user's senders."""
+"""What a correction does to the rules of the users whom it concerns."""
 
-import logging
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import NamedTuple
+from ipaddress import ip_network
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
-from milterd.config import Config
-from milterd.corrections.moves import MOVE_OUTBOX, Move
-from milterd.decisions import history
-from milterd.decisions.records import Record
-from milterd.errors import MilterdError
-from milterd.mail.addresses import canonical, is_in_networks, mailbox_of
-from milterd.mail.authors import sole_author
-from milterd.samples import samples
-from milterd.samples.reports import Reporter
+from milterd.corrections.correction import Correction, Way
+from milterd.corrections.delivery import Delivery
+from milterd.corrections.effect import RuleEffect
+from milterd.mail.addresses import canonical, ip_address_of, is_in_networks
 from milterd.senders import correspondents, rules
-from milterd.senders.rule import Kind, Rule, one_mailbox
-from milterd.senders.verification import VERIFIED, Claim, verify
-from milterd.storage.database import DatabaseError
-from milterd.storage.site import Site
-from milterd.text import printable
+from milterd.senders.rule import VIA, Rule, one_mailbox
 
-log = logging.getLogger(__name__)
-
-_MOVES_AT_ONCE = 50
-_MAX_DELIVERIES = 100
+_NETWORK_BITS = {4: 24, 6: 64}
+_IS_ROUTE = rules.table.c.kind == "route"
 
 
-def _own_addresses(user: str, record: Record) -> set[str]:
-    """A login without a domain stands for the recipient of that name."""
-    addresses = set(map(mailbox_of, record.recipients))
-    return {address for address in addresses if mailbox_of(user) in (address, address.rpartition("@")[0])}
+def _network_of(client: str) -> tuple[str, ...]:
+    address = ip_address_of(client)
+    return (str(ip_network((address, _NETWORK_BITS[address.version]), strict=False)),) if address else ()
 
 
-def _delivery(connection: sa.Connection, move: Move) -> Record | None:
-    """Find the decision about the moved message. A sender can write its headers, so the decision must fit them."""
-    named = [record for reference in reversed(move.references) if (record := history.find(connection, reference))]
-    for record in named:
-        is_same_id = record.message_id in ("", move.message_id)  # The mail server adds a missing ID after the milter.
-        if is_same_id and canonical(record.author) in move.authors:
-            return record
-    for record in history.search(connection, move.message_id, _MAX_DELIVERIES) if move.message_id else []:
-        if canonical(record.author) in move.authors and _own_addresses(move.user, record):
-            return record
-    return None
+class RuleMaker:
+    """Applies one correction to one user's rules about one of the message's From addresses."""
 
+    def __init__(self, connection: sa.Connection, correction: Correction, delivery: Delivery, user: str) -> None:
+        self._connection, self._correction, self._delivery, self._user = connection, correction, delivery, user
+        # A login's rules are under that login until a move has shown its address.
+        login = canonical(correction.reporter.name)
+        self._is_theirs = rules.table.c.recipient.in_([user] if correction.recipients else [user, login])
+        self._blank = Rule("", user, "allow", is_correction=True, made_by=correction.reporter.name)
 
-def _is_verified(config: Config, move: Move, record: Record | None) -> bool:
-    """SPF can be checked only against the client's address, which the decision has kept."""
-    if move.is_signed or move.spam is None or record is None or not (author := sole_author(move.authors)):
-        return move.is_signed
-    if any(label.partition(":")[2] in (*VERIFIED, "network") for label in record.labels):
-        return True
-    if not record.client or record.action == "skip" or is_in_networks(record.client, config.policy.relays):
-        return False
-    return verify(Claim(author, sender=record.sender, client_address=record.client), config.dns.nameservers) in VERIFIED
+    def _rules(self, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
+        return rules.select_rules(self._connection, self._is_theirs, *conditions)
 
+    def _add(self, **fields: object) -> Rule:
+        rules.insert_rules(self._connection, [rule := replace(self._blank, made_at=self._correction.time, **fields)])
+        return rule
 
-def _recipient(move: Move, record: Record | None) -> str:
-    """Return the user's own address, or nothing if there is any doubt which it is."""
-    addresses = {move.user} if "@" in move.user[1:] else _own_addresses(move.user, record) if record else set()
-    with suppress(MilterdError):
-        if len(addresses) == 1:
-            return one_mailbox(addresses.pop(), "user")
-    return ""
+    def _names(self, author: str, is_kept: bool) -> list[str]:
+        """List the senders whose rules may change. A new rule is about the first.
 
+        A shared service writes for the person in Reply-To, so a move concerns that person. But a second move about
+        another person concerns the sender itself, unless it would block one whose mail the site keeps.
+        """
+        whole, spam = one_mailbox(author, "sender"), self._correction.spam
+        if not (person := self._correction.marks.reply_to) or not (self._delivery.is_verified or spam is None):
+            return [whole]
+        narrow = one_mailbox(person, "sender") + VIA + whole
+        sender, kind = rules.table.c.sender, rules.table.c.kind
+        of_others = sender.endswith(VIA + whole, autoescape=True) & (sender != narrow)
+        if spam:
+            is_wide = not is_kept and self._rules(of_others, kind == "block")
+        else:
+            is_wide = spam is None or self._rules((of_others & (kind == "allow")) | ((sender == whole) & (kind == "block")))
+        return [whole, narrow] if is_wide else [narrow]
 
-def _correct(connection: sa.Connection, move: Move, sender: str, recipient: str, is_verified: bool) -> bool:
-    """Apply a move to the rules of one pair, and tell whether it leaves the sender's verified mail allowed."""
-    existing = {rule.kind: rule for rule in rules.rules_of_pair(connection, sender, recipient)}
-    allow, block = existing.get("allow"), existing.get("block")
-    wanted: Kind | None = None
-    if move.spam is None:
-        outdated = [allow, block]
-    elif not move.spam:
-        outdated, wanted = [block], "allow" if is_verified else None
-    elif is_verified:
-        outdated, wanted = [allow, block if block and block.unverified else None], "block"
-    else:  # The message may be a forgery, which says nothing about the real sender.
-        outdated, wanted = [], "block"
-    if any(not rule.is_correction or rule.made_at > move.time for rule in existing.values()):
-        return bool(allow) and wanted == "allow"  # What a person has set by hand, or has said since, stands.
-    for rule in filter(None, outdated):
-        rules.delete_rule(connection, existing.pop(rule.kind))
-    if wanted == "block" and correspondents.has_written(connection, recipient, sender):
-        return False
-    if wanted and wanted not in existing:
-        made = Rule(sender, recipient, wanted, not is_verified, (), True, move.user, move.time)
-        rules.insert_rules(connection, [made])
-    return wanted == "allow"
+    def _stands(self, rule: Rule) -> bool:
+        if self._correction.way == Way.ALLOW:
+            return rule.kind == "block" and rule.by_admin and not self._blank.by_admin and not rule.is_correction
+        return not rule.is_correction or rule.made_at > self._correction.time
 
+    def correct(self, author: str, is_kept: bool, is_forgery: bool) -> tuple[RuleEffect, list[Rule]]:
+        """Raises MilterdError if no rule can be made."""
+        connection, spam, client = self._connection, self._correction.spam, self._delivery.client
+        names, network = self._names(author, is_kept), _network_of(client)
+        covering = rules.rules_for(connection, author, self._user, self._correction.marks.reply_to)
+        # A network that an allow rule names tells the real sender from a forger, as DKIM and SPF do.
+        is_proved = self._delivery.is_verified or any(is_in_networks(client, rule.networks) for rule in covering)
+        existing = self._rules(rules.table.c.sender.in_(names))
+        same = [rule for rule in existing if spam is not None and rule.kind == ("block" if spam else "allow")]
+        if standing := [rule for rule in existing if self._stands(rule)]:
+            return (RuleEffect.UNCHANGED, same) if set(standing) <= set(same) else (RuleEffect.OVERRULED, standing)
+        if spam and not is_proved:  # The message may be a forgery, which says nothing about the real sender.
+            outdated = []
+        else:
+            outdated = [rule for rule in existing if rule not in same or (spam and rule.unverified)]
+        for rule in outdated:
+            rules.delete_rule(connection, rule)
+            if rule.networks:
+                rules.delete_rules(connection, self._is_theirs, rules.table.c.sender.in_(network), _IS_ROUTE)
+        same = [rule for rule in same if rule not in outdated and rule.sender == names[0]]
+        if spam is None:
+            return (RuleEffect.REMOVED if outdated else RuleEffect.NONE), outdated
+        if spam:
+            if correspondents.has_written(connection, self._user, author):
+                return RuleEffect.CORRESPONDENT, []
+            if same:
+                return RuleEffect.UNCHANGED, same
+            return RuleEffect.MADE, [self._add(sender=names[0], kind="block", unverified=not is_proved)]
+        admins = next((rule for rule in covering if rule.by_admin and rule not in outdated), None)
+        if admins and admins.kind == "block" and not self._blank.by_admin and not (admins.unverified and is_proved):
+            return RuleEffect.OVERRULED, [admins]
+        if not (is_proved or network or self._correction.way == Way.ALLOW):
+            return (RuleEffect.REMOVED if outdated else RuleEffect.UNPROVED), outdated
+        made = self._allow(names[0], same, () if is_proved else network)
+        if is_forgery and network and not self._delivery.is_verified and not self._rules(rules.table.c.sender == network[0]):
+            made.append(self._add(sender=network[0], kind="route"))
+        return (RuleEffect.MADE, made) if made else (RuleEffect.UNCHANGED, same)
 
-def _apply(site: Site, moves: Sequence[Move]) -> None:
-    history.hand_over_records(site)
-    correspondents.hand_over_activity(site)
-    with site.database.reading() as connection:
-        records = [_delivery(connection, move) for move in moves]
-    with ThreadPoolExecutor(_MOVES_AT_ONCE) as threads:
-        verified = list(threads.map(_is_verified, [site.config] * len(moves), moves, records))
-    allowing = []
-    with site.database.writing() as connection:
-        for move, record, is_verified in zip(moves, records, verified, strict=True):
-            recipient = _recipient(move, record)
-            for author in filter(None, move.authors if recipient else []):
-                try:
-                    if _correct(connection, move, one_mailbox(author, "sender"), recipient, is_verified):
-                        allowing.append(move)
-                except MilterdError as error:  # Much spam has a From address that no rule can name.
-                    log.info("a move by %s makes no rule: %s", printable(move.user), printable(error))
-    rules.publish_rules(site)
-    if allowing:
-        samples.hand_over_reports(site)
-    for move in allowing:
-        samples.make_personal(site, move.digest, Reporter.user(move.user))
-
-
-def hand_over_moves(site: Site) -> None:
-    MOVE_OUTBOX.hand_over(site.store, lambda moves: _apply(site, moves), _MOVES_AT_ONCE)
-
-
-def record_moves(site: Site, moves: Sequence[Move]) -> None:
-    """Make the rules now or, if a shared database is down, leave the moves for the daemon."""
-    try:
-        hand_over_moves(site)  # They are older, and must not overrule these.
-        for start in range(0, len(moves), _MOVES_AT_ONCE):
-            _apply(site, moves[start : start + _MOVES_AT_ONCE])
-    except DatabaseError:
-        if not site.database.shared:
-            raise
-        for move in moves:
-            MOVE_OUTBOX.put(site.store, move)
-
-
-class Erased(NamedTuple):
-    rules: int
-    hashes: int
-
-
-def erase_user(site: Site, address: str) -> Erased:
-    """Remove the rules for one address, and all that is remembered of the mail that it has sent."""
-    user = one_mailbox(address.strip("<> "), "user")
-    hand_over_moves(site)
-    correspondents.hand_over_activity(site)
-    with site.database.writing() as connection:
-        erased = Erased(rules.delete_rules_for(connection, user), correspondents.erase_hashes(connection, user))
-    rules.publish_rules(site)
-    correspondents.publish_hashes(site)
-    return erased
+    def _allow(self, sender: str, earlier: list[Rule], network: tuple[str, ...]) -> list[Rule]:
+        if not earlier:
+            return [self._add(sender=sender, networks=network)]
+        if not network or earlier[0].unverified:
+            return []
+        rules.delete_rule(self._connection, earlier[0])
+        networks = (*earlier[0].networks, *network)[-rules.MAX_NETWORKS :]
+        return [self._add(sender=sender, networks=networks, is_correction=earlier[0].is_correction)]

@@ -15,7 +15,8 @@ from pathlib import Path
 import msgspec
 
 from milterd.config import Config
-from milterd.corrections.rule_making import hand_over_moves
+from milterd.corrections.applying import hand_over
+from milterd.corrections import regulars
 from milterd.daemon.process import Link
 from milterd.decisions import history
 from milterd.errors import MilterdError
@@ -112,11 +113,10 @@ class Maintenance:
         self._waiting_since = 0.0
         self._last_failure = -2 * _RETRY_SECONDS
 
-    def take_labels(self) -> None:
-        site = self._site
-        samples.hand_over_reports(site)
-        if site.database.shared:
-            follow_site(site)
+    def take_corrections(self) -> None:
+        hand_over(self._site)
+        if self._site.database.shared:
+            follow_site(self._site)
 
     def build(self) -> None:
         """Start a build once labels have stopped coming, or have been coming for a while."""
@@ -179,6 +179,7 @@ class Maintenance:
                 _remove_leftovers(store)
         history.prune(self._site)
         correspondents.prune(self._site)
+        regulars.prune(self._site)
         trainer.tidy(self._site)
 
 
@@ -209,11 +210,11 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
 
         threading.Thread(target=serve_metrics, args=(metrics_socket, counters, site), daemon=True).start()
     maintenance = Maintenance(site)
-    RepeatingJob("recording labels", 0.5, maintenance.take_labels)
+    RepeatingJob("applying corrections", 0.25, maintenance.take_corrections)
     RepeatingJob("recording decisions", 1, lambda: history.hand_over_records(site))
     RepeatingJob("publishing rules", 0.5, lambda: publish_rules(site))
-    RepeatingJob("remembering sent mail", 0.5, correspondents.Publisher(site).keep_up)
-    RepeatingJob("making rules from moves", 0.25, lambda: hand_over_moves(site))
+    RepeatingJob("remembering sent mail", 0.5, lambda: correspondents.keep_up(site))
+    RepeatingJob("finding regular senders", 2, lambda: regulars.keep_up(site))
     RepeatingJob("indexing held mail", 1, lambda: index_spool(site))
     RepeatingJob("sending the digest", 300, maintenance.send_digests)
     RepeatingJob("expiring held mail", 3600, maintenance.expire_held)

@@ -3,12 +3,13 @@
 No label is lost when another outranks it, so taking a label back restores exactly what held before it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 from typing import Literal, NamedTuple
 
 from milterd.samples.reports import MAIL_SERVER, Rank
 
-Outcome = Literal["learned", "moved", "unchanged", "outranked", "forgotten", "unknown"]
+Outcome = Literal["learned", "moved", "unchanged", "outranked", "forgotten", "unknown", "forgery"]
 
 _MOMENT = 0.001
 
@@ -16,7 +17,7 @@ _MOMENT = 0.001
 class Label(NamedTuple):
     """A row of the table `labels`."""
 
-    digest: str
+    identity: str
     rank: int
     reporter: str
     spam: bool
@@ -28,7 +29,7 @@ class Label(NamedTuple):
     owner: str
     """The user whose mailbox held the message, or else the recipient that its headers name."""
     personal: bool
-    """The label may be one user's taste, so the model learns it only once a second user agrees."""
+    """The label is one user's own affair, so the model learns it only once a second user agrees."""
 
 
 def user_behind(rank: int, reporter: str, owner: str) -> str:
@@ -36,6 +37,17 @@ def user_behind(rank: int, reporter: str, owner: str) -> str:
     if rank == Rank.USER:
         return reporter
     return owner if (rank, reporter) == (MAIL_SERVER.rank, MAIL_SERVER.name) else ""
+
+
+def same_user(first: str, second: str) -> bool:
+    """Compare two names, each of which may be an address or a login name without a domain."""
+    if "@" in first and "@" in second:
+        return first == second
+    return first.partition("@")[0] == second.partition("@")[0]
+
+
+def are_several(users: Iterable[str]) -> bool:
+    return any(not same_user(*pair) for pair in combinations(set(users), 2))
 
 
 def _precedence(label: Label) -> tuple[float, float, str]:
@@ -49,15 +61,20 @@ def in_force(labels: Sequence[Label]) -> Label:
     from_folder = max((label for label in labels if label.bulk), key=_precedence, default=None)
     if from_folder and from_folder.spam == winner.spam:
         winner = winner._replace(bulk=True) if winner.rank == Rank.ADMIN else from_folder
-    users: dict[str, bool] = {}
-    for label in sorted(labels, key=_precedence):
-        if user := user_behind(label.rank, label.reporter, label.owner):
-            users[user] = label.spam
-    agreeing = sum(spam == winner.spam for spam in users.values())
-    if agreeing > 1 or not user_behind(winner.rank, winner.reporter, winner.owner):
+    users = {user_behind(each.rank, each.reporter, each.owner): each.spam for each in sorted(labels, key=_precedence)}
+    user = user_behind(winner.rank, winner.reporter, winner.owner)
+    if not user or are_several(name for name, spam in users.items() if name and spam == winner.spam):
         return winner._replace(personal=False)
-    is_kept_by_another = winner.spam and agreeing < len(users)
-    return winner._replace(personal=winner.personal or is_kept_by_another)
+    # What one user alone says takes nothing from the model that others have taught it.
+    others = [
+        label
+        for label in labels
+        if label.spam != winner.spam
+        and not label.personal
+        and not same_user(user, label.owner if label.bulk else label.reporter)
+        and (winner.personal or (winner.spam and label.reporter == MAIL_SERVER.name))
+    ]
+    return in_force(others) if others else winner
 
 
 def _same_voice(first: Label, second: Label) -> bool:

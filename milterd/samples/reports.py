@@ -1,9 +1,10 @@
-"""A label on its way to the database. The daemon leaves one on disk, so that it never waits for the database."""
+"""A sample, who may label it, and a label on its way into the store."""
 
 import logging
 import re
 import time
 import zlib
+from collections.abc import Iterable
 from enum import IntEnum
 
 import msgspec
@@ -11,9 +12,10 @@ from msgspec.structs import replace
 
 from milterd.errors import MilterdError
 from milterd.mail.addresses import mailbox_of
+from milterd.mail.authors import author_of
 from milterd.mail.headers import bare, first_values, header_text
 from milterd.mail.identity import as_sample, digest
-from milterd.mail.message import MAX_VALUE_BYTES, TOKENIZER_VERSION, Message, read_outline
+from milterd.mail.message import TOKENIZER_VERSION, Message, read_outline
 from milterd.mail.outline import Outline
 from milterd.mailboxes.formats import ZSTD_MAGIC
 from milterd.mailboxes.sources import reading_fault
@@ -22,9 +24,10 @@ from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
-MAX_WAITING = 10_000
+UNPROVED = "unproved"
 MAX_REPORTER_CHARACTERS = 200
-_SIGNER = re.compile(rb"(?:^|;)\s*d\s*=\s*([\w.-]{1,100})")
+_REASONS = re.compile(rb"\breason=([\w:,-]+)")
+FORGERIES = ("forged", "impostor")
 
 
 class Rank(IntEnum):
@@ -52,6 +55,7 @@ class Reporter(msgspec.Struct, frozen=True):
 SPAM_TRAP = Reporter(Rank.AUTOMATIC, "spam-trap")
 MAIL_SERVER = Reporter(Rank.ADMIN, "mail server")
 """The reporter of the labels that `train` takes from users' folders on a server."""
+ANONYMOUS = Reporter(Rank.USER, "anonymous")
 CONFIRMATION = "confirm:"
 
 
@@ -60,17 +64,12 @@ def confirmation(name: str) -> str:
     return CONFIRMATION + name
 
 
-def _name_in(value: bytes) -> str:
-    return bare(value).lower().replace("\0", "")[:MAX_REPORTER_CHARACTERS]
+def _name_in(address: str) -> str:
+    return mailbox_of(address).replace("\0", "")[:MAX_REPORTER_CHARACTERS]
 
 
-def _sender_of(fields: dict[str, bytes]) -> str:
-    """Return the address in From, with two marks of the system that sent the mail, which most forgeries lack."""
-    author = _name_in(fields.get("from", b""))
-    signer = _SIGNER.search(fields.get("dkim-signature", b""), 0, MAX_VALUE_BYTES)
-    host = fields.get("message-id", b"")[-100:].rpartition(b"@")[2].translate(None, b"0123456789> \t\n\0")
-    marks = b"%b %b" % (signer[1] if signer else b"", b".".join(host.split(b".")[-2:]))
-    return author and f"{author} {marks.decode(errors='replace').lower()}"
+def shows_forgery(reasons: Iterable[str]) -> bool:
+    return any(reason.partition(":")[0] in FORGERIES for reason in reasons)
 
 
 class UnlearnableError(MilterdError):
@@ -80,7 +79,7 @@ class UnlearnableError(MilterdError):
 class Sample(msgspec.Struct, frozen=True):
     """A message, ready to be stored. This is a stored format: a new field needs a default."""
 
-    digest: str
+    identity: str = msgspec.field(name="digest")
     name: str
     """An admin finds the message again by this: the place that it came from, or its subject."""
     received: int
@@ -88,15 +87,25 @@ class Sample(msgspec.Struct, frozen=True):
     reading: bytes
     """The Message that the outline gives, so that a build need not parse mail again."""
     tokenizer: int = 2
-    """The version that made `reading`. The default is for a report that waited on disk through an upgrade."""
+    """The version that made `reading`. The default is for a file that version 0.1 wrote."""
     sender: str = ""
+    """The mailbox in From."""
     owner: str = ""
+    via: str = ""
+    """Why the sender may not answer for it: UNPROVED, or the person in Reply-To for whom a service sent it."""
+    is_forgery: bool = False
+    """We flagged it as forged. Its text may be a genuine sender's, so it is never learned as spam."""
+
+    @property
+    def digest(self) -> str:
+        return self.identity
 
     @classmethod
     def of(cls, outline: Outline, name: str = "", received: int = 0, owner: str = "") -> "Sample":
         """Raises MilterdError if the message cannot be learned, whatever the cause."""
         called = name or "the message"
         try:
+            reasons = _REASONS.search(first_values(outline.headers).get("x-milterd", b"")[:1000])
             outline = as_sample(outline)
             message, fields = read_outline(outline), first_values(outline.headers)
             recipient = fields.get("delivered-to") or fields.get("x-original-to") or fields.get("to", b"")
@@ -107,8 +116,9 @@ class Sample(msgspec.Struct, frozen=True):
                 _packed_outline(outline),
                 msgspec.msgpack.encode(message),
                 TOKENIZER_VERSION,
-                _sender_of(fields),
-                owner or mailbox_of(_name_in(recipient)),
+                _name_in(author_of(outline.headers)),
+                owner or _name_in(bare(recipient)),
+                is_forgery=bool(reasons and shows_forgery(reasons[1].decode().split(","))),
             )
         except Exception as error:
             raise reading_fault(called, error) from error
@@ -156,16 +166,15 @@ class Report(msgspec.Struct, frozen=True):
     origin: str = ""
     """A label with an origin replaces no other, and `samples.take_back` withdraws it by that origin."""
     personal: bool = False
-    """A rule for the reporter does the work of this label, so the model learns it only once a second user agrees."""
+    """The label is one user's own affair, so the model learns it only once a second user agrees."""
 
 
-def up_to_date(report: Report) -> Report:
-    """Read again the message of a report that waited on disk through an upgrade."""
-    old = report.sample
+def up_to_date(old: Sample) -> Sample:
+    """Read again a message that waited on disk through an upgrade."""
     if old.tokenizer >= TOKENIZER_VERSION:
-        return report
-    sample = replace(read_stored(old.digest, old.outline), name=old.name, received=old.received)
-    return replace(report, sample=sample)
+        return old
+    fresh = read_stored(old.identity, old.outline)
+    return replace(fresh, name=old.name, received=old.received, is_forgery=old.is_forgery)
 
 
-LABEL_OUTBOX = Outbox("labels", Report, limit=MAX_WAITING, durable=True)
+LABEL_OUTBOX = Outbox("labels", Report, limit=10_000, durable=True)

@@ -1,40 +1,65 @@
 """Which samples a build uses, and which leave a full store. Lists are oldest first."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
-from milterd.samples.reports import Rank
+from milterd.samples.labels import are_several, same_user, user_behind
 from milterd.samples.tables import Entry
-from milterd.samples.taste import without_personal
 
-MAX_PER_REPORTER = 150
 MIN_FOR_ALL_USERS = 400
 SHARE_FOR_ALL_USERS = 0.25
 
 
-def _allowed(newest_first: Sequence[Entry], allowance: int) -> list[str]:
-    """Users share the allowance in turns, so one who sends many labels does not crowd out one who sends few."""
-    taken: Counter[str] = Counter()
-    turns: list[tuple[int, int, str]] = []
-    for entry in newest_first:
-        if taken[entry.reporter] < MAX_PER_REPORTER:
-            taken[entry.reporter] += 1
-            turns.append((taken[entry.reporter], len(turns), entry.digest))
-    return [digest for *_, digest in sorted(turns)[:allowance]]
+def personal(entries: Sequence[Entry]) -> set[str]:
+    """Return the samples whose labels wait for a second user to say the same of their sender.
+
+    A move is marked as personal when it is made. What is trained from a user's folders is judged here, as a move would
+    be: spam waits if somebody else keeps the sender's mail, and after a rescue the sender's mail follows that rescue.
+    """
+    voices: defaultdict[tuple[str, bool], set[str]] = defaultdict(set)
+    keepers: defaultdict[str, set[str]] = defaultdict(set)
+    rescues: dict[str, Entry] = {}
+    for entry in entries:
+        sender = entry.sender or entry.identity
+        if entry.spam or not entry.bulk:
+            voices[sender, entry.spam].add(user_behind(entry.rank, entry.reporter, entry.owner))
+        if not entry.spam and entry.personal:
+            rescues.setdefault(sender, entry)
+        elif not entry.spam:
+            keepers[sender].add(entry.owner)
+
+    def waits(entry: Entry, user: str, sender: str) -> bool:
+        if are_several(voices[sender, entry.spam]):
+            return False
+        if not entry.bulk:
+            return entry.personal
+        if (rescue := rescues.get(sender)) and same_user(rescue.reporter, user):
+            return entry.spam or entry.position > rescue.position
+        return entry.spam and not all(same_user(user, keeper) for keeper in keepers[sender])
+
+    users = ((entry, user_behind(entry.rank, entry.reporter, entry.owner)) for entry in entries)
+    return {entry.identity for entry, user in users if user and waits(entry, user, entry.sender or entry.identity)}
 
 
 def over_bounds(entries: Sequence[Entry]) -> set[str]:
-    """Return the digests of the users' labels that are too many. Spam and ham are counted apart."""
-    from_users = [entry for entry in reversed(entries) if entry.rank != Rank.ADMIN]
-    allowance = max(MIN_FOR_ALL_USERS, int((len(entries) - len(from_users)) * SHARE_FOR_ALL_USERS))
-    classes = ([entry for entry in from_users if entry.spam == spam] for spam in (False, True))
-    return {entry.digest for entry in from_users}.difference(*(_allowed(members, allowance) for members in classes))
+    """Return the samples that exceed what users may teach of each class. Users take turns, with their newest first."""
+    waiting, taken = personal(entries), Counter[tuple[str, bool]]()
+    turns: dict[bool, list[tuple[int, int, str]]] = {False: [], True: []}
+    for age, entry in enumerate(reversed(entries)):
+        if not entry.is_trusted and entry.identity not in waiting:
+            taken[entry.reporter, entry.spam] += 1
+            turns[entry.spam].append((taken[entry.reporter, entry.spam], age, entry.identity))
+    allowance = max(MIN_FOR_ALL_USERS, int(sum(entry.is_trusted for entry in entries) * SHARE_FOR_ALL_USERS))
+    return {identity for members in turns.values() for *_, identity in sorted(members)[allowance:]}
 
 
-def within_bounds(entries: Sequence[Entry]) -> list[Entry]:
-    """Return what a build uses: every admin's label and the newest of each user's, less those that are personal."""
-    unused = over_bounds(entries)
-    return [entry for entry in without_personal(entries) if entry.digest not in unused]
+def chosen(entries: Sequence[Entry]) -> list[Entry]:
+    """Return what a build uses."""
+    unused = personal(entries) | over_bounds(entries)
+    return [entry for entry in entries if entry.identity not in unused]
+
+
+within_bounds = chosen
 
 
 def aged_out(entries: Sequence[Entry], limit: int) -> list[Entry]:
@@ -45,9 +70,9 @@ def aged_out(entries: Sequence[Entry], limit: int) -> list[Entry]:
     excess = len(entries) - limit
     if excess <= 0:
         return []
-    unused = over_bounds(entries)
-    used = [entry for entry in entries if entry.digest not in unused]
-    leaving = [entry for entry in entries if entry.digest in unused][:excess]
+    used = chosen(entries)
+    unused = set(entries).difference(used)
+    leaving = [entry for entry in entries if entry in unused][:excess]
     classes = [
         [deque(entry for entry in used if (entry.spam, entry.bulk) == (spam, bulk)) for bulk in (False, True)]
         for spam in (False, True)

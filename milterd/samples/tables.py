@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from milterd.samples.reports import Rank
 from milterd.storage.database import metadata
 from milterd.storage.state import Value
 
 BATCH = 500
 
-# The columns from `bulk` to `reporter`, and the last two, repeat the label in force. The contents lie in a table of
+# The columns from `bulk` to `reporter`, `owner` and `personal` repeat the label in force. The contents lie in a table of
 # their own, so that listing samples is quick.
 samples = sa.Table(
     "samples",
     metadata,
-    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("identity", sa.Text, primary_key=True),
     sa.Column("position", sa.BigInteger, nullable=False),
     sa.Column("received", sa.BigInteger, nullable=False),
     sa.Column("bulk", sa.Boolean, nullable=False),
@@ -26,11 +27,13 @@ samples = sa.Table(
     sa.Column("sender", sa.Text, nullable=False, server_default=""),
     sa.Column("owner", sa.Text, nullable=False, server_default=""),
     sa.Column("personal", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("via", sa.Text, nullable=False, server_default=""),
+    sa.Index("samples_by_sender", "sender"),
 )
 contents = sa.Table(
     "sample_contents",
     metadata,
-    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("identity", sa.Text, primary_key=True),
     sa.Column("tokenizer", sa.Integer, nullable=False),
     sa.Column("reading", sa.LargeBinary, nullable=False),
     sa.Column("outline", sa.LargeBinary, nullable=False),
@@ -39,7 +42,7 @@ contents = sa.Table(
 labels = sa.Table(
     "labels",
     metadata,
-    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("identity", sa.Text, primary_key=True),
     sa.Column("rank", sa.Integer, primary_key=True),
     sa.Column("reporter", sa.Text, primary_key=True),
     sa.Column("spam", sa.Boolean, nullable=False),
@@ -57,7 +60,7 @@ REVISION = Value("revision", 0)
 class Entry(NamedTuple):
     """A row of `samples`."""
 
-    digest: str
+    identity: str
     position: int
     received: int
     bulk: bool
@@ -68,7 +71,17 @@ class Entry(NamedTuple):
     sender: str = ""
     owner: str = ""
     personal: bool = False
+    via: str = ""
+
+    @property
+    def is_trusted(self) -> bool:
+        """The admin gave its label, singly or with a folder."""
+        return self.rank == Rank.ADMIN
+
+    @property
+    def digest(self) -> str:
+        return self.identity
 
 
-def batches(digests: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (digests[start : start + BATCH] for start in range(0, len(digests), BATCH))
+def batches(identities: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (identities[start : start + BATCH] for start in range(0, len(identities), BATCH))

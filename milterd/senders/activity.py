@@ -15,6 +15,8 @@ class Sent(NamedTuple):
     message_id: str
     is_personal: bool
     """A person wrote it to these recipients, who thereby become the sender's correspondents."""
+    readers: tuple[str, ...] = ()
+    """The addresses besides the sender to which a reply may go: From and Reply-To."""
 
 
 class Match(NamedTuple):

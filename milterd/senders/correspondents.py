@@ -2,33 +2,28 @@
 
 import secrets
 import time
-from array import array
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from itertools import chain
-from pathlib import Path
+from itertools import chain, islice
 
-import msgspec
 import sqlalchemy as sa
 
 from milterd.mail.addresses import mailbox_of
-from milterd.senders import rules
+from milterd.senders import published, rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Sent
 from milterd.senders.sent import correspondent_hash, hashes_of, owner_hash
-from milterd.senders.snapshot import HashFile, hash_paths, write_hashes
 from milterd.storage.database import DatabaseError, Serial, metadata
 from milterd.storage.files import file_lock
+from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.storage.state import Value
 
 KEEP_DAYS = 365
 MAX_HASHES = 3_000_000
 """A message takes two for each of its recipients, or one if that recipient is a correspondent already."""
-MAX_LATE_HASHES = 50_000
+MAX_LATE_HASHES = 20_000
 """The small file of hashes is merged into the large one when it has so many."""
 _DAY = 86_400_000
-_ROWS_AT_ONCE = 20_000
+_MAX_WAITING_FILES = 500
 
 SECRET = Value("sent_hashes_secret", b"")
 VERSION = Value("sent_hashes_version", "")
@@ -79,80 +74,49 @@ def hand_over_activity(site: Site) -> None:
     ACTIVITY_OUTBOX.hand_over(site.store, save)
 
 
-def _published(site: Site) -> tuple[HashFile, HashFile] | None:
-    with suppress(OSError):
-        large, late = map(HashFile, hash_paths(site.store))
-        if large.index.version == late.index.version:
-            return large, late
-    return None
-
-
-def _add_to_late_file(site: Site, late: HashFile, stamp: int, added: Iterable[int]) -> None:
-    hashes = late.hashes()
-    for hashed in added:
-        position = bisect_left(hashes, hashed)
-        if position == len(hashes) or hashes[position] != hashed:
-            hashes.insert(position, hashed)
-    write_hashes(hash_paths(site.store)[1], late.index.version, late.index.secret, stamp, hashes)
-
-
-def _write_all(site: Site, connection: sa.Connection, stamp: int) -> None:
-    hashes, query = array("q"), sa.select(table.c.hash).order_by(table.c.hash)
-    for batch in connection.scalars(query, execution_options={"yield_per": _ROWS_AT_ONCE}).partitions():
-        hashes.extend(batch)
-    for path, content in zip(hash_paths(site.store), (hashes, array("q")), strict=True):
-        write_hashes(path, VERSION.get(connection), SECRET.get(connection), stamp, content)
+def _hashes(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Iterable[Sequence[int]]:
+    query = sa.select(table.c.hash).where(*conditions)
+    return connection.execute(query, execution_options={"yield_per": MAX_LATE_HASHES})
 
 
 def publish_hashes(site: Site) -> None:
-    """Bring this host's snapshot up to date."""
-    with file_lock(site.store.locks / "sent-hashes"), site.database.reading() as connection:
-        stamp, published = connection.execute(_LAST_STAMP).scalar_one(), _published(site)
-        if published and (late := published[1]).index.version == VERSION.get(connection):
-            if late.index.stamp == stamp:
+    """Bring this host's copy up to date."""
+    store = site.store
+    with file_lock(store.locks / "sent-hashes"), site.database.reading() as connection:
+        now = published.About(VERSION.get(connection), SECRET.get(connection), connection.scalar(_LAST_STAMP) or 0)
+        large, late = published.about(store, "sent"), published.about(store, "sent-lately")
+        if large and large.version == now.version and large.stamp <= now.stamp:
+            if late and late._replace(rows=0) == now:
                 return
-            query = sa.select(table.c.hash).where(table.c.stamp > late.index.stamp).limit(MAX_LATE_HASHES)
-            added = connection.scalars(query).all()
-            if added and late.count + len(added) < MAX_LATE_HASHES:
-                _add_to_late_file(site, late, stamp, added)
+            added = list(islice(_hashes(connection, table.c.stamp > large.stamp), MAX_LATE_HASHES))
+            if len(added) < MAX_LATE_HASHES:
+                published.publish(store, "sent-lately", now, hashes=added)
                 return
-        _write_all(site, connection, stamp)
+        published.publish(store, "sent", now, hashes=_hashes(connection))
+        published.publish(store, "sent-lately", now, hashes=[])
 
 
-class Publisher:
-    """The daemon calls `keep_up` several times a second."""
+def _publish_waiting(store: Store) -> None:
+    """While the database is down, this host still knows the replies to what it sends itself."""
+    with file_lock(store.locks / "sent-hashes"):
+        if late := published.about(store, "sent-lately"):
+            waiting = (sent for batch in ACTIVITY_OUTBOX.peek(store, _MAX_WAITING_FILES) for sent in batch.sent)
+            known = set(published.rows_of(store, "sent-lately", "hashes"))
+            if added := {(hashed,) for sent in waiting for hashed in hashes_of(late.secret, sent)} - known:
+                published.publish(store, "sent-lately", late, hashes=known | added)
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._has_secret = False
-        self._published_early: set[Path] = set()
 
-    def keep_up(self) -> None:
-        try:
-            if not self._has_secret:  # The key must be in the snapshot before the database first fails.
-                with self._site.database.writing() as connection:
-                    self._has_secret = bool(_secret(connection))
-            hand_over_activity(self._site)
-            publish_hashes(self._site)
-            self._published_early.clear()
-        except DatabaseError:
-            self._publish_waiting()
-            raise
-
-    def _publish_waiting(self) -> None:
-        """While the database is down, this host still knows the replies to what it sends itself."""
-        store = self._site.store
-        paths = set(ACTIVITY_OUTBOX.waiting(store)) - self._published_early
-        self._published_early |= paths
-        messages: list[Sent] = []
-        for path in paths:
-            with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-                messages += msgspec.msgpack.decode(path.read_bytes(), type=Activity).sent
-        with file_lock(store.locks / "sent-hashes"):
-            if messages and (published := _published(self._site)):
-                late = published[1]
-                added = (hashed for sent in messages for hashed in hashes_of(late.index.secret, sent))
-                _add_to_late_file(self._site, late, late.index.stamp, added)
+def keep_up(site: Site) -> None:
+    """The daemon calls this several times a second."""
+    try:
+        if not ((large := published.about(site.store, "sent")) and large.secret):
+            with site.database.writing() as connection:
+                _secret(connection)  # The key must be in the files before the database first fails.
+        hand_over_activity(site)
+        publish_hashes(site)
+    except DatabaseError:
+        _publish_waiting(site.store)
+        raise
 
 
 def _delete(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> int:

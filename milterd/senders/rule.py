@@ -1,26 +1,41 @@
-"""A rule that allows or blocks a sender, and the names that it can hold. Nothing here does I/O."""
+"""A rule about a sender, and the names that it can hold. Nothing here does I/O."""
 
 import re
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import msgspec
 
 from milterd.errors import MilterdError
-from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, canonical, mailbox_of
+from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, canonical, mailbox_of, parse_network
+from milterd.mail.authors import author_of
+from milterd.mail.headers import Header
 
-Kind = Literal["allow", "block"]
+Kind = Literal["allow", "block", "route"]
+"""A route names a network whose mail is not taken for a forgery, since a list or a forwarder there breaks its proof."""
 
-_NAME = re.compile(r"[^\s@<>(),;:*\\]*@(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
-_IP_ADDRESS = re.compile(r"\[?(?:[0-9.]+|[0-9a-f]*:[0-9a-f:]+)\]?(?:/[0-9]+)?")
+VIA = " via "
+"""A rule on "person via service" holds for the mail of a shared service that has this person in Reply-To."""
+
+_DOMAIN = r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}"
+_NAME = re.compile(rf"[^\s@<>(),;:*\\]*@{_DOMAIN}")
+_SUBDOMAINS = re.compile(rf"@\*\.{_DOMAIN}")
+_NETWORK = re.compile(r"\[?(?:[0-9.]+|[0-9a-f]*:[0-9a-f:.]+)\]?(?:/[0-9]+)?", re.IGNORECASE)
+_ONE_ADDRESS = re.compile(r'(?:"[^"]*"\s*|[^"<>@]*)<([^<>]*)>')
+# The normaliser would drop these, and so make a rule about something that the person did not type.
+_SYNTAX = re.compile(r'[\s"\\()<>:;]')
+_WIDEST_PREFIX = 8
+_VERBS = {"allow": "allowed", "block": "blocked", "route": "an honest route"}
 
 
 class Rule(msgspec.Struct, frozen=True, gc=False):
     sender: str
+    """It is user@domain, @domain, @*.domain, a client network, or "person via service"."""
     recipient: str
-    """It is empty if the rule is for the whole site."""
+    """It is user@domain or @domain, a login whose address is not known, or empty for the whole site."""
     kind: Kind
     unverified: bool = False
-    """An allow rule then needs no proof. A block rule then spares verified mail, since a forgery gave rise to it."""
+    """An allow rule then needs no proof. A block rule then spares verified mail."""
     networks: tuple[str, ...] = ()
     """Mail from these networks needs no other proof."""
     is_correction: bool = False
@@ -29,9 +44,23 @@ class Rule(msgspec.Struct, frozen=True, gc=False):
     made_at: float = 0.0
     last_matched: float | None = None
 
+    @classmethod
+    def of_row(cls, row: Sequence[Any]) -> "Rule":
+        sender, recipient, kind, unverified, networks, is_correction, *rest = row
+        return cls(sender, recipient, kind, bool(unverified), tuple(networks.split()), bool(is_correction), *rest)
+
+    @property
+    def by_admin(self) -> bool:
+        """Somebody other than its recipient made it. A user who moves mail may log in without a domain."""
+        mailbox = mailbox_of(self.recipient)
+        names = (mailbox, mailbox.partition("@")[0]) if self.is_correction else (mailbox,)
+        return not self.made_by or mailbox_of(self.made_by) not in names
+
     @property
     def condition(self) -> str:
         """Say which of the sender's mail the rule applies to."""
+        if self.kind == "route":
+            return "its mail is not taken for a forgery"
         if self.kind == "block":
             return "unverified mail" if self.unverified else "all mail"
         if self.unverified:
@@ -40,37 +69,55 @@ class Rule(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def description(self) -> str:
-        verb = "allowed" if self.kind == "allow" else "blocked"
-        return f"{self.sender} is {verb} for {self.recipient or 'the whole site'}: {self.condition}."
+        return f"{self.sender} is {_VERBS[self.kind]} for {self.recipient or 'the whole site'}: {self.condition}."
 
 
-def _fix_for(name: str) -> str:
+def is_network(sender: str) -> bool:
+    return "@" not in sender
+
+
+def _fix_for(name: str, role: str) -> str:
     """Guess what was meant by something that is not a name."""
     domain = name.lstrip("*@.")
-    if _IP_ADDRESS.fullmatch(name):
-        return "a rule names user@domain or @domain, so list hosts in the mail server's own access rules"
-    if "." in domain and _NAME.fullmatch(f"@{domain}"):
-        has_subdomains = name.lstrip("*@").startswith(".")
-        return f"write @{domain} for the whole domain" + (", and a rule for each subdomain" if has_subdomains else "")
-    return "write one user@domain or @domain, with no wildcard and nothing around it"
+    if role == "sender" and name != domain and name.lstrip("*@").startswith(".") and re.fullmatch(_DOMAIN, domain):
+        return f"write @*.{domain} for that domain and all under it"
+    if "." in domain and re.fullmatch(_DOMAIN, domain):
+        return f"write @{domain} for the whole domain"
+    return "write one user@domain or @domain"
 
 
 def parse_name(text: str, role: str) -> str:
-    """Read a rule's sender or recipient, as a person typed it."""
-    name = canonical(text.strip().removeprefix("<").removesuffix(">"))
-    if not (len(name) <= MAX_ADDRESS_CHARACTERS and name.isprintable() and _NAME.fullmatch(name)):
-        raise MilterdError(f"{text[:100]!r} is not a {role}", _fix_for(name))
-    if role == "sender" and name.startswith("@") and "." not in name and name != "@localhost":
-        raise MilterdError(f"a rule about {name} would not cover the domains under it", "name each domain in full")
+    """Read user@domain or @domain as a person typed it, or pasted it with a name before it."""
+    typed = found[1].strip() if (found := _ONE_ADDRESS.fullmatch(text.strip())) else text.strip()
+    name = "" if _SYNTAX.search(typed) or not typed.isprintable() else canonical(typed)
+    if len(typed) > MAX_ADDRESS_CHARACTERS or not _NAME.fullmatch(name):
+        raise MilterdError(f"{text[:100]!r} is not a {role}", _fix_for(name, role))
+    return name
+
+
+def parse_sender(text: str) -> str:
+    """Read any of the forms of `Rule.sender`."""
+    typed = text.strip()
+    if _NETWORK.fullmatch(typed):
+        if (network := parse_network(typed)).prefixlen < _WIDEST_PREFIX:
+            raise MilterdError(f"{network} is too wide for a rule", f"name a /{_WIDEST_PREFIX} or a smaller network")
+        return str(network)
+    if not _SYNTAX.search(typed) and typed.isprintable() and _SUBDOMAINS.fullmatch(name := canonical(typed)):
+        return name
+    if len(words := typed.split(VIA)) == 2 and all("@" in word[1:] and " " not in word for word in words):
+        return VIA.join(one_mailbox(word, "sender") for word in words)
+    name = parse_name(text, "sender")
+    if name.startswith("@") and "." not in name and name != "@localhost":
+        raise MilterdError(f"a rule about {name} would not cover the domains under it", f"write @*.{name[1:]}")
     return name
 
 
 def one_mailbox(address: str, role: str) -> str:
-    """Return one address's mailbox as rules name it. An address such as ""@example.com must not stand for a domain."""
-    name = mailbox_of(address)
-    if "@" not in name or name.startswith(("@", "<")) or name != name.strip():
+    """Return a canonical address's mailbox as rules name it. One such as ""@example.com must not stand for a domain."""
+    name = "" if _SYNTAX.search(address) or len(address) > MAX_ADDRESS_CHARACTERS else mailbox_of(address)
+    if name.startswith("@") or not (_NAME.fullmatch(name) and name.isprintable()):
         raise MilterdError(f"{address[:100]!r} is not one {role}'s address", "write user@domain")
-    return parse_name(name, role)
+    return name
 
 
 def parse_senders(content: bytes) -> list[str]:
@@ -79,18 +126,37 @@ def parse_senders(content: bytes) -> list[str]:
     for number, line in enumerate(content.decode("utf-8-sig", "surrogateescape").splitlines(), 1):
         try:
             if text := re.sub(r"(^|\s)#.*", "", line).strip():
-                senders.append(parse_name(text, "sender"))
+                senders.append(parse_sender(text))
         except MilterdError as error:
             raise error.within(f"line {number}") from None
     return senders
 
 
 def names_for(address: str) -> list[str]:
-    """List the ways in which a rule can name a canonical address, the most specific first."""
+    """List a canonical address, its mailbox and its domain."""
     user, at, domain = address.rpartition("@")
     if not at:
         return []
     return [address, mailbox_of(address), at + domain] if "+" in user else [address, at + domain]
+
+
+def reply_address(headers: Sequence[Header], author: str) -> str:
+    """Return the mailbox in Reply-To if it lies outside the author's domain, as when a service writes for a person."""
+    replies = [("From", value) for name, value in headers if name.lower() == "reply-to"]
+    address = author_of(replies) if replies else ""
+    ours, theirs = (f".{name.rpartition('@')[2]}" for name in (author, address))
+    return "" if not address or ours.endswith(theirs) or theirs.endswith(ours) else mailbox_of(address)
+
+
+def sender_names(author: str, reply_to: str = "") -> list[str]:
+    """List the ways in which a rule can name a canonical address as a sender, the most specific first."""
+    if not (names := names_for(author)):
+        return []
+    domain = names[-1][1:][-MAX_ADDRESS_CHARACTERS:]
+    while domain:
+        names.append(f"@*.{domain}")
+        domain = domain.partition(".")[2]
+    return [reply_to + VIA + mailbox_of(author), *names] if reply_to else names
 
 
 def recipient_names(recipient: str) -> list[str]:

@@ -3,7 +3,8 @@
 import secrets
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -12,9 +13,9 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope, canonical, parse_network
 from milterd.mail.authors import author_of
 from milterd.mail.headers import Header
-from milterd.senders import snapshot
+from milterd.senders import published
 from milterd.senders.activity import Match
-from milterd.senders.rule import Kind, Rule, names_for, one_mailbox, parse_name, recipient_names
+from milterd.senders.rule import Kind, Rule, is_network, one_mailbox, parse_name, parse_sender, recipient_names, sender_names
 from milterd.storage.database import metadata, storable
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
@@ -27,7 +28,7 @@ MAX_NETWORKS = 100
 _NAMES_AT_ONCE = 5000
 
 VERSION = Value("sender_rules_version", "")
-"""Each change sets a new random value, so a snapshot of another database or of another time is never taken as fresh."""
+"""Each change sets a new random value, so a copy of another database or of another time is never taken as fresh."""
 
 table = sa.Table(
     "sender_rules",
@@ -44,11 +45,18 @@ table = sa.Table(
     sa.Index("sender_rules_by_recipient", "recipient", "sender"),
     sqlite_with_rowid=False,
 )
+aliases = sa.Table(
+    "aliases",
+    metadata,
+    sa.Column("user", sa.Text, primary_key=True),  # The recipient of the user's rules.
+    sa.Column("address", sa.Text, primary_key=True),
+    sa.Column("login", sa.Text, nullable=False),
+    sa.Column("shown_at", sa.Double, nullable=False),
+)
 
 
-def _rule(row: Sequence[Any]) -> Rule:
-    sender, recipient, kind, unverified, networks, *rest = row
-    return Rule(sender, recipient, kind, unverified, tuple(networks.split()), *rest)
+def note_change(connection: sa.Connection) -> None:
+    VERSION.set(connection, secrets.token_hex(8))
 
 
 def _is_pair(sender: str, recipient: str) -> sa.ColumnElement[bool]:
@@ -62,52 +70,56 @@ def _is_within(name: str) -> sa.ColumnElement[bool]:
 def _wanted(scope: Scope, search: str) -> list[sa.ColumnElement[bool]]:
     conditions = [] if scope.is_whole_site else [sa.or_(sa.false(), *map(_is_within, scope.names))]
     if text := storable(search.strip().lower()):
-        columns = (table.c.sender, table.c.recipient)
-        conditions.append(sa.or_(*(column.contains(text, autoescape=True) for column in columns)))
+        found = [column.contains(text, autoescape=True) for column in (table.c.sender, table.c.recipient)]
+        with suppress(MilterdError):
+            name = parse_name(text if "@" in text else f"@{text}", "sender")
+            found += [table.c.sender.in_(sender_names(name)), table.c.recipient.in_(recipient_names(name)[:-1])]
+        conditions.append(sa.or_(*found))
     return conditions
 
 
 def list_rules(
     connection: sa.Connection, scope: Scope = WHOLE_SITE, search: str = "", limit: int | None = None, offset: int = 0
 ) -> list[Rule]:
-    """List the rules for the recipients in the scope. `search` is any part of a sender or a recipient."""
+    """List the rules within a scope. `search` is a part of a sender or a recipient, or an address that they cover."""
     query = table.select().where(*_wanted(scope, search)).order_by(table.c.recipient, table.c.sender, table.c.kind)
-    return list(map(_rule, connection.execute(query.limit(limit).offset(offset))))
+    return list(map(Rule.of_row, connection.execute(query.limit(limit).offset(offset))))
 
 
 def count_rules(connection: sa.Connection, scope: Scope = WHOLE_SITE, search: str = "") -> int:
     return connection.scalar(sa.select(sa.func.count()).select_from(table).where(*_wanted(scope, search))) or 0
 
 
-def rules_of_pair(connection: sa.Connection, sender: str, recipient: str) -> list[Rule]:
-    """There are two only if the sender's verified mail is allowed, and its unverified mail is blocked."""
-    return list(map(_rule, connection.execute(table.select().where(_is_pair(sender, recipient)))))
+def select_rules(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
+    return list(map(Rule.of_row, connection.execute(table.select().where(*conditions))))
+
+
+def rules_for(connection: sa.Connection, sender: str, recipient: str, reply_to: str = "") -> list[Rule]:
+    """List the rules that cover these two addresses, the most specific first."""
+    senders = sender_names(canonical(storable(sender)), storable(reply_to))
+    recipients = recipient_names(storable(recipient))
+    found = select_rules(connection, table.c.sender.in_(senders), table.c.recipient.in_(recipients))
+    return sorted(found, key=lambda rule: (recipients.index(rule.recipient), senders.index(rule.sender), rule.kind))
 
 
 def rule_for(connection: sa.Connection, sender: str, recipient: str) -> Rule | None:
-    """Return the most specific rule that names these two addresses."""
-    senders, recipients = names_for(canonical(storable(sender))), recipient_names(storable(recipient))
-    rows = connection.execute(table.select().where(table.c.sender.in_(senders), table.c.recipient.in_(recipients)))
-    return min(
-        map(_rule, rows),
-        key=lambda rule: (recipients.index(rule.recipient), senders.index(rule.sender), rule.kind),
-        default=None,
-    )
+    return next(iter(rules_for(connection, sender, recipient)), None)
 
 
-def _delete(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> int:
-    if deleted := connection.execute(table.delete().where(*conditions)).rowcount:
-        VERSION.set(connection, secrets.token_hex(8))
+def delete_rules(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
+    if deleted := select_rules(connection, *conditions):
+        connection.execute(table.delete().where(*conditions))
+        note_change(connection)
     return deleted
 
 
-def _delete_senders(connection: sa.Connection, senders: Sequence[str], recipient: str) -> int:
+def _delete_senders(connection: sa.Connection, senders: Sequence[str], *conditions: sa.ColumnElement[bool]) -> list[Rule]:
     batches = (senders[start : start + _NAMES_AT_ONCE] for start in range(0, len(senders), _NAMES_AT_ONCE))
-    return sum(_delete(connection, table.c.recipient == recipient, table.c.sender.in_(batch)) for batch in batches)
+    return [rule for batch in batches for rule in delete_rules(connection, table.c.sender.in_(batch), *conditions)]
 
 
 def delete_rule(connection: sa.Connection, rule: Rule) -> None:
-    _delete(connection, _is_pair(rule.sender, rule.recipient), table.c.kind == rule.kind)
+    delete_rules(connection, _is_pair(rule.sender, rule.recipient), table.c.kind == rule.kind)
 
 
 def _keep_within(
@@ -123,7 +135,7 @@ def _keep_within(
     if len(rows) < excess:
         raise MilterdError(f"{owner} can have at most {limit:,} rules", "remove some, or name whole domains")
     for row in rows:
-        delete_rule(connection, _rule(row))
+        delete_rule(connection, Rule.of_row(row))
 
 
 def insert_rules(connection: sa.Connection, made: Sequence[Rule]) -> None:
@@ -134,14 +146,19 @@ def insert_rules(connection: sa.Connection, made: Sequence[Rule]) -> None:
         if (recipient := made[0].recipient) and not recipient.startswith("@"):
             _keep_within(connection, MAX_PER_RECIPIENT, recipient, made[0], table.c.recipient == recipient)
         _keep_within(connection, MAX_RULES, "the site", made[0])
-    VERSION.set(connection, secrets.token_hex(8))
+    note_change(connection)
 
 
-def _recipient_within(scope: Scope, recipient: str) -> str:
-    name = parse_name(recipient, "recipient") if recipient else ""
+def _recipient_within(scope: Scope, name: str) -> str:
     if not scope.covers(name):
         raise MilterdError(f"you cannot change the rules of {name or 'the whole site'}", f"choose {scope}")
     return name
+
+
+class Changed(NamedTuple):
+    made: list[Rule]
+    replaced: list[Rule]
+    """The earlier rules that said something else."""
 
 
 def set_rules(
@@ -154,40 +171,48 @@ def set_rules(
     scope: Scope = WHOLE_SITE,
     unverified: bool = False,
     networks: Sequence[str] = (),
-    is_correction: bool = False,
-) -> list[Rule]:
-    """Make the one rule for each sender and this recipient, in place of any earlier one. All are made, or none."""
+) -> Changed:
+    """Make a rule for each sender and this recipient, in place of any that contradicts it. All are made, or none.
+
+    An allow rule keeps the networks that it had, and gains those given.
+    """
     if kind not in ("allow", "block"):
         raise MilterdError(f"{kind[:40]!r} is not a kind of rule", "choose allow or block")
-    if kind == "block" and (unverified or networks):
-        raise MilterdError("a block needs no proof of the sender", "leave out the networks and the option to waive it")
-    if unverified and networks:
-        raise MilterdError("networks mean nothing if the sender needs no proof", "give one or the other")
-    if len(networks) > MAX_NETWORKS:
-        raise MilterdError(f"{len(networks)} networks are too many for one rule", f"give at most {MAX_NETWORKS}")
-    if not senders:
+    if networks and (kind == "block" or unverified):
+        raise MilterdError("networks mean nothing if the sender needs no proof", "leave them out")
+    if not (names := sorted(set(map(parse_sender, senders)))):
         raise MilterdError("no sender was given", "write user@domain or @domain")
-    recipient, made_by, now = _recipient_within(scope, recipient), storable(made_by), time.time()
-    networks = tuple(str(parse_network(network.strip())) for network in networks)
-    names = sorted({parse_name(sender, "sender") for sender in senders})
-    made = [Rule(name, recipient, kind, unverified, networks, is_correction, made_by, now) for name in names]
+    if (kind == "allow" or unverified) and any(map(is_network, names)):
+        raise MilterdError("a network can only be blocked whole", "to trust one, allow a sender with --network")
+    recipient, now = _recipient_within(scope, recipient and parse_name(recipient, "recipient")), time.time()
+    added = [str(parse_network(network.strip())) for network in networks]
+    # A sender's verified mail can be allowed while its unverified mail is blocked. No other two rules go together.
+    is_spared = (table.c.kind != kind) & (table.c.unverified != unverified) & (unverified == (kind == "block"))
     with site.database.writing() as connection:
-        _delete_senders(connection, names, recipient)
-        insert_rules(connection, made)
+        earlier = _delete_senders(connection, names, table.c.recipient == recipient, ~is_spared)
+        kept = {rule.sender: rule.networks for rule in earlier if rule.kind == kind and not unverified}
+        made = {}
+        for name in names:
+            if len(trusted := tuple(dict.fromkeys((*kept.get(name, ()), *added)))) > MAX_NETWORKS:
+                raise MilterdError(f"{name} would have {len(trusted)} networks", f"give at most {MAX_NETWORKS}")
+            made[name] = Rule(name, recipient, kind, unverified, trusted, False, storable(made_by), now)
+        insert_rules(connection, list(made.values()))
     publish_rules(site)
-    return made
+    return Changed(list(made.values()), [rule for rule in earlier if (rule.kind, rule.unverified) != (kind, unverified)])
 
 
-def set_rule(site: Site, kind: Kind, sender: str, recipient: str = "", **options: Any) -> Rule:
-    """Do as `set_rules` does, for one sender."""
-    return set_rules(site, kind, [sender], recipient, **options)[0]
+def set_rule(site: Site, kind: Kind, sender: str, recipient: str = "", **options: object) -> Rule:
+    return set_rules(site, kind, [sender], recipient, **options).made[0]  # type: ignore[arg-type]
 
 
-def remove_rules(site: Site, senders: Sequence[str], recipient: str = "", *, scope: Scope = WHOLE_SITE) -> int:
-    """Remove the rules about these senders for this recipient, and return their number. It is an error to find none."""
-    names, recipient = [parse_name(sender, "sender") for sender in senders], _recipient_within(scope, recipient)
+def remove_rules(
+    site: Site, senders: Sequence[str], recipient: str = "", *, kind: str = "", scope: Scope = WHOLE_SITE
+) -> list[Rule]:
+    """Remove the rules about these senders for this recipient, of one kind or of all. It is an error to find none."""
+    names, recipient = list(map(parse_sender, senders)), _recipient_within(scope, storable(canonical(recipient)))
+    of_kind = table.c.kind == storable(kind) if kind else sa.true()
     with site.database.writing() as connection:
-        if not (removed := _delete_senders(connection, names, recipient)):
+        if not (removed := _delete_senders(connection, names, table.c.recipient == recipient, of_kind)):
             about = names[0] if len(names) == 1 else "those senders"
             raise MilterdError(
                 f"there is no rule about {about} for {recipient or 'the whole site'}",
@@ -206,23 +231,11 @@ def allow_author(site: Site, headers: Sequence[Header], recipients: Iterable[str
     if not (author := author_of(headers)):
         raise MilterdError("its sender cannot be allowed, since it does not have exactly one From address")
     author, made = one_mailbox(author, "sender"), []
-    for recipient in dict.fromkeys([one_mailbox(recipient, "recipient") for recipient in recipients]):
+    for recipient in dict.fromkeys([one_mailbox(canonical(recipient), "recipient") for recipient in recipients]):
         with site.database.reading() as connection:
-            there = [rule for rule in rules_of_pair(connection, author, recipient) if rule.kind == "allow"]
-        made += there or [set_rule(site, "allow", author, recipient, made_by=made_by, is_correction=True)]
+            there = [rule for rule in select_rules(connection, _is_pair(author, recipient)) if rule.kind == "allow"]
+        made += there or [set_rule(site, "allow", author, recipient, made_by=made_by)]
     return made
-
-
-def withdraw_corrections(site: Site, user: str, since: float = 0) -> int:
-    """Remove the rules that a user's moves have made, and return their number."""
-    with site.database.writing() as connection:
-        withdrawn = _delete(connection, table.c.is_correction, table.c.made_by == user, table.c.made_at >= since)
-    publish_rules(site)
-    return withdrawn
-
-
-def delete_rules_for(connection: sa.Connection, recipient: str) -> int:
-    return _delete(connection, _is_within(recipient))
 
 
 def note_matches(connection: sa.Connection, matches: Iterable[Match]) -> None:
@@ -233,11 +246,18 @@ def note_matches(connection: sa.Connection, matches: Iterable[Match]) -> None:
 
 
 def publish_rules(site: Site) -> None:
-    """Bring this host's snapshot up to date. Each other host's daemon does so for its own."""
+    """Bring this host's copy up to date. Each other host's daemon does so for its own."""
     with file_lock(site.store.locks / "sender-rules"), site.database.reading() as connection:
         version = VERSION.get(connection)
-        if version != snapshot.published_rules_version(site.store):
-            rows = connection.exec_driver_sql(
-                "SELECT sender, recipient, kind, unverified, networks, is_correction FROM sender_rules"
-            )
-            snapshot.write_rules(site.store, version, (row for batch in rows.partitions(2000) for row in batch))
+        if (current := published.about(site.store, "rules")) and current.version == version:
+            return
+        query = "SELECT sender, recipient, kind, unverified, networks, is_correction, made_by FROM sender_rules"
+        networks = connection.scalars(sa.select(table.c.sender).where(~table.c.sender.contains("@")).distinct())
+        published.publish(
+            site.store,
+            "rules",
+            published.About(version),
+            prefixes=sorted({(int(network.rpartition("/")[2]),) for network in networks}, reverse=True),
+            aliases=connection.execute(sa.select(aliases.c.address, aliases.c.user, aliases.c.login)),
+            rules=connection.exec_driver_sql(query).cursor,
+        )

@@ -6,8 +6,10 @@ from pathlib import Path
 from milterd.errors import MilterdError
 from milterd.storage.files import make_directory
 
-# A backup locks the outboxes in this order. Handing over moves also hands over the others, so moves come first.
-OUTBOXES = ("moves", "labels", "decisions", "senders")
+# A backup locks the outboxes in this order. Handing over corrections also hands over the others, so they come first.
+OUTBOXES = ("corrections", "decisions", "senders")
+RETIRED_OUTBOXES = ("labels", "moves")
+"""Versions 0.1 and 0.2 wrote these. Their files become corrections when those are next handed over."""
 
 
 class Store:
@@ -24,13 +26,15 @@ class Store:
         self.held_indexed = self.held / "indexed"
         self.held_bytes = self.held / "bytes"
         self.outbox = self.path / "outbox"
-        self.outboxes = [self.outbox / name for name in OUTBOXES]
+        self.outboxes = [self.outbox / name for name in (*OUTBOXES, *RETIRED_OUTBOXES)]
+        self.outgoing = self.path / "outgoing"
         self.senders = self.path / "senders"
 
     @property
     def folders(self) -> list[Path]:
         held = [self.held, self.held_new, self.held_indexed]
-        return [self.generations, self.incoming, self.locks, *held, self.outbox, *self.outboxes, self.senders]
+        caches = [self.senders, self.outgoing]
+        return [self.generations, self.incoming, self.locks, *held, self.outbox, *self.outboxes, *caches]
 
     def outbox_lock(self, name: str) -> Path:
         """Whoever hands an outbox's files over to the database holds this lock."""

@@ -1,8 +1,31 @@
-"""Corrections, and the rules that they make."""
+"""The aliases that moves have shown, the days on which each sender wrote, and plainer columns for samples."""
+
+import sqlalchemy as sa
+from alembic import op
 
 revision = "0009"
 down_revision = "0008"
 
 
 def upgrade() -> None:
-    pass
+    op.create_table(
+        "aliases",
+        sa.Column("user", sa.Text, primary_key=True),
+        sa.Column("address", sa.Text, primary_key=True),
+        sa.Column("login", sa.Text, nullable=False),
+        sa.Column("shown_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "sender_days",
+        sa.Column("sender", sa.Text, primary_key=True),
+        sa.Column("days", sa.Integer, nullable=False),
+        sa.Column("last_day", sa.Integer, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    for table in ("samples", "sample_contents", "labels"):
+        op.execute(f"ALTER TABLE {table} RENAME COLUMN digest TO identity")
+    op.add_column("samples", sa.Column("via", sa.Text, nullable=False, server_default=""))
+    # A sample's sender was its From address, a space, and marks of the system that sent it.
+    find = "instr" if op.get_bind().dialect.name == "sqlite" else "strpos"
+    op.execute(f"UPDATE samples SET sender = substr(sender, 1, {find}(sender || ' ', ' ') - 1)")
+    op.create_index("samples_by_sender", "samples", ["sender"])

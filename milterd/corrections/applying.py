@@ -1,0 +1,123 @@
+"""Apply corrections, with label and rule in one transaction, and take them back. Every front comes here."""
+
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from milterd.corrections import appends, teaching
+from milterd.corrections.correction import CORRECTION_OUTBOX, Correction, Way
+from milterd.corrections.delivery import Delivery, find_delivery, with_proof
+from milterd.corrections.effect import Effect, LabelEffect, RuleEffect
+from milterd.corrections.retired import hand_over_retired
+from milterd.corrections.rule_making import RuleMaker
+from milterd.decisions import history
+from milterd.decisions.records import GATHER_SECONDS
+from milterd.errors import MilterdError
+from milterd.mail.addresses import canonical
+from milterd.samples import samples
+from milterd.samples.reports import up_to_date
+from milterd.samples.samples import take_back as take_back
+from milterd.samples.tables import labels
+from milterd.senders import aliases, correspondents, rules
+from milterd.storage.database import storable
+from milterd.storage.site import Site
+from milterd.text import printable
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 50
+
+
+def _note_aliases(connection: sa.Connection, correction: Correction, delivery: Delivery) -> None:
+    if correction.way in (Way.MOVE, Way.APPEND) and delivery.users and not correction.recipients:
+        login = canonical(correction.reporter.name)
+        for address in {storable(canonical(recipient)) for recipient in delivery.recipients} - {login}:
+            aliases.add_alias(connection, address, delivery.users[0], login, correction.time)
+
+
+def _with_rules(connection: sa.Connection, case: teaching.Case, label: LabelEffect) -> Effect:
+    correction, delivery, done = case.correction, case.delivery, []
+    authors = correction.marks.authors
+    if correction.way in (Way.LABEL, Way.PROGRAM) or not delivery.users:
+        return Effect(label)
+    if correction.spam is False and len(authors) != 1:
+        return Effect(label, RuleEffect.REFUSED)
+    for user in delivery.users:
+        for author in authors:
+            try:
+                with connection.begin_nested():
+                    maker = RuleMaker(connection, correction, delivery, user)
+                    done.append(maker.correct(author, case.is_kept, case.is_forgery))
+            except MilterdError:  # Much spam has a From address that no rule can name.
+                done.append((RuleEffect.REFUSED, []))
+    first = min((effect for effect, _ in done), key=list(RuleEffect).index, default=RuleEffect.REFUSED)
+    return Effect(label, first, tuple(rule for effect, found in done if effect == first for rule in found))
+
+
+def apply(site: Site, corrections: Sequence[Correction]) -> list[Effect]:
+    """Apply up to `samples.BATCH` corrections, and say what each did. Applying one twice does no harm."""
+    history.hand_over_records(site)
+    correspondents.hand_over_activity(site)
+    samples.read_again(site)
+    corrections = [replace(each, sample=each.sample and up_to_date(each.sample)) for each in corrections]
+    with site.database.reading() as connection:
+        deliveries = [find_delivery(connection, correction) for correction in corrections]
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        deliveries = list(threads.map(partial(with_proof, site.config), corrections, deliveries))
+    given = dict(enumerate(zip(corrections, deliveries, strict=True)))
+    effects = [Effect(LabelEffect.IGNORED)] * len(given)
+    with site.database.writing() as connection:
+        if appended := {number: pair for number, pair in given.items() if pair[0].way == Way.APPEND}:
+            moves, migrations = appends.sort_out(connection, appended)
+            given = {number: pair for number, pair in given.items() if number in moves or number not in appended}
+            for user, start in migrations.items():
+                _withdraw(site, connection, user, start)
+        cases = [teaching.weigh(connection, *pair) for pair in given.values()]
+        for number, case, label in zip(given, cases, teaching.teach(site, connection, cases), strict=True):
+            _note_aliases(connection, case.correction, case.delivery)
+            effects[number] = _with_rules(connection, case, label)
+    rules.publish_rules(site)
+    return effects
+
+
+def hand_over(site: Site) -> None:
+    """Apply the corrections that wait on this host's disk."""
+
+    def save(corrections: list[Correction]) -> None:
+        # The decision that a correction is about may still be in a worker's memory.
+        age = min((abs(time.time() - correction.time) for correction in corrections), default=0.0)
+        time.sleep(max(2 * GATHER_SECONDS - age, 0))
+        for correction, effect in zip(corrections, apply(site, corrections), strict=True):
+            log.info("correction from %s: %s", *map(printable, (correction.reporter.name, effect.told(correction.spam))))
+
+    hand_over_retired(site.store, save)
+    CORRECTION_OUTBOX.hand_over(site.store, save, _AT_ONCE)
+
+
+class Withdrawn(NamedTuple):
+    labels: int
+    rules: int
+
+
+def _withdraw(site: Site, connection: sa.Connection, name: str, since: float) -> Withdrawn:
+    shown, made = rules.aliases.c, rules.table.c
+    aliases.delete_aliases(connection, (shown.login == canonical(name)) & (shown.shown_at >= since))
+    return Withdrawn(
+        samples.withdraw(site, connection, samples.given_by(name) & (labels.c.time >= since)),
+        len(rules.delete_rules(connection, made.is_correction, made.made_by == name, made.made_at >= since)),
+    )
+
+
+def undo(site: Site, name: str, since: float = 0) -> Withdrawn:
+    """Take back all that a user, their mailbox or the spam trap has taught since a time, and the rules that it made."""
+    hand_over(site)
+    with site.database.writing() as connection:
+        withdrawn = _withdraw(site, connection, name, since)
+    rules.publish_rules(site)
+    return withdrawn
