@@ -9,6 +9,7 @@ import msgspec
 from milterd.cli.common import json_option, login_name, not_blank, say, say_json, say_table, site_options, warn
 from milterd.config import Config
 from milterd.mail.addresses import WHOLE_SITE, Scope
+from milterd.outgoing.sharing import is_own_sender
 from milterd.senders import rules
 from milterd.senders.correspondents import hand_over_activity
 from milterd.senders.rule import Kind, parse_name, parse_senders
@@ -33,6 +34,12 @@ def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any
     say(f"{many}: {first.condition}." if others else first.description)
     for rule in replaced:
         say(f"This replaces a rule that {rule.made_by} made: {rule.description}")
+    with site.database.reading() as connection:
+        if kind == "block" and not others and is_own_sender(connection, first.sender):
+            warn(
+                f"{first.sender} is one of this site's own senders, and a block stops only mail from outside in that"
+                " name; `milterd outgoing stop LOGIN` stops an account's sending"
+            )
     if not (site.database.shared or presence.is_shown(site.store, "daemon")):
         warn(f"no daemon is running on the store {site.store.path}, so this takes effect when one starts")
 
@@ -118,8 +125,17 @@ def list_rules(config: Config, recipient: str, as_json: bool) -> None:
 @click.argument("address")
 @site_options
 def erase(config: Config, address: str) -> None:
-    """Erase one user's rules and correspondents."""
-    from milterd.corrections.rule_making import erase_user
+    """Erase all that is kept of one user.
 
-    removed, hashes = erase_user(Site.existing(config), address)
-    say(f"Erased {counted(removed, 'rule')} for {address}, and {counted(hashes, 'record')} of its sent mail.")
+    That is their samples and labels, rules, aliases, sent mail, decisions and held mail.
+    """
+    from milterd.erasing import erase_user
+
+    site = Site.existing(config)
+    erased = erase_user(site, address)
+    nouns = ("sample", "rule", "sent-mail record", "decision", "held message")
+    say(f"Erased for {address}: {', '.join(map(counted, erased[:5], nouns))}.")
+    for alias in erased.aliases:
+        say(f"Forgot the alias {alias}. Mail to it stays, since it may reach others; erase that address too if not.")
+    if erased.samples:
+        say("The daemon now builds a model without those samples; if none is running, run `milterd train`.")

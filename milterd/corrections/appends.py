@@ -37,15 +37,21 @@ def _was_in_junk(connection: sa.Connection, correction: Correction, delivery: De
         return None
     said = sa.select(labels.c.spam).where(labels.c.identity == correction.sample.identity, ~labels.c.bulk)
     if (word := connection.scalar(said.where(given_by(correction.reporter.name)))) is not None:
-        return word
+        return bool(word)
     marks, record = correction.marks, delivery.record
     for rule in rules_for(connection, sole_author(marks.authors), delivery.users[0], marks.reply_to):
-        if rule.recipient and rule.made_at < record.time and (rule.kind == "block" and rule.unverified) != delivery.is_verified:
+        if (
+            rule.recipient
+            and rule.made_at < record.time
+            and (rule.kind == "block" and rule.unverified) != delivery.is_verified
+        ):
             return rule.kind == "block"
     return record.outcome_by_recipient()[delivery.recipients[0]].action == "tag"
 
 
-def sort_out(connection: sa.Connection, appends: dict[int, tuple[Correction, Delivery]]) -> tuple[set[int], dict[str, float]]:
+def sort_out(
+    connection: sa.Connection, appends: dict[int, tuple[Correction, Delivery]]
+) -> tuple[set[int], dict[str, float]]:
     """Return the appends that count as moves, and when each migration that has only now been seen began.
 
     An append is a move if we judged the message for that user, and it has changed sides.

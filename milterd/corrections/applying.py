@@ -16,7 +16,7 @@ from milterd.corrections.delivery import Delivery, find_delivery, with_proof
 from milterd.corrections.effect import Effect, LabelEffect, RuleEffect
 from milterd.corrections.retired import hand_over_retired
 from milterd.corrections.rule_making import RuleMaker
-from milterd.decisions import history
+from milterd.decisions import corrected, history
 from milterd.decisions.records import GATHER_SECONDS
 from milterd.errors import MilterdError
 from milterd.mail.addresses import canonical
@@ -34,9 +34,12 @@ log = logging.getLogger(__name__)
 _AT_ONCE = 50
 
 
-def _note_aliases(connection: sa.Connection, correction: Correction, delivery: Delivery) -> None:
+def _note_delivery(connection: sa.Connection, correction: Correction, delivery: Delivery) -> None:
+    """Keep what the correction shows of a delivery: whether the decision was right, and whom an alias reaches."""
+    name, login = correction.reporter.name, canonical(correction.reporter.name)
+    if delivery.record and correction.way != Way.PROGRAM and (delivery.recipients or not delivery.users):
+        corrected.note_correction(connection, delivery.record.reference, delivery.recipients, name, correction.spam)
     if correction.way in (Way.MOVE, Way.APPEND) and delivery.users and not correction.recipients:
-        login = canonical(correction.reporter.name)
         for address in {storable(canonical(recipient)) for recipient in delivery.recipients} - {login}:
             aliases.add_alias(connection, address, delivery.users[0], login, correction.time)
 
@@ -80,7 +83,7 @@ def apply(site: Site, corrections: Sequence[Correction]) -> list[Effect]:
                 _withdraw(site, connection, user, start)
         cases = [teaching.weigh(connection, *pair) for pair in given.values()]
         for number, case, label in zip(given, cases, teaching.teach(site, connection, cases), strict=True):
-            _note_aliases(connection, case.correction, case.delivery)
+            _note_delivery(connection, case.correction, case.delivery)
             effects[number] = _with_rules(connection, case, label)
     rules.publish_rules(site)
     return effects
@@ -94,7 +97,9 @@ def hand_over(site: Site) -> None:
         age = min((abs(time.time() - correction.time) for correction in corrections), default=0.0)
         time.sleep(max(2 * GATHER_SECONDS - age, 0))
         for correction, effect in zip(corrections, apply(site, corrections), strict=True):
-            log.info("correction from %s: %s", *map(printable, (correction.reporter.name, effect.told(correction.spam))))
+            log.info(
+                "correction from %s: %s", *map(printable, (correction.reporter.name, effect.told(correction.spam)))
+            )
 
     hand_over_retired(site.store, save)
     CORRECTION_OUTBOX.hand_over(site.store, save, _AT_ONCE)
@@ -108,6 +113,8 @@ class Withdrawn(NamedTuple):
 def _withdraw(site: Site, connection: sa.Connection, name: str, since: float) -> Withdrawn:
     shown, made = rules.aliases.c, rules.table.c
     aliases.delete_aliases(connection, (shown.login == canonical(name)) & (shown.shown_at >= since))
+    said = corrected.table.c
+    connection.execute(corrected.table.delete().where(said.reporter == name, said.time >= since))
     return Withdrawn(
         samples.withdraw(site, connection, samples.given_by(name) & (labels.c.time >= since)),
         len(rules.delete_rules(connection, made.is_correction, made.made_by == name, made.made_at >= since)),

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from milterd.config import Config
 from milterd.corrections.correction import Correction, Marks
 from milterd.decisions import history
+from milterd.decisions.adjustments import UNKNOWN
 from milterd.decisions.records import Record
 from milterd.errors import MilterdError
 from milterd.mail.addresses import canonical, is_in_networks, mailbox_of
@@ -89,9 +90,12 @@ def with_proof(config: Config, correction: Correction, delivery: Delivery) -> De
     record, author, is_verified = delivery.record, sole_author(correction.marks.authors), correction.marks.is_signed
     if record is None or not author:
         return delivery._replace(is_verified=is_verified)
-    client = "" if record.action == "skip" or is_in_networks(record.client, config.policy.relays) else record.client
-    is_verified = is_verified or any(label.partition(":")[2] in VERIFIED for label in record.labels)
-    if client and delivery.users and correction.spam is not None and not is_verified:
+    client = record.origin or record.client
+    if record.action == "skip" or is_in_networks(client, config.policy.relays):
+        client = ""
+    if record.proof and record.proof not in UNKNOWN:  # The milter saw the envelope too, and so knows a replay.
+        return delivery._replace(client=client, is_verified=record.proof in VERIFIED)
+    if client and correction.spam is not None and not is_verified:
         claim = Claim(author, sender=record.sender, client_address=client)
         is_verified = verify(claim, config.dns.nameservers) in VERIFIED
     return delivery._replace(client=client, is_verified=is_verified)

@@ -44,7 +44,9 @@ def _published(store: str) -> Published:
     return found
 
 
-def read_corrections(config: Config, reporter: Reporter, spam: bool | None, attached: bool, source: Source) -> list[Correction]:
+def read_corrections(
+    config: Config, reporter: Reporter, spam: bool | None, attached: bool, source: Source
+) -> list[Correction]:
     if attached:
         if not (originals := attached_messages(source.read())):
             raise MilterdError(f"{source.name} has no attached message", "forward the original as an attachment")

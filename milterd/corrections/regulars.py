@@ -13,6 +13,7 @@ from milterd.samples import samples, selection
 from milterd.samples.reports import UNPROVED
 from milterd.senders import published
 from milterd.senders.rule import VIA
+from milterd.storage.clock import proven_time
 from milterd.storage.database import metadata, storable
 from milterd.storage.site import Site
 from milterd.storage.state import Value
@@ -42,7 +43,10 @@ _COUNTED = Value("sender_days_counted", 0)
 def _passed_unaided(record: Record) -> bool:
     """Mail that a rule has let in shows only one person's choice."""
     outcomes = record.outcomes or [record.overall]
-    return any(each.action == "pass" and (each.score or 0) - sum(step.change for step in each.adjustments) < each.tag_at for each in outcomes)
+    return any(
+        each.action == "pass" and (each.score or 0) - sum(step.change for step in each.adjustments) < each.tag_at
+        for each in outcomes
+    )
 
 
 def count_days(site: Site) -> None:
@@ -62,7 +66,9 @@ def count_days(site: Site) -> None:
 
 def regular_senders(connection: sa.Connection) -> set[str]:
     """List them, with "person via service" for each person whose mail through one of them is known as spam."""
-    days = Counter(dict(connection.execute(sa.select(table.c.sender, table.c.days).where(table.c.days >= MIN_DAYS)).tuples().all()))
+    days = Counter(
+        dict(connection.execute(sa.select(table.c.sender, table.c.days).where(table.c.days >= MIN_DAYS)).tuples().all())
+    )
     entries = samples.entries(connection)
     waiting, trained, against = selection.personal(entries), defaultdict(set), Counter[str]()
     abusers = set()
@@ -76,7 +82,9 @@ def regular_senders(connection: sa.Connection) -> set[str]:
         else:  # The admin's word on one message outweighs any history.
             against[entry.sender] += KEEP_DAYS if entry.is_trusted and not entry.bulk else entry.identity not in waiting
     days |= Counter({sender: len(seen) for sender, seen in trained.items()})
-    regular = {sender for sender, kept in days.items() if "@" in sender and kept >= max(MIN_DAYS, 2 * against[sender] + 1)}
+    regular = {
+        sender for sender, kept in days.items() if "@" in sender and kept >= max(MIN_DAYS, 2 * against[sender] + 1)
+    }
     return regular | {name for name in abusers if name.partition(VIA)[2] in regular}
 
 
@@ -93,5 +101,4 @@ def keep_up(site: Site) -> None:
 
 def prune(site: Site) -> None:
     with site.database.writing() as connection:
-        if newest := connection.scalar(sa.select(sa.func.max(table.c.last_day))):
-            connection.execute(table.delete().where(table.c.last_day < newest - KEEP_DAYS))
+        connection.execute(table.delete().where(table.c.last_day < proven_time(site.store) // _DAY - KEEP_DAYS))

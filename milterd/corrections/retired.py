@@ -32,7 +32,8 @@ class _Label(msgspec.Struct):
     time: float
 
     def correction(self) -> Correction:
-        sample = Sample(*msgspec.structs.astuple(self.sample), reading=b"", tokenizer=0)  # It will be read again.
+        old = self.sample
+        sample = Sample(old.digest, old.name, old.received, old.outline, b"", tokenizer=0)  # It will be read again.
         reporter = Reporter(_RANKS[self.reporter.rank], self.reporter.name)
         return Correction(sample=sample, spam=self.spam, reporter=reporter, time=self.time)
 

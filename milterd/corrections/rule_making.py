@@ -51,10 +51,10 @@ class RuleMaker:
         sender, kind = rules.table.c.sender, rules.table.c.kind
         of_others = sender.endswith(VIA + whole, autoescape=True) & (sender != narrow)
         if spam:
-            is_wide = not is_kept and self._rules(of_others, kind == "block")
+            earlier = [] if is_kept else self._rules(of_others, kind == "block")
         else:
-            is_wide = spam is None or self._rules((of_others & (kind == "allow")) | ((sender == whole) & (kind == "block")))
-        return [whole, narrow] if is_wide else [narrow]
+            earlier = self._rules((of_others & (kind == "allow")) | ((sender == whole) & (kind == "block")))
+        return [whole, narrow] if earlier or spam is None else [narrow]
 
     def _stands(self, rule: Rule) -> bool:
         if self._correction.way == Way.ALLOW:
@@ -95,7 +95,12 @@ class RuleMaker:
         if not (is_proved or network or self._correction.way == Way.ALLOW):
             return (RuleEffect.REMOVED if outdated else RuleEffect.UNPROVED), outdated
         made = self._allow(names[0], same, () if is_proved else network)
-        if is_forgery and network and not self._delivery.is_verified and not self._rules(rules.table.c.sender == network[0]):
+        if (
+            is_forgery
+            and network
+            and not self._delivery.is_verified
+            and not self._rules(rules.table.c.sender == network[0])
+        ):
             made.append(self._add(sender=network[0], kind="route"))
         return (RuleEffect.MADE, made) if made else (RuleEffect.UNCHANGED, same)
 

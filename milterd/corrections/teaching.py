@@ -50,7 +50,9 @@ def _is_kept(connection: sa.Connection, sample: Sample, delivery: Delivery, now:
 def weigh(connection: sa.Connection, correction: Correction, delivery: Delivery) -> Case:
     sample, record = correction.sample, delivery.record
     is_users_spam = correction.spam and correction.reporter.rank == Rank.USER
-    is_kept = bool(is_users_spam and sample and sample.sender and _is_kept(connection, sample, delivery, correction.time))
+    is_kept = bool(
+        is_users_spam and sample and sample.sender and _is_kept(connection, sample, delivery, correction.time)
+    )
     is_forgery = shows_forgery(record.labels) if record else bool(sample and sample.is_forgery)
     return Case(correction, delivery, is_kept, is_forgery)
 
@@ -65,7 +67,8 @@ def _is_only_user(connection: sa.Connection, user: str) -> bool:
 def _report(connection: sa.Connection, case: Case, sample: Sample) -> Report:
     correction, reporter = case.correction, case.correction.reporter
     is_personal = reporter.rank == Rank.USER and (
-        correction.way == Way.PROGRAM or (case.is_kept if correction.spam else not _is_only_user(connection, reporter.name))
+        correction.way == Way.PROGRAM
+        or (case.is_kept if correction.spam else not _is_only_user(connection, reporter.name))
     )
     via = correction.marks.reply_to if case.delivery.is_verified else UNPROVED
     sample = replace(sample, via=via, is_forgery=case.is_forgery)
@@ -74,7 +77,9 @@ def _report(connection: sa.Connection, case: Case, sample: Sample) -> Report:
 
 def teach(site: Site, connection: sa.Connection, cases: Sequence[Case]) -> list[LabelEffect]:
     reports = {
-        number: _report(connection, case, sample) for number, case in enumerate(cases) if (sample := case.correction.sample)
+        number: _report(connection, case, sample)
+        for number, case in enumerate(cases)
+        if (sample := case.correction.sample)
     }
     outcomes = samples.record_within(site, connection, list(reports.values()))
     by_users = [report.sample for report in reports.values() if report.reporter.rank == Rank.USER]

@@ -15,8 +15,8 @@ from pathlib import Path
 import msgspec
 
 from milterd.config import Config
-from milterd.corrections.applying import hand_over
 from milterd.corrections import regulars
+from milterd.corrections.applying import hand_over
 from milterd.daemon.process import Link
 from milterd.decisions import history
 from milterd.errors import MilterdError
@@ -31,6 +31,7 @@ from milterd.quarantine.indexing import index_spool
 from milterd.samples import samples
 from milterd.senders import correspondents
 from milterd.senders.rules import publish_rules
+from milterd.storage.clock import TICK_SECONDS, Clock, proven_time
 from milterd.storage.files import file_lock, write_file
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
@@ -170,7 +171,7 @@ class Maintenance:
 
     def expire_held(self) -> None:
         index_spool(self._site, in_full=True)
-        expire(self._site, time.time())
+        expire(self._site, proven_time(self._site.store))
 
     def tidy(self) -> None:
         store = self._site.store
@@ -219,6 +220,7 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
     RepeatingJob("sending the digest", 300, maintenance.send_digests)
     RepeatingJob("expiring held mail", 3600, maintenance.expire_held)
     RepeatingJob("training", 0.5, maintenance.build)
+    RepeatingJob("keeping time", TICK_SECONDS, Clock(site.store).tick)
     RepeatingJob("tidying", 600, maintenance.tidy)
     watch(site.store.incoming / READY, RepeatingJob("importing", 0.5, maintenance.take_incoming).wake)
     while True:

@@ -10,6 +10,7 @@ from enum import IntEnum
 import msgspec
 from msgspec.structs import replace
 
+from milterd.decisions.adjustments import FORGERIES
 from milterd.errors import MilterdError
 from milterd.mail.addresses import mailbox_of
 from milterd.mail.authors import author_of
@@ -27,7 +28,6 @@ log = logging.getLogger(__name__)
 UNPROVED = "unproved"
 MAX_REPORTER_CHARACTERS = 200
 _REASONS = re.compile(rb"\breason=([\w:,-]+)")
-FORGERIES = ("forged", "impostor")
 
 
 class Rank(IntEnum):

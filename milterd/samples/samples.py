@@ -29,7 +29,6 @@ from milterd.storage.files import file_lock
 from milterd.storage.site import Site
 
 
-
 class Counts(msgspec.Struct, frozen=True):
     spam: int = 0
     ham: int = 0
@@ -85,7 +84,9 @@ class _Relabelling:
     def save(self) -> None:
         connection, insert = self._connection, self._database.insert_many
         known = [identity for identity in self._changed if identity in self._stored]
-        remove(connection, [identity for identity in known if identity not in self._entries or identity in self._contents])
+        remove(
+            connection, [identity for identity in known if identity not in self._entries or identity in self._contents]
+        )
         for table in (labels, samples) if known else ():
             connection.execute(table.delete().where(table.c.identity.in_(known)))
         kept = [identity for identity in self._changed if identity in self._entries]
@@ -114,7 +115,9 @@ def _apply(relabelling: _Relabelling, report: Report, label: Label, now: float) 
     return "unchanged" if in_force(earlier).spam == report.spam else "moved"
 
 
-def record_within(site: Site, connection: sa.Connection, reports: Sequence[Report], bulk: bool = False) -> list[Outcome]:
+def record_within(
+    site: Site, connection: sa.Connection, reports: Sequence[Report], bulk: bool = False
+) -> list[Outcome]:
     """Do as `record` does, in the caller's transaction. The caller has called `read_again`."""
     relabelling, now = _Relabelling(site, connection, [report.sample.identity for report in reports]), time.time()
     outcomes = []

@@ -11,8 +11,8 @@ from milterd.storage.state import Value
 
 BATCH = 500
 
-# The columns from `bulk` to `reporter`, `owner` and `personal` repeat the label in force. The contents lie in a table of
-# their own, so that listing samples is quick.
+# The columns from `bulk` to `reporter`, with `owner` and `personal`, repeat the label in force. The contents lie in a
+# table of their own, so that listing samples is quick.
 samples = sa.Table(
     "samples",
     metadata,

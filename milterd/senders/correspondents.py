@@ -11,6 +11,7 @@ from milterd.mail.addresses import mailbox_of
 from milterd.senders import published, rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Sent
 from milterd.senders.sent import correspondent_hash, hashes_of, owner_hash
+from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError, Serial, metadata
 from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
@@ -128,7 +129,7 @@ def _delete(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> int
 def prune(site: Site) -> None:
     """Each removal makes all hosts write their files anew, so it takes whole days, or a twentieth of the limit."""
     ACTIVITY_OUTBOX.drop_excess(site.store)
-    first_kept = (time.time_ns() // 1_000_000 // _DAY - KEEP_DAYS + 1) * _DAY
+    first_kept = (int(proven_time(site.store) * 1000) // _DAY - KEEP_DAYS + 1) * _DAY
     newest_first = sa.select(table.c.stamp).order_by(table.c.stamp.desc()).limit(1)
     with site.database.reading() as connection:
         if connection.scalar(newest_first.offset(MAX_HASHES)) is not None:

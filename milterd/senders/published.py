@@ -26,7 +26,8 @@ _CHECK_SECONDS = 0.1
 _TABLES = {
     "rules": "(sender, recipient, kind, unverified, networks, is_correction, made_by,"
     " PRIMARY KEY (sender, recipient, kind)) WITHOUT ROWID",
-    "kinds": "(sender, kind, unverified, is_personal, PRIMARY KEY (sender, kind, unverified, is_personal)) WITHOUT ROWID",
+    "kinds": "(sender, kind, unverified, is_personal,"
+    " PRIMARY KEY (sender, kind, unverified, is_personal)) WITHOUT ROWID",
     "prefixes": "(length)",
     "aliases": "(address, user, login, PRIMARY KEY (address, user), UNIQUE (login, address, user)) WITHOUT ROWID",
     "regular": "(sender PRIMARY KEY) WITHOUT ROWID",

@@ -15,7 +15,16 @@ from milterd.mail.authors import author_of
 from milterd.mail.headers import Header
 from milterd.senders import published
 from milterd.senders.activity import Match
-from milterd.senders.rule import Kind, Rule, is_network, one_mailbox, parse_name, parse_sender, recipient_names, sender_names
+from milterd.senders.rule import (
+    Kind,
+    Rule,
+    is_network,
+    one_mailbox,
+    parse_name,
+    parse_sender,
+    recipient_names,
+    sender_names,
+)
 from milterd.storage.database import metadata, storable
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
@@ -113,7 +122,9 @@ def delete_rules(connection: sa.Connection, *conditions: sa.ColumnElement[bool])
     return deleted
 
 
-def _delete_senders(connection: sa.Connection, senders: Sequence[str], *conditions: sa.ColumnElement[bool]) -> list[Rule]:
+def _delete_senders(
+    connection: sa.Connection, senders: Sequence[str], *conditions: sa.ColumnElement[bool]
+) -> list[Rule]:
     batches = (senders[start : start + _NAMES_AT_ONCE] for start in range(0, len(senders), _NAMES_AT_ONCE))
     return [rule for batch in batches for rule in delete_rules(connection, table.c.sender.in_(batch), *conditions)]
 
@@ -198,7 +209,9 @@ def set_rules(
             made[name] = Rule(name, recipient, kind, unverified, trusted, False, storable(made_by), now)
         insert_rules(connection, list(made.values()))
     publish_rules(site)
-    return Changed(list(made.values()), [rule for rule in earlier if (rule.kind, rule.unverified) != (kind, unverified)])
+    return Changed(
+        list(made.values()), [rule for rule in earlier if (rule.kind, rule.unverified) != (kind, unverified)]
+    )
 
 
 def set_rule(site: Site, kind: Kind, sender: str, recipient: str = "", **options: object) -> Rule:
@@ -259,5 +272,5 @@ def publish_rules(site: Site) -> None:
             published.About(version),
             prefixes=sorted({(int(network.rpartition("/")[2]),) for network in networks}, reverse=True),
             aliases=connection.execute(sa.select(aliases.c.address, aliases.c.user, aliases.c.login)),
-            rules=connection.exec_driver_sql(query).cursor,
+            rules=connection.exec_driver_sql(query),
         )
