@@ -179,23 +179,23 @@ def test_a_report_that_waited_through_an_upgrade_is_read_again(site):
     assert teach(site, True, SPAM) == ["unchanged"]
 
 
-@pytest.mark.parametrize("also_under_todays_digest", [False, True])
-def test_a_sample_whose_digest_has_changed_is_recognised(site, also_under_todays_digest):
+@pytest.mark.parametrize("also_under_todays_identity", [False, True])
+def test_a_sample_whose_identity_has_changed_is_recognised(site, also_under_todays_identity):
     sample = Sample.of(split_message(SPAM))
-    reports = [Report(msgspec.structs.replace(sample, digest="old"), True, ADMIN)]
-    samples.record(site, reports + [Report(sample, False, Reporter.user("bob"))] * also_under_todays_digest)
+    reports = [Report(msgspec.structs.replace(sample, identity="old"), True, ADMIN)]
+    samples.record(site, reports + [Report(sample, False, Reporter.user("bob"))] * also_under_todays_identity)
     with site.database.writing() as connection:
         connection.execute(update(samples.contents).values(tokenizer=2))
 
     assert teach(site, True, SPAM) == ["unchanged"]
-    assert [(entry.digest, entry.spam) for entry in entries(site)] == [(sample.digest, True)]
+    assert [(entry.identity, entry.spam) for entry in entries(site)] == [(sample.identity, True)]
 
 
 def test_a_sample_that_cannot_be_read_again_does_not_stop_the_others(site):
     teach(site, True, SPAM, HAM)
     with site.database.writing() as connection:
         connection.execute(update(samples.contents).values(tokenizer=2))
-        first = samples.contents.c.digest == entries(site)[0].digest
+        first = samples.contents.c.identity == entries(site)[0].identity
         connection.execute(update(samples.contents).where(first).values(outline=b"damaged"))
     samples.read_again(site)
     with site.database.reading() as connection:

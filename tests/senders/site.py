@@ -1,6 +1,6 @@
 """A site with a real Postfix, as the tests of senders drive it."""
 
-from milterd.senders.snapshot import HashFile, hash_paths
+from milterd.senders.published import about
 from milterd.storage.layout import Store
 from tests.rigs.daemon import json_lines
 from tests.senders.support import OTHER_CLIENT, header, reason
@@ -37,16 +37,15 @@ class MailSite:
 
     def write(self, raw, to):
         """Send a user's own message, and wait until it is remembered."""
-        late = hash_paths(Store(self.daemon.store))[1]
-        self.daemon.wait_until(late.exists, "the first snapshot")
-        before = HashFile(late).count
+        store = Store(self.daemon.store)
+        before = self.daemon.wait_until(lambda: about(store, "sent-lately"), "the first copy")
         assert self.postfix.send(raw, header(raw, "From"), [to], client=None).code == 250
-        self.daemon.wait_until(lambda: HashFile(late).count > before, "the message to be remembered")
+        self.daemon.wait_until(lambda: about(store, "sent-lately").rows > before.rows, "the message to be remembered")
 
     def move(self, copy, label, user):
         """Report a move as Dovecot does, and wait until its rule is made."""
         assert b"successfully" in self.daemon.spamc(copy, "-L", label, "-u", user).stdout
-        self.daemon.wait_until(lambda: not any((self.daemon.store / "outbox/moves").iterdir()), "the move")
+        self.daemon.wait_until(lambda: not any(self.daemon.store.glob("outbox/[clm]*/*")), "the move")
 
     def rules(self, user):
         listed = json_lines(self.daemon.run("senders", "list", "--for", user, "--json").stdout)
