@@ -48,6 +48,21 @@ def _check_web_url(text: str) -> None:
         raise MilterdError(f"{text!r} is not the page's address", "write it like https://mail.example.com/milterd/")
 
 
+def _check_blocklist(text: str) -> None:
+    if not re.fullmatch(r"([\w-]{1,63}\.)+[A-Za-z][\w-]*\.?", text, re.ASCII):
+        raise MilterdError(f"{text!r} is not a blocklist", "write its DNS zone alone, like bl.example.org")
+
+
+def _check_name(text: str) -> None:
+    if "@" in text or not re.search(r"[^\W\d_]{2}", text):
+        raise MilterdError(f"{text!r} is not a person's name", 'write it like "Marit Oyelaran", with no address')
+
+
+def _check_extension(text: str) -> None:
+    if not re.fullmatch(r"\.?[\w-]+", text):
+        raise MilterdError(f"{text!r} is not a file's extension", "write them like [exe, js, iso]")
+
+
 def check_database_url(url: str) -> None:
     if not re.match(r"postgres(ql)?(\+psycopg)?://", url):
         raise MilterdError(
@@ -107,6 +122,8 @@ class PolicyConfig(Section, frozen=True):
     checks: ClassVar[Checks] = {
         **dict.fromkeys(("internal_networks", "relays"), parse_network),
         **dict.fromkeys(("recipients", "exempt_recipients", "spam_traps"), _check_recipient),
+        "protected_names": _check_name,
+        "blocked_attachments": _check_extension,
     }
 
     tag_at: Points = TAG_AT
@@ -169,7 +186,10 @@ class DecisionsConfig(Section, frozen=True):
 
 class DnsConfig(Section, frozen=True):
     prefix = "dns."
-    checks: ClassVar[Checks] = {"nameservers": parse_nameserver}
+    checks: ClassVar[Checks] = {
+        "nameservers": parse_nameserver,
+        **dict.fromkeys(("client_blocklists", "domain_blocklists"), _check_blocklist),
+    }
 
     nameservers: tuple[str, ...] = ()
     client_blocklists: tuple[str, ...] = ()

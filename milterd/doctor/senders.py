@@ -1,27 +1,40 @@
-"""Check for a name server that can verify senders."""
+"""Check that DNS can verify senders, that each blocklist works, and that no check has been set aside."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from milterd.config import Config
+from milterd.dangers.blocklists import Blocklist, RefusedError, client_lists, domain_lists
+from milterd.dangers.troubles import BLOCKLIST_FIX, troubles
 from milterd.doctor.findings import Finding, ok, warning
-from milterd.senders.snapshot import Snapshot
-from milterd.senders.verification import MAX_SECONDS
-from milterd.storage.layout import Store
+from milterd.senders.resolver import DnsError, Lookups, run
+
+
+def _check_blocklist(blocklist: Blocklist, dns: Lookups) -> Finding:
+    """RFC 5782, 5 has every list name one test entry, and leave out another."""
+    try:
+        if blocklist.lists(dns, blocklist.always_listed):
+            return ok("blocklist", f"{blocklist.name} answers its test entries")
+    except RefusedError as error:
+        return warning("blocklist", str(error), BLOCKLIST_FIX)
+    except DnsError as error:
+        return warning("blocklist", f"{blocklist.name} cannot be asked ({error}), so it flags nothing", BLOCKLIST_FIX)
+    fix = "check its name, and whether it lists clients or domains; a list may also ignore a public resolver"
+    return warning("blocklist", f"{blocklist.name} lacks its test entry, {blocklist.always_listed}", fix)
 
 
 def check_resolver(config: Config) -> Iterator[Finding]:
-    """A site that has set no name server, and has no sender to verify yet, is asked nothing."""
-    snapshot = Snapshot(Store(config.store))
-    snapshot.refresh()
-    if not (config.dns.nameservers or snapshot.rules or snapshot.hash_files):
-        return
-    from milterd.senders.resolver import DnsError, Resolver
-
-    names = ", ".join(config.dns.nameservers) or "the system's resolver"
+    nameservers = config.dns.nameservers
+    names = ", ".join(nameservers) or "the system's resolver"
     try:
-        Resolver(config.dns.nameservers, MAX_SECONDS).records(".", "NS")
+        run(lambda dns: dns.records("_dmarc.example.com"), nameservers)
     except DnsError as error:
-        message = f"{names} cannot look up names ({error}), so no sender can be verified"
+        message = f"{names} cannot look up names ({error}), so no sender can be verified and no forgery is tagged"
         yield warning("dns", message, "mend it, or name a working resolver in dns.nameservers")
-    else:
-        yield ok("dns", f"{names} answers")
+        return
+    yield ok("dns", f"{names} answers")
+    lists = (*client_lists(config.dns), *domain_lists(config.dns))
+    findings = [run(partial(_check_blocklist, blocklist), nameservers) for blocklist in lists]
+    yield from findings
+    said = [finding.message for finding in findings]
+    yield from (warning("checks", cause, fix) for cause, fix in troubles(config) if cause not in said)

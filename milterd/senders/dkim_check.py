@@ -1,42 +1,42 @@
-"""Look for a DKIM signature that proves a message's From domain. dkimpy checks the signature itself."""
+"""Check the DKIM signatures (RFC 6376) that could prove a message's From domain."""
 
 import base64
 import hashlib
-import logging
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import NamedTuple
+from functools import lru_cache
 
-import dkim
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519, padding, rsa
 
-from milterd.mail.addresses import canonical
+from milterd.mail.addresses import canonical, domain_of
 from milterd.mail.headers import Header
-from milterd.senders.alignment import are_related, is_aligned
-from milterd.senders.resolver import DnsError, Resolver
+from milterd.senders.dmarc import is_aligned, is_domain, is_within, may_align
+from milterd.senders.resolver import Lookups
 
 MAX_SIGNATURES = 4
 """So many of the From domain's own signatures are tried, from among the first _MAX_SEEN."""
 _MAX_SEEN = 20
-# Some of dkimpy's steps take quadratic time. These limits are far above what a signer writes.
 _MAX_SIGNATURE_BYTES = 8192
-_MAX_SIGNED_HEADERS = 500
-_LONG_BLANK = re.compile(rb"\s{100}")
+_RSA_BITS = range(1024, 8193)
+_CLOCK_SKEW_SECONDS = 300
 
-_ALGORITHMS = (b"rsa-sha256", b"ed25519-sha256")  # RFC 8301 withdrew SHA-1.
+_ALGORITHMS = ("rsa-sha256", "ed25519-sha256")  # RFC 8301 withdrew SHA-1.
 # A signature covers the last header of a name, but a mail program shows the first.
-_SHOWN_ONCE = (b"subject", b"reply-to", b"content-type", b"content-transfer-encoding")
+_SHOWN_ONCE = ("from", "to", "cc", "subject", "reply-to", "content-type", "content-transfer-encoding")
 _SPACES = re.compile(rb"  +")
-_QUIET = logging.Logger(__name__, logging.CRITICAL)  # A stranger's bad key is no error of ours.
+_SIGNATURE_VALUE = re.compile(rb"((?:\A|;)\s*+b\s*+=)[^;]*+")
+
+Tags = dict[str, str]
+PublicKey = rsa.RSAPublicKey | ed25519.Ed25519PublicKey
 
 
 class BodyHash:
     """The hash of a body in canonical form (RFC 6376, 3.4), taken piece by piece.
 
-    dkimpy would copy a whole body several times, and take quadratic time over a long run of spaces. It would also
-    stop at the length that `l=` gives, whereas this hash matches only a signature that covers everything.
+    It ignores the length that `l=` gives, and so matches only a signature that covers everything.
     """
 
     def __init__(self, relaxed: bool) -> None:
@@ -66,79 +66,119 @@ class BodyHash:
         return base64.b64encode(self._hash.digest())
 
 
-class _Signature(NamedTuple):
-    header: Header
-    tags: dict[bytes, bytes]
-    domain: str
-
-    @property
-    def is_relaxed(self) -> bool:
-        return self.tags.get(b"c", b"").endswith(b"/relaxed")
-
-    @property
-    def signed_names(self) -> list[bytes]:
-        return [name.strip().lower() for name in self.tags.get(b"h", b"").split(b":")]
+def _tags(text: bytes) -> Tags:
+    """White space means nothing in any value that is used here. A list that repeats a tag counts as empty."""
+    pairs = [pair.partition("=")[::2] for pair in b"".join(text.split()).decode(errors="replace").split(";") if pair]
+    tags = dict(pairs)
+    return tags if len(tags) == len(pairs) else {}
 
 
-def _own_signatures(headers: Sequence[Header], from_domain: str) -> Iterator[_Signature]:
-    for header in islice((header for header in headers if header[0].lower() == "dkim-signature"), _MAX_SEEN):
-        if len(header[1]) <= _MAX_SIGNATURE_BYTES and not _LONG_BLANK.search(header[1]):
-            with suppress(dkim.InvalidTagValueList):
-                tags = dkim.parse_tag_value(header[1])
-                domain = canonical("@" + tags.get(b"d", b"").decode(errors="replace"))[1:]
-                if are_related(from_domain, domain):
-                    yield _Signature(header, tags, domain)
-
-
-def _as_dkimpy_has_it(header: Header) -> tuple[bytes, bytes]:
-    return header[0].encode(), header[1].replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") + b"\r\n"
-
-
-def _signs_headers(signature: _Signature, headers: Sequence[tuple[bytes, bytes]], key: bytes) -> bool:
-    verifier = dkim.DKIM(logger=_QUIET)
-    verifier.headers = headers
-    tags = {name: value for name, value in signature.tags.items() if name != b"bh"}  # The body has been checked.
+@lru_cache(512)
+def _read_key(record: bytes) -> tuple[PublicKey, list[str]] | None:
+    """Return the key and its flags, unless the record is malformed, revoked, or not for mail and SHA-256 (3.6.1)."""
+    tags = _tags(record)
+    services, digests = tags.get("s", "*").lower().split(":"), tags.get("h", "sha256").lower().split(":")
+    if tags.get("v", "DKIM1") != "DKIM1" or {"*", "email"}.isdisjoint(services) or "sha256" not in digests:
+        return None
     try:
-        dkim.validate_signature_fields(signature.tags)
-        field = _as_dkimpy_has_it(signature.header)
-        return bool(verifier.verify_sig(tags, signature.signed_names, field, lambda *_, **__: key))
-    except Exception:  # dkimpy lets errors of many types out when a key or a signature is malformed.
+        data, flags = base64.b64decode(tags.get("p", "") + "=="), tags.get("t", "").lower().split(":")
+        if tags.get("k") == "ed25519":
+            return ed25519.Ed25519PublicKey.from_public_bytes(data), flags
+        key = serialization.load_der_public_key(data)
+    except (ValueError, UnsupportedAlgorithm):
+        return None
+    return (key, flags) if isinstance(key, rsa.RSAPublicKey) and key.key_size in _RSA_BITS else None
+
+
+def _relaxed(name: str, value: bytes) -> bytes:
+    return name.lower().encode() + b":" + b" ".join(value.split())
+
+
+def _simple(name: str, value: bytes) -> bytes:
+    return name.encode() + b":" + value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+
+
+def _simple_with_space(name: str, value: bytes) -> bytes:
+    """A mail server that speaks an old milter protocol drops the space after the colon."""
+    return _simple(name, b" " + value)
+
+
+class Signature:
+    """One DKIM-Signature header. What takes time is worked out once, however often the check is started again."""
+
+    def __init__(self, header: Header, headers: Sequence[Header], body_hash: Callable[[bool], str]) -> None:
+        self._header, self._headers, self._tags = header, headers, _tags(header[1])
+        self.domain = canonical("@" + self._tags.get("d", ""))[1:]
+        self.key_name = f"{self._tags.get('s', '').lower()}._domainkey.{self.domain}"
+        self.signed_names = self._tags.get("h", "").lower().split(":")
+        self._header_form, _, self._body_form = self._tags.get("c", "simple").lower().partition("/")
+        self._body_hash, self._result = body_hash, ""
+
+    def check(self, dns: Lookups, from_domain: str, received: float) -> str:
+        """Return "dkim", or the doubt that remains. The body is read only if the headers are truly signed."""
+        if not is_aligned(dns, from_domain, self.domain, "adkim"):
+            return "no-proof"
+        if not self._result:
+            is_usable = is_domain(self.key_name) and self._is_well_formed(received)
+            self._result = self._check(dns.records(self.key_name) if is_usable else ())
+        return self._result
+
+    @property
+    def _signer(self) -> str:
+        return domain_of(self._tags.get("i", "")) or self.domain
+
+    def _is_well_formed(self, received: float) -> bool:
+        expiry = self._tags.get("x", "")
+        return (
+            self._tags.get("v") == "1"
+            and self._tags.get("a", "").lower() in _ALGORITHMS
+            and "from" in self.signed_names
+            and is_within(self._signer, self.domain)
+            and (not expiry or (expiry.isdecimal() and float(expiry) + _CLOCK_SKEW_SECONDS >= received))
+        )
+
+    def _check(self, records: Sequence[bytes]) -> str:
+        unused: dict[str, list[Header]] = {name: [] for name in self.signed_names}
+        for header in self._headers:
+            if (name := header[0].lower()) in unused and header is not self._header:
+                unused[name].append(header)
+        signed = [unused[name].pop() for name in self.signed_names if unused[name]]
+        keys = filter(None, map(_read_key, records[:2]))
+        flags = next((flags for key, flags in keys if self._signs(key, signed)), None)
+        if flags is None or ("s" in flags and self._signer != self.domain):
+            return "bad-signature"
+        if any(unused.get(name) for name in _SHOWN_ONCE):
+            return "partly-signed"
+        if self._body_hash(self._body_form == "relaxed") != self._tags.get("bh"):
+            return "partly-signed" if "l" in self._tags else "bad-signature"
+        return "weak-proof" if "y" in flags else "dkim"
+
+    def _signs(self, key: PublicKey, signed: list[Header]) -> bool:
+        name, value = self._header
+        fields = [*signed, (name, _SIGNATURE_VALUE.sub(rb"\1", value))]
+        for form in [_relaxed] if self._header_form == "relaxed" else [_simple, _simple_with_space]:
+            text = b"\r\n".join([form(*field) for field in fields])
+            with suppress(InvalidSignature, ValueError):
+                signature = base64.b64decode(self._tags.get("b", "") + "==")
+                if isinstance(key, rsa.RSAPublicKey):
+                    key.verify(signature, text, padding.PKCS1v15(), hashes.SHA256())
+                else:
+                    key.verify(signature, hashlib.sha256(text).digest())
+                return True
         return False
 
 
-def _check(resolver: Resolver, signature: _Signature, headers: Sequence[Header], body_hash: bytes) -> str:
-    tags, signed = signature.tags, Counter(signature.signed_names)
-    if b"".join(tags.get(b"bh", b"").split()) != body_hash:
-        return "partly-signed" if b"l" in tags else "bad-signature"
-    covered = [_as_dkimpy_has_it(header) for header in headers if header[0].lower().encode() in signed]
-    if tags.get(b"a") not in _ALGORITHMS or len(covered) > _MAX_SIGNED_HEADERS:
-        return "bad-signature"
-    present = Counter(name.lower() for name, _ in covered)
-    if not signed[b"from"] or any(present[name] > signed[name] for name in _SHOWN_ONCE):
-        return "partly-signed"
-    keys = resolver.texts(f"{tags.get(b's', b'').decode(errors='replace')}._domainkey.{signature.domain}")
-    return "dkim" if any(_signs_headers(signature, covered, key) for key in keys[:2]) else "bad-signature"
+def own_signatures(headers: Sequence[Header], body: Callable[[], Iterable[bytes]], from_domain: str) -> list[Signature]:
+    hashed: dict[bool, str] = {}
 
+    def body_hash(relaxed: bool) -> str:
+        if relaxed not in hashed:
+            hasher = BodyHash(relaxed)
+            for piece in body():
+                hasher.feed(piece)
+            hashed[relaxed] = hasher.finish().decode()
+        return hashed[relaxed]
 
-def check_dkim(resolver: Resolver, from_domain: str, headers: Sequence[Header], body: Iterable[bytes]) -> str:
-    """Return "dkim", or the doubt that remains. The body is read only if the From domain has signed."""
-    signatures = list(islice(_own_signatures(headers, from_domain), MAX_SIGNATURES))
-    if not signatures:
-        return "no-proof"
-    hashers = {signature.is_relaxed: BodyHash(signature.is_relaxed) for signature in signatures}
-    for piece in body:
-        if resolver.seconds_left <= 0:
-            return "not-checked"
-        for hasher in hashers.values():
-            hasher.feed(piece)
-    body_hashes = {relaxed: hasher.finish() for relaxed, hasher in hashers.items()}
-    doubts = []
-    for signature in signatures:
-        try:
-            result = _check(resolver, signature, headers, body_hashes[signature.is_relaxed])
-            if result == "dkim" and is_aligned(resolver, from_domain, signature.domain, b"adkim"):
-                return result
-        except DnsError:
-            result = "dns-failed"
-        doubts.append("no-proof" if result == "dkim" else result)
-    return "dns-failed" if "dns-failed" in doubts else doubts[0]
+    seen = [header for header in headers if header[0].lower() == "dkim-signature"][:_MAX_SEEN]
+    signatures = [Signature(header, headers, body_hash) for header in seen if len(header[1]) <= _MAX_SIGNATURE_BYTES]
+    return [signature for signature in signatures if may_align(from_domain, signature.domain)][:MAX_SIGNATURES]

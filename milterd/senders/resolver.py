@@ -1,67 +1,174 @@
-"""DNS look-ups that share one deadline."""
+"""DNS for checks that must not hold a thread while they wait. c-ares asks the name servers, many questions at once.
 
+A check is a plain function of `Lookups`. When it needs an answer that has not come, it is dropped, and `run` starts it
+again once the answer is there. One thread thus runs the checks of all messages, and never waits for DNS.
+"""
+
+import os
+import threading
 import time
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
-
-import dns.exception
-import dns.name
-import dns.nameserver
-import dns.resolver
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
 
 from milterd.config import parse_nameserver
+from milterd.system.threads import ThreadPool, TimeLimit
 
-_SECONDS_PER_TRY = 2.0
-_UDP_BYTES = 1232
+T = TypeVar("T")
+
+MAX_SECONDS = 2.5
+"""So long may one message wait for DNS in all."""
+SECONDS_WHILE_SILENT = 0.2
+_MAX_TTL = 3600
+_NEGATIVE_TTL = 30  # After that, c-ares still answers from its own cache for as long as the zone allows.
+_MAX_CACHED = 10_000
+_MAX_CACHED_BYTES = 4096
+_VALUE = {"A": "addr", "AAAA": "addr", "MX": "exchange", "PTR": "dname", "TXT": "data"}
 
 
 class DnsError(Exception):
     """The name servers could not say whether the record exists."""
 
 
-class DnsTimeoutError(DnsError):
-    pass
+class Answer:
+    """It is filled in when it comes, and shared by all the messages that have asked."""
+
+    __slots__ = ("awaited", "error", "expires", "name_exists", "records")
+
+    def __init__(self) -> None:
+        self.records: tuple[Any, ...] = ()
+        self.name_exists, self.error, self.expires = False, "", float("inf")
+        self.awaited = threading.Lock()
+        self.awaited.acquire()
+
+    def wait(self, seconds: float) -> bool:
+        if has_come := self.awaited.acquire(timeout=max(seconds, 0)):
+            self.awaited.release()
+        return has_come
+
+    @property
+    def has_come(self) -> bool:
+        return self.expires != float("inf")
+
+
+class NotYetAnsweredError(Exception):
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
 
 
 class Resolver:
-    """It keeps no cache: look-ups are rare, and the site's own resolver has one."""
+    """Any thread may read its cache. Only the checking thread may ask."""
 
-    def __init__(self, nameservers: Sequence[str], seconds: float) -> None:
-        self._nameservers, self._deadline = nameservers, time.monotonic() + seconds
-
-    @property
-    def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+    def __init__(self, nameservers: Sequence[str]) -> None:
+        self._nameservers = nameservers
+        self._cache: dict[tuple[str, str], Answer] = {}
+        self.last_heard = 0.0
+        self.is_silent = False
+        """A message has waited in vain, and the name servers have answered nothing at all since it began to."""
 
     @cached_property
-    def _resolver(self) -> dns.resolver.Resolver:
-        resolver = dns.resolver.Resolver(configure=not self._nameservers)
-        addresses = map(parse_nameserver, self._nameservers or map(str, resolver.nameservers))
-        resolver.nameservers = [dns.nameserver.Do53Nameserver(host, port) for host, port in addresses]
-        resolver.use_edns(payload=_UDP_BYTES)
-        # A dead first server must leave time to ask the next.
-        resolver.timeout = _SECONDS_PER_TRY / len(resolver.nameservers)
-        return resolver
+    def _channel(self) -> Any:
+        import pycares
 
-    def records(self, name: str, kind: str) -> list[Any]:
-        """A name that does not exist, or that cannot exist, has none."""
-        try:
-            absolute = dns.name.from_text(name)
-        except (dns.exception.DNSException, ValueError):
-            return []
-        try:
-            answer = self._resolver.resolve(absolute, kind, lifetime=self.seconds_left, raise_on_no_answer=False)
-        except dns.resolver.NXDOMAIN:
-            return []
-        except dns.exception.Timeout:
-            raise DnsTimeoutError("no answer came in time") from None
-        except (dns.exception.DNSException, OSError) as error:
-            raise DnsError(str(error)) from None
-        # The server that has answered is asked first from now on, so that a dead one is waited for only once.
-        answered = dns.nameserver.Do53Nameserver(answer.nameserver or "", answer.port or 0)
-        self._resolver.nameservers = sorted(self._resolver.nameservers, key=lambda server: str(server) != str(answered))
-        return list(answer)
+        addresses = map(parse_nameserver, self._nameservers)
+        servers = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in addresses]
+        return pycares.Channel(servers=servers or None, timeout=1.0, tries=4, socket_receive_buffer_size=1 << 20)
 
-    def texts(self, name: str) -> list[bytes]:
-        return [b"".join(record.strings) for record in self.records(name, "TXT")]
+    def cached(self, name: str, kind: str) -> Answer | None:
+        answer = self._cache.get((name, kind))
+        return answer if answer and answer.expires > time.monotonic() else None
+
+    def ask(self, name: str, kind: str) -> Answer:
+        import pycares
+
+        self._cache.pop((name, kind), None)
+        if len(self._cache) >= _MAX_CACHED:
+            self._cache = dict(list(self._cache.items())[_MAX_CACHED // 4 :])
+        answer = self._cache[name, kind] = Answer()
+        code = getattr(pycares, f"QUERY_TYPE_{kind}")
+        receive = partial(self._receive, answer, code, _VALUE[kind], threading.get_ident())
+        try:
+            self._channel.query(name, code, callback=receive)
+        except (pycares.AresError, ValueError):
+            receive(None, pycares.errno.ARES_EBADNAME)
+        return answer
+
+    def _receive(self, answer: Answer, code: int, value: str, asker: int, result: Any, error: Any) -> None:
+        from pycares import errno
+
+        if answer.has_come:  # pycares reports a question that it cannot send both here and by raising.
+            return
+        now, ttl = time.monotonic(), _NEGATIVE_TTL
+        if result:
+            answer.records = tuple(getattr(record.data, value) for record in result.answer if record.type == code)
+            is_small = sum(map(len, answer.records)) <= _MAX_CACHED_BYTES
+            ttl = min(_MAX_TTL, *(record.ttl for record in result.answer)) if is_small else 0
+        elif error not in (errno.ARES_ENOTFOUND, errno.ARES_ENODATA, errno.ARES_EBADNAME):
+            answer.error, ttl = errno.strerror(error), 0
+        if not answer.error and threading.get_ident() != asker:  # What c-ares has cached comes on the asker's thread.
+            self.last_heard, self.is_silent = now, False
+        answer.name_exists, answer.expires = error != errno.ARES_ENOTFOUND, now + ttl
+        answer.awaited.release()
+
+
+class Lookups:
+    """One message's view of DNS. An answer holds for the whole message, however short its TTL."""
+
+    def __init__(self, resolver: Resolver, may_ask: bool = True) -> None:
+        self._resolver, self._may_ask = resolver, may_ask
+        self._answers: dict[tuple[str, str], Answer] = {}
+        self.is_overdue = False
+
+    def ask(self, name: str, kind: str = "TXT") -> Answer:
+        """Send the question without waiting. A check does so early for all that it knows it will need."""
+        if not (answer := self._answers.get((name, kind)) or self._resolver.cached(name, kind)):
+            answer = self._resolver.ask(name, kind) if self._may_ask and not self.is_overdue else Answer()
+        self._answers[name, kind] = answer
+        return answer
+
+    def answer(self, name: str, kind: str) -> Answer:
+        answer = self.ask(name, kind)
+        if not answer.has_come:
+            raise DnsError("no answer came in time") if self.is_overdue else NotYetAnsweredError(answer)
+        if answer.error:
+            raise DnsError(answer.error)
+        return answer
+
+    def records(self, name: str, kind: str = "TXT") -> tuple[Any, ...]:
+        """A name that does not exist, or that cannot exist, has none. Texts are bytes, and all else is a string."""
+        return self.answer(name, kind).records
+
+
+@cache
+def resolver_for(nameservers: tuple[str, ...]) -> Resolver:
+    return Resolver(nameservers)
+
+
+_thread_of = cache(lambda _process_id: ThreadPool("check"))
+_starting = threading.Lock()
+os.register_at_fork(after_in_child=resolver_for.cache_clear)  # The thread of c-ares does not live on in a child.
+
+
+def run(check: Callable[[Lookups], T], nameservers: Sequence[str], limit: TimeLimit | None = None) -> T:
+    """Return what the check returns, or raise what it raises, or TimeoutError. The wait is taken off `limit`."""
+    with _starting:
+        thread, resolver = _thread_of(os.getpid()), resolver_for(tuple(nameservers))
+    started, lookups = time.monotonic(), Lookups(resolver)
+    # A part of what is left is spared, since the message may yet have to be held.
+    deadline = started + (limit.seconds * 0.8 if limit else 60)
+    patience = min(SECONDS_WHILE_SILENT if resolver.is_silent else MAX_SECONDS, (deadline - started) * 0.6)
+    try:
+        while True:
+            try:
+                return thread.call(TimeLimit(deadline - time.monotonic()), check, lookups)
+            except NotYetAnsweredError as missing:
+                answer, waiting_since = missing.answer, time.monotonic()
+            if not answer.wait(patience / 2):
+                # Whether a name that no cache holds is answered tells a dead resolver from one sender's dead zone.
+                thread.call(TimeLimit(deadline - time.monotonic()), resolver.ask, f"probe-{int(started)}", "A")
+                if not answer.wait(patience / 2):
+                    lookups.is_overdue, resolver.is_silent = True, resolver.last_heard < started
+            patience -= time.monotonic() - waiting_since
+    finally:
+        if limit:
+            limit.seconds -= time.monotonic() - started

@@ -1,10 +1,12 @@
 """What to remember of the site's own mail, and how later mail refers to it. Nothing here does I/O."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from hashlib import blake2b
 from itertools import islice
 
+from milterd.errors import MilterdError
 from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import bare
@@ -15,6 +17,7 @@ MAX_PERSONAL_RECIPIENTS = 25
 MAX_REFERENCES = 10
 REPORT_BYTES = 1 << 17
 """So much of a delivery report is searched for the message that it returns."""
+_MAX_ANSWERED_RECIPIENTS = 100
 _MAX_RETURNED_IDS = 3
 _MAX_REPORTED_ADDRESSES = 100
 
@@ -31,7 +34,10 @@ _MAIL_SYSTEMS = ("", "mailer-daemon")
 _REWRITTEN_SENDER = re.compile(r"srs[01][=+-]", re.IGNORECASE)
 _ID = re.compile(rb"<([^<>\s]{1,250})>")
 _RETURNED_ID = re.compile(rb"\n[ \t>]{0,10}message-id:\s{0,20}<([^<>\s]{1,250})>", re.IGNORECASE)
-_REPORTED_ADDRESS = re.compile(rb"(?<![\w.+=%'-])[\w.+=%'-]{1,64}+@[\w.-]{1,255}+")
+_STATUS_PART = re.compile(rb"\ncontent-type:\s{0,20}message/(?:global-)?delivery-status", re.IGNORECASE)
+_REPORTED_ADDRESS = re.compile(
+    rb"\n(?:final|original)-recipient:[^;\n]{0,20};\s{0,20}<?([^\s<>]{1,320})", re.IGNORECASE
+)
 
 Fields = Mapping[str, bytes]
 """Each header's first value, under its name in lower case."""
@@ -74,15 +80,18 @@ def what_to_remember(envelope: Envelope, fields: Fields, author: str) -> Sent | 
         and _MASS_MAILING.isdisjoint(fields)
         and domain_of(author) == domain_of(sender)  # A forwarder keeps a stranger's From.
     )
-    return Sent(sender, recipients, bare(fields.get("message-id", b"")), is_personal)
+    readers = {mailbox_of(author), mailbox_of(bare(fields.get("reply-to", b"")))} - {sender}
+    own_readers = tuple(sorted(reader for reader in readers if domain_of(reader) == domain_of(sender)))
+    return Sent(sender, recipients, bare(fields.get("message-id", b"")), is_personal, own_readers)
 
 
 def _hash(secret: bytes, text: str) -> int:
     return int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=8, key=secret).digest(), signed=True)
 
 
-def message_hash(secret: bytes, message_id: str, recipient: str) -> int:
-    return _hash(secret, f"message\0{message_id}\0{recipient}")
+def message_hash(secret: bytes, message_id: str, *addresses: str) -> int:
+    """The addresses are a recipient and the writer. The hashes that 0.2.0 stored lack the writer."""
+    return _hash(secret, "\0".join(("message", message_id, *addresses)))
 
 
 def correspondent_hash(secret: bytes, writer: str, recipient: str) -> int:
@@ -95,8 +104,8 @@ def owner_hash(secret: bytes, writer: str) -> int:
 
 def hashes_of(secret: bytes, sent: Sent) -> Iterator[int]:
     for recipient in sent.recipients:
-        if sent.message_id:
-            yield message_hash(secret, sent.message_id, recipient)
+        for writer in (sent.sender, *sent.readers) if sent.message_id else ():
+            yield message_hash(secret, sent.message_id, recipient, writer)
         if sent.is_personal:
             yield correspondent_hash(secret, sent.sender, recipient)
 
@@ -111,12 +120,50 @@ def answered_ids(fields: Fields) -> list[str]:
 
 
 def is_from_mail_system(envelope: Envelope) -> bool:
-    return not envelope.from_headers and _user(envelope.sender) in (*_MAIL_SYSTEMS, "postmaster")
+    """A delivery report has the null sender, and goes to the original's sender alone (RFC 5321, 6.1)."""
+    return not (envelope.from_headers or envelope.sender) and len(envelope.recipients) == 1
 
 
-def returned_messages(report: bytes) -> Iterator[tuple[str, str]]:
-    """Pair each Message-ID that a delivery report's body quotes with each address that it names."""
-    addresses = list(dict.fromkeys(_REPORTED_ADDRESS.findall(report)))[:_MAX_REPORTED_ADDRESSES]
-    for message_id in _RETURNED_ID.findall(report)[:_MAX_RETURNED_IDS]:
-        for address in addresses:
-            yield message_id.decode(errors="replace"), mailbox_of(address.decode())
+def _returned_messages(body: Callable[[], Iterable[bytes]]) -> list[tuple[str, str]]:
+    """Pair each Message-ID that a delivery report (RFC 3464) returns with each recipient that it reports on."""
+    report = b""
+    with suppress(MilterdError):
+        for piece in body():
+            report += piece[: REPORT_BYTES - len(report)]
+            if len(report) == REPORT_BYTES:
+                break
+    if not (status := _STATUS_PART.search(report)):
+        return []
+    addresses = _REPORTED_ADDRESS.findall(report, status.end())[:_MAX_REPORTED_ADDRESSES]
+    return [
+        (message_id.decode(errors="replace"), mailbox_of(address.decode(errors="replace")))
+        for message_id in _RETURNED_ID.findall(report, status.end())[:_MAX_RETURNED_IDS]
+        for address in addresses
+    ]
+
+
+def answers(
+    was_sent: Callable[[int], bool],
+    secret: bytes,
+    envelope: Envelope,
+    fields: Fields,
+    author: str,
+    body: Callable[[], Iterable[bytes]],
+) -> dict[str, str]:
+    """Say for which recipients the message is a "reply" to, or a "delivery-report" about, one that they wrote."""
+
+    def wrote(writer: str, message_id: str, recipient: str) -> bool:
+        return was_sent(message_hash(secret, message_id, recipient, writer)) or (
+            was_sent(message_hash(secret, message_id, recipient))
+            and was_sent(correspondent_hash(secret, writer, recipient))
+        )
+
+    quoted = {"reply": [(message_id, mailbox_of(author)) for message_id in answered_ids(fields)]}
+    if is_from_mail_system(envelope) and _first_word(fields, "content-type").startswith(b"multipart/"):
+        quoted["delivery-report"] = _returned_messages(body)
+    return {
+        recipient: kind
+        for recipient in islice(() if envelope.from_headers else envelope.recipients, _MAX_ANSWERED_RECIPIENTS)
+        for kind, messages in quoted.items()
+        if any(wrote(mailbox_of(envelope.address_of(recipient)), *message) for message in messages)
+    }

@@ -1,49 +1,56 @@
 """Ask whether SPF proves a message's From domain. pyspf evaluates the records."""
 
-import ipaddress
-from collections.abc import Callable
-from contextvars import ContextVar
+import re
 from typing import Any
 
 import spf
 
 from milterd.mail.addresses import canonical, domain_of
-from milterd.senders.alignment import are_related, is_aligned
-from milterd.senders.resolver import DnsError, Resolver
+from milterd.senders.dmarc import is_aligned
+from milterd.senders.relayed import Origin
+from milterd.senders.resolver import DnsError, Lookups, NotYetAnsweredError
 
-_resolver: ContextVar[Resolver] = ContextVar("resolver")
-_VALUES: dict[str, Callable[[Any], object]] = {
-    "A": lambda record: record.address,
-    "AAAA": lambda record: record.address,
-    "MX": lambda record: (record.preference, record.exchange.to_text(True)),
-    "PTR": lambda record: record.target.to_text(True),
-    "TXT": lambda record: record.strings,
-}
+# These terms let in everyone, or a good share of all addresses.
+_OPEN_TERM = re.compile(r" \+?(?:all|(?:ip[46]|a|mx)\S*/[0-7])(?= |\Z)", re.IGNORECASE)
+_INCLUDED = re.compile(r" (?:include:|redirect=)([\w.-]+)(?= |\Z)")
 
 
-def _look_up(name: str, kind: str, *_: object) -> list[tuple[tuple[str, str], object]]:
-    try:
-        return [((name, kind), _VALUES[kind](record)) for record in _resolver.get().records(name, kind)]
-    except DnsError as error:
-        raise spf.TempError(str(error)) from None
+class _Query(spf.query):  # type: ignore[misc]
+    """It asks our resolver, and reads each record without its open terms."""
+
+    def __init__(self, lookups: Lookups, origin: Origin) -> None:
+        super().__init__(origin.address, canonical(origin.sender), canonical(origin.helo) or "unknown")
+        self._lookups, self.is_open = lookups, False
+
+    def dns(self, name: str, qtype: str, cnames: object = None, ignore_void: bool = False) -> list[Any]:
+        records = self._lookups.records(name.lower().removesuffix("."), qtype)
+        return [[record] if qtype == "TXT" else (0, record) if qtype == "MX" else record for record in records]
+
+    def dns_spf(self, domain: str) -> str:
+        record, removed = _OPEN_TERM.subn("", super().dns_spf(domain) or "")
+        self.is_open |= bool(removed)
+        for name in _INCLUDED.findall(record)[: spf.MAX_LOOKUP]:
+            self._lookups.ask(name.lower())
+        return record
+
+    def get_explanation(self, spec: str) -> None:
+        """Nobody reads it, so it is worth no look-up."""
 
 
-spf.DNSLookup = _look_up  # pyspf has no other way to be given a resolver.
+def check_spf(dns: Lookups, from_domain: str, origin: Origin) -> str:
+    """Return "spf", "weak-proof", "no-proof", or "refused" if the record disowns the client.
 
-
-def check_spf(resolver: Resolver, from_domain: str, sender: str, client_address: str) -> str:
-    """Return "spf", or the doubt that remains. An envelope sender of an unrelated domain costs no look-up."""
-    sender = canonical(sender)
-    if "@" not in sender or not are_related(from_domain, domain_of(sender)):
+    Mail with the null sender is judged by its HELO name (RFC 7208, 2.4).
+    """
+    if not is_aligned(dns, from_domain, origin.domain, "aspf"):
         return "no-proof"
-    _resolver.set(resolver)
+    query = _Query(dns, origin if domain_of(origin.sender) else origin._replace(sender=""))
     try:
-        address = str(ipaddress.ip_address(client_address))
-        result = spf.query(address, sender, "unknown").check()[0]
-        if result == "pass" and is_aligned(resolver, from_domain, domain_of(sender), b"aspf"):
-            return "spf"
-    except DnsError:
-        return "dns-failed"
-    except Exception:  # The address is unknown, or a malformed record has made pyspf raise an error of some type.
+        result = query.check()[0]
+    except (DnsError, NotYetAnsweredError):
+        raise
+    except Exception:  # A malformed record makes pyspf raise errors of many types.
         return "no-proof"
-    return "dns-failed" if result == "temperror" else "no-proof"
+    if result == "pass":
+        return "spf"
+    return "weak-proof" if query.is_open else "refused" if result in ("fail", "softfail") else "no-proof"

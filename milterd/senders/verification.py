@@ -1,25 +1,29 @@
-"""Find proof that a message's one From address is true, within a time limit. No header's word is taken for it."""
+"""Find proof that a message's one From address is true. No header's word is taken for it."""
 
 import logging
-import threading
+import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
-from milterd.decisions.adjustments import UNKNOWN
 from milterd.errors import MilterdError
-from milterd.mail.addresses import domain_of
+from milterd.mail.addresses import domain_of, ip_address_of
 from milterd.mail.headers import Header
+from milterd.senders.dmarc import is_domain, is_within, may_align
+from milterd.senders.relayed import Origin
+from milterd.senders.resolver import DnsError, Lookups, run
 from milterd.system.threads import TimeLimit
 
 log = logging.getLogger(__name__)
 
-MAX_SECONDS = 2.5
-MAX_AT_ONCE = 500
-"""This holds for each process. A message beyond it is not checked."""
 VERIFIED = ("dkim", "spf")
-
-_places = threading.BoundedSemaphore(MAX_AT_ONCE)
+FAILED = ("bad-signature", "partly-signed", "no-proof")
+"""With these doubts a message fails DMARC. With any other it passes, or nobody can tell."""
+_BEST_FIRST = (*VERIFIED, "replayed", "dns-failed", "not-checked", "weak-proof", *FAILED)
+_ADDRESSED_DOMAIN = re.compile(rb"@[^\s@<>(),;:\"]{1,253}")
+_MAX_ADDRESSED_BYTES = 1 << 16
 
 
 class Claim(NamedTuple):
@@ -29,60 +33,92 @@ class Claim(NamedTuple):
     headers: Sequence[Header] = ()
     body: Callable[[], Iterable[bytes]] = tuple
     """It raises MilterdError if the body was not kept."""
-    sender: str = ""
-    client_address: str = ""
-    """It is empty if SPF would prove nothing."""
+    origin: Origin = Origin()
+    own_domains: Collection[str] = ()
+    """Those of the recipients. Without them, nobody asks for whom the message was signed."""
+    received: float = 0.0
+    """The time at which a signature must not yet have expired. Unless it is given, that is now."""
 
-    def pieces(self) -> Iterator[bytes]:
-        yield from self.body()
 
+class Verifier:
+    """A check for `resolver.run`."""
 
-def _verify(claim: Claim, nameservers: Sequence[str], deadline: float) -> str:
-    # These libraries take memory and time to load, and a site may never need them.
-    from milterd.senders.dkim_check import check_dkim
-    from milterd.senders.resolver import Resolver
-    from milterd.senders.spf_check import check_spf
+    def __init__(self, claim: Claim) -> None:
+        # This library, like that for SPF, takes memory and time to load, and most commands never need it.
+        from milterd.senders.dkim_check import own_signatures
 
-    resolver, domain = Resolver(nameservers, deadline - time.monotonic()), domain_of(claim.author)
-    try:
-        by_dkim = check_dkim(resolver, domain, claim.headers, claim.pieces())
-    except (MilterdError, OSError, ValueError):  # The body was not kept, or its file has been closed.
-        by_dkim = "not-checked"
-    if by_dkim in VERIFIED or not claim.client_address:
-        return by_dkim
-    by_spf = check_spf(resolver, domain, claim.sender, claim.client_address)
-    return by_spf if by_spf in (*VERIFIED, *UNKNOWN) else by_dkim
+        self.claim, self.domain = claim, domain_of(claim.author)
+        self.result = ""
+        self._signatures = own_signatures(claim.headers, claim.body, self.domain)
+
+    def ask_ahead(self, dns: Lookups) -> None:
+        for signature in self._signatures:
+            dns.ask(signature.key_name)
+        if self._may_use_spf(self.claim.origin):
+            dns.ask(self.claim.origin.domain)
+
+    def proof(self, dns: Lookups) -> str:
+        """Return one of VERIFIED, or of DOUBTS."""
+        self.result = self.result or self._find_proof(dns)
+        return self.result
+
+    def _find_proof(self, dns: Lookups) -> str:
+        self.ask_ahead(dns)
+        claim, results = self.claim, ["no-proof"]
+        for signature in self._signatures:
+            try:
+                result = signature.check(dns, self.domain, claim.received or time.time())
+            except DnsError:
+                result = "dns-failed"
+            except (MilterdError, OSError, ValueError):  # The body was not kept, or its file has been closed.
+                result = "not-checked"
+            if result == "dkim" and not self._is_replayed(dns, signature.signed_names):
+                return result
+            results.append("replayed" if result == "dkim" else result)
+        by_spf = self.by_spf(dns, claim.origin)
+        return min([*results, "no-proof" if by_spf == "refused" else by_spf], key=_BEST_FIRST.index)
+
+    def _may_use_spf(self, origin: Origin) -> bool:
+        return may_align(self.domain, origin.domain) and ip_address_of(origin.address) is not None
+
+    def by_spf(self, dns: Lookups, origin: Origin) -> str:
+        if not self._may_use_spf(origin):
+            return "no-proof"
+        from milterd.senders.spf_check import check_spf
+
+        with suppress(DnsError):
+            return check_spf(dns, self.domain, origin._replace(address=str(ip_address_of(origin.address))))
+        return "dns-failed"
+
+    def _is_replayed(self, dns: Lookups, signed_names: Sequence[str]) -> bool:
+        """Anyone can pass a signed message on. One that is addressed to strangers must come from the signer."""
+        claim = self.claim
+        if claim.origin.is_relayed or not claim.own_domains:
+            return False
+        values = [
+            value for name, value in claim.headers if name.lower() in ("to", "cc") and name.lower() in signed_names
+        ]
+        found = set(_ADDRESSED_DOMAIN.findall(b" ".join(values)[:_MAX_ADDRESSED_BYTES]))
+        addressed = {domain_of(domain.decode(errors="replace")) for domain in found}
+        if not addressed.isdisjoint(claim.own_domains):
+            return False
+        # Mail to hidden recipients, or to the sender's own list, names no stranger.
+        if "to" in signed_names and all(is_within(domain, self.domain) for domain in addressed):
+            return False
+        return not may_align(self.domain, claim.origin.domain) or self.by_spf(dns, claim.origin) == "refused"
 
 
 def verify(claim: Claim, nameservers: Sequence[str], limit: TimeLimit | None = None) -> str:
-    """Return one of VERIFIED, or of DOUBTS. The wait is taken off `limit`.
-
-    Each check has a thread of its own. In a pool, messages whose DNS is dead would make the others wait.
-    """
+    """Return one of VERIFIED, or of DOUBTS. The wait is taken off `limit`."""
     if not claim.author:
         return "no-single-from"
-    # Half of what is left is spared, since the message may yet have to be held.
-    started, seconds = time.monotonic(), min(MAX_SECONDS, limit.seconds / 2) if limit else MAX_SECONDS
-    if seconds <= 0 or not _places.acquire(blocking=False):
-        return "not-checked"
-    results = ["dns-failed"]
-
-    def run() -> None:
-        try:
-            results.append(_verify(claim, nameservers, started + seconds))
-        except Exception:
-            log.exception("verifying a sender failed")
-            results.append("not-checked")
-        finally:
-            _places.release()
-
-    thread = threading.Thread(target=run, name="verify", daemon=True)
+    if not is_domain(domain_of(claim.author)):
+        return "no-proof"
+    verifier = cache(lambda: Verifier(claim))
     try:
-        thread.start()
-    except RuntimeError:  # The process may have no more threads.
-        _places.release()
+        return run(lambda dns: verifier().proof(dns), nameservers, limit)
+    except TimeoutError:
         return "not-checked"
-    thread.join(seconds)
-    if limit:
-        limit.seconds -= time.monotonic() - started
-    return results[-1]
+    except Exception:
+        log.exception("verifying a sender failed")
+        return "not-checked"

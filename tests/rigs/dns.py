@@ -1,9 +1,11 @@
-"""Debian's dnsmasq on loopback, as the only resolver that tests use, and a signer whose key it publishes."""
+"""The only resolvers that tests use, all on loopback, and a signer whose key they publish."""
 
 import base64
 import functools
 import re
+import socket
 import subprocess
+import threading
 
 import dkim
 import nacl.signing
@@ -69,3 +71,40 @@ class Dnsmasq(Server):
     def queries(self):
         """The names that have been asked for so far."""
         return re.findall(r"query\[\w+\] (\S+)", self.log)
+
+
+def _serve(answer):
+    """Call `answer(listener, question, client)` for each question, from now on. Return the name server's address."""
+    listener = socket.socket(type=socket.SOCK_DGRAM)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
+    listener.bind((LOOPBACK, 0))
+
+    def serve():
+        while True:
+            answer(listener, *listener.recvfrom(4096))
+
+    threading.Thread(target=serve, daemon=True).start()
+    return f"{LOOPBACK}:{listener.getsockname()[1]}"
+
+
+@functools.cache
+def nameless_resolver():
+    """Return a name server that says of every name that it does not exist. It lives as long as this process."""
+    no_such_name = b"\x81\x83\0\1\0\0\0\0\0\0"
+
+    def answer(listener, question, client):
+        end = question.index(b"\0", 12) + 5
+        listener.sendto(question[:2] + no_such_name + question[12:end], client)
+
+    return _serve(answer)
+
+
+def slow_resolver(dnsmasq, seconds):
+    """Return a name server that gives dnsmasq's answers late."""
+
+    def answer(listener, question, client):
+        with socket.socket(type=socket.SOCK_DGRAM) as upstream:
+            upstream.sendto(question, (LOOPBACK, dnsmasq.port))
+            threading.Timer(seconds, listener.sendto, (upstream.recv(4096), client)).start()
+
+    return _serve(answer)

@@ -14,6 +14,7 @@ from milterd.errors import MilterdError
 from milterd.mail.authors import author_of, authors_of
 from milterd.mail.headers import split_headers
 from milterd.senders.dkim_check import BodyHash
+from milterd.senders.relayed import Origin
 from milterd.senders.verification import Claim, verify
 from milterd.system.threads import TimeLimit
 from tests.rigs.dns import Dnsmasq, signed
@@ -26,7 +27,7 @@ BANK = mail_from("The Bank <alerts@bank.example>", HAM)
 
 def claim_of(raw, sender="", client=""):
     headers, start = split_headers(raw)
-    return Claim(author_of(headers), headers, lambda: [raw[start:]], sender, client)
+    return Claim(author_of(headers), headers, lambda: [raw[start:]], Origin(client, "", sender))
 
 
 def proof(dns, *message):

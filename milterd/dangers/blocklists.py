@@ -1,0 +1,93 @@
+"""Ask DNS blocklists (RFC 5782) about a client's address and about hosts."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from milterd.config import DnsConfig
+from milterd.dangers.lookalikes import registered_domain
+from milterd.dangers.troubles import Trouble
+from milterd.decisions.adjustments import Adjustment
+from milterd.mail.addresses import canonical, ip_address_of, is_in_networks
+from milterd.senders.dmarc import is_domain
+from milterd.senders.relayed import PRIVATE_NETWORKS
+from milterd.senders.resolver import DnsError, Lookups
+from milterd.storage.layout import Store
+
+MAX_HOSTS = 40
+# A list says that it refuses to answer by 127.0.0.1, by 127.255.255.x, or by 255 at the end. An address outside
+# 127.0.0.0/8 comes from a list that has lapsed, or from a resolver that makes answers up.
+_LISTING = re.compile(r"127\.(?!0\.0\.1\Z|255\.)\d+\.\d+\.(?!255\Z)\d+")
+_ACCOUNT_KEY = re.compile(r"\A\w{20,}\.")
+
+
+class RefusedError(Exception):
+    """The list's answers cannot be believed."""
+
+
+class Blocklist(NamedTuple):
+    zone: str
+    always_listed: str
+    never_listed: str
+
+    @property
+    def name(self) -> str:
+        """A subscriber's key is left out, since recipients can read the name."""
+        return _ACCOUNT_KEY.sub("", self.zone)
+
+    def ask(self, dns: Lookups, entry: str) -> None:
+        dns.ask(f"{entry}.{self.zone}", "A")
+
+    def lists(self, dns: Lookups, entry: str) -> bool:
+        if not (answers := dns.records(f"{entry}.{self.zone}", "A")):
+            return False
+        if not all(map(_LISTING.fullmatch, answers)):
+            raise RefusedError(f"the blocklist {self.name} refuses to answer ({answers[0]}), so it flags nothing")
+        if any(map(_LISTING.fullmatch, dns.records(f"{self.never_listed}.{self.zone}", "A"))):
+            raise RefusedError(f"the blocklist {self.name} lists everything, so it flags nothing")
+        return True
+
+
+def client_lists(config: DnsConfig) -> list[Blocklist]:
+    return [Blocklist(zone, "2.0.0.127", "1.0.0.127") for zone in config.client_blocklists]
+
+
+def domain_lists(config: DnsConfig) -> list[Blocklist]:
+    return [Blocklist(zone, "test", "invalid") for zone in config.domain_blocklists]
+
+
+class Listings:
+    """A check for `resolver.run`. Some lists name hosts, and others only registered domains, so both are asked for."""
+
+    def __init__(self, config: DnsConfig, store: Store, client: str, hosts: Iterable[str]) -> None:
+        self._store = store
+        self._questions: list[tuple[Blocklist, str, str]] = []
+        if (address := ip_address_of(client)) and not is_in_networks(client, PRIVATE_NETWORKS):
+            entry = address.reverse_pointer.rsplit(".", 2)[0]
+            self._questions += [(blocklist, entry, str(address)) for blocklist in client_lists(config)]
+        if config.domain_blocklists:
+            spelled = (canonical(f"@{host}")[1:] for host in hosts)
+            named = [host for host in spelled if is_domain(host) and "." in host and not ip_address_of(host)]
+            names = list(dict.fromkeys((*map(registered_domain, named), *named)))[:MAX_HOSTS]
+            self._questions += [(blocklist, name, name) for blocklist in domain_lists(config) for name in names]
+
+    def ask_ahead(self, dns: Lookups) -> None:
+        for blocklist, entry, _ in self._questions:
+            blocklist.ask(dns, entry)
+
+    def find(self, dns: Lookups) -> Adjustment | None:
+        answered, refusing = set(), set()
+        for blocklist, entry, shown in self._questions:
+            try:
+                with suppress(DnsError):
+                    if blocklist.lists(dns, entry):
+                        Trouble(self._store, blocklist.zone).clear()
+                        return Adjustment("blocklist", detail=f"{shown} is listed by {blocklist.name}")
+                    answered.add(blocklist)
+            except RefusedError as error:
+                refusing.add(blocklist)
+                Trouble(self._store, blocklist.zone).report(str(error))
+        for blocklist in answered - refusing:
+            Trouble(self._store, blocklist.zone).clear()
+        return None

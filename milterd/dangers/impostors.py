@@ -1,0 +1,75 @@
+"""Find a From header that poses as one of the site's people or domains. Nothing here does I/O."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import permutations
+
+from milterd.dangers.lookalikes import imitates, readable, skeleton
+from milterd.decisions.adjustments import Adjustment
+from milterd.mail.addresses import domain_of, mailbox_of
+from milterd.mail.disguise import plain_text
+from milterd.mail.headers import header_text
+from milterd.senders.dmarc import is_within
+
+_MAX_WORDS = 40
+_MAX_REORDERED_WORDS = 4
+_WORD = re.compile(r"[^\W\d_]+")
+_SHOWN_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w")
+_ANGLED = re.compile(rb"<[^<>]*>\s*(\([^()]*\)\s*)?\Z")
+_NOTICE = re.compile(r"\S[\s(\[]+via\s+\S", re.IGNORECASE)  # A service or a list writes "NAME via SERVICE".
+
+
+def _display_name(value: bytes, authors: Sequence[str]) -> str:
+    """Return what a mail program may show of From, less the address itself."""
+    shown, count = _ANGLED.subn(rb"\1", value[-8000:])
+    name = plain_text(header_text(shown), set())
+    return name if count else _SHOWN_ADDRESS.sub(lambda found: "" if found[0].lower() in authors else found[0], name)
+
+
+@lru_cache(4096)
+def _spellings(protected_name: str) -> tuple[frozenset[str], frozenset[str]]:
+    """Return a name's words less its initials, and the ways in which they can be run together."""
+    words = _WORD.findall(skeleton(protected_name.lower()))
+    if not (words := [word for word in words if len(word) > 1 or not word.isascii()]):
+        return frozenset(" "), frozenset()
+    orders = permutations(words) if len(words) <= _MAX_REORDERED_WORDS else [tuple(words)]
+    return frozenset(words), frozenset(map("".join, orders))
+
+
+def _borne_name(text: str, protected_names: Sequence[str]) -> str:
+    runs = set()
+    for form in {skeleton(text), skeleton(text.lower())}:  # Some letters look Latin in one case only.
+        words = _WORD.findall(form)[:_MAX_WORDS]
+        runs |= {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
+    for name in protected_names:
+        parts, joined = _spellings(name)
+        if parts <= runs or not runs.isdisjoint(joined):
+            return name
+    return ""
+
+
+def find_impostor(
+    from_value: bytes, authors: Sequence[str], own_domains: Collection[str], protected_names: Sequence[str]
+) -> Adjustment | None:
+    outsiders = [author for author in authors if not any(is_within(domain_of(author), own) for own in own_domains)]
+    for author in outsiders:
+        for own in own_domains:
+            if imitates(domain_of(author), own):
+                return Adjustment("look-alike", detail=readable(own))
+    if not (protected_names or from_value.count(b"@") != 1 or b"=?" in from_value or not from_value.isascii()):
+        return None
+    if _NOTICE.search(name := _display_name(from_value, authors)):
+        return None
+    for address in _SHOWN_ADDRESS.findall(name):
+        shown = domain_of(address)
+        is_ours = any(
+            is_within(shown, own) or skeleton(readable(shown)) == skeleton(readable(own)) for own in own_domains
+        )
+        if is_ours and mailbox_of(address) not in map(mailbox_of, authors):
+            return Adjustment("false-address", detail=address)
+    for author in outsiders if protected_names else ():
+        for text in (name, author.rpartition("@")[0]):
+            if borne := _borne_name(text, protected_names):
+                return Adjustment("protected-name", detail=borne)
+    return None

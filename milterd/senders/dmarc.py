@@ -1,0 +1,91 @@
+"""A From domain's DMARC policy, and which other domains may speak for it. Both come from DMARCbis's tree walk."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from milterd.senders.resolver import Lookups
+
+_MAX_LABELS = 7
+_RECORD = re.compile(rb"v\s*=\s*DMARC1\s*(?:;|\Z)")
+_DOMAIN = re.compile(r"[a-z0-9_.-]{1,253}")  # DNS would read a backslash in another way than we do.
+
+Tags = dict[str, str]
+
+
+class Policy(NamedTuple):
+    tags: Tags
+    is_inherited: bool
+    """The record is that of a domain above the From domain."""
+
+
+def is_domain(text: str) -> bool:
+    return _DOMAIN.fullmatch(text) is not None
+
+
+def is_within(domain: str, parent: str) -> bool:
+    return domain == parent or domain.endswith(f".{parent}")
+
+
+@lru_cache(1024)
+def _tags(texts: tuple[bytes, ...]) -> Tags | None:
+    records = list(filter(_RECORD.match, texts))
+    return (
+        dict(re.findall(r";\s*(\w+)\s*=\s*(\w*)", records[0].decode("latin-1").lower())) if len(records) == 1 else None
+    )
+
+
+def _walk(dns: Lookups, domain: str) -> Iterator[tuple[str, Tags]]:
+    """Give the domain and those above it that have a record, as far as one that says where organizations part."""
+    labels = domain.split(".")
+    names = [domain, *(".".join(labels[-count:]) for count in range(min(len(labels) - 1, _MAX_LABELS), 0, -1))]
+    for name in names:
+        dns.ask(f"_dmarc.{name}")
+    for name in names:
+        if (tags := _tags(dns.records(f"_dmarc.{name}"))) is not None:
+            yield name, tags
+            if tags.get("psd") in ("y", "n"):
+                return
+
+
+def _organization(dns: Lookups, domain: str) -> str:
+    name, tags = [(domain, {}), *_walk(dns, domain)][-1]
+    return ".".join(domain.split(".")[-name.count(".") - 2 :]) if tags.get("psd") == "y" else name
+
+
+def find_policy(dns: Lookups, domain: str) -> Policy | None:
+    found = {}
+    for name, tags in _walk(dns, domain):
+        if name == domain:
+            return Policy(tags, False)
+        found[name] = tags
+    return Policy(found.get(_organization(dns, domain), tags), True) if found else None
+
+
+def refuses_unproved_mail(dns: Lookups, domain: str) -> bool:
+    """Tell whether the domain asks that mail which fails DMARC be quarantined or rejected."""
+    if not (policy := find_policy(dns, domain)):
+        return False
+    tags = policy.tags
+    wanted = tags.get("sp", tags.get("p")) if policy.is_inherited else tags.get("p")
+    if policy.is_inherited and tags.get("np", wanted) != wanted and not dns.answer(domain, "A").name_exists:
+        wanted = tags["np"]
+    is_trial = tags.get("t") == "y" or tags.get("pct") == "0"  # The next milder policy then holds.
+    return wanted == "reject" or (wanted == "quarantine" and not is_trial)
+
+
+def may_align(from_domain: str, other: str) -> bool:
+    """Rule out, with no look-up, a domain that shares no more than the top level with the From domain."""
+    return is_domain(other) and from_domain.split(".")[-2:] == other.split(".")[-2:]
+
+
+def is_aligned(dns: Lookups, from_domain: str, other: str, mode: str) -> bool:
+    """Tell whether `other` speaks for the From domain. `mode` names the tag, adkim or aspf, that can forbid that."""
+    if other == from_domain or not may_align(from_domain, other):
+        return other == from_domain
+    if not (policy := find_policy(dns, from_domain)) or policy.tags.get(mode) == "s":
+        return False
+    # No name outside the organization is asked for, since a forger could make that look-up fail.
+    organization = _organization(dns, from_domain)
+    return is_within(other, organization) and _organization(dns, other) == organization
