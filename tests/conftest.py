@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pycares
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +14,7 @@ from milterd.storage.site import Site
 from tests import made_up, teaching
 from tests.rigs import corpora
 from tests.rigs.daemon import run_milterd
+from tests.rigs.dns import nameless_resolver
 from tests.rigs.machine import Unavailable
 from tests.rigs.postgresql import PostgreSQL
 
@@ -31,6 +33,19 @@ def pytest_runtest_makereport(item, call):
     if report.skipped and os.environ.get("MILTERD_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped, which is not allowed here: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_resolver():
+    """Code that runs in the tests' own process gets a resolver that knows no names in place of the system's."""
+    channel = pycares.Channel
+
+    def on_loopback(servers, **options):
+        return channel(servers=servers or [nameless_resolver()], **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pycares, "Channel", on_loopback)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from milterd.backup.verify import verify_database
 from milterd.config import Config, check_database_url
+from milterd.corrections.applying import hand_over
 from milterd.errors import MilterdError
 from milterd.models.manifests import current_manifest, generation_ids
 from milterd.models.registry import add_shared_generation, follow_site, shared_generations
@@ -84,7 +85,7 @@ def take_over(site: Site) -> Contents:
     hand_over_activity(site)
     publish_rules(site)
     publish_hashes(site)
-    samples.hand_over_reports(site)
+    hand_over(site)
     index_spool(site, in_full=True)
     with site.database.reading() as connection:
         counts, (held, _) = samples.count(connection), index.usage(connection)
@@ -105,7 +106,7 @@ def move_site(config: Config, url: str) -> Contents:
         with closing(Site(replace(config, database=None))) as source, source.database.lock("trainer"):
             verify_database(source)
             current_manifest(source.store, check=True)  # Every host would fetch a damaged model.
-            samples.hand_over_reports(source)  # So that going back to SQLite would lose none.
+            hand_over(source)  # So that going back to SQLite would lose none.
             with source.database.reading() as reader:
                 copy_site(reader, target)
         return take_over(target)

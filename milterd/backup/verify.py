@@ -23,11 +23,11 @@ def verify_database(site: Site) -> None:
     site.database.check_pages()
     # SQLite cannot tell when the last page of a long value is lost. Unpacking a sample that has lost it fails.
     with site.database.reading() as connection:
-        for digest, outline in connection.execute(sa.select(contents.c.digest, contents.c.outline)):
+        for identity, outline in connection.execute(sa.select(contents.c.identity, contents.c.outline)):
             try:
                 stored_outline(outline)
             except (msgspec.DecodeError, TypeError):
-                raise site.database.damaged(f"the sample {digest} cannot be read") from None
+                raise site.database.damaged(f"the sample {identity} cannot be read") from None
 
 
 def verify_copy(site: Site, stage: Store) -> None:

@@ -14,7 +14,6 @@ import msgspec
 from milterd.bayes.build import Label, TrainingSet
 from milterd.mail.message import Message
 from milterd.samples import samples
-from milterd.samples.reports import Rank
 from milterd.storage.site import Site
 from milterd.training.intake import Intake, PlanLine, Waiting
 
@@ -37,8 +36,8 @@ def _stored(site: Site | None, being_read: set[str]) -> list[tuple[bool, Message
     if not site:
         return []
     with site.database.reading() as connection:
-        trusted = [entry for entry in samples.entries(connection) if entry.rank == Rank.ADMIN]
-        others = [entry for entry in trusted if entry.digest not in being_read]
+        trusted = [entry for entry in samples.entries(connection) if entry.is_trusted]
+        others = [entry for entry in trusted if entry.identity not in being_read]
         classes = [[entry for entry in others if entry.spam == spam] for spam in (True, False)]
         chosen = [entry for members in classes for entry in spread(members, _MAX_FITTED)]
         return list(zip([entry.spam for entry in chosen], samples.messages(connection, chosen), strict=True))
@@ -52,7 +51,7 @@ class _Judge:
         sure = [waiting for waiting in ham if waiting.folder.is_named or waiting.folder.is_inbox]
         other = [waiting for waiting in ham if not (waiting.folder.is_named or waiting.folder.is_inbox)]
         fitted = [waiting for members in (spam, sure, other) for waiting in spread(members, _MAX_FITTED)]
-        stored = _stored(site, {sample.digest for sample in intake.read(ham)})
+        stored = _stored(site, {sample.identity for sample in intake.read(ham)})
         self._folders = [None] * len(stored) + [waiting.folder for waiting in fitted]
         self._labels = [Label(spam) for spam, _ in stored] + [Label(each.folder.use == "spam") for each in fitted]
         self._training = None

@@ -10,6 +10,7 @@ import msgspec
 
 from milterd.bayes import ModelKind
 from milterd.config import Config
+from milterd.corrections.applying import hand_over
 from milterd.errors import MilterdError
 from milterd.models import gate, trainer
 from milterd.models.manifests import Manifest, current_manifest, generation_ids
@@ -76,7 +77,7 @@ def _reports(intake: Intake, admin: Reporter, run: Run, warn: Warn) -> Iterator[
     used = [waiting for waiting in intake.waiting if waiting.folder.use != "left out"]
     for (folder, *_), sample in zip(used, intake.read(used), strict=True):
         spam = folder.use == "spam"
-        first_spam, name = (spam, "") if folder.user else first.setdefault(sample.digest, (spam, sample.name))
+        first_spam, name = (spam, "") if folder.user else first.setdefault(sample.identity, (spam, sample.name))
         if spam == first_spam:
             yield Report(sample, spam, MAIL_SERVER if folder.user else admin, origin=run.origin)
         else:
@@ -140,7 +141,7 @@ def train(
     refresh = bool(reading and reading.refresh)
     with site.database.lock("trainer"):
         follow_site(site)
-        samples.hand_over_reports(site)
+        hand_over(site)
         before = read_learning(site)
         run = Run(time.time(), before.kind, before.active, before.pinned)
         with site.database.reading() as connection:

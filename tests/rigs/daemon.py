@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from milterd.milter.client import MilterClient
+from tests.rigs.dns import nameless_resolver
 from tests.rigs.machine import LOOPBACK, free_port
 from tests.rigs.processes import Server
 
@@ -85,7 +86,9 @@ class Milterd(Milter):
     def write_config(self, config):
         """Replace the file. The daemon reads it at its next SIGHUP or restart."""
         self.config = config
-        self.config_path.write_text(yaml.safe_dump(json.loads(json.dumps(config, default=str))))
+        settings = json.loads(json.dumps(config, default=str))
+        settings.setdefault("dns", {}).setdefault("nameservers", [nameless_resolver()])
+        self.config_path.write_text(yaml.safe_dump(settings))
 
     @property
     def site_options(self):
