@@ -35,6 +35,12 @@ groups:
         annotations:
           summary: "milterd on {{ $labels.instance }} skips all mail as internal. Add the proxy to policy.relays."
 
+      - alert: MilterdLoginStopped
+        expr: max by (login) (milterd_outgoing_stopped) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "milterd defers the mail of {{ $labels.login }}. Run milterd outgoing list."
+
       - alert: MilterdMailUnscanned
         expr: increase(milterd_messages_total{action="unscanned"}[15m]) > 0
         labels: {severity: warning}

@@ -19,13 +19,10 @@ _SAVE_IT = "save the message from the mail program, and give that file"
 
 def _search(account: Account, record: Record) -> bytes | None:
     """Match our own header, which the milter renews in all incoming mail. Any sender can copy a Message-ID."""
-    criteria = [
-        "SINCE",
-        date.fromtimestamp(record.time) - timedelta(1),
-        "HEADER",
-        "X-Milterd",
-        f"ref={record.reference}",
-    ]
+    marks = ["HEADER", "X-Milterd", f"ref={record.reference}"]
+    if record.action == "skip" and record.message_id:  # The site's own mail is left unmarked.
+        marks = ["HEADER", "Message-ID", f"<{record.message_id}>", "FROM", record.author]
+    criteria = ["SINCE", date.fromtimestamp(record.time) - timedelta(1), *marks]
     for folder in sorted(account.folders(), key=lambda folder: folder.role not in ("inbox", "junk")):
         if folder.role not in ("sent", "drafts", "view"):
             for found in account.messages(folder, account.search(folder, account.open(folder), criteria)[-1:]):
@@ -61,13 +58,18 @@ def _delivered(record: Record, dovecot_config: Path | None) -> bytes:
     raise MilterdError(f"the message {record.reference} is neither held nor in one of Dovecot's folders{why}", _SAVE_IT)
 
 
+def decision_of(site: Site, reference: str) -> Record:
+    for record in history.trace(site, reference, 1):
+        if record.reference == reference:
+            return record
+    raise MilterdError(f"{reference} names no file and no recent decision", "`milterd trace` shows the references")
+
+
 def message_of(site: Site, reference: str, dovecot_config: Path | None = None) -> bytes:
     reference = reference.lower()
     if held := queries.original(site, reference):
         return held
-    record = next((found for found in history.trace(site, reference, 1) if found.reference == reference), None)
-    if not record:
-        raise MilterdError(f"{reference} names no file and no recent decision", "`milterd trace` shows the references")
+    record = decision_of(site, reference)
     if record.action == "reject":
         raise MilterdError(f"the message {reference} was rejected, so no copy was kept", "ask its sender for it")
     return _delivered(record, dovecot_config)

@@ -14,7 +14,7 @@ from milterd.text import printable
 # Each is the function of that name in the module of that name.
 _COMMANDS = [
     *("serve", "train", "score", "explain", "evaluate", "learn", "model"),
-    *("quarantine", "senders", "outgoing", "trace", "report", "shadow"),
+    *("quarantine", "senders", "outgoing", "trace", "recall", "report", "shadow"),
     *("status", "doctor", "dovecot", "web", "database"),
 ]
 

@@ -11,8 +11,9 @@ from milterd.decisions import history
 from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.records import Outcome, Record
 from milterd.errors import MilterdError
+from milterd.senders.aliases import addresses_of
 from milterd.storage.site import Site
-from milterd.text import local_time
+from milterd.text import local_time, printable
 
 limit_option = click.option(
     "--limit", type=click.IntRange(1, 1_000_000), default=100, show_default=True, help="The most to list."
@@ -74,9 +75,14 @@ def trace(config: Config, term: str, limit: int, as_json: bool) -> None:
     """Show past decisions, newest first, with each recipient's outcome.
 
     TERM is a whole queue ID, address, @domain, login, client address or Message-ID, or the reference from X-Milterd
-    or a rejection.
+    or a rejection. A user's address also finds the mail to each alias from which they have moved a message.
     """
-    records = history.trace(Site.existing(config), term, limit)
+    site = Site.existing(config)
+    history.hand_over_records(site)
+    with site.database.reading() as connection:
+        terms = [term, *addresses_of(connection, printable(term))]
+        found = {record.reference: record for one in terms for record in history.search(connection, one, limit)}
+    records = [found[reference] for reference in sorted(found, reverse=True)[:limit]]
     if not records:
         raise MilterdError(
             f"no decision of the last {config.decisions.keep_days} days matches {term!r}",

@@ -86,6 +86,12 @@ def _stored_metrics(stored: _Stored) -> Iterator[Metric]:
     yield _gauge("pending_labels", "Labels that no model has used yet.", status.pending_labels)
     yield _gauge("learning_paused", "1 if a rollback, an import or lost samples pin the model.", bool(status.pinned))
     yield _gauge("model_held_back", "1 if a rebuilt model was worse, and was not used.", bool(status.held_back))
+    deferred = GaugeMetricFamily(
+        "milterd_outgoing_stopped", "1 for each login that is stopped, or at its hourly limit.", labels=["login"]
+    )
+    for login in status.deferred_logins:
+        deferred.add_metric([login], 1)
+    yield deferred
     yield _gauge("quarantine_messages", "Messages held, on all hosts.", stored.held_messages)
     yield _gauge("quarantine_bytes", "Size of the messages held, on all hosts.", stored.held_bytes)
 

@@ -18,6 +18,17 @@ table = sa.Table(
     sa.Column("spam", sa.Boolean, nullable=False),
     sa.Column("time", sa.Double, nullable=False),
 )
+# The copies that a recall has moved to Junk, and where each was.
+recalled = sa.Table(
+    "recalled",
+    metadata,
+    sa.Column("decision", sa.BigInteger, primary_key=True),
+    sa.Column("mailbox", sa.Text, primary_key=True),
+    sa.Column("folder", sa.Text, primary_key=True),
+    sa.Column("uid", sa.BigInteger, primary_key=True),
+    sa.Column("guid", sa.Text, nullable=False),
+    sa.Column("junk", sa.Text, nullable=False),
+)
 
 
 def note_correction(

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 import zlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -14,6 +13,7 @@ import sqlalchemy as sa
 from milterd.decisions import corrected, counts
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
 from milterd.mail.addresses import canonical, domain_of, ip_address_of, mailbox_of
+from milterd.storage.clock import proven_time
 from milterd.storage.database import Serial, metadata
 from milterd.storage.site import Site
 from milterd.storage.state import Value
@@ -115,7 +115,7 @@ def hand_over_records(site: Site) -> None:
 def prune(site: Site) -> None:
     DECISION_OUTBOX.drop_excess(site.store)
     limits = site.config.decisions
-    oldest = int(time.time() - limits.keep_days * 86400) * 1000 << RANDOM_BITS
+    oldest = int(proven_time(site.store) - limits.keep_days * 86400) * 1000 << RANDOM_BITS
     with site.database.reading() as connection:
         newest_first = sa.select(decisions.c.id).order_by(decisions.c.id.desc())
         kept = max(oldest, (connection.scalar(newest_first.offset(limits.max_entries).limit(1)) or 0) + 1)
@@ -123,6 +123,7 @@ def prune(site: Site) -> None:
         connection.execute(decisions.delete().where(decisions.c.id < kept))
         connection.execute(keys.delete().where(keys.c.key < kept // _HOUR + 1 << 32, keys.c.decision < kept))
         connection.execute(corrected.table.delete().where(corrected.table.c.decision < kept))
+        connection.execute(corrected.recalled.delete().where(corrected.recalled.c.decision < oldest))
         counts.delete_counts(connection, (oldest >> RANDOM_BITS) / 1000)
 
 
@@ -185,7 +186,8 @@ def erase_decisions(connection: sa.Connection, address: str) -> int:
         change = decisions.update().values(record=_encode(rest)) if rest else decisions.delete()
         connection.execute(change.where(decisions.c.id == number))
     user, at, domain = mailbox.rpartition("@")
-    for column in (counts.table.c.recipient, corrected.table.c.recipient, corrected.table.c.reporter):
+    said = corrected.table.c
+    for column in (counts.table.c.recipient, said.recipient, said.reporter, corrected.recalled.c.mailbox):
         is_extended = column.startswith(f"{user}+", autoescape=True) & column.endswith(at + domain, autoescape=True)
         connection.execute(column.table.delete().where((column == mailbox) | is_extended))
     return len(records)

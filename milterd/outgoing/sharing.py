@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, changed_since, decode, editing, login_named
+from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError, metadata
 from milterd.storage.site import Site
 
@@ -111,10 +112,15 @@ def is_own_sender(connection: sa.Connection, address: str) -> bool:
 
 def tell_once(site: Site, tell: Callable[[Tally], None]) -> None:
     """Call `tell`, on one host, for each login that has newly been stopped for spam."""
-    with site.database.lock("outgoing"):
+
+    def untold() -> list[Tally]:
         with site.database.reading() as connection:
-            untold = connection.scalars(sa.select(table.c.tally).where(table.c.stopped, ~table.c.told)).all()
-        for tally in map(decode, untold):
+            return list(map(decode, connection.scalars(sa.select(table.c.tally).where(table.c.stopped, ~table.c.told))))
+
+    if not untold():
+        return
+    with site.database.lock("outgoing"):
+        for tally in untold():
             if not tally.switch.by:
                 tell(tally)
             with site.database.writing() as connection:
@@ -123,7 +129,7 @@ def tell_once(site: Site, tell: Callable[[Tally], None]) -> None:
 
 def prune(site: Site) -> None:
     """Forget the logins that have long been idle, unless they are stopped."""
-    oldest = time.time() - KEEP_SECONDS
+    oldest = proven_time(site.store) - KEEP_SECONDS
     with site.database.writing() as connection:
         connection.execute(table.delete().where(table.c.stamp < oldest, ~table.c.stopped))
     for path in site.store.outgoing.iterdir():

@@ -1,6 +1,7 @@
 """One answer to "is it working, and why is it not learning?", for the command line, the page and the metrics."""
 
 from contextlib import closing
+from itertools import starmap
 from typing import get_args
 
 import msgspec
@@ -8,16 +9,19 @@ import msgspec
 from milterd.backup.verify import verify_database
 from milterd.bayes.scale import Estimate, Scale, risk
 from milterd.config import Config, Levels
+from milterd.corrections.correction import CORRECTION_OUTBOX
+from milterd.dangers.troubles import troubles
 from milterd.decisions.recent import recent_records
 from milterd.filtering.policy import not_ready_reason
 from milterd.models.manifests import Manifest, ModelError, current_manifest
 from milterd.models.registry import LEARNING, unknown_model_error
+from milterd.outgoing.sharing import held_up
 from milterd.samples import samples
-from milterd.samples.reports import LABEL_OUTBOX
 from milterd.samples.samples import Counts
 from milterd.status.filtering import daemon_notes, disk_notes, traffic_notes
 from milterd.status.learning import label_notes, model_notes
 from milterd.status.notes import Note, State
+from milterd.status.outgoing import login_note
 from milterd.storage.database import DatabaseError
 from milterd.storage.layout import Store
 from milterd.storage.presence import is_shown
@@ -61,6 +65,8 @@ class Status(msgspec.Struct, kw_only=True):
     recipients: dict[str, dict[str, Threshold]] = {}
     """The thresholds of each entry in policy.recipients, with those that it inherits."""
     relays: tuple[str, ...] = ()
+    deferred_logins: list[str] = []
+    """The logins and internal clients that are stopped, or at their hourly limit."""
     notes: list[Note]
 
     @property
@@ -88,9 +94,11 @@ def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
         status.pending_labels += max(samples.REVISION.get(connection) - learning.built_revision, 0)
     status.unused_labels, status.last_build = learning.unused_labels, learning.last_build
     status.pinned, status.held_back = learning.pinned or None, learning.held_back or None
-    lost = unknown_model_error(site.config, learning)
+    lost, deferred = unknown_model_error(site.config, learning), held_up(site)
+    status.deferred_logins = [tally.login for tally in deferred]
     return [
         *([Note.of(lost, "database fault")] if lost else ()),
+        *map(login_note, deferred),
         *(traffic_notes(site.config.policy, recent_records(site)) if status.daemon_running else ()),
         *label_notes(learning, status.overruled, 0 if status.daemon_running else status.pending_labels),
     ]
@@ -111,7 +119,7 @@ def site_status(site: Site, probe: bool = False, verify: bool = False) -> Status
         store=str(store.path),
         database=site.database.name,
         daemon_running=is_shown(store, "daemon"),
-        pending_labels=len(LABEL_OUTBOX.waiting(store)),
+        pending_labels=len(CORRECTION_OUTBOX.waiting(store)),
         relays=policy.relays,
         notes=notes,
     )
@@ -127,8 +135,9 @@ def site_status(site: Site, probe: bool = False, verify: bool = False) -> Status
     except DatabaseError as error:
         status.database_error, from_database = str(error), [Note.of(error, "database fault")]
     notes += [*model_notes(manifest, status.samples), *daemon_notes(store, probe), *from_database, *disk_notes(store)]
+    notes += starmap(Note, troubles(site.config))
     if policy.shadow:
-        notes.append(Note("shadow mode is on: mail gets only X-Milterd", "`milterd shadow` compares the filters"))
+        notes.append(Note("shadow mode is on: mail gets only X-Milterd", "`milterd report` compares the filters"))
     notes.sort(key=lambda note: get_args(State).index(note.state or "filtering"))
     status.state = (notes and notes[0].state) or "filtering"
     status.healthy = status.state == "filtering"

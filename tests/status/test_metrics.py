@@ -1,55 +1,20 @@
 """The metrics and the health check of a running daemon, and the alert rules, checked by Prometheus's own promtool."""
 
-import http.client
-import json
 import os
 import re
 import signal
-from contextlib import closing
 from pathlib import Path
 
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests import made_up
-from tests.rigs.daemon import Milterd
 from tests.rigs.machine import CHECKOUT, LOOPBACK, free_port, need_program, output_of
 from tests.rigs.postgresql import PostgreSQL
 from tests.rigs.processes import freeze
+from tests.status.support import Monitored
 
 ALERTS = CHECKOUT / "config/alerts.yml"
 SPAM, HAM = made_up.case("00-base-spam"), made_up.case("00-base-ham")
-
-
-class Monitored(Milterd):
-    def __init__(self, store, config=None, workers=1):
-        self.port = free_port()
-        super().__init__(store, {"metrics": {"listen": f"{LOOPBACK}:{self.port}"}} | (config or {}), workers)
-
-    def get(self, path):
-        with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=60)) as connection:
-            connection.request("GET", path)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
-
-    def health(self):
-        status, body = self.get("/health")
-        return status, json.loads(body)
-
-    def metrics(self):
-        """By name without its prefix, followed by any label values."""
-        return {
-            " ".join([sample.name.removeprefix("milterd_"), *sample.labels.values()]): sample.value
-            for family in text_string_to_metric_families(self.get("/metrics")[1])
-            for sample in family.samples
-        }
-
-    def wait_for_metrics(self, wanted):
-        def all_there():
-            metrics = self.metrics()
-            return wanted.items() <= metrics.items() and metrics
-
-        return self.wait_until(all_there, f"the metrics {wanted}")
 
 
 def test_metrics_are_summed_over_the_workers_and_follow_the_site(trained_store):

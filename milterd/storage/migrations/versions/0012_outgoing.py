@@ -22,6 +22,7 @@ def upgrade() -> None:
         sa.Column("decision", sa.BigInteger, primary_key=True),
         sa.Column("mailbox", sa.Text, primary_key=True),
         sa.Column("folder", sa.Text, primary_key=True),
-        sa.Column("guid", sa.Text, primary_key=True),
+        sa.Column("uid", sa.BigInteger, primary_key=True),
+        sa.Column("guid", sa.Text, nullable=False),
         sa.Column("junk", sa.Text, nullable=False),
     )

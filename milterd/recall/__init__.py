@@ -1,0 +1,1 @@
+"""Take a delivered message's copies out of users' folders and into Junk, and put them back."""
