@@ -4,12 +4,6 @@ from typing import NamedTuple
 
 from milterd.bayes.scale import MIN_SAMPLES, Estimate
 
-KIND_NAMES = {
-    "letters": "everyday letters in English",
-    "languages": "mail in other languages",
-    "notices": "automatic notices such as receipts and password resets",
-    "reports": "delivery reports",
-}
 _MOST_HAM_PER_SPAM, _MOST_SPAM_PER_HAM = 10, 5
 
 
@@ -21,19 +15,11 @@ class Advice(NamedTuple):
         return f"{self.cause}; {self.fix}"
 
 
-def sample_advice(spam: int, ham: int, estimate: Estimate | None) -> list[Advice]:
-    """Advise on a model's samples, given their numbers and its estimate. None of it is a fault."""
+def sample_advice(spam: int, ham: int, estimate: Estimate | None = None) -> list[Advice]:
+    """Advise on a model's samples, given their numbers. None of it is a fault."""
     if min(spam, ham) < MIN_SAMPLES:
         return []
     advice = []
-    lacking = [name for kind, name in KIND_NAMES.items() if estimate and kind in estimate.lacking]
-    if lacking:
-        advice.append(
-            Advice(
-                "the ham is narrow, so the estimate of good mail flagged holds only for mail like it",
-                f"if the site gets any of these, add some with `milterd train --ham PATH`: {', '.join(lacking)}",
-            )
-        )
     if ham >= _MOST_HAM_PER_SPAM * spam:
         advice.append(
             Advice(

@@ -8,17 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milterd.bayes.metrics import Scores
-from milterd.bayes.scale import MIN_SAMPLES, RISK_AT_TAG, Scale, compress
+from milterd.bayes.scale import RISK_AT_TAG, Scale, compress
 from milterd.bayes.weighted import MARGIN
 
 # Scores here are in margins, measured from that of a message with no evidence.
 _BLIND_THRESHOLD = 1.0  # With next to no samples, flag only what looks as bad as the training spam.
-_MIN_THRESHOLD = 0.15  # Mail that the model knows nothing about lies at 0, and must not be flagged.
+_MIN_THRESHOLD = 0.3  # Mail that the model knows nothing about lies at 0, and must not be flagged.
 _MIN_MEASURED = 10
 _USUAL_DECAY, _MIN_DECAY = 0.25, 0.15
-# Samples that never overlap say nothing of mail unlike either class. These floors are shares of the median spam.
-_LEAST_THRESHOLD_SHARE, _LEAST_DECADE_SHARE = 0.25, 0.2
-_SPAM_SPENT, _LETTERS_SHARE, _MOST_THRESHOLD_SHARE = 0.02, 0.7, 0.5
 
 
 def _tail_quantile(ham: Scores) -> float:
@@ -29,29 +26,11 @@ def _tail_quantile(ham: Scores) -> float:
     return float(top.mean() + top.std() / expected.std() * (quantile(1 - RISK_AT_TAG) - expected.mean()))
 
 
-def _threshold(ham: Scores, median_spam: float) -> float:
-    """Blend the ham's tail with a rule of thumb, which gives way as samples accumulate.
-
-    The tail alone swings with a few odd messages. The rule is where 0.1% lay in cross-validation, as a share of the
-    median spam score: all of it with 50 good samples, and a third of it with thousands.
-    """
+def _threshold(ham: Scores) -> float:
     if len(ham) < _MIN_MEASURED:
-        return max([_BLIND_THRESHOLD, *ham[:1]])
-    usual = median_spam * (0.25 + 0.75 * math.sqrt(50 / len(ham)))
-    trust = min(0.7, 5000 / (5000 + len(ham)))
-    return max(trust * usual + (1 - trust) * _tail_quantile(ham), _LEAST_THRESHOLD_SHARE * median_spam, _MIN_THRESHOLD)
-
-
-def _spend_gap(threshold: float, spam: Scores, letters: float) -> float:
-    """Where the classes lie far apart, raise the threshold as far as costs next to no spam.
-
-    Such ham is narrow, and other good mail will fall into the gap. The same holds where ordinary English letters,
-    whose median score is `letters`, lean far towards spam.
-    """
-    if len(spam) < MIN_SAMPLES:
-        return threshold
-    low, median = np.quantile(spam, [_SPAM_SPENT, 0.5]).tolist()
-    return max(threshold, min(max(low, _LETTERS_SHARE * letters), _MOST_THRESHOLD_SHARE * median))
+        return _BLIND_THRESHOLD
+    usual = _MIN_THRESHOLD + (_BLIND_THRESHOLD - _MIN_THRESHOLD) * math.sqrt(50 / (50 + len(ham)))
+    return max(usual, _tail_quantile(ham))
 
 
 def _decay(ham: Scores) -> float:
@@ -76,24 +55,17 @@ def _logistic_fit(scores: Scores, is_spam: NDArray[np.bool_], centre: float) -> 
     return slope, float(fit[1]) - slope * centre
 
 
-def calibrate(
-    log_odds: Sequence[float], is_spam: Sequence[bool], centre: float, heavy_tailed: bool, on_letters: float
-) -> Scale:
-    """Place 5 points where 0.1% of good mail is expected.
-
-    `centre` is the log-odds of a message with no evidence, and `on_letters` the median evidence in ordinary letters.
-    """
+def calibrate(log_odds: Sequence[float], is_spam: Sequence[bool], centre: float, heavy_tailed: bool) -> Scale:
+    """Place 5 points where 0.1% of good mail is expected. `centre` is the log-odds of a message with no evidence."""
     scores = np.array([compress(value, heavy_tailed) for value in log_odds])
     labels = np.array(is_spam, np.bool_)
     centre = compress(centre, heavy_tailed)
     margins = (scores - centre) / MARGIN
     ham = np.sort(margins[~labels])[::-1]
-    median_spam = float(np.median(margins[labels])) if labels.any() else _BLIND_THRESHOLD
     slope, intercept = _logistic_fit(scores, labels, centre)
     return Scale(
-        threshold=centre
-        + MARGIN * _spend_gap(float(_threshold(ham, median_spam)), margins[labels], on_letters / MARGIN),
-        decade=MARGIN * max(_decay(ham) * math.log(10), _LEAST_DECADE_SHARE * median_spam),
+        threshold=centre + MARGIN * _threshold(ham),
+        decade=MARGIN * _decay(ham) * math.log(10),
         slope=slope,
         intercept=intercept,
         heavy_tailed=heavy_tailed,

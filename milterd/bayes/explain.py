@@ -30,7 +30,7 @@ class Explanation(NamedTuple):
     """Whole sentences on how the points came from the evidence. They hold nothing from the message."""
 
 
-PADDING = "(the text that was left out as padding)"
+PADDING = "(what was left out as padding)"
 _FACT_KINDS = ("link", "file", "attached", "signed", "sign")
 
 
@@ -58,6 +58,8 @@ def _weighted_evidence(classifier: Weighted, message: Message) -> list[Evidence]
         np.add.at(totals, owners, shares / 2)
 
     found = [Evidence("text", "(punctuation)", float(totals[-1]))]
+    for fact in classifier.signs.keys() & message.facts:
+        found.append(Evidence("sign", fact.removeprefix("sign:"), classifier.signs[fact]))
     subject_end = text_start + len(message.subject.encode())
     for start, end, total in zip(starts.tolist(), ends.tolist(), totals.tolist(), strict=False):
         word = source[start:end].decode(errors="ignore")
@@ -98,7 +100,7 @@ def _notes(weighing: Weighing, points: float, limited_from: float | None) -> lis
         notes.append("The evidence includes text that may or may not show. Such text counts only towards spam.")
     if weighing.padding is not None:
         notes.append(
-            "One stretch of the text is clearly spam, so the rest was taken for padding. "
+            "One stretch of the text is clearly spam, so what surrounds it was taken for padding. "
             "Good mail may quote spam, so the points for such a stretch are limited."
         )
     elif limited_from is not None:

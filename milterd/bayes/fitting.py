@@ -1,66 +1,54 @@
-"""Fit the weighted model: counts, log-probabilities, and linear SVMs that weigh the tokens.
-
-The constants were chosen by cross-validation inside the training parts of the corpora, and by training on one corpus's
-training part and testing on another's.
-"""
+"""Fit the weighted model: counts, log-probabilities, and a linear SVM that weighs the tokens."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from statistics import median
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from milterd.bayes.ordinary import LETTERS, ordinary_mail
 from milterd.bayes.packed import PackedTokens, Positions
 from milterd.bayes.rounding import share_rows
+from milterd.bayes.starter import BITS, Starter
 from milterd.bayes.svm import descend
-from milterd.bayes.tokens import Tokens, hash_message, tokenize
-from milterd.bayes.weighted import MARGIN, STRONG_PADDING, Codes, Floats, Table, Weighted, add_up
-from milterd.mail.message import Message
+from milterd.bayes.tokens import Tokens, tokenize
+from milterd.bayes.weighted import MARGIN, Codes, Floats, Table, Weighted, add_up, terms_of
+from milterd.mail.signs import SIGNS
 
 _SMOOTHING = 0.1
 # These are by `Region`: headers, pairs, words and 4-grams. A word has several 4-grams and two pairs to outvote it, and
 # headers are short.
 _EMPHASIS = np.array([1.5, 0.8, 1.5, 1.0], np.float32)
-_RESEMBLANCE_EMPHASIS = np.array([2.0, 0.8, 1.5, 1.0], np.float32)
-# One SVM scales each token by its log-ratio, more on the spam side; the other takes all tokens alike. With the rule
-# on rarity below, that cut the error on new kinds of mail by a third.
-_SPAM_SIDE, _HAM_SIDE, _RATIO_SHARE = 1.5, 0.6, 0.6
-_ALIKE, _LEAST_RATIO, _ALIKE_SHARE = 2.0, 0.1, 0.5
-_STRONG_RATIO, _STRONG_SHARE = 2.8, 0.33
+_STRONG_RATIO, _STRONG_WEIGHT = 2.8, MARGIN / 3
 # A common token, such as a word of a mailing list's footer, says where mail came from rather than what it is.
 _RARE_SHARE, _ALWAYS_RARE = 0.03, 30
-_CORRECTION_MARGIN = 2.0
-_TO_LINES, _OWN_SHARE = 300, 0.2
-_LEANING_WITHOUT_ENGLISH = 7.5
-_SIGNS = ("hidden-text", "invisible-characters", "look-alike-letters", "too-complex")
-_DISGUISES = Message("", "", "", [f"sign:{sign}" for sign in _SIGNS], False)
-_DISGUISE_SIGHTINGS = 2  # Each disguise starts as if seen in this many spams; the site's own mail then moves it.
+_STARTER_GONE_AT = 1000  # With so many samples of each class, only they decide how the site's ham and spam differ.
+# Each sign starts as if it had been counted in so many messages of each class, and found in so many of them.
+_SIGN_TRIALS, _SIGN_IN_SPAM, _SIGN_IN_HAM = 200, 10, 0.5
+_MOST_SIGN_LOG_ODDS = 3.0
+
+
+class Example(NamedTuple):
+    """What a fit needs to know of a sample besides its message."""
+
+    spam: bool
+    correction: bool = False
+    """Taught singly, so probably one of the model's mistakes and no fair sample of the site's mail."""
+    trusted: bool = True
 
 
 def slot_bits(samples: int) -> int:
     """Size the tables so that collisions stay rare, and a small site's model stays small."""
-    return 20 if samples < 2600 else 21 if samples < 10_000 else 22
+    return BITS if samples < 10_000 else BITS + 1
 
 
-def _log_ratios(spam: Floats, ham: Floats) -> tuple[Floats, Floats]:
-    """Return log P(token | spam) - log P(token | ham), and the latter, from counts of messages."""
-    totals = [float(counts.sum(dtype=np.float64)) + 1 for counts in (spam, ham)]
-    seen = spam + ham > 0
-    columns = []
-    for counts, total in zip((spam, ham), totals, strict=True):
-        # Equal smoothing would make a token seen once, in the larger class, count for the smaller.
-        smoothing = 2 * _SMOOTHING * math.sqrt(total) / sum(map(math.sqrt, totals))
-        columns.append(np.log((counts + smoothing) / (total + smoothing * int(np.count_nonzero(seen)))))
-    return (columns[0] - columns[1]) * seen, columns[1]  # A token never seen says nothing.
-
-
-def _strong_terms(ratio: Floats, sightings: Floats, samples: int) -> Floats:
-    is_rare = sightings < max(_RARE_SHARE * samples, _ALWAYS_RARE)
-    return (is_rare & (np.abs(ratio) > _STRONG_RATIO)) * ratio * np.float32(_STRONG_SHARE * MARGIN)
+def _log_ratios(counts: Floats, totals: Floats) -> tuple[Floats, Floats]:
+    """Return log P(token | spam) - log P(token | ham), and the latter. Both arguments have spam first, then ham."""
+    # Equal smoothing would make a token seen once, in the larger class, count for the smaller.
+    smoothing = 2 * _SMOOTHING * np.sqrt(totals) / np.sqrt(totals).sum()
+    spam, ham = np.log((counts + smoothing) / (totals + smoothing * counts.shape[1]))
+    return (spam - ham) * (counts[0] + counts[1] > 0), ham  # A token never seen says nothing.
 
 
 def _count(messages: Iterable[Tokens | Positions], counts: Floats, each: int = 1) -> None:
@@ -72,136 +60,125 @@ class WeightedFitter:
     """Fits to any selection of the same samples, named by position.
 
     It renumbers `tokens` in place, from slots to rows of a table that has only the slots in use. The rows that only
-    ordinary mail uses come last, so that a fit which does not need them can leave them out.
-    `recipients` has each sample's To line.
+    the starter uses come last, so that a fit which does not need them can leave them out. `signs` has each sample's.
     """
 
     def __init__(
         self,
         tokens: PackedTokens,
-        is_spam: Sequence[bool],
-        is_correction: Sequence[bool],
-        recipients: Sequence[str],
+        examples: Sequence[Example],
+        signs: Sequence[Sequence[str]],
         bits: int,
+        starter: Starter,
     ) -> None:
-        self._recipients = recipients
-        self._tokens, self._is_spam, self._is_correction, self._bits = tokens, is_spam, is_correction, bits
-        self._ordinary = {kind: [tokenize(one, bits) for one in mail] for kind, mail in ordinary_mail().items()}
-        ordinary = list(chain(*self._ordinary.values()))
-        disguises = hash_message(_DISGUISES, bits).slots
-        in_samples, in_ordinary = self._in_use(chain(tokens, [disguises])), self._in_use(ordinary)
+        self._tokens, self._examples, self._signs, self._bits = tokens, examples, signs, bits
+        in_samples = np.zeros(1 << bits, np.bool_)
+        for slots in tokens:
+            in_samples[slots] = True
+        in_starter = ((starter.spam | starter.ham) > 0).repeat(1 << bits - BITS)
         self._size = int(np.count_nonzero(in_samples))
-        self._slots = np.concatenate((in_samples.nonzero()[0], (in_ordinary > in_samples).nonzero()[0]), dtype=np.int32)
-        self._regions = (self._slots >> bits - 2).astype(np.uint8)
+        self._slots = np.concatenate((in_samples.nonzero()[0], (in_starter > in_samples).nonzero()[0]), dtype=np.int32)
+        self._emphasis = _EMPHASIS[self._slots >> bits - 2]
+        theirs = self._slots >> bits - BITS
+        self._starters_counts = np.array([starter.spam[theirs], starter.ham[theirs]], np.float32)
+        self._starters_totals = np.array([[starter.spam.sum()], [starter.ham.sum()]], np.float32)
+        self._starters_learned = starter.learned[theirs]
+        self._starters_size = starter.samples
 
         row_of = np.zeros(1 << bits, np.uint32)
         row_of[self._slots] = np.arange(len(self._slots))
-        self._disguises = row_of.take(disguises)
-        self._ordinary_rows = [row_of.take(slots).astype(np.intp) for slots in ordinary]
-        self._all_counts = {spam: np.zeros(self._size, np.float32) for spam in (True, False)}
-        self._all_counts[True][self._disguises] = _DISGUISE_SIGHTINGS
+        self._all_counts = np.zeros((2, len(self._slots)), np.float32)
         for at, slots in enumerate(tokens):
             tokens[at] = rows = row_of.take(slots)
-            _count([rows], self._all_counts[is_spam[at]])
+            _count([rows], self._all_counts[int(not examples[at].spam)])
+        # The starter's written mail has the positions below 0.
+        self._written_spam = [spam for spam, _ in starter.mail]
+        written = (tokenize(message.with_doubtful(), bits) for _, message in starter.mail)
+        self._written = [row_of.take(slots[in_starter[slots]]).astype(np.intp) for slots in written]
 
     def fit(self, chosen: Sequence[int], spam_prior: float) -> Weighted:
-        spam, ham = self._counts(chosen)
-        ratio, log_ham = _log_ratios(spam, ham)
-        learned, strong = self._fit_terms(chosen, ratio, spam + ham)
+        counts, signs = self._counts(chosen, len(self._slots)), self._fit_signs(chosen)
+        learned, strong, ratio, log_ham = self._fit_terms(chosen, counts, self._starters_share(chosen), signs)
         is_used = (learned != 0) | (strong != 0)
         rows, (learned, ratio, log_ham, is_strong) = share_rows(
             learned, ratio * is_used, log_ham * is_used, strong != 0
         )
-        weight = np.stack((learned / np.where(ratio == 0, 1, ratio), is_strong * (_STRONG_SHARE * MARGIN)), 1)
-        ratios = Table.of(self._by_slot(rows), weight * ratio[:, np.newaxis])
-        resemblance = self._fit_resemblance(chosen, spam, ham, self.leanings(ratios)[LETTERS])
-        return Weighted(spam_prior, np.stack((log_ham + ratio, log_ham), 1), weight, ratios, resemblance)
+        weight = np.stack((learned / np.where(ratio == 0, 1, ratio), is_strong * _STRONG_WEIGHT), 1)
+        ratios = Table(self._by_slot(rows), terms_of(*weight.T * ratio))
+        resemblance = self._fit_resemblance(chosen, counts, signs) if self._written else None
+        return Weighted(spam_prior, np.stack((log_ham + ratio, log_ham), 1), weight, ratios, resemblance, signs)
 
     def try_out(self, chosen: Sequence[int], others: Sequence[int], spam_prior: float) -> dict[int, float]:
         """Return the log-odds of `others` under a model fitted to `chosen`."""
-        spam, ham = self._counts(chosen)
-        learned, strong = self._fit_terms(chosen, _log_ratios(spam, ham)[0], spam + ham)
-        terms = np.column_stack((learned, strong, strong != 0, strong > 0))
+        signs = self._fit_signs(chosen)
+        counts = self._counts(chosen, self._size)
+        terms = terms_of(*self._fit_terms(chosen, counts, self._starters_share(chosen), signs)[:2])
         prior = math.log(spam_prior / (1 - spam_prior))
-        return {at: prior + add_up(terms.take(self._tokens[at], 0)).total for at in others}
-
-    def leanings(self, ratios: Table) -> dict[str, float]:
-        """Return the median evidence for spam in each kind of ordinary mail. It is high for what the ham lacks."""
-        return {kind: median(ratios.sums(tokens).total for tokens in mail) for kind, mail in self._ordinary.items()}
-
-    def _in_use(self, messages: Iterable[Tokens | Positions]) -> NDArray[np.bool_]:
-        in_use = np.zeros(1 << self._bits, np.bool_)
-        for slots in messages:
-            in_use[slots] = True
-        return in_use
+        return {
+            at: prior + add_up(terms.take(self._tokens[at], 0)) + sum(map(signs.__getitem__, self._signs[at]))
+            for at in others
+        }
 
     def _by_slot(self, rows: Codes) -> Codes:
         codes = np.zeros(1 << self._bits, rows.dtype)
-        codes[self._slots[: len(rows)]] = rows
+        codes[self._slots] = rows
         return codes
 
-    def _counts(self, chosen: Sequence[int]) -> tuple[Floats, Floats]:
-        """Count the spams, and the hams, that have each token."""
+    def _rows(self, at: int) -> Positions:
+        return self._tokens[at] if at >= 0 else self._written[at]
+
+    def _starters_share(self, chosen: Sequence[int]) -> float:
+        spam = sum(self._examples[at].spam for at in chosen)
+        return max(1 - min(spam, len(chosen) - spam) / _STARTER_GONE_AT, 0.0) ** 2
+
+    def _counts(self, chosen: Sequence[int], size: int) -> Floats:
+        """Count the spams, and the hams, that have each of the first `size` rows."""
         others = set(range(len(self._tokens))).difference(chosen)
-        spam, ham = (self._all_counts[label].copy() for label in (True, False))
-        _count((self._tokens[at] for at in others if self._is_spam[at]), spam, -1)
-        _count((self._tokens[at] for at in others if not self._is_spam[at]), ham, -1)
-        return spam, ham
+        spam, ham = counts = self._all_counts[:, :size].copy()
+        _count((self._tokens[at] for at in others if self._examples[at].spam), spam, -1)
+        _count((self._tokens[at] for at in others if not self._examples[at].spam), ham, -1)
+        return counts
 
-    def _target(self, at: int, strong: Floats) -> float:
+    def _fit_signs(self, chosen: Sequence[int]) -> dict[str, float]:
+        """Return each sign's log-ratio. None counts for good mail, since a sender could then put it on."""
+        rates = []
+        for spam, start in ((True, _SIGN_IN_SPAM), (False, _SIGN_IN_HAM)):
+            members = [self._signs[at] for at in chosen if self._examples[at].spam == spam]
+            found = Counter(chain(*members))
+            rates.append(np.array([found[sign] + start for sign in SIGNS]) / (len(members) + _SIGN_TRIALS))
+        return dict(zip(SIGNS, np.log(rates[0] / rates[1]).clip(0, _MOST_SIGN_LOG_ODDS).tolist(), strict=True))
+
+    def _target(self, at: int, strong: Floats, signs: dict[str, float]) -> float:
         """A correction must carry its near copies over the threshold, against whatever made the model wrong."""
-        sign = 1.0 if self._is_spam[at] else -1.0
-        if not self._is_correction[at]:
-            return sign
+        side = 1.0 if (self._examples[at].spam if at >= 0 else self._written_spam[at]) else -1.0
+        if at < 0 or not self._examples[at].correction:
+            return side * MARGIN
         own = strong.take(self._tokens[at])
-        mean = float(own.sum()) / (int(np.count_nonzero(own)) + STRONG_PADDING) / MARGIN
-        return sign * max(1.0, _CORRECTION_MARGIN - sign * mean)
+        rest = add_up(terms_of(np.zeros_like(own), own)) + sum(map(signs.__getitem__, self._signs[at]))
+        return side * max(MARGIN, 2 * MARGIN - side * rest)
 
-    def _fit_terms(self, chosen: Sequence[int], ratio: Floats, sightings: Floats) -> tuple[Floats, Floats]:
-        """Return each token's learned term and strong term, for the site's spam against its ham."""
-        strong = _strong_terms(ratio, sightings, len(chosen))
-        emphasis = _EMPHASIS[self._regions[: self._size]]
-        squares, vector = np.empty(self._size, np.complex64), np.zeros(self._size, np.complex64)
-        squares.real = np.square(np.maximum(ratio * _SPAM_SIDE, ratio * -_HAM_SIDE) * emphasis)
-        squares.imag = np.square((np.abs(ratio) > _LEAST_RATIO) * emphasis * _ALIKE)
-        vector[self._disguises] = ratio[self._disguises] * (1 + 1j)
-        descend(self._tokens.__getitem__, {at: self._target(at, strong) for at in chosen}, squares, vector)
-        return vector.real * (_RATIO_SHARE * MARGIN) + vector.imag * (_ALIKE_SHARE * MARGIN), strong
+    def _fit_terms(
+        self, chosen: Sequence[int], counts: Floats, share: float, signs: dict[str, float]
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """Start from `share` of the starter. Return each row's two terms, and what `_log_ratios` gives."""
+        size = counts.shape[1]
+        totals = counts.sum(1, keepdims=True) + share * self._starters_totals + 1
+        counts = counts + share * self._starters_counts[:, :size]
+        ratio, log_ham = _log_ratios(counts, totals)
+        is_rare = counts[0] + counts[1] < max(_RARE_SHARE * (len(chosen) + share * self._starters_size), _ALWAYS_RARE)
+        strong = (is_rare & (np.abs(ratio) > _STRONG_RATIO)) * ratio * np.float32(_STRONG_WEIGHT)
+        learned = share * self._starters_learned[:size]
+        targets = {at: self._target(at, strong, signs) for at in chosen}
+        descend(self._rows, targets, np.square(ratio * self._emphasis[:size]), learned)
+        return learned, strong, ratio, log_ham
 
-    def _own_addresses(self, chosen: Sequence[int]) -> Positions:
-        """Find the tokens that many of the spam's To lines share, such as the site's domain. Good mail has them too."""
-        lines = [self._recipients[at] for at in chosen if self._is_spam[at] and self._recipients[at]][-_TO_LINES:]
-        counts = Counter(chain(*(tokenize(Message(line, "", "", [], False), self._bits).tolist() for line in lines)))
-        shared = [slot for slot, count in counts.items() if count >= _OWN_SHARE * len(lines)]
-        return self._slots[: self._size].searchsorted(shared)
+    def _fit_resemblance(self, chosen: Sequence[int], counts: Floats, signs: dict[str, float]) -> Table:
+        """Fit the whole starter again with the site's spam, and with only that of its ham which was a correction.
 
-    def _fit_resemblance(self, chosen: Sequence[int], spam: Floats, ham: Floats, on_letters: float) -> Table:
-        """Set the site's spam against ordinary mail, and against the ham that was taught as a correction.
-
-        The site's other ham only decides which tokens are strong. An SVM that saw it would learn again how mail
-        differs from that ham, and let three to ten times as much unfamiliar good mail through.
-
-        Where the ham has no English, which `on_letters` shows, the English spam would make all English look like
-        spam. The English letters are then set further from it.
+        A fit that saw the other ham would learn again that whatever differs from that ham is spam.
         """
-        spam, ham = (np.pad(counts, (0, len(self._slots) - self._size)) for counts in (spam, ham))
-        _count(self._ordinary_rows, ham)
-        # Only the ham decides what is rare here. A token that most spam has, and good mail lacks, is what spam is like.
-        strong = _strong_terms(_log_ratios(spam, ham)[0], ham, len(chosen))
-        del spam, ham
-
-        def tokens_of(at: int) -> Positions:
-            return self._tokens[at] if at >= 0 else self._ordinary_rows[at]
-
-        margins = {LETTERS: max(1.0, on_letters - _LEANING_WITHOUT_ENGLISH)}
-        ordinary = [-margins.get(kind, 1.0) for kind, mail in self._ordinary.items() for _ in mail]
-        targets = dict(enumerate(ordinary, -len(ordinary)))  # Ordinary mail has the positions below 0.
-        targets |= {at: -1.0 for at in chosen if self._is_correction[at]}
-        targets |= {at: 1.0 for at in chosen if self._is_spam[at]}
-        vector = np.zeros(len(self._slots), np.complex64)
-        squares = (np.square(_RESEMBLANCE_EMPHASIS * _ALIKE) * np.complex64(1 + 1j))[self._regions]
-        own = self._own_addresses(chosen)
-        squares[own] = strong[own] = 0
-        descend(tokens_of, targets, squares, vector)
-        rows, columns = share_rows(vector.real * ((_RATIO_SHARE + _ALIKE_SHARE) * MARGIN), strong)
-        return Table.of(self._by_slot(rows), np.stack(columns, 1))
+        chosen = [at for at in chosen if self._examples[at].spam or self._examples[at].correction]
+        counts[1] = 0
+        _count((self._tokens[at] for at in chosen if not self._examples[at].spam), counts[1])
+        rows, columns = share_rows(*self._fit_terms([*range(-len(self._written), 0), *chosen], counts, 1.0, signs)[:2])
+        return Table(self._by_slot(rows), terms_of(*columns))

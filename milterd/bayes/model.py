@@ -1,29 +1,26 @@
 """A classifier with its points scale. `Model.judge` is the one step from a message to a verdict."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from milterd.bayes.padding import facts_for_spam, worst_stretch
 from milterd.bayes.scale import MAX_POINTS, TAG_AT, Scale
 from milterd.bayes.textbook import Textbook
 from milterd.bayes.tokens import Tokens
-from milterd.bayes.weighted import Sums, Weighted
+from milterd.bayes.weighted import MARGIN, Floats, Weighted, add_up
 from milterd.mail.message import Message
 
 Classifier = Weighted | Textbook
 
-# To be flagged, a message needs this much resemblance to spam, in log-odds, or this share of the evidence that the
-# threshold asks for if that is more. Evidence beyond the threshold makes up for a little of it.
-_LEAST_RESEMBLANCE, _RESEMBLANCE_SHARE, _SURPLUS_SHARE = 3.6, 0.7, 0.35
-_RESEMBLANCE_PER_DECADE = 0.7  # Each further five points need this share more.
+_LEAST_RESEMBLANCE = 1.0 * MARGIN  # What a message needs to be flagged.
 # Good mail, too, has stretches that favour spam, so leaving out one end of a text costs this much in log-odds.
 _CUT_COST, _DOUBTFUL_CUT_COST = 4.5, 1.0
+_HEADERS_COST = 4.5
 # The search for padding costs as much as tokenizing, and these spare most good mail from it.
-_PADDED_CHARACTERS, _PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 600, 20, 0.18
-_HOPELESS_STRETCH = -1.0
+_PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 20, 0.18
 _PADDED_DECADES = 0.5  # Good mail may quote spam, so a part of a message earns at most 7.5 points.
 
 
@@ -87,55 +84,42 @@ class Model:
         return replace(message, text=f"{message.text} {text}".strip(), facts=facts + message.facts)
 
     def _weigh_without_padding(self, message: Message, tokens: Tokens) -> Weighing:
-        """Count the whole message, unless it then passes while a stretch of its text is clearly spam."""
+        """Count the whole message, unless it then passes while a part of it is clearly spam."""
         if isinstance(self.classifier, Textbook):
             log_odds = self.classifier.log_odds(tokens)
             return Weighing(message, log_odds, log_odds)
-        sums = self.classifier.ratios.sums(tokens)
-        log_odds = self.classifier.prior_log_odds + sums.total
-        whole = Weighing(message, log_odds, self._limited(self.classifier, tokens, log_odds))
-        if whole.limited < self.scale.threshold and _may_be_padded(message, sums):
-            return self._weigh_stretch(self.classifier, whole) or whole
+        rows = self.classifier.ratios.rows(tokens)
+        whole = self._weigh_whole(self.classifier, message, tokens, rows)
+        if whole.limited < self.scale.threshold and _may_be_padded(rows):
+            return self._weigh_part(self.classifier, whole) or whole
         return whole
 
-    def _weigh_stretch(self, classifier: Weighted, whole: Weighing) -> Weighing | None:
-        if not _is_suspect_without_text(classifier, whole.counted):
-            return None
-        stretch = worst_stretch(classifier, whole.counted.text, _CUT_COST)
-        if not stretch.cuts or stretch.rough_log_odds < _HOPELESS_STRETCH:
-            return None
-        part = replace(whole.counted, text=stretch.text)
-        tokens = classifier.tokenize(part)
-        own = classifier.log_odds(tokens)
-        log_odds = self._limited(classifier, tokens, own) - _CUT_COST * stretch.cuts
-        if log_odds < self.scale.threshold:
-            return None
-        limited = min(log_odds, self.scale.threshold + _PADDED_DECADES * self.scale.decade)
-        log_odds = max(limited, whole.log_odds)
-        return Weighing(part, log_odds, limited, padding=log_odds - own)
-
-    @cached_property
-    def _needed_resemblance(self) -> float:
-        return max(_LEAST_RESEMBLANCE, _RESEMBLANCE_SHARE * (self.scale.threshold - self.classifier.prior_log_odds))
-
-    def _limited(self, classifier: Weighted, tokens: Tokens, log_odds: float) -> float:
+    def _weigh_whole(self, classifier: Weighted, message: Message, tokens: Tokens, rows: Floats) -> Weighing:
         """Keep no more of the evidence for spam than the message's resemblance to spam bears out."""
-        if log_odds <= classifier.prior_log_odds or not classifier.resemblance:
-            return log_odds
-        resemblance = classifier.resemblance.sums(tokens).total + _SURPLUS_SHARE * (log_odds - self.scale.threshold)
-        decades = (resemblance / self._needed_resemblance - 1) / _RESEMBLANCE_PER_DECADE
-        limit = self.scale.threshold + decades * self.scale.decade
-        return min(log_odds, max(limit, classifier.prior_log_odds))
+        evidence, signs = add_up(rows), classifier.sign_log_odds(message)
+        log_odds = classifier.prior_log_odds + evidence + signs
+        if evidence + signs <= 0 or not classifier.resemblance:
+            return Weighing(message, log_odds, log_odds)
+        limit = self.scale.threshold + classifier.resemblance.total(tokens) + signs - _LEAST_RESEMBLANCE
+        return Weighing(message, log_odds, min(log_odds, max(limit, classifier.prior_log_odds)))
+
+    def _weigh_part(self, classifier: Weighted, whole: Weighing) -> Weighing | None:
+        """Leave out the ends of the text, and the headers with the subject, where they speak for good mail."""
+        stretch = worst_stretch(classifier, whole.counted.text, _CUT_COST)
+        part, cost = replace(whole.counted, text=stretch.text), _CUT_COST * stretch.cuts
+        if classifier.ratios.total(classifier.tokenize(replace(part, text=""))) <= 0:
+            part, cost = replace(part, fields="", subject=""), cost + _HEADERS_COST
+        if not cost:
+            return None
+        tokens = classifier.tokenize(part)
+        own = self._weigh_whole(classifier, part, tokens, classifier.ratios.rows(tokens))
+        if own.limited - cost < self.scale.threshold:
+            return None
+        limited = min(own.limited - cost, self.scale.threshold + _PADDED_DECADES * self.scale.decade)
+        log_odds = max(limited, whole.log_odds)
+        return Weighing(part, log_odds, limited, padding=log_odds - own.log_odds)
 
 
-def _is_suspect_without_text(classifier: Weighted, message: Message) -> bool:
-    """Padded spam still has the headers, subject and links of spam. Good mail with a spam-like footer does not."""
-    if not classifier.resemblance:  # A model of the first format would flag too much good mail.
-        return False
-    tokens = classifier.tokenize(replace(message, text=""))
-    return classifier.ratios.sums(tokens).total > 0 and classifier.resemblance.sums(tokens).total > 0
-
-
-def _may_be_padded(message: Message, sums: Sums) -> bool:
-    least = max(_PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE * sums.strong)
-    return sums.strong_for_spam >= least and len(message.text) >= _PADDED_CHARACTERS
+def _may_be_padded(rows: Floats) -> bool:
+    for_spam = np.count_nonzero(rows[:, 1] > 0)
+    return bool(for_spam >= _PADDED_STRONG_TOKENS and for_spam >= _PADDED_STRONG_SHARE * rows[:, 2].sum())

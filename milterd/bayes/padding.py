@@ -17,7 +17,6 @@ class Stretch(NamedTuple):
     text: str
     cuts: int
     """How many ends of the text it leaves out."""
-    rough_log_odds: float
 
 
 def _values(classifier: Weighted, slots: Tokens) -> Floats:
@@ -33,7 +32,7 @@ def worst_stretch(classifier: Weighted, text: str, cut_cost: float) -> Stretch:
     hashed = hash_message(Message("", "", text, [], False), classifier.bits)
     words = len(hashed.edges) // 2
     if words <= _FEWEST_WORDS:
-        return Stretch(text, 0, 0.0)
+        return Stretch(text, 0)
     values = _values(classifier, hashed.slots[: 2 * words - 1])
     values[1:words] += values[words:]  # Each pair goes with its second word.
     totals = np.zeros(words + 1, np.float32)
@@ -49,7 +48,7 @@ def worst_stretch(classifier: Weighted, text: str, cut_cost: float) -> Stretch:
     first = hashed.edges[2 * start] - offset if start else 0
     last = hashed.edges[2 * end] - offset if end < words else len(encoded)
     cuts = (start > 0) + (end < words)
-    return Stretch(encoded[first:last].decode(errors="ignore").strip(), cuts, float(np.add.reduce(values[start:end])))
+    return Stretch(encoded[first:last].decode(errors="ignore").strip(), cuts)
 
 
 def facts_for_spam(classifier: Weighted, facts: list[str]) -> list[str]:

@@ -10,6 +10,8 @@ RISK_AT_TAG = 0.001
 POINTS_PER_DECADE = 5.0
 MIN_SAMPLES = 50
 MIN_HAM_TO_ENFORCE = 1000
+NEW_SPAM_MISSED = 0.2
+"""The share that passes of spam from another site, as the accuracy benchmark measures it."""
 _MIN_DOUBT = 1e-6
 _MOST_MISSED_SHARE = 0.85
 
@@ -65,8 +67,6 @@ class Estimate(msgspec.Struct, frozen=True):
     auc_error: float
     ham_leaning: int = 0
     """Good mail whose evidence, on balance, points to spam. Unlike `ham_flagged`, a higher threshold cannot hide it."""
-    lacking: tuple[str, ...] = ()
-    """The kinds of ordinary mail that the ham has nothing like, as `advice.KIND_NAMES` lists them."""
 
     @property
     def flagged_share(self) -> float:

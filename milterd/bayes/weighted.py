@@ -5,9 +5,10 @@ is given to strong tokens, which are rare and lean far to one class, and is divi
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,8 @@ from milterd.bayes.tokens import MAX_TOKENS, Tokens, tokenize
 from milterd.mail.message import Message
 
 MARGIN = 6.0
-"""The log-odds that one unit of the SVMs' margin stands for; about where probabilities come out right."""
-STRONG_PADDING = 5
+"""The log-odds that one unit of the SVM's margin stands for; about where probabilities come out right."""
+_STRONG_PADDING = 5
 
 Floats = NDArray[np.float32]
 Codes = NDArray[np.unsignedinteger[Any]]
@@ -25,46 +26,41 @@ Codes = NDArray[np.unsignedinteger[Any]]
 _ONES = np.ones(MAX_TOKENS, np.float32)
 
 
-class Sums(NamedTuple):
-    """What a message's tokens add up to."""
+def terms_of(learned: Floats, strong: Floats) -> Floats:
+    """Give each row its two terms, whether it has a strong term, and whether it has either."""
+    return np.column_stack((learned, strong, strong != 0, (learned != 0) | (strong != 0)))
 
-    total: float
-    strong: float
-    """How many of them are strong."""
-    strong_for_spam: float
+
+def _sums(rows: Floats) -> tuple[float, float, float, float]:
+    """Return the sum of the learned terms, that of the strong terms, and the divisor of each."""
+    learned, strong, strong_tokens, known_tokens = _ONES[: len(rows)].dot(rows).tolist()
+    # Tokens that the model knows nothing of weaken the evidence for good mail, but cannot wash out that for spam.
+    return learned, strong, math.sqrt(known_tokens if learned > 0 else len(rows) or 1), strong_tokens + _STRONG_PADDING
+
+
+def add_up(rows: Floats) -> float:
+    """Return the evidence for spam in the rows of one message's tokens."""
+    learned, strong, root, count = _sums(rows)
+    return learned / root + strong / count
 
 
 @dataclass(frozen=True)
 class Table:
-    """A weighted value for every slot. Slots that are alike share a row, which keeps a model small and quick."""
+    """The terms of every slot. Slots that are alike share a row, which keeps a model small and quick."""
 
     codes: Codes
     """For each slot, the number of its row."""
     terms: Floats
-    """In each row: the learned term, the strong term, whether the latter is there, and whether it is above 0."""
-
-    @classmethod
-    def of(cls, codes: Codes, products: Floats) -> "Table":
-        """`products` has the learned and the strong term of each row."""
-        return cls(codes, np.column_stack((products, products[:, 1] != 0, products[:, 1] > 0)))
 
     def rows(self, tokens: Tokens) -> Floats:
         return self.terms.take(self.codes.take(tokens), 0)
 
-    def sums(self, tokens: Tokens) -> Sums:
+    def total(self, tokens: Tokens) -> float:
         return add_up(self.rows(tokens))
 
     def contributions(self, tokens: Tokens) -> NDArray[np.float64]:
-        rows = self.rows(tokens).astype(np.float64)
-        divisors = np.array([math.sqrt(len(rows) or 1), rows[:, 2].sum() + STRONG_PADDING])
-        return np.asarray(rows[:, :2] @ (1 / divisors))
-
-
-def add_up(rows: Floats) -> Sums:
-    learned, strong, strong_tokens, for_spam = _ONES[: len(rows)].dot(rows).tolist()
-    return Sums(
-        learned / math.sqrt(len(rows) or 1) + strong / (strong_tokens + STRONG_PADDING), strong_tokens, for_spam
-    )
+        rows = self.rows(tokens)
+        return np.asarray(rows[:, :2] @ (1 / np.array(_sums(rows)[2:])))
 
 
 @dataclass(frozen=True)
@@ -77,7 +73,9 @@ class Weighted:
     ratios: Table
     """Log-odds of the site's spam against its ham: `weight` times the difference of the `log_prob` columns."""
     resemblance: Table | None
-    """Log-odds of the site's spam against ordinary mail. A model of the first format has none."""
+    """Log-odds of spam against the starter's good mail. The starter itself needs none."""
+    signs: Mapping[str, float]
+    """The log-odds that each sign adds, by its fact."""
 
     @cached_property
     def bits(self) -> int:
@@ -88,14 +86,17 @@ class Weighted:
         return math.log(self.spam_prior / (1 - self.spam_prior))
 
     @cached_property
-    def _ham(self) -> Table:
-        return Table.of(self.ratios.codes, self.weight * self.log_prob[:, 1:])
+    def _ham_terms(self) -> Floats:
+        return self.weight * self.log_prob[:, 1:]
 
     def tokenize(self, message: Message) -> Tokens:
         return tokenize(message, self.bits)
 
-    def log_odds(self, tokens: Tokens) -> float:
-        return self.prior_log_odds + self.ratios.sums(tokens).total
+    def sign_log_odds(self, message: Message) -> float:
+        return sum(map(self.signs.__getitem__, self.signs.keys() & message.facts))
 
     def joint_log_ham(self, tokens: Tokens) -> float:
-        return math.log(1 - self.spam_prior) + self._ham.sums(tokens).total
+        codes = self.ratios.codes.take(tokens)
+        root, count = _sums(self.ratios.terms.take(codes, 0))[2:]
+        learned, strong = _ONES[: len(codes)].dot(self._ham_terms.take(codes, 0)).tolist()
+        return math.log(1 - self.spam_prior) + float(learned / root + strong / count)

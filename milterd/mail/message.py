@@ -12,11 +12,12 @@ from milterd.mail.budget import Budget
 from milterd.mail.decode import decode_header
 from milterd.mail.disguise import plain_words
 from milterd.mail.excerpt import excerpt
-from milterd.mail.headers import Header, is_added_message_id, without_spam_tag
+from milterd.mail.headers import is_added_message_id, without_spam_tag
 from milterd.mail.links import hosts_in_text, hosts_of_targets
 from milterd.mail.parts import Outline
+from milterd.mail.signs import last_address, link_signs, sender_signs
 
-TOKENIZER_VERSION = 3
+TOKENIZER_VERSION = 4
 """Raise it when any message comes to be read otherwise: the samples are then read again, and the model rebuilt.
 
 Older models stay in use, so a token must keep its slot.
@@ -32,7 +33,7 @@ MAX_LISTED = 20  # Of links, and of attachments.
 # Only what the sender's program wrote. Received and its kin differ between a mailbox and a milter, Date tells old
 # training mail from new, and list headers vouch for any spam sent to a list (in cross-validation they cost a third).
 SENDER_FIELDS = {
-    *("from", "reply-to", "to", "cc", "subject", "message-id", "in-reply-to", "references", "organization"),
+    *("from", "reply-to", "to", "subject", "message-id", "in-reply-to", "references", "organization"),
     *("content-type", "x-mailer", "user-agent", "x-mimeole", "x-priority", "x-msmail-priority", "importance"),
     "dkim-signature",
 }
@@ -54,29 +55,40 @@ class Message(msgspec.Struct, array_like=True):
     doubtful_facts: list[str] = []
     """The links that go with such text, which count in the same way."""
 
+    def with_doubtful(self) -> "Message":
+        """Return all that may show as if it did, which is how a sample is learned from."""
+        if not self.doubtful and not self.doubtful_facts:
+            return self
+        return Message(
+            self.fields, self.subject, f"{self.text} {self.doubtful}", self.doubtful_facts + self.facts, False
+        )
 
-def _sender_fields(headers: list[Header], signs: set[str], facts: list[str]) -> dict[str, str]:
+
+def _sender_fields(outline: Outline, signs: set[str], facts: list[str]) -> dict[str, str]:
     fields: dict[str, str] = {}
-    for name, raw in headers:
+    for name, raw in outline.headers:
         name = name.lower()
         if name not in SENDER_FIELDS or name in fields:
             continue
-        if name != "dkim-signature":
+        if name == "to":
+            fields[name] = raw[:MAX_FIELD_CHARACTERS].decode(errors="replace").lower()
+        elif name != "dkim-signature":
             limit = MAX_VALUE_BYTES if name in ("from", "subject") else MAX_OTHER_VALUE_BYTES
-            fields[name] = " ".join(plain_words(decode_header(raw[:limit]), signs))
+            fields[name] = " ".join(
+                plain_words(decode_header(raw[:limit], "" if raw.isascii() else outline.charset), signs)
+            )
         elif len(facts) < 2 and (signer := _SIGNER.search(raw, 0, MAX_VALUE_BYTES)):
             facts.append("signed:" + signer[1].decode().lower())
     if is_added_message_id(fields.get("message-id", "")):
         del fields["message-id"]
-    # Elsewhere it holds only the charset, which a gateway may change. A boundary shows which program wrote it.
-    if "content-type" in fields and fields["content-type"][:9].lower() != "multipart":
-        del fields["content-type"]
-    return fields
+    if fields.get("content-type", "")[:9].lower() != "multipart":
+        fields.pop("content-type", None)
+    return {name: value.lower() for name, value in fields.items()}
 
 
-def _links(targets: list[str], text: str) -> list[str]:
+def _hosts(targets: list[str], text: str) -> list[str]:
     hosts = hosts_of_targets(targets) + hosts_in_text(text) if targets else hosts_in_text(text)
-    return ["link:" + host for host in list(dict.fromkeys(hosts))[:MAX_LISTED]] if hosts else []
+    return list(dict.fromkeys(hosts))[:MAX_LISTED] if hosts else hosts
 
 
 def _attachments(outline: Outline, signs: set[str]) -> list[str]:
@@ -91,8 +103,10 @@ def read_outline(outline: Outline) -> Message:
     """Never raises, and takes a bounded time."""
     signs, budget = set(outline.flaws), Budget()
     facts: list[str] = []
-    fields = _sender_fields(outline.headers, signs, facts)
+    fields = _sender_fields(outline, signs, facts)
+    recipient, recipients_domain = last_address(fields.pop("to", ""))
     subject = without_spam_tag(fields.pop("subject", ""))[:MAX_SUBJECT_CHARACTERS]
+    signs.update(sender_signs(fields, subject, recipients_domain))
     lines = [f"{name}: {value[:MAX_FIELD_CHARACTERS]}" for name, value in sorted(fields.items())]
     if fields:
         lines.append("parts: " + " ".join([part.type for part in outline.parts[:4]]))
@@ -100,15 +114,20 @@ def read_outline(outline: Outline) -> Message:
     body = read_body(outline, signs, budget)
     shown, unsure = "\n".join(body.texts), "\n".join(body.doubtful_texts)
     text = excerpt(shown, signs, budget)
-    facts += _links(body.targets, text)
+    if hosts := _hosts(body.targets, text):
+        facts += ["link:" + host for host in hosts]
+        signs.update(link_signs(hosts, body.targets))
     doubtful = excerpt(unsure, signs, budget) if unsure else ""
     doubtful_facts = []
     if doubtful or body.doubtful_targets:
-        doubtful_facts = [fact for fact in _links(body.doubtful_targets, doubtful) if fact not in facts]
+        doubtful_hosts = [host for host in _hosts(body.doubtful_targets, doubtful) if host not in hosts]
+        doubtful_facts = ["link:" + host for host in doubtful_hosts]
+        signs.update(link_signs(doubtful_hosts, body.doubtful_targets))
     text, doubtful = text.lower(), doubtful.lower()
     if doubtful and set(text.split()).issuperset(doubtful.split()):  # A second layout of the same words adds nothing.
         doubtful = ""
+    if recipient:  # Spam and good mail alike repeat the address that they were sent to.
+        subject, text = subject.replace(recipient, "@"), text.replace(recipient, "@")
     facts += _attachments(outline, signs)
     facts += ["sign:" + sign for sign in sorted(signs)]
-    gtube = GTUBE in shown or GTUBE in unsure
-    return Message("\n".join(lines).lower(), subject.lower(), text, facts, gtube, doubtful, doubtful_facts)
+    return Message("\n".join(lines), subject, text, facts, GTUBE in shown or GTUBE in unsure, doubtful, doubtful_facts)

@@ -8,14 +8,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from milterd.bayes import STARTER
 from milterd.bayes.model import Classifier, Model
 from milterd.bayes.textbook import Textbook, Vocabulary
-from milterd.bayes.weighted import Table, Weighted
-from milterd.errors import MilterdError
+from milterd.bayes.weighted import Table, Weighted, terms_of
 from milterd.models.manifests import MANIFEST, Manifest, checked_manifest, checksum, current_folder, damaged
 from milterd.models.probability_files import VOCABULARY, probability_files
 from milterd.storage.files import appearing, write_file, writing
 from milterd.storage.layout import Store
+
+_SIGNS = "signs.json"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ def write_generation(folder: Path, classifier: Classifier, manifest: Manifest) -
         if isinstance(classifier, Textbook):
             for name, content in probability_files(classifier).items():
                 write_file(partial / name, content)
+        else:
+            write_file(partial / _SIGNS, msgspec.json.encode(classifier.signs))
         for name, array in _arrays(classifier).items():
             with writing(partial / name) as file:
                 np.save(file, array)
@@ -52,18 +56,24 @@ def _mapped(path: Path) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r"))  # The memmap subclass would slow every read.
 
 
+def _table(folder: Path, prefix: str, manifest: Manifest) -> Table:
+    terms = _mapped(folder / f"{prefix}vector.npy")
+    codes = np.arange(len(terms), dtype=np.uint32) if manifest.format == 1 else _mapped(folder / f"{prefix}rows.npy")
+    if manifest.format < 3:  # These counted every token, known or not. The first has a row for every slot.
+        terms = terms_of(terms[:, 0], terms[:, 1])
+        terms[:, 3] = 1
+    return Table(codes, terms)
+
+
 def _load_weighted(folder: Path, manifest: Manifest) -> Weighted:
-    log_prob, weight, vector = (_mapped(folder / name) for name in ("log-prob.npy", "weight.npy", "vector.npy"))
-    if manifest.format == 1:  # It has a row for every slot. Those without a weight can all share the first such row.
-        is_kept = (weight[:, 0] != 0) | (weight[:, 1] != 0)
-        empty = is_kept.argmin()
-        is_kept[empty] = True
-        rows = is_kept.cumsum(dtype=np.uint32) - np.uint32(1)
-        ratios = Table.of(np.where(is_kept, rows, rows[empty]), vector[is_kept])
-        return Weighted(manifest.spam_prior, log_prob[is_kept], weight[is_kept], ratios, resemblance=None)
-    ratios = Table(_mapped(folder / "rows.npy"), vector)
-    resemblance = Table(_mapped(folder / "resemblance-rows.npy"), _mapped(folder / "resemblance-vector.npy"))
-    return Weighted(manifest.spam_prior, log_prob, weight, ratios, resemblance)
+    return Weighted(
+        manifest.spam_prior,
+        _mapped(folder / "log-prob.npy"),
+        _mapped(folder / "weight.npy"),
+        _table(folder, "", manifest),
+        _table(folder, "resemblance-", manifest) if "resemblance-rows.npy" in manifest.checksums else None,
+        msgspec.json.decode((folder / _SIGNS).read_bytes(), type=dict[str, float]) if manifest.format >= 3 else {},
+    )
 
 
 def load_generation(folder: Path) -> Generation:
@@ -81,10 +91,9 @@ def load_generation(folder: Path) -> Generation:
     return Generation(manifest, Model(classifier, manifest.scale))
 
 
+def load_starter() -> Generation:
+    return load_generation(STARTER)
+
+
 def load_current(store: Store) -> Generation:
-    folder = current_folder(store.require())
-    if folder is None:
-        raise MilterdError(
-            f"not ready: the store {store.path} has no model", "run `milterd train --spam PATH --ham PATH`"
-        )
-    return load_generation(folder)
+    return load_generation(current_folder(store) or STARTER)

@@ -10,18 +10,18 @@ from typing import Literal
 
 import msgspec
 
-from milterd.bayes import ModelKind
+from milterd.bayes import STARTER, ModelKind
 from milterd.bayes.scale import MIN_SAMPLES, Estimate, Scale
 from milterd.errors import MilterdError
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.storage.files import hand_to_owner, sync_directory, temporary_name
 from milterd.storage.layout import Store
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 _ID = re.compile(r"[\w-]{1,64}\Z", re.ASCII)
 
-Origin = Literal["train", "corrections", "import"]
+Origin = Literal["train", "corrections", "import", "starter"]
 
 
 class ModelError(MilterdError):
@@ -48,9 +48,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The gate objected to it, so only an admin's word puts it in service."""
 
     @property
+    def tags_only(self) -> bool:
+        """Too few of the site's own samples stand behind it for it to take another filter's place."""
+        return self.origin != "import" and min(self.spam, self.ham) < MIN_SAMPLES
+
+    @property
     def ready(self) -> bool:
+        """It is fit to tag mail. A model that did not grow from the starter needs enough samples for that."""
         is_useless = self.estimate is not None and self.estimate.catches_next_to_nothing
-        return self.origin == "import" or (min(self.spam, self.ham) >= MIN_SAMPLES and not is_useless)
+        has_starter = self.kind == "weighted" and self.format >= 3
+        return self.origin == "import" or ((has_starter or not self.tags_only) and not is_useless)
 
     @property
     def outdated(self) -> bool:
@@ -77,6 +84,10 @@ def read_manifest(folder: Path) -> Manifest:
     if manifest.kind == "weighted" and manifest.tokenizer > TOKENIZER_VERSION:
         raise ModelError(f"{folder} was built by a newer milterd", "upgrade this one, or run `milterd train`")
     return manifest
+
+
+def starter_manifest() -> Manifest:
+    return read_manifest(STARTER)
 
 
 def checksum(path: Path) -> int:

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from milterd.bayes.build import Label, TrainingSet
+from milterd.bayes.build import Example, TrainingSet
 from milterd.bayes.scale import TAG_AT
 from milterd.mail.identity import digest
 from milterd.mail.outline import split_message
@@ -24,7 +24,7 @@ def read(entry):
 
 
 def fit(entries, message=read, reported=()):
-    labels = [Label(entry.is_spam) for entry in entries] + [Label(True, correction=True)] * len(reported)
+    labels = [Example(entry.is_spam) for entry in entries] + [Example(True, correction=True)] * len(reported)
     return TrainingSet(labels, map(message, [*entries, *reported])).build()
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from milterd.bayes.advice import sample_advice
-from milterd.bayes.build import Label, TrainingSet
+from milterd.bayes.build import Example, TrainingSet
 from milterd.bayes.explain import explain, explanation
 from milterd.bayes.scale import MAX_POINTS, TAG_AT, Scale
 from milterd.bayes.similar import group_similar
@@ -35,9 +35,9 @@ def read_case(prefix):
 
 
 def build(*corrections, spam=60, ham=60, kind="weighted"):
-    labels = [Label(True)] * spam + [Label(False)] * ham
+    labels = [Example(True)] * spam + [Example(False)] * ham
     messages = [read_message(made_up.message(label.spam, number)) for number, label in enumerate(labels)]
-    labels += [Label(True, correction=True)] * len(corrections)
+    labels += [Example(True, correction=True)] * len(corrections)
     return TrainingSet(labels, [*messages, *corrections], kind).build().model
 
 
@@ -53,7 +53,8 @@ def test_both_joints_can_be_recomputed_from_the_files(trained_original):
     rows = np.load(folder / "rows.npy")
     tokens = rows[tokenize(read_case("00-base-spam"), len(rows).bit_length() - 1)]
     learned, strong = weight[tokens].T
-    weights = learned / math.sqrt(len(tokens)) + strong / (np.count_nonzero(strong) + 5)
+    known = np.count_nonzero(weight[tokens].any(1))
+    weights = learned / math.sqrt(known) + strong / (np.count_nonzero(strong) + 5)
 
     (line,) = json_lines(run_milterd("score", "--store", trained_original, "--json", case("00-base-spam")).stdout)
 
@@ -107,7 +108,7 @@ def test_near_duplicates_count_once_towards_rejecting():
     ]
     spam = [read_message(made_up.message(True, number)) for number in range(60)]
 
-    model = TrainingSet([Label(False)] * 1200 + [Label(True)] * 60, copies + spam).build().model
+    model = TrainingSet([Example(False)] * 1200 + [Example(True)] * 60, copies + spam).build().model
 
     assert not model.scale.can_enforce
     assert model.judge(read_case("00-base-ham")).score < TAG_AT
@@ -168,7 +169,7 @@ def test_doubtful_spam_counts_whatever_stands_beside_it(model):
 
 def test_a_doubtful_link_counts_only_if_it_favours_spam():
     good = Message("", "", made_up.HAM_WORDS, ["link:friends.example.com"], False)
-    labels = [Label(True), Label(False)] * 2
+    labels = [Example(True), Example(False)] * 2
     model = TrainingSet(labels, [read_case("07"), good] * 2).build().model
     links = ["link:friends.example.com", "link:prize.example.com"]
 
@@ -184,9 +185,9 @@ def test_the_longest_message_is_scored(model):
 
 def test_a_large_store_leaves_out_spare_copies_but_no_correction(monkeypatch):
     monkeypatch.setattr("milterd.bayes.build._MANY_SAMPLES", 100)
-    labels = [Label(True)] * 60 + [Label(False)] * 60
+    labels = [Example(True)] * 60 + [Example(False)] * 60
     messages = [read_message(made_up.message(label.spam, number)) for number, label in enumerate(labels)]
-    labels += [Label(True)] * 10 + [Label(True, correction=True)]
+    labels += [Example(True)] * 10 + [Example(True, correction=True)]
 
     result = TrainingSet(labels, messages + [read_case("07")] * 11).build()
 

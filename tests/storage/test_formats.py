@@ -18,7 +18,7 @@ def test_a_stored_message_is_still_recognised():
 
 def test_tokens_change_only_with_the_tokenizers_version():
     tokens = (tokenize(read_message(path.read_bytes()), 20).astype("<u4") for path in sorted(CASES.glob("*.eml")))
-    assert (TOKENIZER_VERSION, zlib.crc32(b"".join(array.tobytes() for array in tokens))) == (3, 2246654723)
+    assert (TOKENIZER_VERSION, zlib.crc32(b"".join(array.tobytes() for array in tokens))) == (4, 1469497691)
 
 
 def test_an_outline_in_the_first_format_is_read():

@@ -1,0 +1,86 @@
+"""Build the starter model that ships in milterd/bayes/shipped/: `python -m scripts.build_starter`.
+
+Run it again after any change to the tokens, the fitting or the written mail. Of the public corpora only counts and
+weights are kept, by hashed slot, and none for a token that a single message has.
+"""
+
+import gzip
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from milterd.bayes import STARTER
+from milterd.bayes.calibrate import calibrate
+from milterd.bayes.fitting import Example, WeightedFitter
+from milterd.bayes.packed import PackedTokens
+from milterd.bayes.starter import BITS, COUNTS, MAIL, Starter, WrittenMail
+from milterd.bayes.tokens import tokenize
+from milterd.mail.message import TOKENIZER_VERSION, Message, read_outline
+from milterd.mail.outline import split_message
+from milterd.mailboxes.folders import find_messages
+from milterd.models.generations import write_generation
+from milterd.models.manifests import Manifest
+
+from scripts.starter_mail import written_mail  # isort: skip
+from tests.rigs import corpora
+
+CORPORA = ("spamassassin", "recent-spam", "notices", "bounces")
+"""The only ones whose terms allow a model of them to ship."""
+_COPIES, _SHIPPED_COPIES = 4, 2  # Variations of each written text.
+_LEAST_SIGHTINGS = 2
+
+
+def _read(raw: bytes) -> Message:
+    return read_outline(split_message(raw))
+
+
+def _written(copies: int) -> WrittenMail:
+    return [(each.spam, _read(each.raw)) for each in written_mail(copies)]
+
+
+def public_mail(names: Iterable[str]) -> list[tuple[bool, Message]]:
+    entries = [entry for name in names for entry in corpora.entries(name)]
+    return [(entry.is_spam, _read(find_messages(str(entry.path))[0].read())) for entry in entries]
+
+
+def write_starter(folder: Path, mail: list[tuple[bool, Message]], shipped: WrittenMail) -> None:
+    tokens = [tokenize(message.with_doubtful(), BITS) for _, message in mail]
+    counts = np.zeros((2, 1 << BITS), np.uint16)
+    for (spam, _), slots in zip(mail, tokens, strict=True):
+        counts[int(not spam), slots] += 1
+    is_kept = counts.sum(0) >= _LEAST_SIGHTINGS
+    packed = PackedTokens()
+    for slots in tokens:
+        packed.append(slots[is_kept[slots]])
+    nothing = Starter(0, *np.zeros_like(counts), np.zeros(1 << BITS, np.float32), [])
+    fitter = WeightedFitter(packed, [Example(spam) for spam, _ in mail], [()] * len(mail), BITS, nothing)
+    classifier = fitter.fit(range(len(mail)), spam_prior=0.5)
+    manifest = Manifest(
+        tokenizer=TOKENIZER_VERSION,
+        id="starter",
+        created=0,
+        kind="weighted",
+        origin="starter",
+        spam=0,
+        ham=0,
+        spam_prior=classifier.spam_prior,
+        scale=calibrate([], [], classifier.prior_log_odds, heavy_tailed=False),
+    )
+    write_generation(folder, classifier, manifest)
+    np.savez_compressed(folder / COUNTS, samples=len(mail), spam=counts[0] * is_kept, ham=counts[1] * is_kept)
+    (folder / MAIL).write_bytes(gzip.compress(msgspec.json.encode(shipped), mtime=0))
+
+
+def build_starter(folder: Path, names: Iterable[str] = CORPORA) -> None:
+    write_starter(folder, public_mail(names) + _written(_COPIES), _written(_SHIPPED_COPIES))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        build_starter(Path(scratch, "starter"))
+        for path in Path(scratch, "starter").iterdir():
+            shutil.copyfile(path, STARTER / path.name)  # A store's files are private, and these must not be.
