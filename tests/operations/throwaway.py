@@ -10,7 +10,7 @@ from tests.rigs.processes import Server
 OUTSIDE_CLIENT = "192.0.2.25"
 
 # An empty /run keeps the package's scripts from finding the machine's systemd. Postfix gets no mail or settings
-# of the machine's own.
+# of the machine's own. The resolver knows no names.
 SET_UP = f"""\
 mkdir layers
 mount -t tmpfs none layers
@@ -27,6 +27,9 @@ chmod 1777 /var/mail
 hostname mx.example.test
 ip link set lo up
 ip address add {OUTSIDE_CLIENT} dev lo
+rm -f /etc/resolv.conf
+echo nameserver 127.0.0.1 >/etc/resolv.conf
+dnsmasq --conf-file=/dev/null --no-resolv --local=/#/ --pid-file=
 touch ready
 exec sleep infinity
 """
@@ -40,6 +43,7 @@ class Throwaway(Server):
     def __init__(self):
         need_root("installing a package")
         need_program("postconf", "postfix")
+        need_program("dnsmasq", "dnsmasq-base")
         need_program("ip", "iproute2")
         if Path("/etc/milterd").exists() or Path("/var/lib/milterd").exists():
             raise Unavailable("milterd is installed on this machine, so it cannot be tried as on a new one")

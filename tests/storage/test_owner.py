@@ -15,6 +15,7 @@ import pytest
 from milterd.system.owner import as_caller, as_owner
 from tests import made_up
 from tests.rigs.daemon import run_milterd
+from tests.rigs.dns import nameless_resolver
 from tests.rigs.machine import NOBODY, need_root, output_of, public_directory
 
 SECRET = b"Subject: only root may read this\n\nsecret\n"
@@ -31,8 +32,10 @@ def machine(request, trained_original):
         (private := folder / "private").mkdir(0o700)
         (private / "0123456789abcdef").write_bytes(SECRET)
 
+        (folder / "settings").write_text(f"dns: {{nameservers: ['{nameless_resolver()}']}}")
+
         def run(*arguments, **options):
-            return run_milterd(*arguments, "--store", store, **options)
+            return run_milterd(*arguments, "--store", store, "--config", folder / "settings", **options)
 
         yield SimpleNamespace(store=store, private=private, run=run)
 
