@@ -51,6 +51,20 @@ def output_of(arguments: Sequence[str], fix: str) -> str:
     return result.stdout.decode(errors="replace")
 
 
+@as_caller()
+def is_running(config: Path | None) -> bool:
+    """Raises MilterdError if that cannot be told, as when the settings are wrong or we are not root."""
+    if not find_program("doveadm"):
+        return False
+    try:
+        output_of([*command("doveadm", config), "service", "status"], "run this as root, and check Dovecot's settings")
+    except MilterdError as error:
+        if re.search(r"connect.*(No such file|Connection refused)", error.cause):
+            return False
+        raise
+    return True
+
+
 class _Answers(io.FileIO):
     """The end of a pipe that gives up on a process which hangs."""
 

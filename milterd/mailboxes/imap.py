@@ -176,7 +176,7 @@ class Account:
             command = ("SORT", "(ARRIVAL)", "UTF-8") if b"SORT" in self._capabilities else ("SEARCH",)
             return [int(uid) for uid in b" ".join(_answer(client.uid(*command, *words))).split()][::-1]
 
-    def _fetch(self, folder: Folder, uids: Sequence[int], *items: str) -> dict[int, dict[bytes, Any]]:
+    def fetch(self, folder: Folder, uids: Sequence[int], *items: str) -> dict[int, dict[bytes, Any]]:
         if not uids:
             return {}
         if self._open != folder:
@@ -190,7 +190,7 @@ class Account:
         """Fetch messages a few megabytes at a time, less those that are too large and those that have gone."""
         batches: list[list[int]] = [[]]
         room = _FETCH_BYTES
-        for uid, facts in self._fetch(folder, uids, "RFC822.SIZE").items():
+        for uid, facts in self.fetch(folder, uids, "RFC822.SIZE").items():
             if (size := facts.get(b"RFC822.SIZE", 0)) <= MAX_MESSAGE_BYTES:
                 if size > room:
                     batches.append([])
@@ -198,7 +198,7 @@ class Account:
                 batches[-1].append(uid)
                 room -= size
         for batch in batches:
-            for uid, facts in self._fetch(folder, batch, "INTERNALDATE", "BODY.PEEK[]").items():
+            for uid, facts in self.fetch(folder, batch, "INTERNALDATE", "BODY.PEEK[]").items():
                 if raw := facts.get(b"BODY[]"):
                     arrival = facts.get(b"INTERNALDATE")
                     yield Fetched(uid, int(min(arrival.timestamp(), time.time()) if arrival else 0), raw)
