@@ -1,10 +1,11 @@
 """Tell a mail program that moves a message by APPEND from a tool that copies a whole mailbox."""
 
+from collections.abc import Mapping
+
 import msgspec
 import sqlalchemy as sa
 
-from milterd.corrections.correction import Correction
-from milterd.corrections.delivery import Delivery
+from milterd.corrections.delivery import Case
 from milterd.mail.authors import sole_author
 from milterd.samples.samples import given_by
 from milterd.samples.tables import labels
@@ -16,7 +17,7 @@ MIGRATION_COPIES = 10
 PAUSE_SECONDS = 120
 
 
-class Run(msgspec.Struct):
+class _Run(msgspec.Struct):
     """One user's copies that were no moves."""
 
     start: float
@@ -25,48 +26,41 @@ class Run(msgspec.Struct):
 
 
 class _Runs(msgspec.Struct):
-    by_user: dict[str, Run] = {}
+    by_user: dict[str, _Run] = {}
 
 
 _RUNS = Value("appends", _Runs())
 
 
-def _was_in_junk(connection: sa.Connection, correction: Correction, delivery: Delivery) -> bool | None:
-    """The user's last word on the message tells, or else a rule of theirs, or else our decision."""
-    if not (correction.sample and delivery.record and delivery.recipients and delivery.users) or delivery.is_guessed:
-        return None
-    said = sa.select(labels.c.spam).where(labels.c.identity == correction.sample.identity, ~labels.c.bulk)
-    if (word := connection.scalar(said.where(given_by(correction.reporter.name)))) is not None:
-        return bool(word)
-    marks, record = correction.marks, delivery.record
-    for rule in rules_for(connection, sole_author(marks.authors), delivery.users[0], marks.reply_to):
-        if (
-            rule.recipient
-            and rule.made_at < record.time
-            and (rule.kind == "block" and rule.unverified) != delivery.is_verified
-        ):
-            return rule.kind == "block"
-    return record.outcome_by_recipient()[delivery.recipients[0]].action == "tag"
+def _is_move(connection: sa.Connection, case: Case) -> bool:
+    """Tell whether we judged the message for this user, and it has changed sides.
 
-
-def sort_out(
-    connection: sa.Connection, appends: dict[int, tuple[Correction, Delivery]]
-) -> tuple[set[int], dict[str, float]]:
-    """Return the appends that count as moves, and when each migration that has only now been seen began.
-
-    An append is a move if we judged the message for that user, and it has changed sides.
+    Where it lay is shown by the user's last word on it, or else by a rule of theirs, or else by our decision.
     """
-    earliest = min(correction.time for correction, _ in appends.values()) - PAUSE_SECONDS
+    correction, record = case.correction, case.record
+    if not (correction.sample and record and case.recipients and case.users) or case.is_guessed:
+        return False
+    said = sa.select(labels.c.spam).where(labels.c.identity == correction.sample.identity, ~labels.c.bulk)
+    sides = list(connection.scalars(said.where(given_by(correction.reporter.name))))
+    for rule in rules_for(connection, sole_author(correction.marks.authors), case.users[0], case.reply_to):
+        if rule.recipient and rule.made_at < record.time:
+            sides.append(rule.kind == "block")
+    sides.append(record.outcome_by_recipient()[case.recipients[0]].action == "tag")
+    return bool(sides[0] != correction.spam)
+
+
+def sort_out(connection: sa.Connection, appends: Mapping[int, Case]) -> tuple[set[int], dict[str, float]]:
+    """Return the appends that are no moves, and when each migration that has only now been seen began."""
+    earliest = min(case.correction.time for case in appends.values()) - PAUSE_SECONDS
     runs = {user: run for user, run in _RUNS.get(connection).by_user.items() if run.end > earliest}
-    moves, begun = set(), {}
-    for number, (correction, delivery) in appends.items():
-        user, now = correction.reporter.name, correction.time
-        run = runs[user] if user in runs and abs(now - runs[user].end) < PAUSE_SECONDS else Run(now, now)
-        if run.copies < MIGRATION_COPIES and _was_in_junk(connection, correction, delivery) is (not correction.spam):
-            moves.add(number)
-            continue
-        runs[user] = Run(run.start, now, run.copies + 1)
-        if runs[user].copies == MIGRATION_COPIES:
-            begun[user] = run.start
+    copies, begun = set(), {}
+    for at, case in appends.items():
+        user, now = case.correction.reporter.name, case.correction.time
+        run = runs[user] if user in runs and abs(now - runs[user].end) < PAUSE_SECONDS else _Run(now, now)
+        if run.copies >= MIGRATION_COPIES or not _is_move(connection, case):
+            copies.add(at)
+            runs[user] = _Run(run.start, now, run.copies + 1)
+            if runs[user].copies == MIGRATION_COPIES:
+                begun[user] = run.start
     _RUNS.set(connection, _Runs(runs))
-    return {number for number in moves if appends[number][0].reporter.name not in begun}, begun
+    return copies | {at for at, case in appends.items() if case.correction.reporter.name in begun}, begun

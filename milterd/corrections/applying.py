@@ -4,18 +4,21 @@ import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from milterd.corrections import appends, teaching
+from milterd.corrections import appends
 from milterd.corrections.correction import CORRECTION_OUTBOX, Correction, Way
-from milterd.corrections.delivery import Delivery, find_delivery, with_proof
+from milterd.corrections.delivery import Case, find_case, with_proof
 from milterd.corrections.effect import Effect, LabelEffect, RuleEffect
 from milterd.corrections.retired import hand_over_retired
 from milterd.corrections.rule_making import RuleMaker
+from milterd.corrections.teaching import is_kept, teach
 from milterd.decisions import corrected, history
 from milterd.decisions.records import GATHER_SECONDS
 from milterd.errors import MilterdError
@@ -34,31 +37,24 @@ log = logging.getLogger(__name__)
 _AT_ONCE = 50
 
 
-def _note_delivery(connection: sa.Connection, correction: Correction, delivery: Delivery) -> None:
+def _note_delivery(connection: sa.Connection, case: Case) -> None:
     """Keep what the correction shows of a delivery: whether the decision was right, and whom an alias reaches."""
-    name, login = correction.reporter.name, canonical(correction.reporter.name)
-    if delivery.record and correction.way != Way.PROGRAM and (delivery.recipients or not delivery.users):
-        corrected.note_correction(connection, delivery.record.reference, delivery.recipients, name, correction.spam)
-    if correction.way in (Way.MOVE, Way.APPEND) and delivery.users and not correction.recipients:
-        for address in {storable(canonical(recipient)) for recipient in delivery.recipients} - {login}:
-            aliases.add_alias(connection, address, delivery.users[0], login, correction.time)
+    correction, name = case.correction, case.correction.reporter.name
+    if case.record and correction.way != Way.PROGRAM and (case.recipients or not case.users):
+        corrected.note_correction(connection, case.record.reference, case.recipients, name, correction.spam)
+    if correction.way in (Way.MOVE, Way.APPEND) and case.users and not correction.recipients:
+        for address in {storable(canonical(recipient)) for recipient in case.recipients} - {canonical(name)}:
+            aliases.add_alias(connection, address, case.users[0], canonical(name), correction.time)
 
 
-def _with_rules(connection: sa.Connection, case: teaching.Case, label: LabelEffect) -> Effect:
-    correction, delivery, done = case.correction, case.delivery, []
-    authors = correction.marks.authors
-    if correction.way in (Way.LABEL, Way.PROGRAM) or not delivery.users:
+def _with_rules(connection: sa.Connection, case: Case, label: LabelEffect) -> Effect:
+    spam, authors, done = case.correction.spam, case.correction.marks.authors, []
+    if case.correction.way in (Way.LABEL, Way.PROGRAM) or not case.users:
         return Effect(label)
-    if correction.spam is False and len(authors) != 1:
-        return Effect(label, RuleEffect.REFUSED)
-    for user in delivery.users:
-        for author in authors:
-            try:
-                with connection.begin_nested():
-                    maker = RuleMaker(connection, correction, delivery, user)
-                    done.append(maker.correct(author, case.is_kept, case.is_forgery))
-            except MilterdError:  # Much spam has a From address that no rule can name.
-                done.append((RuleEffect.REFUSED, []))
+    for user, author in product(case.users, authors if spam is not False or len(authors) == 1 else ()):
+        with suppress(MilterdError), connection.begin_nested():  # Much spam has a From that no rule can name.
+            maker = RuleMaker(connection, case, user, author)
+            done.append(maker.forget() if spam is None else maker.block() if spam else maker.allow())
     first = min((effect for effect, _ in done), key=list(RuleEffect).index, default=RuleEffect.REFUSED)
     return Effect(label, first, tuple(rule for effect, found in done if effect == first for rule in found))
 
@@ -70,21 +66,19 @@ def apply(site: Site, corrections: Sequence[Correction]) -> list[Effect]:
     samples.read_again(site)
     corrections = [replace(each, sample=each.sample and up_to_date(each.sample)) for each in corrections]
     with site.database.reading() as connection:
-        deliveries = [find_delivery(connection, correction) for correction in corrections]
+        found = [find_case(connection, correction) for correction in corrections]
     with ThreadPoolExecutor(_AT_ONCE) as threads:
-        deliveries = list(threads.map(partial(with_proof, site.config), corrections, deliveries))
-    given = dict(enumerate(zip(corrections, deliveries, strict=True)))
-    effects = [Effect(LabelEffect.IGNORED)] * len(given)
+        cases = dict(enumerate(threads.map(partial(with_proof, site.config), found)))
+    effects = [Effect(LabelEffect.IGNORED)] * len(cases)
     with site.database.writing() as connection:
-        if appended := {number: pair for number, pair in given.items() if pair[0].way == Way.APPEND}:
-            moves, migrations = appends.sort_out(connection, appended)
-            given = {number: pair for number, pair in given.items() if number in moves or number not in appended}
-            for user, start in migrations.items():
-                _withdraw(site, connection, user, start)
-        cases = [teaching.weigh(connection, *pair) for pair in given.values()]
-        for number, case, label in zip(given, cases, teaching.teach(site, connection, cases), strict=True):
-            _note_delivery(connection, case.correction, case.delivery)
-            effects[number] = _with_rules(connection, case, label)
+        appended = {at: case for at, case in cases.items() if case.correction.way == Way.APPEND}
+        copies, migrations = appends.sort_out(connection, appended) if appended else (set(), {})
+        for user, start in migrations.items():
+            _withdraw(site, connection, user, start)
+        cases = {at: case._replace(is_kept=is_kept(connection, case)) for at, case in cases.items() if at not in copies}
+        for (at, case), label in zip(cases.items(), teach(site, connection, list(cases.values())), strict=True):
+            _note_delivery(connection, case)
+            effects[at] = _with_rules(connection, case, label)
     rules.publish_rules(site)
     return effects
 

@@ -1,4 +1,4 @@
-"""Find the delivery that a correction is about: the decision, whose copy it was, and whether its sender is proved."""
+"""Find what is known of a corrected message: its decision, whose copy it was, and whether its sender is proved."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from milterd.decisions.records import Record
 from milterd.errors import MilterdError
 from milterd.mail.addresses import canonical, is_in_networks, mailbox_of
 from milterd.mail.authors import sole_author
-from milterd.samples.reports import ANONYMOUS, Rank
+from milterd.samples.reports import ANONYMOUS, Rank, shows_forgery
 from milterd.senders.aliases import addresses_of
 from milterd.senders.rule import one_mailbox
 from milterd.senders.verification import VERIFIED, Claim, verify
@@ -21,10 +21,13 @@ from milterd.senders.verification import VERIFIED, Claim, verify
 _MAX_DELIVERIES = 100
 
 
-class Delivery(NamedTuple):
+class Case(NamedTuple):
+    """A correction, with all that the site knows about its message."""
+
+    correction: Correction
     record: Record | None = None
     recipients: tuple[str, ...] = ()
-    """The envelope's recipients whose copies are meant, as it spells them."""
+    """The envelope's recipients whose copies are meant, as the record spells them."""
     users: tuple[str, ...] = ()
     """Those for whom rules may be made, as rules name them."""
     is_guessed: bool = False
@@ -32,6 +35,18 @@ class Delivery(NamedTuple):
     client: str = ""
     """The address that the message came from, unless that is one of the site's own or a relay's."""
     is_verified: bool = False
+    is_kept: bool = False
+    """The site has kept other mail from the sender. It is worked out only for a user's spam."""
+
+    @property
+    def reply_to(self) -> str:
+        """The person for whom a service wrote. Without proof, that is only a forger's word."""
+        return self.correction.marks.reply_to if self.is_verified or self.correction.spam is None else ""
+
+    @property
+    def is_forgery(self) -> bool:
+        sample = self.correction.sample
+        return shows_forgery(self.record.labels) if self.record else bool(sample and sample.is_forgery)
 
 
 def _is_own(login: str, recipient: str) -> bool:
@@ -52,7 +67,8 @@ def _rule_name(address: str) -> tuple[str, ...]:
     return ()
 
 
-def _users_delivery(connection: sa.Connection, login: str, marks: Marks, record: Record | None) -> Delivery:
+def _users_case(connection: sa.Connection, correction: Correction, record: Record | None) -> Case:
+    login, marks = canonical(correction.reporter.name), correction.marks
     known = set(addresses_of(connection, login))
 
     def reaching(record: Record) -> list[str]:
@@ -63,39 +79,37 @@ def _users_delivery(connection: sa.Connection, login: str, marks: Marks, record:
         found = history.search(connection, marks.message_id, _MAX_DELIVERIES)
         record = next((record for record in found if _fits(record, marks) and reaching(record)), None)
     if record is None:
-        return Delivery(users=_rule_name(login))
+        return Case(correction, users=_rule_name(login))
     recipients, is_guessed = reaching(record), False
     if not recipients and record.action != "skip":
         recipients = [to for to in record.recipients if canonical(to) == marks.original_to or not record.recipients[1:]]
         is_guessed = not _is_own(login, marks.delivered_to)
-    if "@" in login:
-        return Delivery(record, tuple(recipients), _rule_name(login), is_guessed)
-    own = {mailbox_of(to) for to in (*recipients, *known) if _is_own(login, to)}
-    return Delivery(record, tuple(recipients), _rule_name(own.pop()) if len(own) == 1 else (login,), is_guessed)
+    own = {login} if "@" in login else {mailbox_of(to) for to in (*recipients, *known) if _is_own(login, to)}
+    return Case(correction, record, tuple(recipients), _rule_name(*own) if len(own) == 1 else (login,), is_guessed)
 
 
-def find_delivery(connection: sa.Connection, correction: Correction) -> Delivery:
+def find_case(connection: sa.Connection, correction: Correction) -> Case:
     marks, reporter = correction.marks, correction.reporter
     named = (history.find(connection, reference) for reference in reversed(marks.references))
     record = history.find(connection, correction.reference)
     record = record or next((record for record in named if record and _fits(record, marks)), None)
     if correction.recipients or reporter.rank != Rank.USER or reporter == ANONYMOUS:
         users = dict.fromkeys(name for recipient in correction.recipients for name in _rule_name(recipient))
-        return Delivery(record, tuple(correction.recipients), tuple(users))
-    return _users_delivery(connection, canonical(reporter.name), marks, record)
+        return Case(correction, record, tuple(correction.recipients), tuple(users))
+    return _users_case(connection, correction, record)
 
 
-def with_proof(config: Config, correction: Correction, delivery: Delivery) -> Delivery:
+def with_proof(config: Config, case: Case) -> Case:
     """Add the client and the proof. This may wait for DNS, since SPF needs the address that the decision has kept."""
-    record, author, is_verified = delivery.record, sole_author(correction.marks.authors), correction.marks.is_signed
-    if record is None or not author:
-        return delivery._replace(is_verified=is_verified)
-    client = record.origin or record.client
+    record, marks = case.record, case.correction.marks
+    if record is None or not (author := sole_author(marks.authors)):
+        return case._replace(is_verified=marks.is_signed)
+    client, is_verified = record.origin or record.client, marks.is_signed
     if record.action == "skip" or is_in_networks(client, config.policy.relays):
         client = ""
     if record.proof and record.proof not in UNKNOWN:  # The milter saw the envelope too, and so knows a replay.
-        return delivery._replace(client=client, is_verified=record.proof in VERIFIED)
-    if client and correction.spam is not None and not is_verified:
+        is_verified = record.proof in VERIFIED
+    elif client and case.correction.spam is not None and not is_verified:
         claim = Claim(author, sender=record.sender, client_address=client)
         is_verified = verify(claim, config.dns.nameservers) in VERIFIED
-    return delivery._replace(client=client, is_verified=is_verified)
+    return case._replace(client=client, is_verified=is_verified)

@@ -5,110 +5,109 @@ from ipaddress import ip_network
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from milterd.corrections.correction import Correction, Way
-from milterd.corrections.delivery import Delivery
+from milterd.corrections.correction import Way
+from milterd.corrections.delivery import Case
 from milterd.corrections.effect import RuleEffect
 from milterd.mail.addresses import canonical, ip_address_of, is_in_networks
 from milterd.senders import correspondents, rules
 from milterd.senders.rule import VIA, Rule, one_mailbox
 
 _NETWORK_BITS = {4: 24, 6: 64}
-_IS_ROUTE = rules.table.c.kind == "route"
+_SENDER, _KIND = rules.table.c.sender, rules.table.c.kind
+
+Done = tuple[RuleEffect, list[Rule]]
 
 
-def _network_of(client: str) -> tuple[str, ...]:
+def _network_of(client: str) -> str:
     address = ip_address_of(client)
-    return (str(ip_network((address, _NETWORK_BITS[address.version]), strict=False)),) if address else ()
+    return str(ip_network((address, _NETWORK_BITS[address.version]), strict=False)) if address else ""
 
 
 class RuleMaker:
-    """Applies one correction to one user's rules about one of the message's From addresses."""
+    """Applies a correction to one user's rules about one From address. Raises MilterdError if no rule can be made."""
 
-    def __init__(self, connection: sa.Connection, correction: Correction, delivery: Delivery, user: str) -> None:
-        self._connection, self._correction, self._delivery, self._user = connection, correction, delivery, user
+    def __init__(self, connection: sa.Connection, case: Case, user: str, author: str) -> None:
+        correction, name = case.correction, case.correction.reporter.name
+        self._connection, self._case, self._author = connection, case, one_mailbox(author, "sender")
         # A login's rules are under that login until a move has shown its address.
-        login = canonical(correction.reporter.name)
-        self._is_theirs = rules.table.c.recipient.in_([user] if correction.recipients else [user, login])
-        self._blank = Rule("", user, "allow", is_correction=True, made_by=correction.reporter.name)
+        self._is_theirs = rules.table.c.recipient.in_([user] if correction.recipients else [user, canonical(name)])
+        names = self._names()
+        self._new = Rule(names[0], user, "allow", is_correction=True, made_by=name, made_at=correction.time)
+        self._existing = self._select(_SENDER.in_(names))
+        self._admins = [rule for rule in rules.rules_for(connection, author, user, case.reply_to) if rule.by_admin]
+        # A network that the admin has named tells the real sender from a forger, as DKIM and SPF do.
+        self._is_proved = case.is_verified or any(is_in_networks(case.client, rule.networks) for rule in self._admins)
+        self._network = "" if self._is_proved else _network_of(case.client)
 
-    def _rules(self, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
+    def _select(self, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
         return rules.select_rules(self._connection, self._is_theirs, *conditions)
 
-    def _add(self, **fields: object) -> Rule:
-        rules.insert_rules(self._connection, [rule := replace(self._blank, made_at=self._correction.time, **fields)])
-        return rule
-
-    def _names(self, author: str, is_kept: bool) -> list[str]:
+    def _names(self) -> list[str]:
         """List the senders whose rules may change. A new rule is about the first.
 
         A shared service writes for the person in Reply-To, so a move concerns that person. But a second move about
         another person concerns the sender itself, unless it would block one whose mail the site keeps.
         """
-        whole, spam = one_mailbox(author, "sender"), self._correction.spam
-        if not (person := self._correction.marks.reply_to) or not (self._delivery.is_verified or spam is None):
+        case, whole = self._case, self._author
+        if not case.reply_to:
             return [whole]
-        narrow = one_mailbox(person, "sender") + VIA + whole
-        sender, kind = rules.table.c.sender, rules.table.c.kind
-        of_others = sender.endswith(VIA + whole, autoescape=True) & (sender != narrow)
-        if spam:
-            earlier = [] if is_kept else self._rules(of_others, kind == "block")
+        narrow = case.reply_to + VIA + whole
+        of_others = _SENDER.endswith(VIA + whole, autoescape=True) & (narrow != _SENDER)
+        if case.correction.spam:
+            earlier = [] if case.is_kept else self._select(of_others, _KIND == "block")
         else:
-            earlier = self._rules((of_others & (kind == "allow")) | ((sender == whole) & (kind == "block")))
-        return [whole, narrow] if earlier or spam is None else [narrow]
+            earlier = self._select((of_others & (_KIND == "allow")) | ((whole == _SENDER) & (_KIND == "block")))
+        return [whole, narrow] if earlier or case.correction.spam is None else [narrow]
 
     def _stands(self, rule: Rule) -> bool:
-        if self._correction.way == Way.ALLOW:
-            return rule.kind == "block" and rule.by_admin and not self._blank.by_admin and not rule.is_correction
-        return not rule.is_correction or rule.made_at > self._correction.time
+        """What a person has set by hand, or has said since, stands. Only an admin's asking replaces an admin's rule."""
+        if self._case.correction.way == Way.ALLOW:
+            return rule.by_admin and not self._new.by_admin
+        return not rule.is_correction or rule.made_at > self._new.made_at
 
-    def correct(self, author: str, is_kept: bool, is_forgery: bool) -> tuple[RuleEffect, list[Rule]]:
-        """Raises MilterdError if no rule can be made."""
-        connection, spam, client = self._connection, self._correction.spam, self._delivery.client
-        names, network = self._names(author, is_kept), _network_of(client)
-        covering = rules.rules_for(connection, author, self._user, self._correction.marks.reply_to)
-        # A network that an allow rule names tells the real sender from a forger, as DKIM and SPF do.
-        is_proved = self._delivery.is_verified or any(is_in_networks(client, rule.networks) for rule in covering)
-        existing = self._rules(rules.table.c.sender.in_(names))
-        same = [rule for rule in existing if spam is not None and rule.kind == ("block" if spam else "allow")]
-        if standing := [rule for rule in existing if self._stands(rule)]:
-            return (RuleEffect.UNCHANGED, same) if set(standing) <= set(same) else (RuleEffect.OVERRULED, standing)
-        if spam and not is_proved:  # The message may be a forgery, which says nothing about the real sender.
-            outdated = []
-        else:
-            outdated = [rule for rule in existing if rule not in same or (spam and rule.unverified)]
+    def _change(self, outdated: list[Rule], made: list[Rule], otherwise: Done) -> Done:
         for rule in outdated:
-            rules.delete_rule(connection, rule)
-            if rule.networks:
-                rules.delete_rules(connection, self._is_theirs, rules.table.c.sender.in_(network), _IS_ROUTE)
-        same = [rule for rule in same if rule not in outdated and rule.sender == names[0]]
-        if spam is None:
-            return (RuleEffect.REMOVED if outdated else RuleEffect.NONE), outdated
-        if spam:
-            if correspondents.has_written(connection, self._user, author):
-                return RuleEffect.CORRESPONDENT, []
-            if same:
-                return RuleEffect.UNCHANGED, same
-            return RuleEffect.MADE, [self._add(sender=names[0], kind="block", unverified=not is_proved)]
-        admins = next((rule for rule in covering if rule.by_admin and rule not in outdated), None)
-        if admins and admins.kind == "block" and not self._blank.by_admin and not (admins.unverified and is_proved):
-            return RuleEffect.OVERRULED, [admins]
-        if not (is_proved or network or self._correction.way == Way.ALLOW):
-            return (RuleEffect.REMOVED if outdated else RuleEffect.UNPROVED), outdated
-        made = self._allow(names[0], same, () if is_proved else network)
-        if (
-            is_forgery
-            and network
-            and not self._delivery.is_verified
-            and not self._rules(rules.table.c.sender == network[0])
-        ):
-            made.append(self._add(sender=network[0], kind="route"))
-        return (RuleEffect.MADE, made) if made else (RuleEffect.UNCHANGED, same)
+            rules.delete_rule(self._connection, rule)
+        if made:
+            rules.insert_rules(self._connection, made)
+        return (RuleEffect.MADE, made) if made else (RuleEffect.REMOVED, outdated) if outdated else otherwise
 
-    def _allow(self, sender: str, earlier: list[Rule], network: tuple[str, ...]) -> list[Rule]:
-        if not earlier:
-            return [self._add(sender=sender, networks=network)]
-        if not network or earlier[0].unverified:
-            return []
-        rules.delete_rule(self._connection, earlier[0])
-        networks = (*earlier[0].networks, *network)[-rules.MAX_NETWORKS :]
-        return [self._add(sender=sender, networks=networks, is_correction=earlier[0].is_correction)]
+    def _rescued_here(self) -> list[Rule]:
+        """List what an earlier rescue of this sender's mail from this network has made."""
+        allows = [rule for rule in self._existing if self._network in rule.networks and not rule.by_admin]
+        return allows and [*allows, *self._select(self._network == _SENDER, _KIND == "route")]
+
+    def forget(self) -> Done:
+        outdated = [rule for rule in dict.fromkeys(self._existing + self._rescued_here()) if not self._stands(rule)]
+        return self._change(outdated, [], (RuleEffect.NONE, []))
+
+    def block(self) -> Done:
+        # A message without proof may be a forgery, which says nothing about the real sender.
+        block = replace(self._new, kind="block", unverified=not self._is_proved)
+        same = [rule for rule in self._existing if rule.kind == "block" and rule.unverified <= block.unverified]
+        outdated = [rule for rule in self._existing if rule not in same] if self._is_proved else self._rescued_here()
+        if standing := list(filter(self._stands, outdated if self._is_proved else [])):
+            return RuleEffect.OVERRULED, standing
+        if correspondents.has_written(self._connection, block.recipient, self._author):
+            return self._change(outdated, [], (RuleEffect.CORRESPONDENT, []))
+        # A rule that the user set by hand stays, less the network that a rescue has added to it.
+        kept = [replace(rule, networks=()) for rule in outdated if not rule.is_correction]
+        return self._change(outdated, kept if same else [block, *kept], (RuleEffect.UNCHANGED, same))
+
+    def allow(self) -> Done:
+        new, network = self._new, self._network
+        outdated = [rule for rule in self._existing if rule.kind == "block"]
+        binding = [rule for rule in self._admins if rule.kind == "allow" or not (rule.unverified and self._is_proved)]
+        overruling = [rule for rule in binding[:1] if rule.kind == "block" and not new.by_admin]
+        if standing := list(filter(self._stands, outdated)) or overruling:
+            return RuleEffect.OVERRULED, standing
+        made, same = [], [rule for rule in self._existing if rule.kind == "allow" and rule.sender == new.sender]
+        if not same and (self._is_proved or network or self._case.correction.way == Way.ALLOW):
+            made = [replace(new, networks=(network,) if network else ())]
+        for rule in same:
+            if network and not (rule.unverified or network in rule.networks or rule.by_admin > new.by_admin):
+                outdated.append(rule)
+                made = [replace(rule, networks=(*rule.networks, network)[-rules.MAX_NETWORKS :])]
+        if network and self._case.is_forgery and not self._select(network == _SENDER):
+            made.append(replace(new, sender=network, kind="route"))
+        return self._change(outdated, made, (RuleEffect.UNCHANGED, same) if same else (RuleEffect.UNPROVED, []))

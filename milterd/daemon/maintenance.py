@@ -215,7 +215,7 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
     RepeatingJob("recording decisions", 1, lambda: history.hand_over_records(site))
     RepeatingJob("publishing rules", 0.5, lambda: publish_rules(site))
     RepeatingJob("remembering sent mail", 0.5, lambda: correspondents.keep_up(site))
-    RepeatingJob("finding regular senders", 2, lambda: regulars.keep_up(site))
+    RepeatingJob("finding regular senders", 3, lambda: regulars.keep_up(site))
     RepeatingJob("indexing held mail", 1, lambda: index_spool(site))
     RepeatingJob("sending the digest", 300, maintenance.send_digests)
     RepeatingJob("expiring held mail", 3600, maintenance.expire_held)

@@ -112,12 +112,15 @@ def parse_sender(text: str) -> str:
     return name
 
 
+def _is_one_address(name: str) -> bool:
+    return len(name) <= MAX_ADDRESS_CHARACTERS and name.isprintable() and bool(_NAME.fullmatch(name)) and name[0] != "@"
+
+
 def one_mailbox(address: str, role: str) -> str:
     """Return a canonical address's mailbox as rules name it. One such as ""@example.com must not stand for a domain."""
-    name = "" if _SYNTAX.search(address) or len(address) > MAX_ADDRESS_CHARACTERS else mailbox_of(address)
-    if name.startswith("@") or not (_NAME.fullmatch(name) and name.isprintable()):
+    if _SYNTAX.search(address) or not _is_one_address(mailbox_of(address)):
         raise MilterdError(f"{address[:100]!r} is not one {role}'s address", "write user@domain")
-    return name
+    return mailbox_of(address)
 
 
 def parse_senders(content: bytes) -> list[str]:
@@ -143,9 +146,9 @@ def names_for(address: str) -> list[str]:
 def reply_address(headers: Sequence[Header], author: str) -> str:
     """Return the mailbox in Reply-To if it lies outside the author's domain, as when a service writes for a person."""
     replies = [("From", value) for name, value in headers if name.lower() == "reply-to"]
-    address = author_of(replies) if replies else ""
+    address = mailbox_of(author_of(replies)) if replies else ""
     ours, theirs = (f".{name.rpartition('@')[2]}" for name in (author, address))
-    return "" if not address or ours.endswith(theirs) or theirs.endswith(ours) else mailbox_of(address)
+    return address if _is_one_address(address) and not (ours.endswith(theirs) or theirs.endswith(ours)) else ""
 
 
 def sender_names(author: str, reply_to: str = "") -> list[str]:

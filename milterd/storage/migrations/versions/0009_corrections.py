@@ -22,6 +22,7 @@ def upgrade() -> None:
         sa.Column("last_day", sa.Integer, nullable=False),
         sqlite_with_rowid=False,
     )
+    op.create_index("sender_days_by_days", "sender_days", ["days"])
     for table in ("samples", "sample_contents", "labels"):
         op.execute(f"ALTER TABLE {table} RENAME COLUMN digest TO identity")
     op.add_column("samples", sa.Column("via", sa.Text, nullable=False, server_default=""))
