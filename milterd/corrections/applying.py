@@ -25,8 +25,7 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import canonical
 from milterd.samples import samples
 from milterd.samples.reports import up_to_date
-from milterd.samples.samples import take_back as take_back
-from milterd.samples.tables import labels
+from milterd.samples.tables import batches, labels
 from milterd.senders import aliases, correspondents, rules
 from milterd.storage.database import storable
 from milterd.storage.site import Site
@@ -41,7 +40,8 @@ def _note_delivery(connection: sa.Connection, case: Case) -> None:
     """Keep what the correction shows of a delivery: whether the decision was right, and whom an alias reaches."""
     correction, name = case.correction, case.correction.reporter.name
     if case.record and correction.way != Way.PROGRAM and (case.recipients or not case.users):
-        corrected.note_correction(connection, case.record.reference, case.recipients, name, correction.spam)
+        said_by = correction.origin or name
+        corrected.note_correction(connection, case.record.reference, case.recipients, said_by, correction.spam)
     if correction.way in (Way.MOVE, Way.APPEND) and case.users and not correction.recipients:
         for address in {storable(canonical(recipient)) for recipient in case.recipients} - {canonical(name)}:
             aliases.add_alias(connection, address, case.users[0], canonical(name), correction.time)
@@ -97,6 +97,14 @@ def hand_over(site: Site) -> None:
 
     hand_over_retired(site.store, save)
     CORRECTION_OUTBOX.hand_over(site.store, save, _AT_ONCE)
+
+
+def take_back(site: Site, origins: Sequence[str]) -> int:
+    """Take back exactly the corrections that were given with these origins. Returns the number of labels."""
+    with site.database.writing() as connection:
+        for batch in batches(origins):
+            connection.execute(corrected.table.delete().where(corrected.table.c.reporter.in_(batch)))
+    return samples.take_back(site, origins)
 
 
 class Withdrawn(NamedTuple):

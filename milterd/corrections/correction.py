@@ -101,7 +101,8 @@ def read_marks(
     references = [found.decode() for found in _REFERENCE.findall(ours)[-_MAX_REFERENCES:]]
     is_signed = False
     if body and "dkim-signature" in fields:
-        claim = Claim(sole_author(authors), list(map(_as_signed, headers)), body)
+        received = _received(references, fields.get("received", b""))
+        claim = Claim(sole_author(authors), list(map(_as_signed, headers)), body, received=received)
         is_signed = verify(claim, config.dns.nameservers, limit) in VERIFIED
     return Marks(
         authors=authors,

@@ -26,11 +26,13 @@ from milterd.models.importing import import_incoming
 from milterd.models.manifests import ModelError, current_folder, read_manifest
 from milterd.models.probability_files import READY
 from milterd.models.registry import LEARNING, Learning, follow_site, update_learning
+from milterd.outgoing import sharing
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
 from milterd.samples import samples
 from milterd.senders import correspondents
 from milterd.senders.rules import publish_rules
+from milterd.status.outgoing import mail_about_stops
 from milterd.storage.clock import TICK_SECONDS, Clock, proven_time
 from milterd.storage.files import file_lock, write_file
 from milterd.storage.layout import Store
@@ -181,6 +183,7 @@ class Maintenance:
         history.prune(self._site)
         correspondents.prune(self._site)
         regulars.prune(self._site)
+        sharing.prune(self._site)
         trainer.tidy(self._site)
 
 
@@ -216,6 +219,8 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
     RepeatingJob("publishing rules", 0.5, lambda: publish_rules(site))
     RepeatingJob("remembering sent mail", 0.5, lambda: correspondents.keep_up(site))
     RepeatingJob("finding regular senders", 3, lambda: regulars.keep_up(site))
+    RepeatingJob("sharing what logins send", 0.5, sharing.Sharing(site).keep_up)
+    RepeatingJob("telling the admin of a stopped login", 1, lambda: mail_about_stops(site))
     RepeatingJob("indexing held mail", 1, lambda: index_spool(site))
     RepeatingJob("sending the digest", 300, maintenance.send_digests)
     RepeatingJob("expiring held mail", 3600, maintenance.expire_held)

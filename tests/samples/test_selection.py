@@ -2,7 +2,7 @@ from collections import Counter
 
 from milterd.samples.reports import Rank
 from milterd.samples.samples import Entry
-from milterd.samples.selection import MAX_PER_REPORTER, MIN_FOR_ALL_USERS, aged_out, within_bounds
+from milterd.samples.selection import MIN_FOR_ALL_USERS, aged_out, chosen
 
 
 def stored(*runs):
@@ -27,14 +27,19 @@ def by_reporter(entries):
     return Counter(entry.reporter for entry in entries)
 
 
-def test_only_a_reporters_newest_labels_count():
-    used = within_bounds(stored((300, True, "bob"), (500, False, "bulk")))
-    assert by_reporter(used) == {"bob": MAX_PER_REPORTER, "bulk": 500}
-    assert used[0].position == 300 - MAX_PER_REPORTER
+def test_only_users_newest_labels_count():
+    used = chosen(stored((500, True, "bob"), (500, False, "bulk")))
+    assert by_reporter(used) == {"bob": MIN_FOR_ALL_USERS, "bulk": 500}
+    assert used[0].position == 500 - MIN_FOR_ALL_USERS
+
+
+def test_labels_that_wait_push_out_none_that_count():
+    entries = [entry._replace(personal=entry.position >= 10) for entry in stored((1000, True, "bob"))]
+    assert chosen(entries) == entries[:10]
 
 
 def test_many_names_share_one_allowance_and_do_not_crowd_out_a_modest_user():
-    used = by_reporter(within_bounds(stored((3, True, "alice"), *((100, True, f"alias{n}") for n in range(20)))))
+    used = by_reporter(chosen(stored((3, True, "alice"), *((100, True, f"alias{n}") for n in range(20)))))
     assert (used.total(), used["alice"]) == (MIN_FOR_ALL_USERS, 3)
 
 
@@ -49,9 +54,9 @@ def test_corrections_do_not_age_out_mail_trained_in_bulk():
 
 
 def test_unused_labels_go_before_any_other():
-    assert by_reporter(aged_out(stored((400, False, "bulk"), (300, True, "bob")), 600)) == {"bob": 100}
+    assert by_reporter(aged_out(stored((400, False, "bulk"), (500, True, "bob")), 800)) == {"bob": 100}
 
 
 def test_a_rescue_outlasts_any_number_of_spam_reports():
-    used = within_bounds(stored((1, False, "bob"), (300, True, "bob"), *((1, True, f"user{n}") for n in range(500))))
+    used = chosen(stored((1, False, "bob"), (300, True, "bob"), *((1, True, f"user{n}") for n in range(500))))
     assert [entry.reporter for entry in used if not entry.spam] == ["bob"]
