@@ -65,14 +65,19 @@ def logged_copies(site: Site, record: Record) -> list[Record]:
 
 
 def _criteria(record: Record, raw: bytes, phish: Traits) -> Criteria:
-    """Have Dovecot pass over the mail that shares no sender, subject or lure with the phish."""
+    """Have Dovecot pass over the mail that has neither a header of the phish nor all of its links."""
     content = b" ".join(part.content() for part in split_message(raw).parts).lower()
-    links = [link for link in sorted(phish.links) if link.encode() in content][:_MAX_LINKS_SOUGHT]
-    tests = [("FROM", phish.domain), ("SUBJECT", phish.subject), ("HEADER", "Reply-To", phish.reply_to)]
-    tests += [("BODY", link) for link in links]
-    tests = [test for test in tests if test[-1] and test[-1].isascii() and test[-1].isprintable()] or [("ALL",)]
-    either = ["OR"] * (len(tests) - 1) + [word for test in tests for word in test]
-    return ["SINCE", date.fromtimestamp(record.time - SECONDS_BEFORE), "UNDELETED", *either]
+    headers = [("FROM", phish.domain), ("SUBJECT", phish.subject), ("HEADER", "Reply-To", phish.reply_to)]
+    either = [word for test in headers if _can_be_sought(test[-1]) for word in ("OR", *test)]
+    links = [link for link in sorted(phish.links) if _can_be_sought(link) and link.encode() in content]
+    tests = [word for link in links[:_MAX_LINKS_SOUGHT] for word in (*either, "BODY", link)]
+    if either and not links:
+        tests = [*either, "NOT", "ALL"]
+    return ["SINCE", date.fromtimestamp(record.time - SECONDS_BEFORE), "UNDELETED", *tests]
+
+
+def _can_be_sought(text: str) -> bool:
+    return bool(text) and text.isascii() and text.isprintable()
 
 
 def _search(account: Account, criteria: Criteria, phish: Traits) -> Iterator[Found | MilterdError]:

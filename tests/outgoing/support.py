@@ -3,7 +3,10 @@
 import itertools
 
 from milterd.mail.envelope import Envelope
+from milterd.mail.headers import first_values, split_headers
 from milterd.outgoing.guard import refusal
+from milterd.outgoing.tally import editing
+from tests.rigs.daemon import json_lines, run_milterd
 
 WES, SPAM, SURE_SPAM, HAM = "wes@example.test", 7.0, 12.0, 0.3
 _numbers = itertools.count()
@@ -24,3 +27,17 @@ def send(site, points, to=1, fields=(), mailer="smtp", **envelope):
 def reached(site, messages, points, each, **how):
     """Return the number of recipients that a burst reaches."""
     return sum(each for _ in range(messages) if not send(site, points, each, **how))
+
+
+def replay(site, entries):
+    """Send each message to as many strangers as it names. Return the highest count against the login."""
+    scored = json_lines(
+        run_milterd("score", "--json", "--store", site.store.path, *(one.path for one in entries)).stdout
+    )
+    highest = 0
+    for entry, verdict in zip(entries, scored, strict=True):
+        fields = first_values(split_headers(entry.read())[0])
+        send(site, verdict["score"], max((fields.get("to", b"") + fields.get("cc", b"")).count(b"@"), 1))
+        with editing(site.store, WES) as tally:
+            highest = max(highest, tally.spammed_since(0))
+    return highest

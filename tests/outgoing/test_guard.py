@@ -5,8 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from milterd.config import Config, OutgoingConfig, PolicyConfig
+from milterd.outgoing.guard import SPAMMED_TO_STOP
 from milterd.storage.site import Site
-from tests.outgoing.support import HAM, SPAM, SURE_SPAM, WES, reached, send, strangers
+from tests.outgoing.support import HAM, SPAM, SURE_SPAM, WES, reached, replay, send, strangers
+from tests.rigs import corpora
 
 
 @pytest.fixture
@@ -74,3 +76,13 @@ def test_a_damaged_file_starts_anew(site):
     (path,) = site.store.outgoing.iterdir()
     path.write_bytes(path.read_bytes()[:-7])
     assert reached(site, 9, SPAM, 10) == 40
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_real_good_mail_stops_nobody(request, site, trained):
+    """`python -m benchmarks speed own-mail` replays these corpora whole."""
+    if trained:
+        site = Site(Config(store=str(request.getfixturevalue("corpus_store"))))
+    ham = [[entry for entry in corpora.entries(name) if not entry.is_spam] for name in ("list", "enron", "notices")]
+    assert replay(site, [entry for entries in ham for entry in entries[-500:]]) < SPAMMED_TO_STOP
+    assert send(site, HAM) == ""

@@ -1,5 +1,6 @@
 """The overview, in a real browser."""
 
+import json
 import time
 from datetime import date, datetime, timedelta
 
@@ -9,14 +10,15 @@ from hypothesis import strategies as st
 
 from milterd.config_file import load_config
 from milterd.decisions import history
-from milterd.decisions.records import RANDOM_BITS, Record
-from milterd.quarantine import review
-from milterd.quarantine.queries import Selection
+from milterd.decisions.records import RANDOM_BITS, Outcome, Record
+from milterd.mail.addresses import Scope
 from milterd.quarantine.reviewers import Reviewer
+from milterd.web import logins
 from milterd.web.charts import bar_chart
-from tests.quarantine.support import put
-from tests.rigs.daemon import Milterd
-from tests.web.support import PHONE
+from tests.quarantine.support import decide, put
+from tests.rigs.daemon import Milterd, run_milterd
+from tests.rigs.mta import RECIPIENT
+from tests.web.support import PASSWORD, PHONE
 
 
 def record(site, *verdicts, at=None, **fields):
@@ -30,6 +32,17 @@ def record(site, *verdicts, at=None, **fields):
     )
 
 
+def held(site, actions):
+    """Hold a message for some of its recipients, and record the decision."""
+    reference = put(site, to=[to for to, action in actions.items() if action == "hold"])
+    outcomes = [Outcome(action, "", 9.0) for action in actions.values()]
+    made = Record(
+        reference, "", "", "", "", list(actions), "", "", outcomes[0].action, "", 9.0, "", 0, outcomes=outcomes
+    )
+    history.add_records(site, [made])
+    return reference
+
+
 def numbers(browser, chart):
     browser.one(f"{chart} summary").click()
     return dict(zip(browser.texts(f"{chart} dt"), browser.texts(f"{chart} dd"), strict=True))
@@ -39,17 +52,39 @@ def numbers(browser, chart):
 def test_decisions_and_corrections_are_counted_with_their_numbers_on_a_phone(site, browser, url, days):
     record(site, *[("pass", 0.4)] * 3, ("hold", 50.0), ("skip", None), ("skip", None), ("unscanned", None))
     for choice in ("release", "confirm", "confirm"):
-        review.act(site, Reviewer.admin("other"), choice, Selection(ids=[put(site)]))
+        decide(site, choice, held(site, {RECIPIENT: "hold"}))
     browser.resize(*PHONE)
 
     browser.visit(f"{url}/overview?days={days}")
 
-    assert [*numbers(browser, "#volumes").values()] == ["3 passed, 1 held, 2 outgoing or internal, 1 scan failed"]
-    assert numbers(browser, "#scores") == {"0": "3 passed", "25+": "1 held"}
+    assert [*numbers(browser, "#volumes").values()] == ["3 passed, 4 held, 2 outgoing or internal, 1 scan failed"]
+    assert numbers(browser, "#scores") == {"0": "3 passed", "9": "3 held", "25+": "1 held"}
     assert [*numbers(browser, "#corrections").values()] == ["1 as ham"]
     assert "1 message could not be scanned" in browser.one("#failed").text
-    assert "25.0% of scanned mail" in browser.one(".tiles").text
+    assert "57.1% of scanned mail" in browser.one(".tiles").text
     assert all(browser.texts("#generations td")) and browser.fits_width()
+
+
+def test_a_limited_login_sees_the_reports_figures_for_its_own_mail(site, browser, url):
+    ann, bob, other = "ann@a.example", "bob@b.example", "cy@other.example"
+    held(site, {ann: "pass", bob: "pass"})
+    decide(site, "release", held(site, {ann: "pass", bob: "hold"}))
+    decide(site, "confirm", held(site, {ann: "hold"}))
+    decide(site, "release", held(site, {other: "hold"}), reviewer=Reviewer.admin(ann))
+    logins.set_password(site, "limited", PASSWORD, Scope.of([ann, "@b.example"]))
+    browser.delete_all_cookies()
+    browser.log_in(f"{url}/login", name="limited")
+    browser.resize(320, 640)
+
+    browser.visit(f"{url}/overview")
+
+    assert browser.texts("#volumes .legend li") == ["passed 1", "held 2"]
+    assert browser.texts("#corrections .legend li") == ["as ham 1"]
+    assert browser.texts("#mistakes dd") == ["0 of 1 (0.00%)", "1 of 2 (50.00%)"]
+    assert "Mail is not being filtered" in browser.one("#fault").text and browser.fits_width()
+    printed = run_milterd("report", "--json", "--store", site.store.path, "--for", ann, "--for", "@b.example").stdout
+    assert json.loads(printed)["actions"] == {"pass": 1, "hold": 2}
+    assert json.loads(printed)["flagged_good_mail"] == {"messages": 1, "of": 2, "rate": 0.5}
 
 
 def test_nothing_is_called_tagged_in_shadow_mode(site, browser, url):
