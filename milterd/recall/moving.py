@@ -10,7 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from milterd.corrections.applying import apply, take_back
-from milterd.corrections.correction import Correction
+from milterd.corrections.correction import Correction, read_saved_marks
 from milterd.decisions import corrected
 from milterd.decisions.corrected import recalled as table
 from milterd.errors import MilterdError
@@ -32,12 +32,14 @@ def _origin(reference: str) -> str:
     return f"recall:{reference}"
 
 
-def learn(site: Site, reference: str, raw: bytes, by: str, copies: Sequence[Found] = ()) -> str:
+def learn(site: Site, reference: str, raw: bytes, by: str, copies: Sequence[Found]) -> str:
     """Learn the message as spam, and count its copies as missed. Returns a phrase that says what that did."""
     sample, origin = Sample.of(split_message(raw)), _origin(reference)
-    (effect,) = apply(site, [Correction(sample=sample, spam=True, reporter=Reporter(Rank.ADMIN, by), origin=origin)])
+    marks, admin = read_saved_marks(site.config, raw), Reporter(Rank.ADMIN, by)
+    correction = Correction(sample=sample, spam=True, reporter=admin, marks=marks, origin=origin, reference=reference)
+    (effect,) = apply(site, [correction])
     with site.database.writing() as connection:
-        for known in {reference, *(copy.traits.reference for copy in copies)}:
+        for known in {copy.traits.reference for copy in copies}:
             corrected.note_correction(connection, known, (), origin, spam=True)
     return effect.told(True)
 
@@ -85,8 +87,7 @@ def undo(site: Site, reference: str, config: Path | None) -> tuple[int, list[Mil
         except MilterdError as error:
             errors.append(error)
     take_back(site, [_origin(reference)])
-    with site.database.writing() as connection:
-        corrected.forget_corrections(connection, _origin(reference))
-        if not errors:
+    if not errors:
+        with site.database.writing() as connection:
             connection.execute(table.delete().where(table.c.decision == int(reference, 16)))
     return restored, errors

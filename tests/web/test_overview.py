@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from milterd.config_file import load_config
 from milterd.decisions import history
 from milterd.decisions.records import RANDOM_BITS, Outcome, Record
-from milterd.mail.addresses import Scope
 from milterd.quarantine.reviewers import Reviewer
 from milterd.web import logins
 from milterd.web.charts import bar_chart
@@ -71,7 +70,7 @@ def test_a_limited_login_sees_the_reports_figures_for_its_own_mail(site, browser
     decide(site, "release", held(site, {ann: "pass", bob: "hold"}))
     decide(site, "confirm", held(site, {ann: "hold"}))
     decide(site, "release", held(site, {other: "hold"}), reviewer=Reviewer.admin(ann))
-    logins.set_password(site, "limited", PASSWORD, Scope.of([ann, "@b.example"]))
+    logins.set_password(site, "limited", PASSWORD, [ann, "@b.example"])
     browser.delete_all_cookies()
     browser.log_in(f"{url}/login", name="limited")
     browser.resize(320, 640)
