@@ -37,6 +37,7 @@ _SENTENCES = {
     "correspondent": "{recipient} has written to the sender, and {proof}.",
     "correspondent-ignored": "{recipient} has written to the sender, but that did not count: {proof}.",
     "regular": "The site has often had the sender's mail and kept it, and {proof}.",
+    "regular-ignored": "The site has often had the sender's mail and kept it, but that did not count: {proof}.",
     "previous-filter": "The filter that runs before milterd called it spam.",
     "forged": "{detail} asks that unproved mail in its name be kept from the inbox, and {proof}.",
     "own-name": "It came from outside in the name of {detail}, which is this site's own, and {proof}.",
@@ -82,6 +83,7 @@ LABELS = (
     *(code for code in DANGERS if code not in UNPROVED),
     *(f"{code}:{proof}" for code in ("correspondent", "regular") for proof in ("dkim", "spf")),
     *(f"allowed:{proof}" for proof in PROOFS),
+    *(f"regular-ignored:{doubt}" for doubt in UNKNOWN),
     *(
         f"{code}:{doubt}"
         for code in ("allow-ignored", "blocked-unverified", "correspondent-ignored", "reply-ignored", *UNPROVED)

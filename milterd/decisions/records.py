@@ -37,6 +37,10 @@ class Outcome(NamedTuple):
     tag_at: float = TAG_AT
     adjustments: tuple[Adjustment, ...] = ()
 
+    @property
+    def is_spam(self) -> bool:
+        return self.action in ("tag", "hold", "reject")
+
 
 class Record(msgspec.Struct, array_like=True, gc=False):
     """This is a stored format: add fields only at the end, with a default."""

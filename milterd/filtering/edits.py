@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from milterd.config import PolicyConfig
 from milterd.decisions.records import Outcome
-from milterd.filtering.policy import Scan, not_ready_reason
+from milterd.filtering.policy import Scan
 from milterd.mail.headers import SUBJECT_TAG, Header, first_values, header_text, is_verdict_header
 
 MAX_REMOVALS = 1000
 """The mail server searches the headers anew for each removal, so that many more could outlast its timeout."""
-OUR_HEADERS = ("x-spam-flag", "x-spam-status", "x-spam-score", "x-spam-level", "x-milterd")
+TICKET_HEADER = "X-Milterd-Ask"
+VERDICT_HEADERS = ("X-Spam-Flag", "X-Spam-Status", "X-Spam-Score", "X-Spam-Level", "X-Milterd")
+OUR_HEADERS = tuple(name.lower() for name in (*VERDICT_HEADERS, TICKET_HEADER))
 
 _YES = re.compile(rb"\s*(?:yes|true|spam)\b", re.IGNORECASE)
 _SAYS_SPAM = {
@@ -33,11 +35,8 @@ class Edits(NamedTuple):
     """A name and its position among its namesakes, from 1. The highest comes first, or Postfix would keep some."""
     add: Sequence[tuple[str, str]] = ()
     subject: str | None = None
-
-    @property
-    def leaves_verdicts(self) -> bool:
-        """Some incoming verdict headers may stay, so ours must go above them, where rules look first."""
-        return len(self.remove) >= MAX_REMOVALS
+    leaves_verdicts: bool = False
+    """Some incoming verdict headers may stay, so ours must go above them, where rules look first."""
 
 
 def edits_for(
@@ -47,11 +46,12 @@ def edits_for(
     reference: str,
     headers: Sequence[Header],
     reasons: Sequence[str] = (),
+    ticket: str = "",
 ) -> Edits:
-    if outcome.action == "skip":
+    if outcome.action in ("skip", "defer"):
         return Edits()
     if scan.score is None:
-        ours = f"{'not scanned' if scan.fault else not_ready_reason(*scan.samples)}; ref={reference}"
+        ours = f"not scanned; ref={reference}"
     else:
         ours = f"probability={scan.probability:.6f} model={scan.model} ref={reference}"
     if reasons:
@@ -61,13 +61,18 @@ def edits_for(
         verdict = "" if outcome.score is None else f"{'spam' if is_spam else 'ham'} score={outcome.score} "
         return Edits(add=[("X-Milterd", f"shadow {verdict}{ours}")])
     present = [lower for name, _ in headers if name[0] in "Xx" and is_verdict_header(lower := name.lower())]
-    if outcome.action == "not-ready":  # The site's other filter goes on working until ours is trained.
-        present = [name for name in present if name == "x-milterd"]
-    remove = _removals(present) if present else []
-    if outcome.score is None:
-        return Edits(remove, [("X-Milterd", ours)])
+    added = [] if outcome.score is None else _spam_headers(is_spam, outcome.score, outcome.tag_at)
+    unwanted = present
+    if (
+        scan.tags_only and not config.previous_filter
+    ):  # The other filter's verdict stays, and our "no" must not hide it.
+        unwanted = [name for name in present if name.startswith("x-milterd")]
+        if present and not is_spam and other_filter_says_spam(headers):
+            added, ticket = [], ""
+    remove = _removals(unwanted) if unwanted else []
     subject = _tagged_subject(headers) if config.tag_subject and is_spam else None
-    return Edits(remove, [*_spam_headers(is_spam, outcome.score, outcome.tag_at), ("X-Milterd", ours)], subject)
+    added = [*added, ("X-Milterd", ours), *([(TICKET_HEADER, ticket)] if ticket else [])]
+    return Edits(remove, added, subject, len(remove) < len(present) or len(remove) == MAX_REMOVALS)
 
 
 def _removals(names: list[str]) -> list[tuple[str, int]]:

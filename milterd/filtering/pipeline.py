@@ -1,4 +1,4 @@
-"""The one way that every message takes, whichever socket it came by: scan, look up, decide, hold, edit, record.
+"""The one way that every message takes, whichever socket it came by: scan, look up, verify, decide, hold, edit, record.
 
 The slow steps run on threads of their own and share the message's one time limit, so that no caller can hang.
 """
@@ -8,30 +8,40 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple, Protocol
 
+import msgspec
+
+from milterd.bayes.explain import explanation
+from milterd.bayes.model import Model
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
-from milterd.corrections.moves import MOVE_OUTBOX, read_move
-from milterd.decisions.records import Record, new_reference
+from milterd.corrections.correction import CORRECTION_OUTBOX, Correction, Marks, Way, read_marks
+from milterd.dangers.checks import Checks
+from milterd.decisions.records import Outcome, Record, new_reference
 from milterd.errors import MilterdError
+from milterd.filtering import delivery
 from milterd.filtering.counters import Counters
 from milterd.filtering.edits import Edits, edits_for, other_filter_says_spam
 from milterd.filtering.model_source import ModelSource
-from milterd.filtering.policy import Decision, Obstacles, Policy, Scan
+from milterd.filtering.policy import Decision, Obstacles, Policy, Scan, readers_of
 from milterd.filtering.recorder import Recorder
 from milterd.mail.authors import author_of
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header, bare, first_values
-from milterd.mail.message import read_outline
+from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import Outline
-from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, hold
-from milterd.samples.reports import LABEL_OUTBOX, SPAM_TRAP, Rank, Report, Reporter, Sample
+from milterd.outgoing.guard import is_spam, refusal
+from milterd.quarantine.spool import MAX_EVIDENCE, MEGABYTE, HeldEnvelope, hold
+from milterd.samples.reports import SPAM_TRAP, Reporter, Sample
+from milterd.senders import sent
 from milterd.senders.activity import Match
-from milterd.senders.lookup import Senders
-from milterd.senders.sent import Fields, is_from_mail_system, what_to_remember
-from milterd.senders.standing import STRANGER, Standing
-from milterd.senders.verification import Claim, verify
+from milterd.senders.lookup import find_sender, find_standing
+from milterd.senders.published import Published
+from milterd.senders.relayed import origin
+from milterd.senders.rule import Rule
+from milterd.senders.standing import STRANGER, Reader, Standing
 from milterd.storage.layout import Store
 from milterd.system.threads import ThreadPool, TimeLimit
 from milterd.text import printable
@@ -64,6 +74,9 @@ class Received(Protocol):
     def body(self) -> Iterable[bytes]:
         """Give those that follow the headers, or raise MilterdError likewise."""
 
+    def check_holding(self, held_for: Sequence[str]) -> None:
+        """Raise MilterdError if the mail server could not withhold these copies and still deliver the others."""
+
 
 class Result(NamedTuple):
     reference: str
@@ -71,6 +84,21 @@ class Result(NamedTuple):
     decision: Decision
     edits: Edits
     """The changes to the copy that is delivered."""
+
+
+class _Passage(msgspec.Struct, gc=False):
+    """One message on its way, with what has been found out so far."""
+
+    envelope: Envelope
+    message: Received
+    fields: sent.Fields
+    readers: Sequence[Reader]
+    is_own: bool
+    reference: str
+    scan: Scan = Scan()
+    standing: Standing = STRANGER
+    content: Message | None = None
+    model: Model | None = None
 
 
 class Pipeline:
@@ -84,178 +112,252 @@ class Pipeline:
         self.recorder = Recorder(self.store, counters)
         self.in_flight: set[object] = set()
         """The messages and requests under way, which a stopping worker waits for."""
-        self._senders = Senders(self.store)
+        self._published = Published(self.store)
+        """Only the scan thread may use it."""
+        self._is_wired = delivery.mark_of(self.store).exists
         self._host = socket.gethostname()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self.config, self._policy = config, Policy(config.policy)
+        self.config, self._policy, self._checks = config, Policy(config.policy), Checks(config, self.store)
 
     def needs_bytes(self, envelope: Envelope, headers: Sequence[Header]) -> bool:
-        """Tell whether a large message's bytes must be kept once they are split. Only the scan thread may ask."""
-        if self._policy.reason_to_skip(envelope):
-            return False
-        if self.config.policy.holds_mail or is_from_mail_system(envelope):
-            return True
-        fields = first_values(headers)
-        if "dkim-signature" not in fields:
-            return False
-        standing = self._senders.standing(envelope, headers, fields, tuple, self.config.policy.trust_replies, True)
-        return bool(standing.rules or standing.correspondents)
+        """Tell whether a large message's bytes must be kept once they are split, to be held or verified."""
+        return not self._policy.reason_to_skip(envelope) and (
+            self.config.policy.holds_mail
+            or sent.is_from_mail_system(envelope)
+            or "dkim-signature" in first_values(headers)
+        )
 
     def filter(self, envelope: Envelope, message: Received) -> Result:
         """Decide about a message. If the decision is to hold it for anyone, it is on the disk when this returns."""
-        policy, started, reference = self._policy, time.monotonic(), new_reference()
-        is_own_mail, fields = bool(policy.reason_to_skip(envelope)), first_values(message.headers)
-        scan, standing = self._examine_in_time(envelope, message, fields, is_own_mail)
-        if policy.needs_proof(scan, envelope, standing):
-            standing = standing._replace(proof=self._verify(envelope, message, standing.author))
-        decision = policy.decide(scan, envelope, message.obstacles, standing)
-        if decision.held_for and (fault := self._hold(reference, envelope, message, scan, decision)):
-            obstacles = message.obstacles._replace(hold=f"could not hold it: {fault}")
-            decision = policy.decide(scan, envelope, obstacles, standing)
-        if policy.is_trapped(envelope) and not (is_own_mail or scan.fault or scan.gtube):
-            self._learn_trapped(envelope, message)
-        if is_own_mail and policy.config.trust_replies:
-            self._remember(envelope, message, fields)
-        edits = edits_for(policy.config, decision.overall, scan, reference, message.headers, decision.shown_reasons)
-        result = Result(reference, scan, decision, edits)
-        self._record(result, envelope, message, fields, standing, time.monotonic() - started)
-        return result
+        started, policy, readers = time.monotonic(), self._policy, list(readers_of(envelope).values())
+        is_own = bool(policy.reason_to_skip(envelope))
+        passage = _Passage(envelope, message, first_values(message.headers), readers, is_own, new_reference())
+        self._examine_in_time(passage)
+        decision = self._let_out(passage) if is_own else self._let_in(passage)
+        scan, reasons = passage.scan, decision.shown_reasons
+        ticket = self._ticket(passage, decision) if decision.is_personal else ""
+        edits = edits_for(policy.config, decision.overall, scan, passage.reference, message.headers, reasons, ticket)
+        self._record(passage, decision, time.monotonic() - started)
+        return Result(passage.reference, scan, decision, edits)
 
-    def learn(self, message: Received, spam: bool | None, reporter: Reporter) -> None:
-        """Return once the label, and a user's move, are on the disk. Raises MilterdError or OSError if they are not."""
-        sample = self.scanning.call(message.time_limit, lambda: Sample.of(message.outline()))
-        move = None
-        if reporter.rank == Rank.USER:
-            move = read_move(self.config, message.headers, message.body, spam, reporter, sample, message.time_limit)
-        report = Report(sample, spam, reporter, personal=bool(move and move.will_allow))
-        self.disk.call(message.time_limit, LABEL_OUTBOX.put, self.store, report)
-        if move:
-            self.disk.call(message.time_limit, MOVE_OUTBOX.put, self.store, move)
+    def learn(self, message: Received, spam: bool | None, reporter: Reporter, way: Way = Way.LABEL) -> None:
+        """Return once the correction is on the disk. Raises MilterdError or OSError if it is not."""
+        limit, marks = message.time_limit, Marks()
+        sample = self.scanning.call(limit, lambda: Sample.of(message.outline()))
+        if way != Way.LABEL:
+            marks = read_marks(self.config, message.headers, None if spam is None else message.body, limit)
+        correction = Correction(sample=sample, spam=spam, reporter=reporter, way=way, marks=marks)
+        self.disk.call(limit, CORRECTION_OUTBOX.put, self.store, correction)
 
-    def _examine_in_time(
-        self, envelope: Envelope, message: Received, fields: Fields, is_own_mail: bool
-    ) -> tuple[Scan, Standing]:
+    def answer(self, question: bytes, login: str, limit: TimeLimit) -> tuple[Outcome, Edits]:
+        """Decide for the mailbox into which Dovecot is delivering. Raises MilterdError or TimeoutError."""
+        reference, outcome, rule, edits = self.scanning.call(
+            limit, delivery.answer, self._policy, self._published, question, login
+        )
+        self._note_matches([rule] if rule else [])
+        log.info("ref=%s is %s for %s", reference, "spam" if outcome.is_spam else "not spam", printable(login))
+        return outcome, edits
+
+    def _examine_in_time(self, passage: _Passage) -> None:
         """A fault of ours is given in the scan, and never raised."""
-        config = self.config.policy
-        # In shadow mode the other filter is what we are compared with, so its verdict must not become ours.
-        heeds_other = config.previous_filter and not (config.shadow or is_own_mail)
-        is_flagged = heeds_other and other_filter_says_spam(message.headers)
-
-        def examine() -> tuple[Scan, Standing]:
-            scan = self._scan_or_fault(message, gtube_only=is_own_mail)
-            if is_own_mail:
-                return scan, STRANGER
-            may_be_spam = is_flagged or scan.may_be_spam
-            return scan, self._senders.standing(
-                envelope, message.headers, fields, message.body, config.trust_replies, may_be_spam
-            )
-
         try:
-            scan, standing = self.scanning.call(message.time_limit, examine)
+            found = self.scanning.call(passage.message.time_limit, self._examine, passage)
+            passage.scan, passage.standing = found
         except TimeoutError:
-            scan, standing = Scan(fault="the scan passed its deadline"), STRANGER
+            passage.scan = Scan(fault="the scan passed its deadline")
         except Exception as error:  # Without its sender's standing, a message that is allowed could be taken for spam.
             log.exception("looking up a sender failed")
-            scan, standing = Scan(fault=f"looking up the sender failed with {type(error).__name__}"), STRANGER
-        return scan, standing._replace(previous_filter=True) if is_flagged else standing
+            passage.scan = Scan(fault=f"looking up the sender failed with {type(error).__name__}")
+        if passage.standing is STRANGER and self._is_flagged(passage):
+            passage.standing = Standing(STRANGER.sender._replace(previous_filter=True))
 
-    def _scan_or_fault(self, message: Received, gtube_only: bool) -> Scan:
+    def _is_flagged(self, passage: _Passage) -> bool:
+        """In shadow mode the other filter is what we are compared with, so its verdict must not become ours."""
+        config = self.config.policy
+        heeds_other = config.previous_filter and not (config.shadow or passage.is_own)
+        return heeds_other and other_filter_says_spam(passage.message.headers)
+
+    def _examine(self, passage: _Passage) -> tuple[Scan, Standing]:
+        envelope, headers, config = passage.envelope, passage.message.headers, self.config.policy
+        outline, scan = None, Scan()
         try:
-            return self._scan(message, gtube_only)
+            outline = passage.message.outline()
+            scan = self._scan(passage, outline)
         except TimeoutError:  # It came while a large message was being split.
-            return Scan(fault="the scan passed its deadline")
+            scan = Scan(fault="the scan passed its deadline")
         except MilterdError as error:
-            return Scan(fault=error.cause)
+            scan = Scan(fault=error.cause)
         except Exception as error:
             log.exception("a scan failed")
-            return Scan(fault=f"the scan failed with {type(error).__name__}")
+            scan = Scan(fault=f"the scan failed with {type(error).__name__}")
+        if passage.is_own:
+            return scan, STRANGER
+        published, answers = self._published, {}
+        published.refresh()
+        clients = envelope.client_address, origin(envelope, headers, config.relays).address
+        dangers = self._checks.on_sight(envelope, outline, headers) if outline else ()
+        sender = find_sender(published, envelope, headers, tuple(dict.fromkeys(clients)), (scan.score or 0) >= 1)
+        sender = sender._replace(dangers=dangers, previous_filter=self._is_flagged(passage))
+        if config.trust_replies and published.knows_sent:
+            found = sent.answers(
+                published.was_sent, published.secret, envelope, passage.fields, sender.author, passage.message.body
+            )
+            answers = {envelope.address_of(recipient): kind for recipient, kind in found.items()}
+        return scan, find_standing(published, sender, passage.readers, answers, config.trust_replies)
 
-    def _scan(self, received: Received, gtube_only: bool) -> Scan:
-        message, generation = read_outline(received.outline()), self.models.generation
-        if message.gtube:
+    def _scan(self, passage: _Passage, outline: Outline) -> Scan:
+        passage.content, generation = read_outline(outline), self.models.generation
+        if passage.content.gtube:
             return Scan(MAX_POINTS, 1.0, generation.manifest.id if generation else "none", gtube=True)
-        if gtube_only or generation is None or not generation.manifest.ready:
-            return Scan(fault=self.models.fault, samples=self.models.samples)
-        verdict = generation.model.judge(message)
-        return Scan(verdict.score, verdict.probability, generation.manifest.id, generation.model.scale.can_enforce)
+        if generation is None or not generation.manifest.ready:
+            return Scan(fault=self.models.fault or "there is no model", tags_only=not self.models.fault)
+        passage.model, manifest = generation.model, generation.manifest
+        verdict = passage.model.judge(passage.content)
+        can_enforce = passage.model.scale.can_enforce
+        return Scan(verdict.score, verdict.probability, manifest.id, can_enforce, tags_only=manifest.tags_only)
 
-    def _verify(self, envelope: Envelope, message: Received, author: str) -> str:
-        # SPF tells where mail may come from, and a relay's address is not where its mail came from.
-        client_address = "" if self._policy.is_relayed(envelope) else envelope.client_address
-        claim = Claim(author, message.headers, message.body, envelope.sender, client_address)
-        return verify(claim, self.config.dns.nameservers, message.time_limit)
+    def _let_out(self, passage: _Passage) -> Decision:
+        """The site's own mail is never changed, but a login that sends spam is stopped. A fault stops nobody."""
+        envelope, message, score = passage.envelope, passage.message, passage.scan.score
+        try:
+            why = self.disk.call(message.time_limit, refusal, self.store, self.config, envelope, passage.fields, score)
+        except Exception as error:
+            why = ""
+            log.warning("%s: not counted as outgoing mail: %s", printable(envelope.queue_id), printable(error))
+        if why:
+            deferred = Outcome("defer", why, score)
+            return Decision(deferred, dict.fromkeys(envelope.recipients, deferred))
+        if self.config.policy.trust_replies and (
+            mail := sent.what_to_remember(envelope, passage.fields, author_of(message.headers))
+        ):
+            self.recorder.add(mail._replace(is_personal=False) if is_spam(score) else mail)
+        return self._policy.decide(passage.scan, envelope)
 
-    def _remember(self, envelope: Envelope, message: Received, fields: Fields) -> None:
-        if sent := what_to_remember(envelope, fields, author_of(message.headers)):
-            self.recorder.add(sent)
+    def _let_in(self, passage: _Passage) -> Decision:
+        policy, envelope, message, scan = self._policy, passage.envelope, passage.message, passage.scan
 
-    def _hold(self, reference: str, envelope: Envelope, message: Received, scan: Scan, decision: Decision) -> str:
+        def decide(obstacles: Obstacles) -> Decision:
+            return policy.decide(scan, envelope, obstacles, passage.standing, self._is_wired)
+
+        self._verify(passage, policy.needs_proof(scan, passage.readers, passage.standing), dangers=True)
+        decision = decide(message.obstacles)
+        if decision.held_for and not passage.standing.sender.proof:  # Whoever reviews it is told who really sent it.
+            self._verify(passage, proof=True, dangers=False)
+        if decision.held_for and (fault := self._hold(passage, decision)):
+            decision = decide(message.obstacles._replace(hold=f"could not hold it: {fault}"))
+        if policy.is_trapped(envelope) and not (scan.fault or scan.gtube):
+            try:
+                self.learn(message, True, SPAM_TRAP)
+            except (MilterdError, OSError) as error:
+                queue_id = printable(envelope.queue_id)
+                log.warning("%s: reached a spam trap, but was not learned: %s", queue_id, printable(error))
+        return decision
+
+    def _verify(self, passage: _Passage, proof: bool, dangers: bool) -> None:
+        message, facts = passage.message, passage.content.facts if passage.content else ()
+        links = (fact.removeprefix("link:") for fact in facts if fact.startswith("link:"))
+        found = self._checks.ask(
+            passage.envelope, message.headers, message.body, links, message.time_limit, proof=proof, dangers=dangers
+        )
+        if found.proof or found.dangers:
+            passage.standing = passage.standing.given(*found)
+
+    def _hold(self, passage: _Passage, decision: Decision) -> str:
         """Put the message on the disk, or say why that failed."""
-        limits, held_for = self.config.quarantine, decision.held_for
-        held = HeldEnvelope(
-            id=reference,
-            host=self._host,
-            queue_id=envelope.queue_id,
-            client_address=envelope.client_address,
-            client_name=envelope.client_name,
-            sender=envelope.sender,
-            sender_options=envelope.sender_options,
-            recipients={recipient: envelope.recipients[recipient] for recipient in held_for},
-            delivered_to=[recipient for recipient, outcome in decision.recipients.items() if outcome.action != "hold"],
-            mailers={to: envelope.mailers[to] for to in held_for if to in envelope.mailers},
-            score=min(decision.recipients[recipient].score or 0.0 for recipient in held_for),
-            model=scan.model,
+        envelope, message, limits, held_for = (
+            passage.envelope,
+            passage.message,
+            self.config.quarantine,
+            decision.held_for,
         )
         try:
             if message.size > limits.max_message_mb * MEGABYTE:
                 raise MilterdError("it is over quarantine.max_message_mb")
+            evidence, notes = self._evidence(passage)
+            held = HeldEnvelope(
+                id=passage.reference,
+                host=self._host,
+                queue_id=envelope.queue_id,
+                client_address=envelope.client_address,
+                client_name=envelope.client_name,
+                sender=envelope.sender,
+                sender_options=envelope.sender_options,
+                recipients={recipient: envelope.recipients[recipient] for recipient in held_for},
+                delivered_to=[to for to, outcome in decision.recipients.items() if outcome.action != "hold"],
+                mailers={to: envelope.mailers[to] for to in held_for if to in envelope.mailers},
+                score=min(decision.recipients[recipient].score or 0.0 for recipient in held_for),
+                model=passage.scan.model,
+                outcomes={recipient: decision.recipients[recipient] for recipient in held_for},
+                proof=passage.standing.sender.proof,
+                evidence=evidence,
+                notes=notes,
+            )
+            if held.delivered_to:
+                self.disk.call(message.time_limit, message.check_holding, held_for)
             self.disk.call(message.time_limit, hold, self.store, limits, held, message.original(), message.size)
         except (MilterdError, OSError) as error:
             self.counters.count("hold_failures")
             return str(getattr(error, "strerror", None) or error)
         return ""
 
-    def _learn_trapped(self, envelope: Envelope, message: Received) -> None:
+    def _evidence(self, passage: _Passage) -> tuple[list[tuple[str, str, float]], list[str]]:
         try:
-            self.learn(message, True, SPAM_TRAP)
-        except (MilterdError, OSError) as error:
-            queue_id = printable(envelope.queue_id)
-            log.warning("%s: reached a spam trap, but was not learned: %s", queue_id, printable(error))
+            if passage.model and passage.content:
+                found = self.scanning.call(passage.message.time_limit, explanation, passage.model, passage.content)
+                return [*found.evidence[:MAX_EVIDENCE]], found.notes
+        except Exception as error:
+            log.warning("%s: its score was not explained: %s", printable(passage.envelope.queue_id), printable(error))
+        return [], []
 
-    def _record(
-        self, result: Result, envelope: Envelope, message: Received, fields: Fields, standing: Standing, seconds: float
-    ) -> None:
-        overall, outcomes = result.decision.overall, list(result.decision.recipients.values())
-        config, is_scored = self.config.policy, overall.score is not None and overall.action not in ("skip", "defer")
-        is_compared = is_scored and (config.shadow or config.previous_filter)
-        other_says = other_filter_says_spam(message.headers) if is_compared else None
+    def _ticket(self, passage: _Passage, decision: Decision) -> str:
+        """Only a Dovecot with this host's spamd socket, or with another host's, can ask."""
+        if passage.envelope.from_headers or not (self.config.spamd.socket or self.config.database):
+            return ""
+        readers = [to for to, outcome in decision.recipients.items() if outcome.action != "hold"]
+        addresses, standing = list(dict.fromkeys(map(passage.envelope.address_of, readers))), passage.standing
+        ticket = delivery.Ticket(passage.reference, passage.scan, standing.sender, dict(standing.answers), addresses)
+        try:
+            return self.scanning.call(passage.message.time_limit, delivery.seal, ticket, self._published.secret)
+        except (MilterdError, TimeoutError) as error:
+            log.warning("%s: its headers will decide for all: %s", printable(passage.envelope.queue_id), error)
+            return ""
+
+    def _note_matches(self, rules: Iterable[Rule]) -> None:
+        for rule in rules:
+            self.recorder.add(Match(rule.sender, rule.recipient, rule.kind, time.time()))
+
+    def _record(self, passage: _Passage, decision: Decision, seconds: float) -> None:
+        envelope, fields, sender, config = passage.envelope, passage.fields, passage.standing.sender, self.config.policy
+        overall, outcomes = decision.overall, list(decision.recipients.values())
+        is_compared = (config.shadow or config.previous_filter) and overall.score is not None and not passage.is_own
+        other_says_spam = other_filter_says_spam(passage.message.headers) if is_compared else None
         unlisted = outcomes[MAX_RECORDED_RECIPIENTS:]
         record = Record(
-            reference=result.reference,
+            reference=passage.reference,
             host=self._host,
             queue_id=envelope.queue_id,
             client=envelope.client_address,
             sender=envelope.sender,
-            recipients=list(map(envelope.address_of, envelope.recipients))[:MAX_RECORDED_RECIPIENTS],
+            recipients=list(map(envelope.address_of, islice(envelope.recipients, MAX_RECORDED_RECIPIENTS))),
             author=bare(fields.get("from", b"")),
             message_id=bare(fields.get("message-id", b"")),
             action=overall.action,
             reason=overall.reason,
             score=overall.score,
-            model=result.scan.model,
+            model=passage.scan.model,
             seconds=seconds,
-            other_filter=other_says if config.shadow else None,
+            other_filter=other_says_spam if config.shadow else None,
             outcomes=outcomes[:MAX_RECORDED_RECIPIENTS] if outcomes.count(overall) < len(outcomes) else [],
             adjustments=overall.adjustments,
             tag_at=overall.tag_at,
             login=envelope.login,
-            previous_filter=None if config.shadow else other_says,
+            previous_filter=None if config.shadow else other_says_spam,
             unlisted=dict(Counter(outcome.action for outcome in unlisted)) if unlisted else {},
-            proof=standing.proof,
+            proof=sender.proof,
+            origin=sender.clients[-1] if len(sender.clients) > 1 else "",
             reply_to=bare(fields["reply-to"]) if "reply-to" in fields else "",
         )
         self.recorder.add(record)
-        for rule in result.decision.matched_rules:
-            self.recorder.add(Match(rule.sender, rule.recipient, rule.kind, time.time()))
+        self._note_matches(decision.matched_rules)

@@ -1,30 +1,28 @@
 """Decide a message's outcome for each recipient, from its scan, its sender's standing and the settings.
 
-Nothing here does I/O.
+The site decides in the milter, and a person decides at delivery. Nothing here does I/O.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from milterd.bayes.scale import MIN_SAMPLES
 from milterd.config import Levels, PolicyConfig
 from milterd.decisions.adjustments import UNKNOWN, Adjustment
 from milterd.decisions.records import Action, Outcome
-from milterd.mail.addresses import is_in_networks, patterns_for
+from milterd.mail.addresses import canonical, domain_of, is_in_networks, mailbox_of, patterns_for
 from milterd.mail.envelope import Envelope
-from milterd.senders.lookup import deciding_recipients
 from milterd.senders.rule import Rule
-from milterd.senders.standing import STRANGER, Adjusted, Standing, adjust
+from milterd.senders.standing import STRANGER, Adjusted, Reader, Standing, adjust
 
 Client = Literal["outside", "internal", "relay"]
 
 _REMEMBERED_ADDRESSES = 4096
-_SPAM = frozenset(("tag", "hold", "reject"))
+_SITE = Reader("", ())
 
 
 class Scan(NamedTuple):
-    """What the model in service made of a message. `score` is None if it has no opinion."""
+    """What the model in service made of a message. After a fault of ours, `score` is None."""
 
     score: float | None = None
     probability: float = 0.0
@@ -32,13 +30,8 @@ class Scan(NamedTuple):
     can_enforce: bool = False
     gtube: bool = False
     fault: str = ""
-    samples: tuple[int, int] = (0, 0)
-    """The numbers of spam and ham samples, while there are too few."""
-
-    @property
-    def may_be_spam(self) -> bool:
-        """No level can be set below one point, so a message with less has nothing to gain from trust."""
-        return self.score is not None and self.score >= 1
+    tags_only: bool = False
+    """The site has no model of its own yet, so its other filter must go on working."""
 
 
 class Obstacles(NamedTuple):
@@ -55,9 +48,11 @@ NO_OBSTACLES = Obstacles()
 
 class Decision(NamedTuple):
     overall: Outcome
-    """The outcome that the delivered copy's headers show. If nobody gets a copy, its action is hold or reject."""
+    """The outcome that the delivered copy's headers show. If nobody gets a copy, it says why."""
     recipients: dict[str, Outcome]
     matched_rules: tuple[Rule, ...] = ()
+    is_personal: bool = False
+    """Some mailbox that the message may reach would decide otherwise than the headers, so delivery must ask."""
 
     @property
     def held_for(self) -> list[str]:
@@ -84,27 +79,54 @@ def _names(adjustment: Adjustment, outcome: Outcome) -> bool:
 
 
 def not_ready_reason(spam: int, ham: int) -> str:
-    if min(spam, ham) >= MIN_SAMPLES:
-        return "not ready: no usable model has been built from the samples"
-    return f"not ready: {spam} spam and {ham} ham samples, needs {MIN_SAMPLES} of each"
+    return f"not ready: {spam} spam and {ham} ham samples, needs 50 of each"
 
 
 def _is_listed(recipient: str, entries: Iterable[str]) -> bool:
     return not set(patterns_for(recipient)).isdisjoint(entries)
 
 
+def _margin(outcome: Outcome) -> float:
+    return (outcome.score or 0.0) - outcome.tag_at
+
+
+def _agreed(outcomes: Collection[Outcome], wider: Outcome) -> Outcome:
+    """Return the outcome that all of these share. If they differ it is the wider one, which holds nobody's choice."""
+    are_alike = len({(outcome.score, outcome.tag_at) for outcome in outcomes}) == 1
+    if are_alike or all(outcome.is_spam != wider.is_spam for outcome in outcomes):
+        return min(outcomes, key=_margin)
+    return wider
+
+
+def readers_of(envelope: Envelope) -> dict[str, Reader]:
+    """Where the recipients are not known for sure, the whole site stands for them."""
+    if envelope.from_headers or not envelope.recipients:
+        return dict.fromkeys(envelope.recipients or [""], _SITE)
+    return {to: Reader(address := envelope.address_of(to), (address,)) for to in envelope.recipients}
+
+
 class Policy:
     def __init__(self, config: PolicyConfig) -> None:
         self.config = config
-        self._exempt = frozenset(entry.lower() for entry in config.exempt_recipients)
-        self._traps = frozenset(entry.lower() for entry in config.spam_traps)
+        self._exempt = frozenset(map(canonical, config.exempt_recipients))
+        self._traps = frozenset(map(canonical, config.spam_traps))
+        self._entries = {canonical(name): entry for name, entry in config.recipients.items()}
         self._client = lru_cache(_REMEMBERED_ADDRESSES)(self._kind_of_client)
-        self._levels = lru_cache(_REMEMBERED_ADDRESSES)(config.levels_for)
+        self._levels = lru_cache(_REMEMBERED_ADDRESSES)(self._levels_for)
+        tag_levels = [config.tag_at, *(entry.tag_at for entry in config.recipients.values() if entry.tag_at)]
+        self._lowest, self._highest = min(tag_levels), max(tag_levels)
 
     def _kind_of_client(self, client_address: str) -> Client:
         if self.config.relays and is_in_networks(client_address, self.config.relays):
             return "relay"
         return "internal" if is_in_networks(client_address, self.config.internal_networks) else "outside"
+
+    def _levels_for(self, reader: Reader) -> Levels:
+        levels = self.config.levels_for()
+        for name in reversed(reader.names) if self.config.recipients else ():
+            if entry := self._entries.get(name):
+                levels = levels._replace(**entry.given)  # type: ignore[arg-type]
+        return levels
 
     def reason_to_skip(self, envelope: Envelope) -> str:
         """Say why a message counts as the site's own, if it does."""
@@ -112,130 +134,141 @@ class Policy:
             return "authenticated"
         return "internal network" if self._client(envelope.client_address) == "internal" else ""
 
-    def is_relayed(self, envelope: Envelope) -> bool:
-        return self._client(envelope.client_address) == "relay"
-
     def is_trapped(self, envelope: Envelope) -> bool:
         """Bounces, and mail that also names a real person, reach a trap by mistake too often to be learned."""
         if not (self._traps and envelope.sender and envelope.recipients) or envelope.from_headers:
             return False
-        return all(_is_listed(recipient, self._traps) for recipient in envelope.recipients)
+        return all(_is_listed(envelope.address_of(recipient), self._traps) for recipient in envelope.recipients)
 
-    def needs_proof(self, scan: Scan, envelope: Envelope, standing: Standing) -> bool:
-        """Tell whether verifying the sender would change the action or the score of someone's spam."""
-        if not (standing.rules or standing.correspondents):
+    def needs_proof(self, scan: Scan, readers: Iterable[Reader], standing: Standing) -> bool:
+        """Tell whether verifying the sender could change the action or the score of someone's spam."""
+        sender = standing.sender
+        if not (
+            standing.rules or standing.personal or standing.answers or standing.correspondents or sender.is_regular
+        ):
             return False
-        proved, unproved = (
-            self.decide(scan, envelope, standing=standing._replace(proof=proof)) for proof in ("dkim", "no-proof")
-        )
-        return any(
-            (one.action, one.score) != (other.action, other.score) and not _SPAM.isdisjoint((one.action, other.action))
-            for one, other in zip(
-                (proved.overall, *proved.recipients.values()),
-                (unproved.overall, *unproved.recipients.values()),
-                strict=True,
-            )
-        )
+        may_be_spam = (scan.score or 0) >= self._lowest or sender.dangers or sender.previous_filter
+        if ("block", True) in standing.personal or (may_be_spam and ("allow", False) in standing.personal):
+            return True
+        proved, unproved = standing.given("dkim"), standing.given("no-proof")
+        for reader in {*readers, _SITE}:
+            one, other = (self._adjusted(scan, either, reader).score for either in (proved, unproved))
+            if one != other and max(one, other) >= self._lowest:
+                return True
+        return False
 
     def decide(
-        self, scan: Scan, envelope: Envelope, obstacles: Obstacles = NO_OBSTACLES, standing: Standing = STRANGER
+        self,
+        scan: Scan,
+        envelope: Envelope,
+        obstacles: Obstacles = NO_OBSTACLES,
+        standing: Standing = STRANGER,
+        delivery_asks: Callable[[], bool] = bool,
     ) -> Decision:
-        """A message has one SMTP answer and one set of headers, so its recipients' outcomes depend on each other.
-
-        It is rejected only if that is the outcome for all, and tagged only if it is spam for all who get it.
-        """
+        """A message has one SMTP answer and one set of headers. It is rejected only if that is the outcome for all."""
         skip_reason = self.reason_to_skip(envelope)
         if skip_reason and not scan.gtube:
-            return _for_all(envelope, Outcome("skip", skip_reason))
-        obstacles = self._with_own_obstacles(obstacles, envelope, skip_reason, standing)
-        adjusted = {
-            recipient: adjust(standing, recipient, scan.score or 0.0, self._levels(recipient).tag_at)
-            for recipient in deciding_recipients(envelope)
-        }
-        outcomes = {recipient: self._outcome(recipient, scan, adjusted[recipient], obstacles) for recipient in adjusted}
-        matched = tuple({found.rule for found in adjusted.values() if found.rule}) if standing.rules else ()
-        if len(outcomes) == 1:
-            (outcome,) = outcomes.values()
-            return Decision(outcome, dict.fromkeys(envelope.recipients, outcome), matched)
-
-        actions = {outcome.action for outcome in outcomes.values()}
-        if "reject" in actions and len(actions) > 1:
+            skipped = Outcome("skip", skip_reason, scan.score)
+            return Decision(skipped, dict.fromkeys(envelope.recipients, skipped))
+        if self.config.shadow or skip_reason:
+            obstacles = Obstacles(both=skip_reason or "would {}")
+        elif self._client(envelope.client_address) == "relay":  # It would send a bounce to a forged sender.
+            obstacles = obstacles._replace(reject="a relay's mail is not rejected")
+        readers = readers_of(envelope)
+        adjusted = {reader: self._adjusted(scan, standing, reader) for reader in readers.values()}
+        own = {reader: self._outcome(scan, standing, reader, adjusted[reader], obstacles) for reader in adjusted}
+        if len(own) > 1 and len({outcome.action == "reject" for outcome in own.values()}) > 1:
             obstacles = obstacles._replace(reject="not rejected, for another recipient's sake")
-            for recipient in outcomes:
-                outcomes[recipient] = self._outcome(recipient, scan, adjusted[recipient], obstacles)
-        # The delivered copy shows the outcome of the recipient for whom it is least like spam.
-        delivered = [outcome for outcome in outcomes.values() if outcome.action not in ("hold", "reject")]
-        overall = min(delivered or outcomes.values(), key=_margin)
-        if overall.action not in _SPAM:
-            for recipient, outcome in outcomes.items():
-                if outcome.action == "tag":
-                    outcomes[recipient] = self._without_tag(recipient, outcome, adjusted[recipient], obstacles)
-        return Decision(overall, outcomes, matched)
+            own = {reader: self._outcome(scan, standing, reader, adjusted[reader], obstacles) for reader in adjusted}
+        delivered = [outcome for outcome in own.values() if outcome.action not in ("hold", "reject")]
+        shown, is_personal = min(delivered or own.values(), key=_margin), False
+        if delivered and (self.config.recipients or standing.personal or standing.answers or standing.correspondents):
+            domains = {Reader(f"@{domain_of(reader.address)}", ()) for reader in own}
+            common = _agreed([self._tagging(scan, standing, one) for one in domains], self._tagging(scan, standing))
+            shown = _agreed(delivered, common)
+            is_personal = self._may_differ(shown, [common, *delivered], standing)
+            if any(outcome.is_spam != shown.is_spam for outcome in delivered) and not delivery_asks():
+                own = {to: self._under(shown, own[to], scan, standing, to, obstacles) for to in own}
+        matched = tuple({found.rule for found in adjusted.values() if found.rule}) if standing.rules else ()
+        return Decision(shown, {to: own[readers[to]] for to in envelope.recipients}, matched, is_personal)
 
-    def _with_own_obstacles(
-        self, obstacles: Obstacles, envelope: Envelope, skip_reason: str, standing: Standing
-    ) -> Obstacles:
-        if self.config.shadow:
-            return Obstacles(both="would {}")
-        if skip_reason:
-            return Obstacles(both=skip_reason)
-        if standing.proof in UNKNOWN:
-            return Obstacles(both="too unsure of the sender to {}")
-        if self.is_relayed(envelope):  # The relay would send a bounce to a forged sender.
-            return obstacles._replace(reject="a relay's mail is not rejected")
-        return obstacles
+    def at_delivery(
+        self, scan: Scan, standing: Standing, addresses: Sequence[str], mailbox: Reader
+    ) -> tuple[Outcome, Rule | None]:
+        """Decide for one mailbox. The admin's settings for the address by which the message came hold as well."""
+        came_by = (
+            [to for to in addresses if to in mailbox.own]
+            or [to for to in addresses if not set(mailbox.own).isdisjoint(standing.users.get(to, ()))]
+            or [to for to in addresses if mailbox_of(to) in mailbox.own]
+            or addresses
+            or [mailbox.address]
+        )
+        outcomes = [self._tagging(scan, standing, Reader(to, mailbox.own)) for to in came_by]
+        return _agreed(outcomes, self._tagging(scan, standing, mailbox)), self._adjusted(scan, standing, mailbox).rule
 
-    def _outcome(self, recipient: str, scan: Scan, adjusted: Adjusted, obstacles: Obstacles) -> Outcome:
-        levels: Levels = self._levels(recipient)
-        action: Action = "pass"
-        reason = ""
-        if scan.score is None:
-            action, reason = ("unscanned", scan.fault) if scan.fault else ("not-ready", not_ready_reason(*scan.samples))
-            if adjusted.score < levels.tag_at and not adjusted.overrules_previous_filter:
-                return Outcome(action, reason)
-            action = "tag" if adjusted.score >= levels.tag_at else "pass"
-        elif adjusted.score >= levels.tag_at:
-            action, reason = self._action_for_spam(recipient, scan, adjusted, obstacles)
-        return Outcome(action, reason, adjusted.score, levels.tag_at, adjusted.adjustments)
+    def _may_differ(self, shown: Outcome, outcomes: Sequence[Outcome], standing: Standing) -> bool:
+        """An alias may take the message to any mailbox, so everyone's rules and levels are considered."""
+        return any((kind == "block") != shown.is_spam for kind, _ in standing.personal) or any(
+            outcome.is_spam != shown.is_spam or self._lowest <= (outcome.score or 0) < self._highest
+            for outcome in outcomes
+        )
 
-    def _action_for_spam(
-        self, recipient: str, scan: Scan, adjusted: Adjusted, obstacles: Obstacles
-    ) -> tuple[Action, str]:
-        """Return the strongest action that the recipient's levels ask for, and that nothing stands in the way of."""
-        levels: Levels = self._levels(recipient)
-        steps: list[tuple[Action, float | None, float, str]] = [
-            # The points that a block or the previous filter adds never reject a message.
-            ("reject", levels.reject_at, min(adjusted.score, scan.score or 0.0), obstacles.reject),
-            ("hold", levels.quarantine_at, adjusted.score, obstacles.hold),
+    def _adjusted(self, scan: Scan, standing: Standing, reader: Reader) -> Adjusted:
+        score = scan.score or 0.0
+        return Adjusted(score) if standing is STRANGER else adjust(standing, reader, score, self._levels(reader).tag_at)
+
+    def _tagging(self, scan: Scan, standing: Standing, reader: Reader = _SITE) -> Outcome:
+        return self._outcome(scan, standing, reader, self._adjusted(scan, standing, reader), None)
+
+    def _outcome(
+        self, scan: Scan, standing: Standing, reader: Reader, adjusted: Adjusted, obstacles: Obstacles | None
+    ) -> Outcome:
+        """Return the strongest action that the levels ask for and that nothing is in the way of. None only tags."""
+        levels = self._levels(reader)
+        outcome = Outcome("pass", scan.fault, adjusted.score, levels.tag_at, adjusted.adjustments)
+        if adjusted.score < levels.tag_at:
+            is_allowed = standing.sender.previous_filter and adjusted.is_trusted
+            return Outcome("unscanned", scan.fault) if scan.score is None and not is_allowed else outcome
+        steps: list[tuple[Action, float | None, float]] = [
+            # The points that a block, a danger or the previous filter adds never reject a message.
+            ("reject", levels.reject_at, min(adjusted.score, scan.score or 0.0)),
+            ("hold", levels.quarantine_at, adjusted.score),
         ]
-        reasons: list[str] = []
-        for action, level, score, obstacle in steps:
-            if level is None or score < level:
+        reasons = [scan.fault] if scan.fault else []
+        for action, level, score in steps:
+            if obstacles is None or level is None or score < level:
                 continue
-            if _is_listed(recipient, self._exempt):
-                return "tag", "exempt recipient"
-            if adjusted.is_trusted:
-                return "tag", "trusted sender"
-            if obstacles.both:
-                return "tag", obstacles.both.format(action)
-            if not (scan.can_enforce or scan.gtube):
-                return "tag", f"too few ham samples to {action}"
-            if not obstacle:
-                return action, ", ".join(reasons)
+            if spared := self._why_only_tag(scan, standing, reader, obstacles):
+                return outcome._replace(action="tag", reason=spared.format(action))
+            if not (obstacle := obstacles.reject if action == "reject" else obstacles.hold):
+                return outcome._replace(action=action, reason=", ".join(reasons))
             reasons.append(obstacle)
-        return "tag", ", ".join(reasons)
+        return outcome._replace(action="tag", reason=", ".join(reasons))
 
-    def _without_tag(self, recipient: str, outcome: Outcome, adjusted: Adjusted, obstacles: Obstacles) -> Outcome:
-        """Another recipient gets the message untagged. A block can then be honoured only by holding this copy."""
-        may_hold = self._levels(recipient).quarantine_at is not None and not _is_listed(recipient, self._exempt)
-        if adjusted.is_blocked and may_hold and not (obstacles.hold or obstacles.both):
-            return outcome._replace(action="hold", reason="blocked, but not spam for another recipient")
-        return outcome._replace(action="pass", reason="not spam for another recipient")
+    def _why_only_tag(self, scan: Scan, standing: Standing, reader: Reader, obstacles: Obstacles) -> str:
+        """Mail to an alias is spared if a user whom it reaches would have it spared."""
+        users = (Reader(reader.address, (user,)) for user in standing.users.get(reader.address, ()))
+        adjusted = [self._adjusted(scan, standing, one) for one in (reader, *users)]
+        if _is_listed(reader.address, self._exempt):
+            return "exempt recipient"
+        if any(one.is_trusted for one in adjusted):
+            return "trusted sender"
+        if obstacles.both:
+            return obstacles.both
+        if any(adjustment.proof in UNKNOWN for one in adjusted for adjustment in one.adjustments):
+            return "too unsure of the sender to {}"
+        return "" if scan.can_enforce or scan.gtube else "too few ham samples to {}"
 
-
-def _for_all(envelope: Envelope, outcome: Outcome) -> Decision:
-    return Decision(outcome, dict.fromkeys(envelope.recipients, outcome))
-
-
-def _margin(outcome: Outcome) -> float:
-    return (outcome.score or 0.0) - outcome.tag_at
+    def _under(
+        self, shown: Outcome, own: Outcome, scan: Scan, standing: Standing, reader: Reader, obstacles: Obstacles
+    ) -> Outcome:
+        """Without Dovecot, the headers decide for all who get the message. A copy that they would let in is held."""
+        if own.action == "hold" or own.is_spam == shown.is_spam:
+            return own
+        if shown.is_spam:
+            return own._replace(action="tag", reason="spam for the other recipients")
+        if self._levels(reader).quarantine_at and not (
+            obstacles.hold or self._why_only_tag(scan, standing, reader, obstacles)
+        ):
+            return own._replace(action="hold", reason="not spam for the other recipients")
+        return own._replace(action="pass", reason="not spam for the other recipients")

@@ -9,6 +9,7 @@ from typing import Any
 import milter
 
 from milterd.filtering.pipeline import Pipeline, Result
+from milterd.mail.addresses import without_syntax
 from milterd.milter.incoming import BATCH_BYTES, IncomingMessage, address_in
 from milterd.text import printable
 
@@ -103,10 +104,15 @@ def _answer(context: Context, session: Session, message: IncomingMessage, result
         text = f"Message refused as spam; if that is wrong, tell postmaster: ref={result.reference}"
         context.setreply("550", "5.7.1", text)
         return int(milter.REJECT)
+    if action == "defer":
+        context.setreply("450", "4.7.1", result.decision.overall.reason)
+        return int(milter.TEMPFAIL)
     if len(message.recipients) > 1 and (held_for := set(result.decision.held_for)):
         for recipient in message.recipients:
             if address_in(recipient) in held_for:
-                context.delrcpt(recipient[0].decode())
+                # Sendmail looks for the client's spelling. Postfix has dropped any source route or display name.
+                for spelling in dict.fromkeys((recipient[0].decode(), f"<{without_syntax(address_in(recipient))}>")):
+                    context.delrcpt(spelling)
     for name, position in edits.remove:
         context.chgheader(name, position, None)
     if edits.subject is not None:

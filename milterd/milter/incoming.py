@@ -1,7 +1,9 @@
 """One message as the milter's callbacks collect it, in bounded memory. The pipeline takes it as a `Received`."""
 
+import shutil
+import subprocess
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from milterd.errors import MilterdError
@@ -37,6 +39,13 @@ def address_in(arguments: Arguments) -> str:
 
 def _options_in(arguments: Arguments) -> list[str]:
     return [option.decode(errors="replace") for option in arguments[1:]]
+
+
+def _postfix_merges_aliases() -> bool:
+    """It then keeps one copy for an alias and its target, and no milter can withhold one without the other."""
+    program = shutil.which("postconf") or shutil.which("/usr/sbin/postconf")
+    asked = program and subprocess.run([program, "-h", "enable_original_recipient"], capture_output=True, check=False)
+    return bool(asked and asked.stdout.strip().lower() == b"no")
 
 
 class IncomingMessage:
@@ -160,6 +169,13 @@ class IncomingMessage:
             for name, value in self.headers
         )
         return chain(fields, [b"\r\n"], body)
+
+    def check_holding(self, held_for: Sequence[str]) -> None:
+        """Sendmail keeps one copy for all addresses of a local user, and names that user without a domain."""
+        mailboxes = {to: self._resolved.get(to, to).lower() for to in map(address_in, self.recipients)}
+        held = {mailboxes.pop(to) for to in held_for}
+        if not held.isdisjoint(mailboxes.values()) or _postfix_merges_aliases():
+            raise MilterdError("the mail server may have merged its copy with one that is delivered")
 
     def close(self) -> None:
         if self._earlier_batches:

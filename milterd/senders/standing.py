@@ -3,32 +3,67 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from milterd.decisions.adjustments import PROOFS, Adjustment
-from milterd.mail.addresses import is_in_networks
-from milterd.senders.rule import Rule
+from milterd.decisions.adjustments import PROOFS, UNKNOWN, UNPROVED, Adjustment
+from milterd.mail.addresses import is_in_networks, patterns_for
+from milterd.senders.rule import Kind, Rule
 
 TRUST_POINTS = 10.0
 
 
-class Standing(NamedTuple):
-    """All that is known of a message apart from its content. Recipients are spelled as the envelope has them."""
+class Sender(NamedTuple):
+    """What holds of a message for every recipient, apart from its content."""
 
-    rules: Mapping[str, Sequence[Rule]] = {}
-    """The rules that name the sender, for each recipient that has any, the most specific first."""
-    answer: str = ""
-    """It is "reply" or "delivery-report" if the message answers one of the site's own."""
-    correspondents: frozenset[str] = frozenset()
-    """The recipients who have written to the sender."""
-    previous_filter: bool = False
-    """The filter before ours called the message spam."""
     author: str = ""
     """The From address, if there is exactly one."""
-    client_address: str = ""
+    clients: tuple[str, ...] = ()
+    """The SMTP client's address and, behind a listed relay, the one that the relay had the message from."""
+    names: tuple[str, ...] = ()
+    """The ways in which someone's rule names the sender or its network, the most specific first."""
+    envelope_names: tuple[str, ...] = ()
+    """The same for the envelope's sender, for which only a block that was set by hand holds."""
+    is_regular: bool = False
+    previous_filter: bool = False
+    """The filter before ours called the message spam."""
+    dangers: tuple[Adjustment, ...] = ()
     proof: str = ""
     """One of PROOFS or DOUBTS. While it is empty, nothing that depends on proof counts."""
 
 
+class Standing(NamedTuple):
+    """All that is known of a message apart from its content. Addresses are canonical."""
+
+    sender: Sender = Sender()
+    rules: Mapping[str, Sequence[Rule]] = {}
+    """The rules that name the sender, under the recipient that each is for, the most specific first."""
+    answers: Mapping[str, str] = {}
+    """It has "reply" or "delivery-report" for each recipient whose own mail the message answers."""
+    correspondents: frozenset[str] = frozenset()
+    """The recipients who have written to the sender."""
+    users: Mapping[str, Sequence[str]] = {}
+    """For each recipient that moves have shown to be an alias, the users whom it reaches."""
+    personal: frozenset[tuple[Kind, bool]] = frozenset()
+    """The kind and `unverified` of anyone's own rules about the sender. An alias may yet take the message to them."""
+
+    def given(self, proof: str, dangers: Sequence[Adjustment] = ()) -> "Standing":
+        return self._replace(sender=self.sender._replace(proof=proof, dangers=(*self.sender.dangers, *dangers)))
+
+
 STRANGER = Standing()
+
+
+class Reader(NamedTuple):
+    """Whose settings decide. The milter knows only the address, and delivery also knows the mailbox."""
+
+    address: str
+    """What the message was sent to. An @domain stands for that domain's settings alone, and "" for the site's."""
+    own: tuple[str, ...]
+    """The names whose personal rules count. One user's choice does not hold for others whom their address reaches."""
+
+    @property
+    def names(self) -> list[str]:
+        """List the names whose rules and levels hold, the most specific first. The last is the whole site."""
+        patterns = dict.fromkeys(pattern for name in (self.address, *self.own) for pattern in patterns_for(name))
+        return [*sorted(patterns, key=lambda name: name.startswith("@")), ""]
 
 
 class Adjusted(NamedTuple):
@@ -36,70 +71,96 @@ class Adjusted(NamedTuple):
     adjustments: tuple[Adjustment, ...] = ()
     is_trusted: bool = False
     """The message is neither held nor rejected."""
-    is_blocked: bool = False
     rule: Rule | None = None
     """The rule that matched."""
-    overrules_previous_filter: bool = False
 
 
-def _proof_for(rule: Rule, standing: Standing) -> str:
-    if not standing.author:
+def _proof_for(rule: Rule, sender: Sender) -> str:
+    if not sender.author:
         return "no-single-from"
-    if rule.unverified:
-        return "waived"
-    if rule.networks and is_in_networks(standing.client_address, rule.networks):
+    if sender.proof in PROOFS:
+        return sender.proof
+    if any(is_in_networks(client, rule.networks) for client in sender.clients):
         return "network"
-    return standing.proof
+    return "waived" if rule.unverified else sender.proof
 
 
-def _blocks(rule: Rule, standing: Standing, recipient: str) -> bool:
-    if rule.is_correction and (recipient in standing.correspondents or standing.answer == "delivery-report"):
-        return False
-    if not rule.unverified:
-        return True
+def _deciding_rule(standing: Standing, reader: Reader, rules: Sequence[Rule]) -> Rule | None:
+    """The first rule that counts decides, a user's own before the admin's. But no user outranks the admin's block."""
+    sender, address = standing.sender, reader.address
     # A network that an allow rule names tells the real sender from a forger, as DKIM and SPF do.
-    is_named = any(_proof_for(other, standing) == "network" for other in standing.rules[recipient])
-    return not is_named and bool(standing.proof) and standing.proof not in PROOFS
+    is_unverified = sender.proof not in (*PROOFS, "") and all(_proof_for(rule, sender) != "network" for rule in rules)
+    is_wanted = address in standing.correspondents or standing.answers.get(address) == "delivery-report"
+
+    def counts(rule: Rule) -> bool:
+        if rule.kind == "block":
+            return not (rule.is_correction and is_wanted) and (is_unverified or not rule.unverified)
+        return rule.kind == "allow" and _proof_for(rule, sender) in PROOFS
+
+    admins = next((rule for rule in rules if rule.by_admin and counts(rule)), None)
+    if admins and admins.kind == "block":
+        return admins
+    return next((rule for rule in rules if not rule.by_admin and counts(rule)), admins)
 
 
-def adjust(standing: Standing, recipient: str, score: float, tag_at: float) -> Adjusted:
-    """The first rule that counts decides. Without one, trust takes points off, and the previous filter may add some."""
-    return Adjusted(score) if standing is STRANGER else _adjust(standing, recipient, score, tag_at)
+def _trust(standing: Standing, address: str) -> Adjustment | None:
+    """Only a delivery report needs no proof, since it comes from another host than the one that was written to."""
+    answer, proof = standing.answers.get(address), standing.sender.proof
+    if answer == "delivery-report" or (answer and proof in PROOFS):
+        return Adjustment(answer, -TRUST_POINTS, recipient=address)
+    if proof in PROOFS and address in standing.correspondents:
+        return Adjustment("correspondent", -TRUST_POINTS, proof, recipient=address)
+    if proof in PROOFS and standing.sender.is_regular:
+        return Adjustment("regular", -TRUST_POINTS, proof)
+    if proof and (answer or address in standing.correspondents):
+        return Adjustment(f"{answer or 'correspondent'}-ignored", 0, proof, recipient=address)
+    return Adjustment("regular-ignored", 0, proof) if proof in UNKNOWN and standing.sender.is_regular else None
 
 
-def _adjust(standing: Standing, recipient: str, score: float, tag_at: float) -> Adjusted:
-    made: list[Adjustment] = []
-    unneeded_rule = None
+def adjust(standing: Standing, reader: Reader, score: float, tag_at: float) -> Adjusted:
+    """A rule decides. Without one, trust takes points off. A danger or the previous filter then makes it spam."""
+    sender, made = standing.sender, list[Adjustment]()
 
-    def move_to(points: float, code: str, proof: str = "", sender: str = "", owner: str = "") -> None:
+    def move_to(points: float, reason: Adjustment) -> None:
         nonlocal score
-        made.append(Adjustment(code, round(points - score, 1), proof, sender, owner))
+        made.append(reason._replace(change=round(points - score, 1)))
         score = points
 
-    for rule in standing.rules.get(recipient, ()):
-        if rule.kind == "allow":
-            proof = _proof_for(rule, standing)
-            if proof in PROOFS:
-                move_to(0.0, "allowed", proof, rule.sender, rule.recipient)
-                overrules = standing.previous_filter
-                return Adjusted(score, tuple(made), is_trusted=True, rule=rule, overrules_previous_filter=overrules)
-            if proof:
-                move_to(score, "allow-ignored", proof, rule.sender, rule.recipient)
-            else:
-                unneeded_rule = unneeded_rule or rule
-        elif _blocks(rule, standing, recipient):
-            code, proof = ("blocked-unverified", standing.proof) if rule.unverified else ("blocked", "")
-            move_to(max(score, tag_at), code, proof, rule.sender, rule.recipient)
-            return Adjusted(score, tuple(made), is_blocked=True, rule=rule)
+    names = dict.fromkeys([*reader.own, *reader.names]) if standing.rules else {}
+    named = [rule for name in names for rule in standing.rules.get(name, ())]
+    rules = [rule for rule in named if rule.by_admin or rule.recipient in reader.own]
+    rule = _deciding_rule(standing, reader, rules) if rules else None
+    if rule and rule.kind == "allow":
+        proof = _proof_for(rule, sender)
+        move_to(0.0, Adjustment("allowed", 0, proof, rule.sender, rule.recipient))
+        # A rule that asks for no proof, or that a move made for a network, would let a forger's program in too.
+        is_verified = proof == sender.proof or (proof == "network" and rule.by_admin)
+        for danger in () if is_verified else sender.dangers:
+            if danger.code == "program":
+                move_to(tag_at, danger)
+        return Adjusted(score, tuple(made), True, rule)
 
-    is_correspondent, lowered = recipient in standing.correspondents, max(round(score - TRUST_POINTS, 1), 0.0)
-    is_trusted = bool(standing.answer) or (is_correspondent and standing.proof in PROOFS)
-    if standing.answer:
-        move_to(lowered, standing.answer)
-    elif is_trusted:
-        move_to(lowered, "correspondent", standing.proof, owner=recipient)
-    elif is_correspondent and standing.proof:
-        move_to(score, "correspondent-ignored", standing.proof, owner=recipient)
-    if standing.previous_filter:
-        move_to(max(score, tag_at), "previous-filter")
-    return Adjusted(score, tuple(made), is_trusted, rule=unneeded_rule)
+    unproved = [allow for allow in rules if allow.kind == "allow" and _proof_for(allow, sender) not in PROOFS]
+    for allow in unproved:
+        if doubt := _proof_for(allow, sender):
+            move_to(score, Adjustment("allow-ignored", 0, doubt, allow.sender, allow.recipient))
+    trust = None if rule else _trust(standing, reader.address)
+    if rule:
+        code, doubt = ("blocked-unverified", sender.proof) if rule.unverified else ("blocked", "")
+        move_to(max(score, tag_at), Adjustment(code, 0, doubt, rule.sender, rule.recipient))
+    elif trust:
+        move_to(max(round(score + trust.change, 1), 0.0), trust)
+    route = next((route for route in rules if route.kind == "route"), None)
+    for danger in sender.dangers:
+        if trust and trust.code == "delivery-report" and danger.code in (*UNPROVED, "blocklist"):
+            continue  # Real bounces often fail their domain's policy.
+        if route and danger.code in UNPROVED:
+            move_to(score, Adjustment("rescued-route", 0, "", route.sender, route.recipient))
+            rule = rule or route
+        else:
+            move_to(max(score, tag_at), danger)
+    if sender.previous_filter:
+        move_to(max(score, tag_at), Adjustment("previous-filter"))
+    # An allow rule that needed no proof this time is still in use.
+    unneeded = unproved[0] if unproved and not sender.proof else None
+    return Adjusted(score, tuple(made), bool(trust and trust.change), rule or unneeded)

@@ -6,7 +6,7 @@ All but the edited header fields and a byte-order mark go back byte for byte.
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -56,6 +56,9 @@ class Mail:
 
     def body(self) -> Iterator[bytes]:
         return self._pieces(self.head.end)
+
+    def check_holding(self, held_for: Sequence[str]) -> None:
+        raise MilterdError("spamd does not hold")
 
     def _pieces(self, start: int) -> Iterator[bytes]:
         if self._buffer.fault:

@@ -52,6 +52,13 @@ class Request(NamedTuple):
     headers: dict[str, str]
     """Those that we act on, by lower-cased name."""
 
+    @property
+    def user(self) -> tuple[str, str]:
+        """spamc can add no header, so after the name Dovecot's scripts say what the user did, or that mail has come."""
+        name = self.headers.get("user", "anonymous")
+        found = re.fullmatch(r"(.*) \((move|append|program|delivery)\)", name)
+        return (found[1], found[2]) if found else (name, "move")
+
 
 def _too_large() -> Refusal:
     return Refusal(Code.EX_DATAERR, f"the message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB")

@@ -14,14 +14,17 @@ from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 
+from milterd.corrections.correction import Way
 from milterd.errors import MilterdError
 from milterd.filtering.buffer import Buffer
+from milterd.filtering.edits import VERDICT_HEADERS
 from milterd.filtering.pipeline import Pipeline
 from milterd.samples.reports import Reporter
 from milterd.spamd import protocol
 from milterd.spamd.mail import Mail
 from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal, Request, RequestParser
 from milterd.storage.outbox import OutboxFullError
+from milterd.system.threads import TimeLimit
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -33,7 +36,8 @@ TRANSFER_SECONDS = 30.0
 _LINGER_SECONDS = 2.0
 _TICK_SECONDS = 0.25
 
-_SYMBOLS = {"pass": "HAM", "tag": "SPAM", "not-ready": "NOT_READY", "unscanned": "NOT_SCANNED"}
+_SYMBOLS = {"pass": "HAM", "tag": "SPAM", "unscanned": "NOT_SCANNED"}
+_ANSWER_SECONDS = 1.5
 
 
 def _allow_until(connection: socket.socket, deadline: float) -> None:
@@ -124,7 +128,12 @@ class SpamdServer:
                 return []
             if request.command == "PING":
                 return [protocol.PONG]
-            return [self._tell(request, buffer)] if request.command == "TELL" else self._judge(request, buffer)
+            user, occasion = request.user
+            if occasion == "delivery":
+                return [self._answer(request, buffer, user)]
+            if request.command == "TELL":
+                return [self._tell(request, buffer, user, Way(occasion))]
+            return self._judge(request, buffer)
         except Refusal as refusal:
             log.warning("spamd: refused %s: %s", request.command if request else "a request", refusal)
             return [refusal.reply()]
@@ -160,6 +169,16 @@ class SpamdServer:
         opening = protocol.verdict_reply(request, score, config.policy.tag_at, len(body) + buffer.size - rest)
         return chain([opening + body], buffer.pieces(rest))
 
+    def _answer(self, request: Request, buffer: Buffer, login: str) -> bytes:
+        """The body has a mailbox's own value of each verdict header, and whether subjects are tagged, between bars."""
+        try:
+            outcome, edits = self._pipeline.answer(buffer.read(0, PIECE_BYTES), login, TimeLimit(_ANSWER_SECONDS))
+        except (MilterdError, TimeoutError) as error:
+            raise Refusal(Code.EX_DATAERR, f"the headers decide for {login}: {error}") from None
+        values = [dict(edits.add).get(name, "") for name in VERDICT_HEADERS]
+        body = "|".join([*values, "subject" if self._pipeline.config.policy.tag_subject else "", ""]).encode()
+        return protocol.verdict_reply(request, outcome.score or 0.0, outcome.tag_at, len(body)) + body
+
     def _check_guarded(self) -> None:
         """TELL has no authentication, so the socket's permissions are all that keeps strangers from teaching."""
         if self._path is None:
@@ -167,14 +186,14 @@ class SpamdServer:
         if self._path.stat().st_mode & stat.S_IWOTH:
             raise Refusal(Code.EX_NOPERM, f"{self._path} is open to every user; give it mode 660, and set spamd.group")
 
-    def _tell(self, request: Request, buffer: Buffer) -> bytes:
+    def _tell(self, request: Request, buffer: Buffer, user: str, way: Way) -> bytes:
         try:
             self._check_guarded()
             spam = protocol.told_label(request)
-            reporter = _reporter(request)
+            reporter = _reporter(user)
             if buffer.fault:
                 raise Refusal(Code.EX_TEMPFAIL, buffer.fault)
-            self._pipeline.learn(Mail(buffer, self._pipeline.config.milter.scan_seconds), spam, reporter)
+            self._pipeline.learn(Mail(buffer, self._pipeline.config.milter.scan_seconds), spam, reporter, way)
         except (OutboxFullError, OSError) as error:
             raise Refusal(Code.EX_TEMPFAIL, f"could not keep the label: {printable(error)}") from None
         except MilterdError as error:
@@ -182,8 +201,8 @@ class SpamdServer:
         return protocol.told_reply(spam)
 
 
-def _reporter(request: Request) -> Reporter:
+def _reporter(user: str) -> Reporter:
     try:
-        return Reporter.user(request.headers.get("user", "anonymous"))
+        return Reporter.user(user)
     except MilterdError as error:
         raise Refusal(Code.EX_NOUSER, str(error)) from None

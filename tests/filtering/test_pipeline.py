@@ -39,6 +39,9 @@ class Bytes:
     def outline(self):
         return split_message(self._raw)
 
+    def check_holding(self, held_for):
+        pass
+
     def original(self):
         return iter([self._raw])
 
@@ -87,4 +90,4 @@ def test_scanning_holding_and_learning_share_one_time_limit(trained_store, monke
         disk_recovers.set()
 
     assert decision.overall[:2] == ("tag", "could not hold it: its time is up")
-    assert list((pipeline.store.outbox / "labels").iterdir()) == []
+    assert list((pipeline.store.outbox / "corrections").iterdir()) == []

@@ -1,0 +1,89 @@
+"""The ticket that lets a mailbox decide at delivery. It travels in a header, so any host can answer at any time.
+
+It is encrypted, since it names the other recipients, and only the site's key can make or change one.
+"""
+
+import base64
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from milterd.decisions.records import Outcome
+from milterd.errors import MilterdError
+from milterd.filtering.edits import TICKET_HEADER, Edits, edits_for
+from milterd.filtering.policy import Policy, Scan
+from milterd.mail.addresses import canonical, mailbox_of
+from milterd.senders.lookup import find_standing
+from milterd.senders.published import Published
+from milterd.senders.rule import Rule
+from milterd.senders.standing import Reader, Sender
+from milterd.storage.layout import Store
+
+MAX_TICKET_BYTES = 2500
+"""Sieve cuts a variable off at 4,096 bytes, and base64 adds a third."""
+
+
+class Ticket(msgspec.Struct, frozen=True, array_like=True):
+    """This is a stored format, since mail may wait in a queue: add fields only at the end, with a default."""
+
+    reference: str
+    scan: Scan
+    sender: Sender
+    answers: dict[str, str]
+    addresses: list[str]
+    """The recipients who get a copy. There are none if they do not fit, and a mailbox then stands for itself."""
+
+
+def mark_of(store: Store) -> Path:
+    """This file says that Dovecot asks, so that no copy need be held only because the headers would let it in."""
+    return store.path / "dovecot"
+
+
+def _key(secret: bytes) -> bytes:
+    if not secret:
+        raise MilterdError("the site's key has not been published yet")
+    return sha256(b"delivery\0" + secret).digest()
+
+
+def seal(ticket: Ticket, secret: bytes) -> str:
+    from nacl.secret import SecretBox  # A site without Dovecot never needs this library.
+
+    packed = msgspec.msgpack.encode(ticket)
+    if len(packed) > MAX_TICKET_BYTES:
+        sender = ticket.sender._replace(author=ticket.sender.author[-320:])
+        packed = msgspec.msgpack.encode(msgspec.structs.replace(ticket, sender=sender, addresses=[]))
+    return base64.encodebytes(SecretBox(_key(secret)).encrypt(packed)).decode().strip().replace("\n", "\n\t")
+
+
+def _unseal(text: bytes, secret: bytes) -> Ticket:
+    from nacl.exceptions import CryptoError
+    from nacl.secret import SecretBox
+
+    try:
+        return msgspec.msgpack.decode(SecretBox(_key(secret)).decrypt(base64.b64decode(text)), type=Ticket)
+    except (CryptoError, ValueError):
+        raise MilterdError(f"its {TICKET_HEADER} header was not made by this site") from None
+
+
+def answer(
+    policy: Policy, published: Published, question: bytes, login: str
+) -> tuple[str, Outcome, Rule | None, Edits]:
+    """The question is a ticket, a colon, and the address to which Dovecot is delivering."""
+    sealed, _, recipient = question.partition(b":")
+    published.refresh()
+    ticket, address = _unseal(sealed, published.secret), canonical(recipient.decode(errors="replace").strip())
+    own = [address, *published.names_of(login)]
+    if canonical(login) == mailbox_of(address).partition("@")[0]:  # The login shows that +extension is no mailbox.
+        own.append(mailbox_of(address))
+    mailbox = Reader(address, tuple(dict.fromkeys(filter(None, own))))
+    readers = [mailbox, *(Reader(to, ()) for to in ticket.addresses)]
+    standing = find_standing(published, ticket.sender, readers, ticket.answers, policy.config.trust_replies)
+    outcome, rule = policy.at_delivery(ticket.scan, standing, ticket.addresses, mailbox)
+    reasons = list(dict.fromkeys(adjustment.label for adjustment in outcome.adjustments))
+    return (
+        ticket.reference,
+        outcome,
+        rule,
+        edits_for(policy.config, outcome, ticket.scan, ticket.reference, [], reasons),
+    )
