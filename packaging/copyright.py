@@ -13,9 +13,6 @@ listed below. Each library stays under its own licence, whose text follows the
 list. Each one's source is published on PyPI under that name and version.
 The full texts of the GNU and Apache licences are in /usr/share/common-licenses.
 
-The demonstration model is built from the Apache SpamAssassin public corpus,
-which that project's maintainers labelled.
-
 psycopg-binary carries these shared libraries, in psycopg_binary.libs:
   libpq                     PostgreSQL Licence
   libssl, libcrypto         OpenSSL: Apache-2.0
@@ -49,7 +46,7 @@ def main() -> None:
     print(OPENING)
     for library in libraries:
         print(f"{library.name} {library.version}: {licence_name(library) or 'see its text below'}")
-    for notice in sorted(Path(str(files("milterd"))).rglob("*.LICENSE")):
+    for notice in sorted(Path(str(files("milterd"))).rglob("CREDITS")):
         print(f"\n{RULE}\nData within milterd\n\n{notice.read_text().strip()}")
     for library in libraries:
         texts = list(licence_texts(library))

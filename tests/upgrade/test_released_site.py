@@ -10,6 +10,8 @@ import pytest
 from milterd.config_file import load_config
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import current_manifest
+from milterd.quarantine import links
+from milterd.senders.correspondents import has_written
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.web.app import create_app
@@ -19,20 +21,18 @@ from tests.rigs.daemon import Milterd, json_lines, run_milterd
 from tests.rigs.machine import output_of
 from tests.rigs.mail import HAM, is_tagged
 from tests.rigs.mta import wire_form
-from tests.upgrade.write_site import ANN, BOB, LOGIN, PASSWORD, settings
+from tests.upgrade.write_site import ANN, BOB, COUSIN, FRIEND, LOGIN, PASSWORD, settings
 from tests.web.conftest import Visitor
 
-ARCHIVE = Path(__file__).with_name("0.1.0.tar.xz")
 
-
-@pytest.fixture(scope="module")
-def unpacked(once):
+@pytest.fixture(scope="module", params=["0.1.0", "0.2.0"])
+def unpacked(request, once):
     def unpack(folder):
-        with tarfile.open(ARCHIVE) as archive:
+        with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
             archive.extraction_filter = lambda member, _: member  # The archive is our own.
             archive.extractall(folder)
 
-    return once("released-site", unpack)
+    return once(f"released-{request.param}", unpack)
 
 
 @pytest.fixture(params=["sqlite store", "postgresql store", "sqlite backup", "postgresql backup"])
@@ -106,6 +106,21 @@ def check_login(old):
     site.close()
 
 
+def check_senders(old):
+    """The stored rules are all there, and the move that waited has added one. A link that was sent still works."""
+    rules = json_lines(old.run("senders", "list", "--json"))
+    for before in old.said["rules"]:
+        assert_same_fields(next(rule for rule in rules if rule["sender"] == before["sender"]), before)
+    assert len(rules) == len(old.said["rules"]) + 1
+
+    site = Site(load_config(old.config))
+    assert links.verify(site, old.said["link"].split("/")[-2], old.said["time"] + 13 * 86400).name == ANN
+    with site.database.reading() as connection:
+        assert all(has_written(connection, ANN, other) for other in (FRIEND, COUSIN))
+    assert "limited for @xn--bcher-kva.example" in old.run("web", "users")
+    site.close()
+
+
 def check_samples_and_model(old):
     """The old model serves at once, and the daemon then replaces it with one from the same samples."""
     assert json.loads(old.run("score", "--json", stdin=made_up.message(True, 9500)))["spam"] is True
@@ -133,3 +148,5 @@ def test_the_site_opens_whole(old):
     check_held_mail(old)
     check_login(old)
     check_samples_and_model(old)
+    if "rules" in old.said:
+        check_senders(old)
