@@ -1,6 +1,6 @@
 """Speed and memory, section by section. A section is a function of a Workbench; its docstring is its heading."""
 
-from benchmarks.speed import commands, learning, limits, milter, review, senders, spamd
+from benchmarks.speed import bad_day, commands, learning, limits, milter, review, senders, spamd
 from benchmarks.speed.workbench import Workbench
 from tests.rigs.machine import Unavailable
 
@@ -22,6 +22,9 @@ SECTIONS = {
     "learn": learning.usual_store,
     "learn-large": learning.large_store,
     "quarantine": review.large_site,
+    "report": bad_day.long_log,
+    "recall": bad_day.full_dovecot,
+    "own-mail": bad_day.good_mail_as_own,
     "hostile": limits.hostile_mail,
     "slow": limits.slow_mail,
     "crowd": limits.many_large_messages,
