@@ -17,8 +17,14 @@ MAILBOX_MAILERS = frozenset(
 )
 SPAMMED_TO_STOP = 50
 """A login is stopped when so many of its last outside recipients, within an hour, would have had spam from it."""
-SURE_AT = 10.0
+SURE_AT = 7.5
 """Below these points a message may be a good circular, so it can make up only half of that number."""
+_BENEFIT_OF_DOUBT = 5.0
+
+
+def counted_points(score: float | None, can_enforce: bool) -> float | None:
+    """A model that has seen little of the site's good mail may give a plain circular 9 points, so it must be surer."""
+    return score if score is None or can_enforce else score - _BENEFIT_OF_DOUBT
 
 
 def is_spam(points: float | None) -> bool:

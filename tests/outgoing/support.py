@@ -4,7 +4,7 @@ import itertools
 
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import first_values, split_headers
-from milterd.outgoing.guard import refusal
+from milterd.outgoing.guard import counted_points, refusal
 from milterd.outgoing.tally import editing
 from tests.rigs.daemon import json_lines, run_milterd
 
@@ -29,7 +29,7 @@ def reached(site, messages, points, each, **how):
     return sum(each for _ in range(messages) if not send(site, points, each, **how))
 
 
-def replay(site, entries):
+def replay(site, entries, trained):
     """Send each message to as many strangers as it names. Return the highest count against the login."""
     scored = json_lines(
         run_milterd("score", "--json", "--store", site.store.path, *(one.path for one in entries)).stdout
@@ -37,7 +37,11 @@ def replay(site, entries):
     highest = 0
     for entry, verdict in zip(entries, scored, strict=True):
         fields = first_values(split_headers(entry.read())[0])
-        send(site, verdict["score"], max((fields.get("to", b"") + fields.get("cc", b"")).count(b"@"), 1))
+        send(
+            site,
+            counted_points(verdict["score"], trained),
+            max((fields.get("to", b"") + fields.get("cc", b"")).count(b"@"), 1),
+        )
         with editing(site.store, WES) as tally:
             highest = max(highest, tally.spammed_since(0))
     return highest

@@ -84,5 +84,5 @@ def test_real_good_mail_stops_nobody(request, site, trained):
     if trained:
         site = Site(Config(store=str(request.getfixturevalue("corpus_store"))))
     ham = [[entry for entry in corpora.entries(name) if not entry.is_spam] for name in ("list", "enron", "notices")]
-    assert replay(site, [entry for entries in ham for entry in entries[-500:]]) < SPAMMED_TO_STOP
+    assert replay(site, [entry for entries in ham for entry in entries[-500:]], trained) < SPAMMED_TO_STOP
     assert send(site, HAM) == ""
