@@ -1,6 +1,6 @@
-"""Training from a real Dovecot: python -m benchmarks.training [languages|large|replay|sent] [CORPUS]
+"""Training and corrections: python -m benchmarks.training [languages|large|replay|tastes|sent] [CORPUS]
 
-It needs root, Dovecot and the corpora.
+It needs the corpora, and the first three need root and Dovecot.
 """
 
 import json
@@ -8,6 +8,7 @@ import os
 import random
 import sys
 import time
+import zlib
 from itertools import cycle
 from resource import RUSAGE_CHILDREN, getrusage
 
@@ -19,8 +20,18 @@ from benchmarks.speed import report
 from milterd.bayes.build import Label, TrainingSet
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.scale import TAG_AT
+from milterd.corrections import applying, regulars
+from milterd.corrections.correction import Correction, Way, read_saved_marks
+from milterd.decisions import history
+from milterd.decisions.records import RANDOM_BITS, Record
+from milterd.mail.authors import sole_author
 from milterd.mail.message import Message
+from milterd.mail.outline import split_message
 from milterd.models import trainer
+from milterd.samples import samples
+from milterd.samples.reports import Report, Reporter, Sample
+from milterd.senders.rule import sender_names
+from tests.corrections.office import Office
 from tests.made_up import read_message
 from tests.rigs import corpora
 from tests.rigs.daemon import run_milterd
@@ -37,6 +48,7 @@ FOLDERS = [
     ("Correo no deseado", "Papelera", "Trabajo", "Basurilla"),
     ("Nevyžádaná pošta", "Koš", "Práce", "Otravné"),
 ]
+STEPS = 8
 MONTH = 30 * 86400
 
 
@@ -155,6 +167,53 @@ def replay(labelled, folder):
     report.ratio("spam missed", with_refresh[2], "without", without[2])
 
 
+def _taught_by_users(labelled, ours, way):
+    """Return the ham flagged and the spam missed, among mail that its recipient has no quarrel with."""
+    first, users = len(labelled) // 5, [f"user{number}@example.test" for number in range(10)]
+    ours.run("--index", corpora.write_index(ours.config.with_name("index"), labelled[:first]))
+    office, wrong = Office(ours.site), []
+    proof = "dkim" if way == "the rule, all verified" else "no-proof"
+    for day, step in enumerate(np.array_split(np.arange(first, len(labelled)), STEPS)):
+        regulars.keep_up(office.site)
+        known, records, moves = office.published, [], []
+        for at, verdict in zip(step, verdicts(office.site, *(labelled[at].read() for at in step)), strict=True):
+            entry, chance, raw = labelled[at], random.Random(int(at)), read_without_from(labelled[at])
+            user, marks = chance.choice(users), read_saved_marks(office.site.config, raw, verify=False)
+            author = sole_author(marks.authors)
+            # One user dislikes a third of all good senders, and another wants a fifth of the spam.
+            is_taste = user == users[entry.is_spam] and zlib.crc32(author.encode()) % (5 if entry.is_spam else 3) == 0
+            is_spared = proof == "dkim" and known.is_regular(author, marks.reply_to)
+            own = known.rules(sender_names(author, marks.reply_to), [user])
+            tagged = own[0].kind == "block" if own else verdict.score - 10 * is_spared >= TAG_AT
+            wrong += [entry.is_spam] * (tagged != entry.is_spam and not is_taste)
+            reference = f"{int((time.time() - (STEPS - day) * 86400) * 1000) << RANDOM_BITS | at:016x}"
+            facts = ([user], author, marks.message_id, "tag" if verdict.score >= TAG_AT else "pass", "", 0.0, "", 0.0)
+            records.append(Record(reference, "", "", f"10.0.{at % 250}.1", author, *facts, proof=proof))
+            if (
+                way != "no corrections"
+                and tagged != (entry.is_spam != is_taste)
+                and (is_taste or chance.random() < 0.5)
+            ):
+                sample, reporter = Sample.of(split_message(raw)), Reporter.user(user)
+                how = {"way": Way.MOVE, "marks": marks, "reference": reference}
+                moves.append(Correction(sample=sample, spam=not tagged, reporter=reporter, **how))
+        history.add_records(office.site, records)
+        applying.apply(office.site, moves)
+        if way == "every label at once":
+            samples.record(office.site, [Report(move.sample, move.spam, move.reporter) for move in moves])
+        trainer.apply_corrections(office.site)
+    return wrong.count(False), wrong.count(True)
+
+
+def tastes(labelled, folder):
+    """What ten users' moves should teach the model. They fix half of the mistakes, and two have tastes of their own."""
+    ways = ("no corrections", "every label at once", "the rule, none verified", "the rule, all verified")
+    for way, ours in zip(ways, trainers(folder, *ways), strict=True):
+        flagged, missed = _taught_by_users(labelled, ours, way)
+        report.figure(f"{way}: ham flagged", flagged)
+        report.figure(f"{way}: spam missed", missed)
+
+
 def sent(labelled, folder):
     """Whether sent mail would help as text alone. No corpus has any, so a third of the ham stands in for it."""
     training, test = corpora.split(labelled, "future")
@@ -162,8 +221,8 @@ def sent(labelled, folder):
     received = [pair for at, pair in enumerate(messages) if pair[0] or at % 3]
     written = [pair[1] for at, pair in enumerate(messages) if not pair[0] and not at % 3]
     as_text = [(False, Message("", message.subject, message.text, [], False)) for message in written]
-    for what, samples in (("without", received), ("with", as_text + received)):
-        model = TrainingSet([Label(spam) for spam, _ in samples], [message for _, message in samples]).build().model
+    for what, given in (("without", received), ("with", as_text + received)):
+        model = TrainingSet([Label(spam) for spam, _ in given], [message for _, message in given]).build().model
         judged = [(entry.is_spam, model.judge(read_message(entry.read()))) for entry in test]
         spam, ham = ([verdict for is_spam, verdict in judged if is_spam == label] for label in (True, False))
         error = auc_error(*(np.array([verdict.log_odds for verdict in each]) for each in (spam, ham)))
@@ -173,7 +232,7 @@ def sent(labelled, folder):
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (languages, large, replay, sent)}
+    sections = {section.__name__: section for section in (languages, large, replay, tastes, sent)}
     name, corpus = [*sys.argv[1:], "spamassassin"][:2]
     if name not in sections:
         sys.exit(__doc__)
