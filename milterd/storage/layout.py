@@ -29,6 +29,8 @@ class Store:
         self.outboxes = [self.outbox / name for name in (*OUTBOXES, *RETIRED_OUTBOXES)]
         self.outgoing = self.path / "outgoing"
         self.senders = self.path / "senders"
+        self.dovecot = self.path / "dovecot"
+        """`dovecot install` leaves this empty file, which says that each mailbox decides at delivery."""
 
     @property
     def folders(self) -> list[Path]:
