@@ -123,8 +123,8 @@ class _Reader:
             self._signs.add("hidden-text")
         if not page.is_complete and len(text.split(maxsplit=_ENOUGH_WORDS)) <= _ENOUGH_WORDS:
             self._signs.add("too-complex")
-        if page.for_outlook and with_comments:
-            for_outlook = self._read_page(page.for_outlook, Body(), with_comments=False)
+        if with_comments and (markup := page.for_outlook()):
+            for_outlook = self._read_page(markup, Body(), with_comments=False)
             body.add(for_outlook if body.is_blank() else for_outlook.in_doubt())
         return body
 

@@ -8,7 +8,6 @@ from urllib.parse import urljoin
 
 from milterd.mail.body import read_body
 from milterd.mail.budget import Budget
-from milterd.mail.html import entities
 from milterd.mail.html.page import BREAK, CELL, HALF_LINE, PARAGRAPH, Page
 from milterd.mail.links import cleaned
 from milterd.mail.parts import Outline
@@ -67,13 +66,12 @@ def _pieces(page: Page) -> list[str]:
     pieces = page.pieces.copy()
     for picture in page.pictures:
         if label := picture.label.strip():
-            pieces[picture.position] = f"[{label}]".replace("&", "&amp;")
+            pieces[picture.position] = f"[{label}]"
     return pieces
 
 
-def _links_of_page(page: Page, budget: Budget) -> Iterator[Link]:
-    pieces = _pieces(page)
-    base = next((tag.attributes["href"] for tag in page.tags if tag.name == "base" and "href" in tag.attributes), "")
+def _links_of_page(page: Page) -> Iterator[Link]:
+    pieces, base = _pieces(page), page.base
     for link in page.links:
         target = cleaned(link.target)
         if base and not _SCHEME.match(target):
@@ -81,7 +79,7 @@ def _links_of_page(page: Page, budget: Budget) -> Iterator[Link]:
                 target = urljoin(cleaned(base[:MAX_TARGET_CHARACTERS]), target)
         if target and not target.startswith("#"):
             text = "" if link.is_form else "".join(pieces[link.start : link.end])
-            yield _link(target, entities.in_text(text[: 50 * MAX_LINK_TEXT_CHARACTERS], budget))
+            yield _link(target, text[: 50 * MAX_LINK_TEXT_CHARACTERS])
 
 
 def _gap(found: re.Match[str]) -> str:
@@ -89,20 +87,19 @@ def _gap(found: re.Match[str]) -> str:
     return "\n\n" if PARAGRAPH in gap else "\n" * (gap.count(HALF_LINE) // 2 + (BREAK in gap)) or " "
 
 
-def _text_of_page(page: Page, budget: Budget) -> str:
+def _text_of_page(page: Page) -> str:
     """Past the first MAX_TEXT_CHARACTERS words, which are more than is shown, the gaps are left as they are."""
-    return _GAP.sub(_gap, entities.in_text("".join(_pieces(page)), budget), MAX_TEXT_CHARACTERS).strip()
+    return _GAP.sub(_gap, "".join(_pieces(page)), MAX_TEXT_CHARACTERS).strip()
 
 
 def display(outline: Outline) -> Display:
     """Text that may or may not show is included, since it may be why the message was taken for spam."""
     texts: list[str] = []
     links: dict[Link, None] = {}
-    budget = Budget()
     for source in read_body(outline, set(), Budget()).sources:
         if isinstance(source, Page):
-            texts.append(_text_of_page(source, budget))
-            found = _links_of_page(source, budget)
+            texts.append(_text_of_page(source))
+            found = _links_of_page(source)
         else:
             texts.append("\n".join([line.rstrip() for line in source.split("\n")]))
             found = _links_in_text(source)

@@ -4,166 +4,97 @@ We often cannot tell whether a declaration applies, so each property ends with t
 """
 
 import re
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Iterable
 from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple
 
-import msgspec
-from msgspec.structs import replace
-
-from milterd.mail.caching import cached, cached_large
-from milterd.mail.html.properties import ALIASES, DRAWN, INHERIT, INHERITED, READERS, SHORTHANDS, Value
-from milterd.mail.html.syntax import SPACE, lower, masked
-from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, UnknownValueError
+from milterd.mail.caching import cached_large
+from milterd.mail.html.properties import ALIASES, INHERITED, READERS, SHORTHANDS, Value
+from milterd.mail.html.syntax import SPACE, lower
+from milterd.mail.html.values import DOUBTFUL, SHOWN, UnknownValueError
 
 NEVER, ELSEWHERE, PERHAPS, ALWAYS = range(4)
 """When a rule applies. ELSEWHERE is only for some readers, such as those with a phone or in dark mode."""
+INHERIT = "inherit"
+Values = frozenset[Value]
 
 
-class Deferred(NamedTuple):
-    """A declaration that uses variables, which are known only once the element's ancestors are."""
-
-    name: str
-    text: str
-
-
-Values = frozenset[Value | Deferred]
-
-
-class Declaration(msgspec.Struct, frozen=True, gc=False):
+class Declaration(NamedTuple):
     is_important: bool
     name: str
-    values: Values
+    value: Value
     is_certain: bool = True
-    """If not, its values are added to the weaker ones and do not replace them."""
-    has_variables: bool = False
+    """If not, its value is added to the weaker ones and does not replace them."""
+    uses_variables: bool = False
+    """Its value is the one that it has where no variable is set."""
 
 
-UNKNOWN: Values = frozenset([DOUBTFUL])
+Declarations = tuple[Declaration, ...]
+UNSET = {name: INHERIT if name in INHERITED else initial for name, (_, initial) in READERS.items()}
 
-_MAX_VALUE = 300
-_MAX_VALUES = 8
-_KEYWORDS = ("inherit", "initial", "unset", "revert", "revert-layer")
-_ONLY: dict[int, Values] = {sight: frozenset([sight]) for sight in (HIDDEN, DOUBTFUL, SHOWN)}  # Most values are these.
-_HIDING: set[Values] = {frozenset([HIDDEN]), frozenset(["none"])}
-UNSET: dict[str, Values] = {
-    name: frozenset([INHERIT if name in INHERITED else initial]) for name, (_, initial) in READERS.items()
-} | {DRAWN: frozenset([SHOWN])}
-_IS_IMPORTANT = attrgetter("is_important")
-_IMPORTANT = re.compile(r"![ \t\n\f\r]*important\Z", re.IGNORECASE | re.ASCII)
+_MAX_VALUE, _MAX_VALUES = 300, 8
+_KEYWORDS = (INHERIT, "initial", "unset", "revert", "revert-layer")
+_IMPORTANT = re.compile(rf"![{SPACE}]*important\Z")
+_VARIABLE = re.compile(r"var\( *--[^(),]*(?:,((?:[^()]|\([^()]*\))*))?\)")
 # Browsers accept a length without its unit, or a colour without its "#", only in a page that has no modern DOCTYPE.
 _QUIRK = re.compile(r"[-+]?[0.]*+[1-9][0-9.]*|[0-9a-f]{6}|[0-9a-f]{3}")
 _TAKES_NUMBERS = ("opacity", "zoom", "scale", "z-index", "line-height")
 
 
-def read_values(name: str, value: str) -> Mapping[str, Values] | None:
-    """Return the properties that a declaration without variables sets, or None if it is invalid."""
+def _values(name: str, value: str) -> dict[str, Value]:
+    """Return the properties that a declaration sets, which are none if it is invalid."""
     expand, names = SHORTHANDS.get(name, (None, (name,)))
-    if value == "inherit" and name == "display":
-        return {name: frozenset(["inline", "block"])}
-    if value == "initial":
-        return {name: frozenset([READERS[name][1]]) for name in names}
-    if value in _KEYWORDS:
-        return {name: UNSET[name] for name in names}
     try:
-        if len(value) > _MAX_VALUE:
+        if len(value) > _MAX_VALUE or "var(" in value or (value == INHERIT and name in ("display", "all")):
             raise UnknownValueError
-        if (parts := expand(value) if expand else {name: value}) is None:
-            return None
-        found = {}
-        for part in names:
-            if (result := READERS[part][0](parts[part])) is None:
-                return None
-            found[part] = _ONLY[result] if isinstance(result, int) else frozenset([result])
+        if value in _KEYWORDS:
+            return {part: READERS[part][1] if value == "initial" else UNSET[part] for part in names}
+        parts = expand(value) if expand else {name: value}
+        found = {part: result for part in names if parts and (result := READERS[part][0](parts[part])) is not None}
     except UnknownValueError:
-        return dict.fromkeys(names, UNKNOWN)
-    return found
-
-
-@cache
-def _all(keyword: str, is_important: bool) -> tuple[Declaration, ...]:
-    """Read the property `all`, which sets every other."""
-    if not keyword:
-        return ()
-    found = {name: (read_values(name, keyword) or {})[name] if keyword in _KEYWORDS else UNKNOWN for name in READERS}
-    found["animation"] = frozenset(["none"])
-    is_certain = not keyword.startswith("revert")
-    return tuple(Declaration(is_important, name, values, is_certain) for name, values in found.items())
-
-
-@cached
-def _property(written_name: str) -> tuple[str, bool]:
-    """Return a property's standard name, or "" if it has no bearing on hiding, and whether its value stays as text."""
-    name = lower(written_name)
-    name = ALIASES.get(name, name)
-    is_text = name.startswith(("--", "animation")) or name == "content"
-    return name if name in READERS or name in SHORTHANDS or is_text or name == "all" else "", is_text
+        return dict.fromkeys(names, DOUBTFUL)
+    return found if len(found) == len(names) else {}
 
 
 @cached_large
-def _declaration(text: str) -> tuple[Declaration, ...]:
-    written_name, _, value = text.partition(":")
-    written_name = written_name.strip(SPACE)
-    name, is_text = _property(written_name)
-    if not name:
+def _declaration(text: str) -> Declarations:
+    name, _, written = text.partition(":")
+    name, written = lower(name.strip(SPACE)), written.strip(SPACE)
+    name = ALIASES.get(name, name)
+    if name.startswith(("--", "animation")) or name == "content":
+        return (Declaration(False, "--" if name[0] == "-" else name, written[: None if name == "content" else 100]),)
+    value, important = _IMPORTANT.subn("", lower(written))
+    if not (name in READERS or name in SHORTHANDS) or not (value := value.rstrip(SPACE)) or "!" in value:
         return ()
-    value, important = _IMPORTANT.subn("", value.rstrip(SPACE)) if "!" in value else (value, 0)
-    value, is_important = value.strip(SPACE), bool(important)
-    if not value or "!" in value:
-        return ()
-    if is_text:  # The case of a variable's name and of an animation's matters.
-        values = frozenset([value]) if len(value) <= _MAX_VALUE or name == "content" else UNKNOWN
-        return (
-            Declaration(is_important, written_name, values, True, True)
-            if name.startswith("--")
-            else Declaration(is_important, name, values),
-        )
-    lowered = lower(value)
-    if name == "all":
-        return _all(lowered if lowered in _KEYWORDS else "var" if "var(" in lowered else "", is_important)
-    if "var(" in lowered:
-        deferred = frozenset([Deferred(name, value)]) if len(value) <= _MAX_VALUE else UNKNOWN
-        return tuple(
-            Declaration(is_important, part, deferred, True, True) for part in SHORTHANDS.get(name, (0, (name,)))[1]
-        )
-    is_quirk = name not in _TAKES_NUMBERS and _QUIRK.fullmatch(lowered) is not None
-    found = read_values(name, "#" + lowered if is_quirk and name.endswith("color") else lowered) or {}
-    is_certain = not (is_quirk or lowered.startswith("revert"))
-    return tuple([Declaration(is_important, part, values, is_certain) for part, values in found.items()])
+    if "var(" in value:
+        plain = _VARIABLE.sub(lambda found: f" {found[1] or '!'} ", value[: _MAX_VALUE + 1]).strip(SPACE)
+        found = ("!" not in plain and plain and _values(name, plain)) or _values(name, "unset")
+        return tuple([Declaration(bool(important), *setting, True, True) for setting in found.items()])
+    is_quirk = name not in _TAKES_NUMBERS and _QUIRK.fullmatch(value) is not None
+    found = _values(name, "#" + value if is_quirk and name.endswith("color") else value)
+    # Where we cannot tell that a value is valid, it must not wipe out the one before it.
+    is_certain = not (is_quirk or value.startswith("revert") or ("(" in value and SHOWN in found.values()))
+    return tuple([Declaration(bool(important), *setting, is_certain) for setting in found.items()])
 
 
-def _masked_declarations(text: str) -> tuple[Declaration, ...]:
-    """Read the body of a rule, leaving out what has no bearing on hiding."""
-    return tuple(chain.from_iterable(map(_declaration, text.split(";"))))
+def declarations(masked_text: str) -> Declarations:
+    """Read a style attribute or the body of a rule, leaving out what has no bearing on hiding."""
+    return tuple(chain.from_iterable(map(_declaration, masked_text.split(";"))))
 
 
-masked_declarations = cached(_masked_declarations)
-
-
-def declarations(text: str) -> tuple[Declaration, ...]:
-    """Read a style attribute."""
-    return _masked_declarations(masked(text, is_sheet=False))
-
-
-def under_condition(found: Iterable[Declaration], when: int) -> list[Declaration]:
+def under_condition(found: Declarations, when: int) -> Declarations:
     """A rule that applies only for some readers can reveal text, but does not hide it from the rest."""
     if when == ELSEWHERE:
-        return [
-            Declaration(declared.is_important, declared.name, _ONLY[SHOWN], False)
-            for declared in found
-            if declared.name in READERS and declared.values not in _HIDING
-        ]
-    return list(found) if when == ALWAYS else [replace(declared, is_certain=False) for declared in found]
+        revealing = [it for it in found if it.name in READERS and it.value not in (0, "none")]
+        return tuple([Declaration(it.is_important, it.name, SHOWN, False) for it in revealing])
+    return found if when == ALWAYS else tuple([it._replace(is_certain=False) for it in found])
 
 
-def winners(weakest_first: Iterable[Declaration]) -> dict[str, Values]:
+def winners(weakest_first: Iterable[Declaration], with_variables: bool = False) -> dict[str, Values]:
     won: dict[str, Values] = {}
-    for declared in sorted(weakest_first, key=_IS_IMPORTANT):
-        if declared.is_certain:
-            won[declared.name] = declared.values
-        else:
-            values = declared.values | (won.get(declared.name) or UNSET.get(declared.name, UNKNOWN))
-            won[declared.name] = values if len(values) <= _MAX_VALUES else UNKNOWN
+    for _, name, value, is_certain, uses_variables in sorted(weakest_first, key=lambda it: it.is_important):
+        values = frozenset([DOUBTFUL if uses_variables and with_variables else value])
+        if not is_certain:
+            values |= won.get(name) or {UNSET.get(name, DOUBTFUL)}
+        won[name] = values if len(values) <= _MAX_VALUES else frozenset([DOUBTFUL])
     return won

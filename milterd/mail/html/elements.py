@@ -1,73 +1,61 @@
-"""What HTML says of each kind of element: how it looks unless styled, and how it nests."""
+"""What HTML says of how an element looks, by its kind and its attributes, before any style applies."""
 
-import sys
+from turbohtml import Element, Namespace
 
-from milterd.mail.html.cascade import UNKNOWN, Declaration, declarations
-from milterd.mail.html.properties import DRAWN, TABLE_QUIRK
-from milterd.mail.html.values import HIDDEN
+from milterd.mail.html.cascade import Declaration, Declarations, declarations
+from milterd.mail.html.syntax import lower
+from milterd.mail.html.values import DOUBTFUL, HIDDEN, attribute_colour
 
-
-def _names(listed: str) -> frozenset[str]:
-    return frozenset(map(sys.intern, listed.split()))
-
-
-HEADINGS = _names("h1 h2 h3 h4 h5 h6")
-BLOCKS = HEADINGS | _names(
-    "address article aside blockquote center details dialog dir div dl fieldset figcaption figure footer header hgroup "
-    "listing main menu nav ol p pre search section summary ul"
-)
-"""These end an open paragraph."""
-FORMATTING = _names("a b big code em font i nobr s small strike strong tt u")
-"""These go on in the next block if they are not closed."""
-VOID = _names("area base basefont bgsound br embed hr image img input keygen link meta param source track wbr")
-RAW = ("style", "script", "title", "textarea", "xmp", "iframe", "noembed", "noframes", "noscript")
-"""These hold text in which tags mean nothing."""
-HEAD = _names("base basefont bgsound link meta noframes script style template title")
-TABLE_SECTIONS = _names("tbody thead tfoot")
-TABLE_PARTS = TABLE_SECTIONS | _names("caption col colgroup td th tr")
-HOLDS_NO_TEXT = TABLE_SECTIONS | _names("table tr colgroup")
-ENCLOSING = _names("applet caption marquee object td template th")
-"""Formatting from outside does not go on inside these."""
-FOREIGN = "foreign "
-"""This is put before the name of an element of SVG or MathML, which HTML's rules for that name do not touch."""
-HOLDS_HTML = frozenset(FOREIGN + name for name in _names("foreignobject desc title mi mo mn ms mtext"))
-"""Inside these, SVG and MathML give way to HTML again."""
-SCOPE = ENCLOSING | HOLDS_HTML | _names("html table select")
-"""An end tag does not reach past these."""
-SPECIAL = (BLOCKS - {"dialog"}) | SCOPE | TABLE_PARTS | _names("body button dd dt form li")
-ENDS_FOREIGN = HEADINGS | _names(
-    "b big blockquote body br center code dd div dl dt em embed head hr i img li listing menu meta nobr ol p pre ruby "
-    "s small span strong strike sub sup table tt u ul var"
-)
+DRAWN = "drawn"
+"""A property of our own, which no style can change: whether this kind of element shows its text at all."""
+PRESENTATIONAL = "font[size],[color],[bgcolor],[background],[text],[hidden],[popover],dialog[open]"
 
 _STYLES = {
-    "display:block": BLOCKS | _names("html body br caption dd dt form hr legend li optgroup option plaintext xmp"),
-    "display:table": TABLE_SECTIONS | _names("table td th tr"),
-    "display:none": _names("datalist dialog head iframe noembed noframes rp script style template title"),
-    "display:inline-block": _names("button marquee select textarea"),
-    "white-space:pre": _names("listing plaintext pre textarea xmp"),
-    "color:black;background:buttonface;font-size:small": _names("button select textarea"),
-    "color:black;background:white;position:absolute": _names("dialog"),
-    "color:black;background:yellow": _names("mark"),
-    "padding:1px": _names("button dialog fieldset"),
-    "font-size:smaller": _names("small sub sup h5 h6"),
-    "font-size:larger": _names("big h3"),
-    "font-size:1.5em": _names("h2"),
-    "font-size:2em": _names("h1"),
+    "display:block": "address article aside blockquote body br caption center dd details dialog dir div dl dt fieldset "
+    "figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr html legend li listing main menu nav ol optgroup "
+    "option p plaintext pre search section summary ul xmp",
+    "display:table": "table tbody td tfoot th thead tr",
+    "display:none": "datalist dialog head iframe noembed noframes rp script style template title",
+    "display:inline-block": "button marquee select textarea",
+    "white-space:pre": "listing plaintext pre textarea xmp",
+    "color:linktext": "a",
+    "color:black;background:buttonface;font-size:small": "button select textarea",
+    "color:black;background:white;position:absolute": "dialog",
+    "color:black;background:yellow": "mark",
+    "padding:1px": "button dialog fieldset",
+    "font-size:smaller": "small sub sup h5 h6",
+    "font-size:larger": "big h3",
+    "font-size:1.5em": "h2",
+    "font-size:2em": "h1",
 }
 # Mail programs differ on these, or show their text only after a click or in place of what they cannot play.
 # Even where a style reveals one of the last five, it may lie in the hidden head of the page.
-_IN_DOUBT = _names(
-    "audio canvas details math meter noscript object option progress select svg textarea video "
-    "noembed noframes script style title"
-)
-_NEVER_DRAWN = _names("iframe template")
+_IN_DOUBT = "audio canvas details math meter noscript object option progress select svg textarea video "
+_IN_DOUBT += "noembed noframes script style title"
+_HAS_BACKGROUND = ("body", "table", "tr", "td", "th", "marquee", "tbody", "thead", "tfoot")
 
-DEFAULTS: dict[str, tuple[Declaration, ...]] = {
-    **dict.fromkeys(_IN_DOUBT, (Declaration(False, DRAWN, UNKNOWN),)),
-    **dict.fromkeys(_NEVER_DRAWN, (Declaration(False, DRAWN, frozenset([HIDDEN])),)),
-}
-for _style, _styled in _STYLES.items():
-    for _name in _styled:
-        DEFAULTS[_name] = DEFAULTS.get(_name, ()) + declarations(_style)
-DEFAULTS["table"] += tuple(Declaration(False, name, frozenset([TABLE_QUIRK])) for name in ("color", "font-size"))
+DEFAULTS: dict[str, Declarations] = dict.fromkeys(_IN_DOUBT.split(), (Declaration(False, DRAWN, DOUBTFUL),))
+DEFAULTS |= dict.fromkeys(("iframe", "template"), (Declaration(False, DRAWN, HIDDEN),))
+for _style, _names in _STYLES.items():
+    DEFAULTS |= {name: DEFAULTS.get(name, ()) + declarations(_style) for name in _names.split()}
+
+
+def presentation(element: Element, tag: str) -> str:
+    """Return the CSS that an element's attributes stand for."""
+    style, value = "", element.attr
+    if tag == "font":
+        style = f"color:{attribute_colour(value('color') or '')};"
+        style += "font-size:medium;" if (value("size") or "").lstrip(" +-")[:1].isdigit() else ""
+    elif tag in _HAS_BACKGROUND:
+        style = f"background-color:{attribute_colour(value('bgcolor') or '')};"
+        style += "background-image:url();" if value("background") else ""
+        style += f"color:{attribute_colour(value('text') or '')};" if tag == "body" else ""
+    elif element.namespace is not Namespace.HTML:
+        return ""
+    elif tag == "dialog" and value("open") is not None:
+        return "display:block" if value("hidden") is None else ""
+    if value("popover") is not None:
+        return style + "display:none;position:fixed;padding:1px;color:black;background:white"
+    if (hidden := value("hidden")) is None:
+        return style
+    return style + ("content-visibility:hidden" if lower(hidden) == "until-found" else "display:none")

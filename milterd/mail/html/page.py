@@ -1,48 +1,50 @@
 """A page's text and links, each with how visible it is."""
 
 import re
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+import turbohtml
+from turbohtml import Comment, Element, Text
 
 from milterd.mail.budget import Budget, TooComplexError
-from milterd.mail.html import entities, tags
-from milterd.mail.html.elements import FOREIGN, HEADINGS
+from milterd.mail.caching import cached_large
+from milterd.mail.html.cascade import Declarations, declarations
+from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, presentation
 from milterd.mail.html.sheet import Sheet
-from milterd.mail.html.style import NO_EFFECTS, Effects, Style, inherit
-from milterd.mail.html.syntax import lower
-from milterd.mail.html.tags import Tag, read_tag, tag_price
-from milterd.mail.html.tree import IMPLIED_TAGS, STEPS_PER_TAG, Element, Tree
-from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, attribute_colour
+from milterd.mail.html.style import Effects, Style, effects, inherit
+from milterd.mail.html.syntax import lower, masked, price
+from milterd.mail.html.values import DOUBTFUL, SHOWN
 
 CELL, BREAK, PARAGRAPH, HALF_LINE = "\x1c", "\x1d", "\x1e", "\x1f"
 """These stand at each end of a cell, a block, a paragraph and a line break. Python takes them for white space."""
-_EDGES = {"td": CELL, "th": CELL, "br": HALF_LINE, **dict.fromkeys((*HEADINGS, "p", "pre", "blockquote"), PARAGRAPH)}
+_EDGES = {"td": CELL, "th": CELL, "br": HALF_LINE}
+_EDGES |= dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6", "p", "pre", "blockquote"), PARAGRAPH)
 
-MAX_TAGS = 40_000
-_STEPS_PER_PAGE = 60
-_TAG_SHARE = 0.7  # Of the budget that is left. The rest is for nesting, rules and styles.
+MAX_TAGS, MAX_DEPTH = 12_000, 400
+_STEPS_PER_PAGE, _STEPS_PER_TAG, _STEPS_PER_STYLE = 100, 3, 30
 _MAX_LINK_PIECES = 50
-_LONG_TAG = 1000
-_DOUBT_START, _DOUBT_END = "\x01", "\x02"
-_DROPPED = ("\0", _DOUBT_START, _DOUBT_END)
-_DOUBTFUL_RUN = re.compile("\x01[^\x02]*+\x02")
-_DOUBTFUL_WORDS = re.compile(
-    "(?<![^\\s\x02])[^\\s\x01]*+\x01[^\x02]*+\x02(?:[^\\s\x01]*+\x01[^\x02]*+\x02)*[^\\s\x01]*+"
-)
-_WORD = re.compile(r"(?<![&#\w])[^\W\d]{2,}")  # This leaves out the entities that pad a preview line.
 _MAX_COUNTED_CHARACTERS = 100_000
+_DOUBT_START, _DOUBT_END = "\ud800", "\ud801"  # No decoded text has half of a surrogate pair.
+_DOUBTFUL_RUN = re.compile("\ud800[^\ud801]*+\ud801")
+_DOUBTFUL_WORDS = re.compile(f"(?<![^\\s\ud801])(?:[^\\s\ud800]*+{_DOUBTFUL_RUN.pattern})+[^\\s\ud800]*+")
+_WORD = re.compile(r"(?<!\w)[^\W\d]{2,}")
+_ANY_TAG = re.compile(r"<[^<>]*+>")
 _MODERN_DOCTYPE = re.compile(r"\W*<!doctype\s+html\s*(?:>|[^>]*(?:\.dtd|strict|about:legacy))", re.IGNORECASE)
-_HOLDS_TEXT = re.compile(r"textarea|xmp|plaintext|noscript|(?:s|title)[^<]*+<(?!/style|/script|/title)", re.IGNORECASE)
 _RESTYLES = re.compile(r"<(?:style|body|html)", re.IGNORECASE)
-_STYLE_ELEMENT = re.compile(r"<style[^<>]*+>(.*?)(?:</style|\Z)", re.IGNORECASE | re.DOTALL)
-_FOR_OUTLOOK = re.compile(r"!--\[if(?![^]]*![ (]*mso)[^]]*mso[^]]*\]>", re.IGNORECASE)
+_FOR_OUTLOOK = re.compile(r"\[if(?![^]]*![ (]*mso)[^]]*mso[^]]*\]>", re.IGNORECASE)
 _OFFICE_SETTINGS = re.compile(r"<xml>.*?(?:</xml>|\Z)", re.IGNORECASE | re.DOTALL)
 _TEXT_BETWEEN_TAGS = re.compile(r">\s*+(?!&nbsp;)[^<\s]")
-_LINKING = {"a": "href", "area": "href", "form": "action", "v:roundrect": "href", FOREIGN + "a": "href"}
+# Where formatting goes on in the next block, the parser reopens only 16 elements, and a browser reopens them all.
+_REOPENED = ">".join(16 * [":is(a,b,big,code,em,font,i,nobr,s,small,strike,strong,tt,u)"])
+_LINKING = {"a": "href", "area": "href", "form": "action", "v:roundrect": "href"}
 _PICTURES = {"img": "alt", "image": "alt", "input": "value"}
-_NOTABLE = {*_LINKING, *_PICTURES}
 _CODE = ("style", "script", "title", "iframe", "noembed", "noframes")
+_NOTABLE = {*_LINKING, *_PICTURES, "noscript", "base"}
+
+_KINDS = {tag: effects(tag, declared) for tag, declared in DEFAULTS.items()}
+_UNKNOWN = effects("", declarations("all:inherit"))
+_MODERN, _QUIRKY = Style(), Style(table_colours=Style().colours)
 
 
 class Link(msgspec.Struct, gc=False):
@@ -63,10 +65,15 @@ class Picture(msgspec.Struct, gc=False):
     label: str
 
 
-def _window_style(parent: Style, element: Element) -> Style:
-    """The overflow of html or body may be that of the window, which has room whatever their size."""
-    style = inherit(parent, element.effects) if element.effects else parent
-    return inherit(replace(style, placed=DOUBTFUL), NO_EFFECTS) if style.placed == HIDDEN else style
+def _declared(look: str, ruled: Declarations = ()) -> Declarations:
+    """A look is an element's name, the CSS that its other attributes stand for, and its style attribute."""
+    tag, hints, style = look.split("\0")
+    return DEFAULTS.get(tag, ()) + declarations(hints) + ruled + declarations(masked(style, is_sheet=False))
+
+
+@cached_large
+def _effects_and_price(look: str) -> tuple[Effects, int]:
+    return effects(look.partition("\0")[0], declared := _declared(look)), price(look) + len(declared) + _STEPS_PER_STYLE
 
 
 class Page:
@@ -74,169 +81,157 @@ class Page:
 
     def __init__(self, html: str, budget: Budget) -> None:
         self.pieces: list[str] = []
-        """The text that is shown or doubtful, in order, with its character references unresolved."""
+        """The text that is shown or doubtful, in order."""
         self.links: list[Link] = []
         self.pictures: list[Picture] = []
-        self.tags: list[Tag] = []
-        """Each distinct tag that was read."""
-        self.for_outlook = ""
-        """The markup in comments that Outlook alone shows."""
+        self.base = ""
         self.is_complete = True
         self._doubtful: list[int] = []
         self._hidden: list[str] = []
+        self._comments: list[str] = []
         self._budget = budget
+        self._own: dict[Element, Effects] = {}
         self._styles: dict[tuple[Style, Effects], Style] = {}
-        for character in _DROPPED:
-            if character in html:
-                html = html.replace(character, "")
-        pieces = tags.split(html, max(min(MAX_TAGS, budget.left), 10))
+        room = max(min(MAX_TAGS, budget.left // (2 * _STEPS_PER_TAG)), 0)
+        rest = "<" + html.split("<", room + 1)[-1] if (tags := html.count("<")) > room else ""
+        budget.left -= _STEPS_PER_PAGE + _STEPS_PER_TAG * min(tags, room)
+        html = html[: len(html) - len(rest)]
+        document = turbohtml.parse(html, positions=False, scripting=True, allow_declarative_shadow_roots=False)
         try:
-            self._read(pieces, is_quirky=not _MODERN_DOCTYPE.match(html, 0, 300))
-        except (TooComplexError, RecursionError):
-            self.pieces, self.links, self.pictures, self._doubtful = [], [], [], []
-            self._add_unread(pieces)
+            if rest and _RESTYLES.search(rest):
+                raise TooComplexError
+            budget.spend(elements := int(document.xpath("count(//*)")))  # type: ignore[arg-type]
+            self._find_effects(document, Sheet(document, elements + len(html) // 200, budget))
+        except TooComplexError:
+            self._add_unread(document)
+        else:
+            self._add_children(document, _MODERN if _MODERN_DOCTYPE.match(html, 0, 300) else _QUIRKY, MAX_DEPTH)
+        if rest:
+            self.is_complete = False
+            self._add_markup(rest)
 
-    def _read(self, pieces: list[str], is_quirky: bool) -> None:
-        self._budget.spend(_STEPS_PER_PAGE)
-        in_order = self._read_tags(pieces[1::2])
-        texts = pieces[: 2 * len(in_order) + 1 : 2]
-        tree = Tree(self._budget, is_quirky)
-        unread = pieces[2 * tree.build(in_order, texts) + 1 :]
-        if unread and _RESTYLES.search("<".join(["", *unread])):
-            raise TooComplexError
-        self._apply_sheets(tree)
-        root = _window_style(Style(), tree.root)
-        if tree.head.effects is not tree.head.tag.look.effects:  # A rule may have revealed it.
-            self._add_children(replace(tree.root, children=[tree.head]), root)
-        body = _window_style(replace(root, root_size=root.size), tree.body)
-        self._add_children(tree.body, replace(body, quirk_colours=body.colours) if is_quirky else body)
-        if unread:
-            self._add_unread(["", *unread])
-        comments = [
-            _OFFICE_SETTINGS.sub("", comment) for comment in tree.comments if _FOR_OUTLOOK.match(comment, 0, 200)
-        ]
-        if any(map(_TEXT_BETWEEN_TAGS.search, comments)):
-            self.for_outlook = "".join([comment.partition(">")[2].removesuffix("-->") for comment in comments])
-
-    def _read_tags(self, sources: list[str]) -> list[Tag]:
-        """Read as many tags as the budget pays for."""
-        room = allowed = int(self._budget.left * _TAG_SHARE)
-        distinct: dict[str, Tag] = {}
-        count = min(len(sources), room // STEPS_PER_TAG)
-        for source in dict.fromkeys(sources):
-            if room < 0 or (len(source) > _LONG_TAG and (len(source) > 64 * room or tag_price(source) > room)):
-                count = min(count, sources.index(source))
-                break
-            distinct[source] = tag = read_tag(source)
-            room -= tag.cost + STEPS_PER_TAG
-        count = min(count, len(distinct) + max(room, allowed // 4) // STEPS_PER_TAG)
-        self._budget.spend(allowed - room + STEPS_PER_TAG * max(count - len(distinct), 0))
-        self.tags = list(distinct.values())
-        return list(map(distinct.__getitem__, sources[:count]))
-
-    def _apply_sheets(self, tree: Tree) -> None:
-        link_colour = attribute_colour(tree.body.tag.attributes.get("link", ""))
-        if not (tree.sheets or link_colour):
-            return
-        sheet = Sheet([*self.tags, *IMPLIED_TAGS], self._budget)
-        if link_colour:
-            sheet.set_link_colour(link_colour)
-        for tag in tree.sheets:
-            if tag.name == "noscript":
-                for rules in _STYLE_ELEMENT.findall(tag.content):
-                    self._budget.spend(10)
-                    sheet.read(rules, "(scripting: none)")
-            elif lower(tag.attributes.get("type", "")) in ("", "text/css"):
-                self._budget.spend(tag.cost + 10)
-                sheet.read(tag.content, tag.attributes.get("media", ""))
-        sheet.apply(tree.root)
+    def _find_effects(self, document: turbohtml.Document, sheet: Sheet) -> None:
+        """Work out the effects of the few elements that have other looks than their kind has."""
+        for anchor in document.select("a:not([href])"):
+            anchor.tag = "a" if anchor.attr("xlink:href") else "span"
+        presentational, matched = set(document.select(PRESENTATIONAL)), sheet.matched
+        known: dict[object, Effects] = {}
+        for element in dict.fromkeys([*document.select(PRESENTATIONAL + ",[style]"), *matched]):
+            tag = element.tag
+            hints = presentation(element, tag) if element in presentational else ""
+            look = f"{tag}\0{hints}\0{element.attr('style') or ''}"
+            rules = matched.get(element)
+            key = (look, *rules) if rules else look
+            self._own[element] = known.get(key) or known.setdefault(key, self._new_effects(look, rules or [], sheet))
+        self._own |= dict.fromkeys(document.select(_REOPENED), _UNKNOWN)
         for text in filter(_WORD.search, sheet.generated):
             self._add_doubtful(BREAK + text + BREAK)
+
+    def _new_effects(self, look: str, rules: list[int], sheet: Sheet) -> Effects:
+        if self._budget.left < (price(look) + 15 * look.lower().count("all") if len(look) > 1000 else 0):
+            self.is_complete = False
+            return _UNKNOWN
+        own, steps = _effects_and_price(look)
+        if rules or sheet.has_animations:
+            declared = _declared(look, tuple(found for number in rules for found in sheet.rules[number]))
+            own, steps = effects(look.partition("\0")[0], declared + sheet.animated(declared)), steps + len(declared)
+        self._budget.left -= steps
+        return own
+
+    def _new_style(self, parent: Style, own: Effects) -> Style:
+        self._budget.left -= _STEPS_PER_STYLE // 2
+        if self._budget.left < 0:
+            self.is_complete = False
+            return inherit(parent, _UNKNOWN)
+        return self._styles.setdefault((parent, own), inherit(parent, own))
+
+    def _add_children(self, element: Any, style: Style, depth: int) -> None:
+        """This runs for every node, so it does the least that it can."""
+        pieces, is_plain = self.pieces, style.sight == SHOWN and not style.is_preformatted
+        if not depth:
+            self._add_unread(element)
+            return
+        for child in element:
+            kind = type(child)
+            if kind is Text:
+                if is_plain:
+                    pieces.append(child.data)
+                else:
+                    self._add_text(child.data, style, element)
+            elif kind is Element:
+                tag, inner, edge = child.tag, style, ""
+                if own := self._own.get(child) or _KINDS.get(tag):
+                    inner = self._styles.get((style, own)) or self._new_style(style, own)
+                    if inner.is_block:
+                        pieces.append(edge := _EDGES.get(tag, BREAK))
+                if tag in _NOTABLE:
+                    self._add_notable(child, tag, inner, depth - 1)
+                else:
+                    self._add_children(child, inner, depth - 1)
+                if edge:
+                    pieces.append(edge)
+            elif kind is Comment:
+                self._comments.append(child.data)
 
     def _add_doubtful(self, text: str) -> None:
         self._doubtful.append(len(self.pieces))
         self.pieces.append(text)
 
-    def _add_unread(self, pieces: list[str]) -> None:
-        """Add the text between tags that were not read."""
+    def _add_unread(self, node: turbohtml.Node) -> None:
         self.is_complete = False
-        pieces[-1] = tags.without_tags(pieces[-1])
-        self.pieces.append(BREAK)
-        # An element such as a textarea comes as one piece with all that it holds.
-        pieces[1::2] = [
-            tags.without_tags("<" + source) if _HOLDS_TEXT.match(source) else " " for source in pieces[1::2]
-        ]
-        self._add_doubtful("".join(pieces))
+        self._add_doubtful(" ".join(["", *node.remove("style,script").strings, ""]))
 
-    def _add_children(self, element: Element, style: Style) -> None:
-        pieces, styles = self.pieces, self._styles
-        is_plain = style.sight == SHOWN and not style.is_preformatted
-        for child in element.children:
-            if isinstance(child, str):
-                if is_plain:
-                    pieces.append(child)
-                else:
-                    self._add_text(child, style, element.name)
-                continue
-            inner, is_block = style, False
-            if effects := child.effects:
-                if not (known := styles.get((style, effects))):
-                    self._budget.spend(effects.steps + len(style.variables) // 2)
-                    known = styles[style, effects] = inherit(style, effects)
-                inner, is_block = known, known.is_block
-            if is_block:
-                pieces.append(edge := _EDGES.get(child.name, BREAK))
-            if child.name in _NOTABLE:
-                (self._add_link if child.name in _LINKING else self._add_picture)(child, inner)
-            elif child.children:
-                self._add_children(child, inner)
-            if is_block:
-                pieces.append(edge)
+    def _add_markup(self, markup: str) -> None:
+        self._add_doubtful(BREAK + turbohtml.unescape(_ANY_TAG.sub(" ", markup)) + BREAK)
 
-    def _add_text(self, text: str, style: Style, name: str) -> None:
+    def _add_text(self, text: str, style: Style, parent: Element) -> None:
         if style.is_preformatted:
             text = text.replace("\n", 2 * HALF_LINE)
         if style.sight == SHOWN or (style.sight == DOUBTFUL and text.isspace()):
             self.pieces.append(text)
         elif style.sight == DOUBTFUL:
             self._add_doubtful(text)
-        elif name not in _CODE:
+        elif parent.tag not in _CODE:
             self._hidden.append(text)
-            if style.leaves_gap:
-                self.pieces.append(" ")
+            self.pieces.append(" " if style.leaves_gap else "")
 
-    def _add_picture(self, element: Element, style: Style) -> None:
-        value = element.tag.attributes.get
-        if style.picture_sight and not (element.name == "input" and lower(value("type", "")) == "hidden"):
-            label = value(_PICTURES[element.name], "")
-            self.pictures.append(Picture(value("src", ""), style.picture_sight, len(self.pieces), label))
+    def _add_notable(self, element: Element, tag: str, style: Style, depth: int) -> None:
+        value, start, pictures, doubtful = element.attr, len(self.pieces), len(self.pictures), len(self._doubtful)
+        if tag == "noscript":  # It is parsed as text, since some programs do so.
+            self._add_markup(element.text)
+            return
+        if tag == "base":
+            self.base = self.base or value("href") or ""
+        elif (
+            tag in _PICTURES and style.picture_sight and not (tag == "input" and lower(value("type") or "") == "hidden")
+        ):
+            self.pictures.append(Picture(value("src") or "", style.picture_sight, start, value(_PICTURES[tag]) or ""))
             self.pieces.append("")
-
-    def _add_link(self, element: Element, style: Style) -> None:
-        """A link is surely shown only if something in it is."""
-        start, pictures, doubtful = len(self.pieces), len(self.pictures), len(self._doubtful)
-        self._add_children(element, style)
-        attributes = element.tag.attributes
-        if style.displayed and (target := attributes.get(_LINKING[element.name]) or attributes.get("xlink:href")):
-            inside = self.pieces[start : start + _MAX_LINK_PIECES]
-            has_text = len(self._doubtful) == doubtful and any(map(str.strip, inside))
-            is_seen = style.picture_sight == SHOWN and (
-                has_text or len(self.pictures) > pictures or element.name == "area"
+        self._add_children(element, style, depth)
+        if tag in _LINKING and style.displayed and (target := value(_LINKING[tag]) or value("xlink:href")):
+            # A link is surely shown only if something in it is.
+            has_text = len(self._doubtful) == doubtful and any(
+                map(str.strip, self.pieces[start : start + _MAX_LINK_PIECES])
             )
-            self.links.append(
-                Link(target, SHOWN if is_seen else DOUBTFUL, start, len(self.pieces), element.name == "form")
-            )
+            is_seen = style.picture_sight == SHOWN and (has_text or len(self.pictures) > pictures or tag == "area")
+            self.links.append(Link(target, SHOWN if is_seen else DOUBTFUL, start, len(self.pieces), tag == "form"))
 
     def text(self) -> tuple[str, str]:
         """Return the text that is shown, and the words that are doubtful in whole or in part."""
         if not self._doubtful:
-            return entities.in_text("".join(self.pieces), self._budget), ""
+            return "".join(self.pieces), ""
         marked = self.pieces.copy()
         for position in self._doubtful:
             marked[position] = _DOUBT_START + marked[position] + _DOUBT_END
         text = "".join(marked)
         doubtful = " ".join(_DOUBTFUL_WORDS.findall(text)).replace(_DOUBT_START, "").replace(_DOUBT_END, "")
-        return entities.in_text(_DOUBTFUL_RUN.sub("", text), self._budget), entities.in_text(doubtful, self._budget)
+        return _DOUBTFUL_RUN.sub("", text), doubtful
 
     def hidden_words(self) -> int:
         return len(_WORD.findall(" ".join(self._hidden)[:_MAX_COUNTED_CHARACTERS])) if self._hidden else 0
+
+    def for_outlook(self) -> str:
+        """Return the markup in comments that Outlook alone shows, if it holds any text."""
+        comments = [_OFFICE_SETTINGS.sub("", text) for text in self._comments if _FOR_OUTLOOK.match(text, 0, 200)]
+        has_text = any(map(_TEXT_BETWEEN_TAGS.search, comments))
+        return "".join([comment.partition(">")[2] for comment in comments]) if has_text else ""

@@ -1,157 +1,246 @@
 """How visible an element's text is, from its own properties and its parent's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from operator import attrgetter
 
 import msgspec
 
-from milterd.mail.html import paint
-from milterd.mail.html.box import LETTERS, Box, agreed, read_box
-from milterd.mail.html.cascade import UNSET, Declaration, Deferred, Values, winners
-from milterd.mail.html.paint import Colours
-from milterd.mail.html.properties import INHERIT, TABLE_QUIRK
-from milterd.mail.html.values import BLACK, DOUBTFUL, HIDDEN, NORMAL_PIXELS, SHOWN, WHITE, Size
-from milterd.mail.html.variables import resolved
+from milterd.mail.html.cascade import INHERIT, UNSET, Declarations, Values, winners
+from milterd.mail.html.elements import DRAWN
+from milterd.mail.html.properties import CURRENT_COLOUR, PICTURE, SIDES
+from milterd.mail.html.values import BLACK, DOUBTFUL, HIDDEN, NORMAL_PIXELS, SHOWN, WHITE, Colour, pixels
 
 Range = tuple[float, float]
 """The least and the most that something may be."""
+Colours = frozenset[Colour | int]
+"""The colours that something may have. SHOWN stands for one that contrasts with all, and DOUBTFUL for any."""
 
 _HIDDEN_PIXELS, _SHOWN_PIXELS = 2, 6
-_STEPS_PER_STYLE, _STEPS_PER_VARIABLE, _STEPS_PER_USE = 25, 1, 120
-_HAS_VARIABLES = attrgetter("has_variables")
-_NEEDED = {
-    # These matter only together with another property.
-    **dict.fromkeys(("padding", "padding-bottom", "padding-right", "min-height", "min-width"), "overflow-y"),
-    **dict.fromkeys(("top", "right", "bottom", "left", "clip", "z-index"), "position"),
-}
+_HIDDEN_CONTRAST, _SHOWN_CONTRAST = 12, 40  # Of 255, in the channel that differs most.
+_MAX_COLOURS = 4
+_LETTERS = ("visibility", "letter-spacing", "text-indent", "line-height")  # A descendant can undo each of these.
+_PAINT = ("opacity", "font-size", "color", "-webkit-text-fill-color", "background-color", "background-image")
+_WITHOUT_EFFECT = {(name, frozenset([value])) for name, value in UNSET.items()}
+_UNFILLED: Colours = frozenset([HIDDEN])  # The letters have the element's own colour.
+
+
+class Box(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """What an element's layout does to its text. Each number is HIDDEN, DOUBTFUL or SHOWN, and None is inherited."""
+
+    exists: int
+    """With `display: contents` there is no box, and so no background or opacity."""
+    displayed: int
+    """What no descendant can undo."""
+    placed: int
+    """Whether it lies where it can be seen."""
+    placed_as_item: int
+    """The same if its parent is a flex or grid container, which makes a block of it."""
+    is_flex: bool
+    is_positioned: bool
+    is_absolute: bool
+    parts_words: bool
+    spills: bool
+    """It is too small for its text, which may then lie on what is behind it."""
+    redraws: bool
+    """An outline, a filter or an enlargement may show text that its colour or size would hide."""
+    is_preformatted: bool | None
+    letters: tuple[Values | None, ...]
+    sets_variables: bool
 
 
 class Effects(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """What an element sets. Elements that differ only in what cannot hide text have equal effects."""
 
+    role: str
+    """The element's name if it is html, body or table, which are special in what they pass on."""
     box: Box
-    opacity: Values | None = None
-    size: Values | None = None
-    colour: Values | None = None
-    fill: Values | None = None
-    background: Values | None = None
-    image: Values | None = None
-    unresolved: frozenset[tuple[str, Values]] | None = None
-    """If it sets or uses variables, this holds all its properties and the other fields do not count."""
-    steps: int = _STEPS_PER_STYLE
-    """The most that it can cost to work out a style from these effects."""
+    paint: tuple[Values | None, ...]
+    with_variables: "Effects | None"
 
 
 class Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     sight: int = SHOWN
-    """The result of all the rest: HIDDEN, DOUBTFUL or SHOWN."""
+    """The result of all the rest."""
     is_block: bool = False
-    """The element parts the words before it from those in it and after it."""
     leaves_gap: bool = True
     """Its hidden text takes up room, and so looks like a space."""
-    is_preformatted: bool = False
     picture_sight: int = SHOWN
-    """That of an image, which has no colour or font."""
+    is_preformatted: bool = False
     is_flex: bool = False
     displayed: int = SHOWN
     placed: int = SHOWN
-    letters: tuple[int, ...] = (SHOWN,) * len(LETTERS)
+    letters: tuple[int, ...] = (SHOWN,) * len(_LETTERS)
     may_be_redrawn: bool = False
     opacity: Range = (1, 1)
     size: Range = (NORMAL_PIXELS, NORMAL_PIXELS)
     root_size: Range = (NORMAL_PIXELS, NORMAL_PIXELS)
     colours: Colours = frozenset([BLACK, SHOWN])  # In dark mode the default is light.
-    fills: Colours = paint.UNFILLED
+    fills: Colours = _UNFILLED
     backgrounds: Colours = frozenset([WHITE])
-    quirk_colours: Colours = paint.NO_COLOURS
-    """The body's colours if the page has no modern DOCTYPE, and otherwise none."""
-    variables: frozenset[tuple[str, Values]] = frozenset()
+    table_colours: Colours = frozenset()
+    """In a page without a modern DOCTYPE, a table may start again from the body's colours and the normal size."""
+    has_variables: bool = False
 
 
-def _effects(won: dict[str, Values]) -> Effects:
-    own = {
-        name: values
-        for name, values in won.items()
-        if values != UNSET.get(name, values) and (name not in _NEEDED or _NEEDED[name] in won)
-    }
-    take = own.pop
-    opacity, size, colour = take("opacity", None), take("font-size", None), take("color", None)
-    fill, background = take("-webkit-text-fill-color", None), take("background-color", None)
-    image = take("background-image", None)
-    return Effects(read_box(frozenset(own.items())), opacity, size, colour, fill, background, image)
+def _agreed(sights: Iterable[int]) -> int:
+    distinct = set(sights)
+    return distinct.pop() if len(distinct) == 1 else DOUBTFUL
 
 
-NO_EFFECTS = _effects({})
+def _sight(values: Values | None, default: int) -> int:
+    return _agreed([value if isinstance(value, int) else default for value in values]) if values else default
 
 
-def effects(weakest_first: Sequence[Declaration]) -> Effects | None:
-    """Return what an element's declarations come to, or None if that is nothing."""
-    won = winners(weakest_first)
-    if any(map(_HAS_VARIABLES, weakest_first)):
-        uses = sum(Deferred in map(type, values) for values in won.values())
-        steps = _STEPS_PER_STYLE + _STEPS_PER_VARIABLE * len(won) + _STEPS_PER_USE * uses
-        return Effects(NO_EFFECTS.box, unresolved=frozenset(won.items()), steps=steps)
-    found = _effects(won)
-    return None if found == NO_EFFECTS else found
+@lru_cache(maxsize=1024)
+def _box(settings: frozenset[tuple[str, Values]]) -> Box:
+    won = dict(settings)
+
+    def lowest(*names: str) -> int:
+        return min([SHOWN, *[_sight(won[name], SHOWN) for name in names if name in won]])
+
+    def any_of(*names: str) -> bool:
+        return any(_sight(won[name], HIDDEN) for name in names if name in won)
+
+    def unless(name: str, *wanted: str) -> int:
+        values = won.get(name, [SHOWN])
+        return _agreed([it if isinstance(it, int) else HIDDEN if it in wanted else SHOWN for it in values])
+
+    # A property hides text only in some kinds of box. Each of these is HIDDEN where the box is of that kind.
+    if_drawn = SHOWN - unless("display", "contents")
+    if_positioned = max(unless("position", "relative", "absolute", "fixed"), if_drawn)
+    if_absolute = max(unless("position", "absolute", "fixed"), if_drawn)
+    if_taken_out = max(min(if_absolute, lowest("float")), if_drawn)
+    if_block = min(unless("display", "block", "inline-block", "flex", "inline-flex"), if_taken_out)
+    if_block_or_table = min(if_block, unless("display", "table"))
+
+    kinds, room = won.get("display", frozenset()), lowest("height", "max-height", "width", "max-width")
+    may_grow = "table" in kinds or any_of("min-height", "min-width", "padding", "padding-bottom", "padding-right")
+    cut_off = max(room, lowest("overflow-x", "overflow-y"), DOUBTFUL if may_grow else HIDDEN)
+    transformed = lowest("transform", "translate", "scale", "rotate", "contain")
+    placed = min(
+        max(cut_off, if_block),
+        max(lowest(*SIDES, "z-index"), if_positioned),
+        max(transformed, if_block_or_table),
+        max(lowest("clip"), if_absolute),
+        max(lowest("clip-path", "filter"), if_drawn),
+        lowest("margin-left", "margin-top", "mask", "mask-image", "zoom", "mix-blend-mode"),
+    )
+    # A button is a block whatever its style says, so content-visibility leaves a doubt even in an inline box.
+    skipped = max(lowest("content-visibility"), min(if_block, DOUBTFUL))
+    if "text-indent" in won and if_block_or_table != HIDDEN:  # An inline box lies in its parent's line.
+        won["text-indent"] |= {INHERIT}
+    return Box(
+        exists=SHOWN - if_drawn,
+        displayed=min(unless("display", "none"), skipped, lowest(DRAWN)),
+        placed=placed,
+        placed_as_item=min(placed, max(min(cut_off, transformed), DOUBTFUL)),
+        is_flex=not kinds.isdisjoint(("flex", "inline-flex", DOUBTFUL)),
+        is_positioned=if_positioned != SHOWN or placed == DOUBTFUL,
+        is_absolute=if_absolute == HIDDEN,
+        parts_words=not kinds.isdisjoint(("block", "flex", "table")) or if_taken_out == HIDDEN,
+        spills=room == HIDDEN or if_drawn != HIDDEN,
+        redraws=any_of("text-shadow", "text-stroke", "text-stroke-width", "background-clip")
+        or lowest("transform", "scale", "zoom", "filter", "mix-blend-mode") == DOUBTFUL,
+        is_preformatted="pre" in won["white-space"] if "white-space" in won else None,
+        letters=tuple(map(won.get, _LETTERS)),
+        sets_variables="--" in won,
+    )
 
 
-def _scaled(values: Values, parent: Range, root: Range, normal: float) -> Range:
+def effects(tag: str, weakest_first: Declarations, with_variables: bool = False) -> Effects:
+    won = winners(weakest_first, with_variables)
+    paint = tuple([won.pop(name, None) for name in _PAINT])
+    box = _box(frozenset([setting for setting in won.items() if setting not in _WITHOUT_EFFECT]))
+    uses_variables = not with_variables and any(map(attrgetter("uses_variables"), weakest_first))
+    role = tag if tag in ("html", "body", "table") else ""
+    return Effects(role, box, paint, effects(tag, weakest_first, True) if uses_variables else None)
+
+
+def _scaled(values: Values, parent: Range, root: Range, normal: float, is_share: bool = False) -> Range:
     ends: list[float] = []
     for value in values:
-        if isinstance(value, Size):
-            ends.append(value.pixels + value.of_parent * parent[0] + value.of_root * root[0])
-            ends.append(value.pixels + value.of_parent * parent[1] + value.of_root * root[1])
+        if isinstance(value, str) and value != INHERIT:
+            for size, root_size in zip(parent, root, strict=True):
+                ends.append(float(value) * size if is_share else pixels(value, size, size, root_size) or 0)
         else:
-            ends += parent if value in (INHERIT, TABLE_QUIRK) else (normal,) if value == SHOWN else (0, normal)
+            ends += parent if value == INHERIT else (normal,) if value == SHOWN else (0, normal)
     return max(min(ends), 0), max(*ends, 0)
 
 
-def _size(values: Values, parent: Style) -> Range:
-    least, most = _scaled(values, parent.size, parent.root_size, NORMAL_PIXELS)
-    if parent.quirk_colours and TABLE_QUIRK in values:
-        return min(least, NORMAL_PIXELS), max(most, NORMAL_PIXELS)
-    if 0 < most < _SHOWN_PIXELS <= parent.size[1] and any(
-        isinstance(size, Size) and not size.pixels for size in values
-    ):
-        return least, _SHOWN_PIXELS  # Browsers have a least size for text that is sized by its parent's.
-    return least, most
+def _colours(values: Values, inherited: Colours, current: Colours) -> Colours:
+    found: set[Colour | int] = set()
+    for value in values:
+        if isinstance(value, (Colour, int)):
+            found.add(value)
+        elif isinstance(value, tuple):  # It holds the colours of a gradient.
+            found.update(value or inherited)
+        else:
+            found |= current if value == CURRENT_COLOUR else inherited | {SHOWN} if value == PICTURE else inherited
+    return _bounded(found)
 
 
-def _letters(values: Values | None, inherited: int) -> int:
-    return agreed([value if isinstance(value, int) else inherited for value in values]) if values else inherited
+def _bounded(found: set[Colour | int] | Colours) -> Colours:
+    return frozenset(found if len(found) <= _MAX_COLOURS else [DOUBTFUL])
 
 
-def _backgrounds(own: Effects, behind: Colours, colours: Colours) -> Colours:
-    painted = paint.painted_over(own.background, behind, colours) if own.background else behind
-    if own.image:
-        painted = paint.painted_over(own.image, painted, colours)
-    return paint.colours(painted | behind, behind, colours) if own.box.spills or own.box.exists != SHOWN else painted
+def _over(front: Colour | int, back: Colour | int) -> Colour | int:
+    if isinstance(front, int) or front.alpha == 1:
+        return front
+    if isinstance(back, int):
+        return back
+    return Colour(*[front.alpha * front[channel] + (1 - front.alpha) * back[channel] for channel in range(3)])
 
 
-def _inherit(parent: Style, own: Effects) -> Style:
-    variables = parent.variables
-    if own.unresolved:
-        known = dict(variables) | {name: values for name, values in own.unresolved if name.startswith("--")}
-        variables = frozenset(known.items())
-        own = _effects({name: resolved(name, values, known) for name, values in own.unresolved if name not in known})
-    box = own.box
+def _contrast(colour: Colour | int, background: Colour | int, opacity: float) -> int:
+    opacity *= 1 if isinstance(colour, int) else colour.alpha
+    if isinstance(colour, int) or isinstance(background, int):
+        if opacity and DOUBTFUL in (colour, background):
+            return DOUBTFUL
+        difference = 255 * opacity
+    else:
+        difference = opacity * max(abs(colour[channel] - background[channel]) for channel in range(3))
+    return HIDDEN if difference < _HIDDEN_CONTRAST else SHOWN if difference >= _SHOWN_CONTRAST else DOUBTFUL
+
+
+@lru_cache(maxsize=512)
+def _legibility(colours: Colours, fills: Colours, backgrounds: Colours, opacity: Range) -> int:
+    drawn = fills - _UNFILLED | colours if fills >= _UNFILLED else fills
+    return _agreed([_contrast(colour, back, share) for colour in drawn for back in backgrounds for share in {*opacity}])
+
+
+@lru_cache(maxsize=2048)
+def inherit(parent: Style, own: Effects) -> Style:
+    has_variables = parent.has_variables or own.box.sets_variables
+    own = own.with_variables if has_variables and own.with_variables else own
+    box, (own_opacity, own_size, own_colour, own_fill, *layers) = own.box, own.paint
+    opacity, size, colours, backgrounds = parent.opacity, parent.size, parent.colours, parent.backgrounds
+    if own_opacity and box.exists:
+        least, most = _scaled(own_opacity, opacity, opacity, opacity[1], is_share=True)
+        opacity = (least, most if box.exists == SHOWN else opacity[1])
+    if own.role == "table" and parent.table_colours:
+        size, colours = (
+            (min(size[0], NORMAL_PIXELS), max(size[1], NORMAL_PIXELS)),
+            _bounded(colours | parent.table_colours),
+        )
+    if own_size:
+        size = _scaled(own_size, size, parent.root_size, NORMAL_PIXELS)
+        is_relative = any(isinstance(value, str) and not pixels(value, 0, 0, 0) for value in own_size)
+        if is_relative and 0 < size[1] < _SHOWN_PIXELS <= parent.size[1]:  # Browsers have a least size for such text.
+            size = size[0], _SHOWN_PIXELS
+    colours = _colours(own_colour, colours, colours) if own_colour else colours
+    fills = _colours(own_fill, parent.fills, _UNFILLED) if own_fill else parent.fills
+    for layer in filter(None, layers if box.exists else ()):
+        painted = {_over(front, back) for front in _colours(layer, backgrounds, colours) for back in backgrounds}
+        backgrounds = _bounded(painted | parent.backgrounds if box.spills else painted)
+
     displayed = min(parent.displayed, box.displayed)
     placed = box.placed_as_item if parent.is_flex else box.placed
-    placed = min(placed, max(parent.placed, DOUBTFUL) if box.escapes else parent.placed)
-    letters = tuple(map(_letters, box.letters, parent.letters)) if box.letters else parent.letters
-    size = _size(own.size, parent) if own.size else parent.size
-    opacity, colours, backgrounds = parent.opacity, parent.colours, parent.backgrounds
-    if own.opacity and box.exists:
-        least, most = _scaled(own.opacity, opacity, opacity, opacity[1])
-        opacity = (least, most if box.exists == SHOWN else opacity[1])
-    if own.colour:
-        colours = paint.colours(own.colour, colours, colours, parent.quirk_colours)
-    if (own.background or own.image) and box.exists:
-        backgrounds = _backgrounds(own, backgrounds, colours)
-    fills = paint.colours(own.fill, parent.fills, paint.UNFILLED) if own.fill else parent.fills
-
-    contrast = paint.contrast(colours, fills, backgrounds, opacity)
+    if own.role in ("html", "body"):  # Their overflow may be that of the window, which has room whatever their size.
+        placed = max(placed, DOUBTFUL)
+    placed = min(placed, max(parent.placed, DOUBTFUL) if box.is_positioned else parent.placed)
+    letters = tuple(map(_sight, box.letters, parent.letters))
+    contrast = _legibility(colours, fills, backgrounds, opacity)
     sized = HIDDEN if size[1] <= _HIDDEN_PIXELS else SHOWN if size[0] >= _SHOWN_PIXELS else DOUBTFUL
     may_be_redrawn = parent.may_be_redrawn or box.redraws
     if may_be_redrawn and opacity[1] and size[1]:
@@ -161,8 +250,8 @@ def _inherit(parent: Style, own: Effects) -> Style:
         sight=sight,
         is_block=box.parts_words and displayed != HIDDEN and not (box.is_absolute and sight == HIDDEN),
         leaves_gap=HIDDEN not in (displayed, placed, sized),
-        is_preformatted=parent.is_preformatted if box.is_preformatted is None else box.is_preformatted,
         picture_sight=min(displayed, placed, letters[0]) if opacity[1] else HIDDEN,
+        is_preformatted=parent.is_preformatted if box.is_preformatted is None else box.is_preformatted,
         is_flex=box.is_flex or (parent.is_flex and box.exists != SHOWN),
         displayed=displayed,
         placed=placed,
@@ -170,18 +259,10 @@ def _inherit(parent: Style, own: Effects) -> Style:
         may_be_redrawn=may_be_redrawn,
         opacity=opacity,
         size=size,
-        root_size=parent.root_size,
+        root_size=size if own.role == "html" else parent.root_size,
         colours=colours,
         fills=fills,
         backgrounds=backgrounds,
-        quirk_colours=parent.quirk_colours,
-        variables=variables,
+        table_colours=colours if own.role == "body" and parent.table_colours else parent.table_colours,
+        has_variables=has_variables,
     )
-
-
-_inherit_cached = lru_cache(maxsize=1024)(_inherit)
-
-
-def inherit(parent: Style, own: Effects) -> Style:
-    # Variables can be of any number, so a cache of styles that have them could be made to fill the memory.
-    return _inherit(parent, own) if own.unresolved or parent.variables else _inherit_cached(parent, own)

@@ -10,7 +10,7 @@ SPACE = " \t\n\f\r"
 _PRIVATE = 0xE000
 _MASK = {ord(mark): _PRIVATE + ord(mark) for mark in string.punctuation + SPACE if mark not in "-_"}
 _MASK_ESCAPED = _MASK | {ord(digit): _PRIVATE + ord(digit) for digit in string.digits}
-_UNMASK = {private: code for code, private in _MASK_ESCAPED.items()}
+UNMASK = {private: code for code, private in _MASK_ESCAPED.items()}
 
 _ESCAPE = re.compile(r"\\(?:([0-9a-fA-F]{1,6})[ \t\n\f\r]?|(.))", re.DOTALL)
 _OPAQUE = re.compile(
@@ -33,7 +33,7 @@ _FREE = bytes(set(range(256)) - set(_PRICES))
 
 
 def price(text: str) -> int:
-    """Return the most that reading a tag or a list of declarations can cost."""
+    """Return the most that reading a list of declarations can cost."""
     return 4 + len(text) // 32 + sum(text.encode().translate(_PRICE_TABLE, _FREE))
 
 
@@ -81,22 +81,6 @@ def masked(text: str, is_sheet: bool) -> str:
     return text
 
 
-def unmasked(text: str) -> str:
-    return text if text.isascii() else text.translate(_UNMASK)
-
-
 def words(value: str) -> list[str]:
     """Cut a value at white space and around commas, but not inside brackets."""
     return _WORD.findall(value)
-
-
-def comma_separated(text: str) -> list[str]:
-    if "(" not in text:
-        return text.split(",")
-    items: list[list[str]] = [[]]
-    for word in words(text):
-        if word == ",":
-            items.append([])
-        else:
-            items[-1].append(word)
-    return [" ".join(item) for item in items]
