@@ -1,6 +1,7 @@
 """`milterd quarantine`."""
 
 import functools
+import math
 import sys
 import time
 from collections import Counter
@@ -24,11 +25,13 @@ from milterd.cli.common import (
 )
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.quarantine import links, queries
+from milterd.mail.addresses import WHOLE_SITE, Scope
+from milterd.quarantine import digest_faults, links, queries
 from milterd.quarantine.digest import send_digests
-from milterd.quarantine.index import FATES, Entry, describe_fate
+from milterd.quarantine.domains import other_domains
+from milterd.quarantine.index import FATES, HeldMessage, describe_fate
 from milterd.quarantine.queries import Selection
-from milterd.quarantine.review import FATE_OF, LABEL_OF, Choice, Result, act
+from milterd.quarantine.review import FATE_OF, Choice, Result, Review, describe_copies
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Order
 from milterd.storage.site import Site
@@ -37,6 +40,8 @@ from milterd.text import counted, local_time
 
 _EVIDENCE_SHOWN = 10
 _DOMAINS_SHOWN = 5
+_COPY_FIELDS = ("recipient", "state", "closed", "closed_by", "is_blocked", "doubted")
+_RESULT_FIELDS = ("id", "ok", "learned", "note", "changed", "recipients", "trouble")
 
 
 def _admin() -> Reviewer:
@@ -76,21 +81,18 @@ def _filter_options(command: Command) -> Command:
     return with_filter
 
 
-def _fields(entry: Entry) -> dict[str, object]:
+def _fields(entry: HeldMessage) -> dict[str, object]:
     fields = entry._asdict() | msgspec.structs.asdict(entry.summary)
-    del fields["summary"]
+    del fields["summary"], fields["undo"]
     copies = sorted(entry.copies, key=lambda copy: copy.position)
     return fields | {
         "recipients": [copy.recipient for copy in copies if copy.state != "delivered"],
         "released_to": [copy.recipient for copy in copies if copy.state == "released"],
-        "copies": [
-            {"recipient": copy.recipient, "state": copy.state, "closed": copy.closed, "closed_by": copy.closed_by}
-            for copy in copies
-        ],
+        "copies": [{name: getattr(copy, name) for name in _COPY_FIELDS} for copy in copies],
     }
 
 
-def _recipients(entry: Entry) -> str:
+def _recipients(entry: HeldMessage) -> str:
     """Name those whom the list is about, and count what became of the other copies."""
     names = ",".join(entry.chosen)
     others = Counter(copy.state for copy in entry.copies[len(entry.chosen) :])
@@ -98,7 +100,7 @@ def _recipients(entry: Entry) -> str:
     return shown + "".join(f",+{number}:{state}" for state, number in others.items())
 
 
-def _say_entries(entries: list[Entry], as_json: bool) -> None:
+def _say_entries(entries: list[HeldMessage], as_json: bool) -> None:
     if as_json:
         for entry in entries:
             say_json(_fields(entry))
@@ -157,7 +159,7 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
     seen = preview(site, _admin(), entry)
     envelope, shown, evidence = seen.envelope, seen.display, seen.evidence[:_EVIDENCE_SHOWN]
     if as_json:
-        fields = {name: value for name, value in seen._asdict().items() if name != "display"}
+        fields = {name: value for name, value in seen._asdict().items() if name not in ("display", "summary")}
         fields |= {"text": shown.text, "is_cut": shown.is_cut, "links": [link.target for link in shown.links]}
         say_json(_fields(entry) | fields | {"evidence": [item._asdict() for item in evidence]})
         return
@@ -171,6 +173,9 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
         *(("Reason", reason) for reason in seen.reasons),
         ("Client", f"{envelope.client_name} [{envelope.client_address}]"),
         ("Sender", envelope.sender or "<>"),
+        ("Author", f"{seen.summary.address}: {seen.summary.standing}"),
+        *(("Warning", warning) for warning in seen.summary.warnings),
+        *([("Doubt", f"a release at {local_time(entry.doubted)} may have delivered it")] if entry.doubted else []),
         *(
             ("Recipient", copy.recipient + ("" if copy.state == "held" else f" ({describe_fate(copy)})"))
             for copy in entry.copies
@@ -202,18 +207,21 @@ def _selection(wanted: Filter, ids: tuple[str, ...], everything: bool) -> Select
 
 def _say_result(choice: Choice, result: Result, as_json: bool) -> None:
     if as_json:
-        say_json(result._asdict())
+        fields = {name: getattr(result, name) for name in _RESULT_FIELDS}
+        summary, rules = result.entry and result.entry.summary, result.effect.rules if result.effect else ()
+        fields |= {name: getattr(summary, name, "") for name in ("subject", "author", "author_address")}
+        fields["allowed"] = next((rule.sender for rule in rules if rule.kind == "allow"), "")
+        fields["is_partial"] = result.changed and any(copy.state == "held" for copy in result.others)
+        say_json(fields)
     elif result.ok:
-        clauses = [
-            FATE_OF[choice],
-            f" for {', '.join(result.recipients)}" if result.is_partial else "",
-            f", and learned as {LABEL_OF[choice]}" if result.learned else "",
-            f"; allowed {result.allowed}" if result.allowed else "",
-            f" ({result.note})" if result.note else "",
-        ]
-        say(f"{result.id}: {''.join(clauses)}")
+        is_one_of_several = result.changed and result.others
+        note = result.noted(describe_copies(result.others)).note if is_one_of_several else result.note
+        whom = f" for {', '.join(result.recipients)}" if is_one_of_several else ""
+        taught = f", and {result.effect.told(choice == 'confirm')}" if result.effect else ""
+        say(f"{result.id}: {FATE_OF[choice]}{whom}{taught}{note and f' ({note})'}")
     if not result.ok:
-        warn(f"{result.id}: {result.note}")
+        reached = f"released for {', '.join(result.recipients)}, but not for the rest: " * result.changed
+        warn(f"{result.id}: {reached}{result.note}" + "; --again sends it anyway" * (result.trouble == "in doubt"))
 
 
 def _add_choice(choice: Choice, summary: str) -> click.Command:
@@ -233,6 +241,7 @@ def _add_choice(choice: Choice, summary: str) -> click.Command:
         dry_run: bool,
         as_json: bool,
         allow: bool = False,
+        again: bool = False,
     ) -> None:
         admin, selection = _admin(), _selection(wanted, ids, everything)
         chosen = queries.selected_ids(site, admin, selection)
@@ -242,22 +251,22 @@ def _add_choice(choice: Choice, summary: str) -> click.Command:
             return
         if not (ids or yes) and sys.stdin.isatty():
             click.confirm(f"{choice.title()} {counted(len(chosen), 'message')}?", abort=True, err=True)
+        review, failures = Review(site, admin, choice, allow, again=math.inf if again else 0), 0
         with progress("Working", len(chosen)) as advance:
-
-            def report(result: Result) -> None:
+            for result in review.run(Selection(chosen, wanted=wanted)):
                 advance()
                 _say_result(choice, result, as_json)
-
-            done = act(site, admin, choice, Selection(chosen, wanted=wanted), allow=allow, on_result=report)
-        if failures := sum(not result.ok for result in done.results):
+                failures += not result.ok
+        if failures:
             raise MilterdError(f"could not {choice} {counted(failures, 'message')}")
 
     return decide
 
 
-_add_choice("release", "Deliver held mail, and learn it as ham.").params.append(
-    click.Option(["--allow"], is_flag=True, help="Also allow the sender's verified mail, for those who get it.")
-)
+_add_choice("release", "Deliver held mail, and learn it as ham.").params += [
+    click.Option(["--allow"], is_flag=True, help="Also allow the sender, for those who get it."),
+    click.Option(["--again"], is_flag=True, help="Also send what an unanswered release may have delivered."),
+]
 _add_choice("confirm", "Learn held mail as spam, and remove it.")
 _add_choice("delete", "Remove held mail, and learn nothing.")
 
@@ -267,19 +276,23 @@ _add_choice("delete", "Remove held mail, and learn nothing.")
 @site_options
 def digest(config: Config, as_json: bool) -> None:
     """Send the digests now, of the held mail that none has listed yet."""
-    sent = send_digests(_open(config), time.time())
-    if others := sent.other_domains:
+    sent = send_digests(site := _open(config), time.time())
+    with site.database.reading() as connection:
+        others = other_domains(config, connection) if config.web.url else []
+    if others:
         names = ", ".join(others[:_DOMAINS_SHOWN]) + ", ..." * (len(others) > _DOMAINS_SHOWN)
         warn(f"recipients at {names} get no digest; if a domain is your own, name it in policy.recipients")
     if as_json:
         say_json({"listed": sent.listed} | ({"recipients": sent.recipients} if config.web.url else {}))
-        return
-    if sent.listed:
-        say(f"sent a digest of {counted(sent.listed, 'message')} to {', '.join(config.quarantine.digest_to)}")
-    if sent.recipients:
-        say(f"sent {counted(sent.recipients, 'recipient')} a digest of their own")
-    if not (sent.listed or sent.recipients):
-        say("sent no digest: there is no held mail that one has not listed")
+    else:
+        if sent.listed:
+            say(f"sent a digest of {counted(sent.listed, 'message')} to {', '.join(config.quarantine.digest_to)}")
+        if sent.recipients:
+            say(f"sent {counted(sent.recipients, 'recipient')} a digest of their own")
+        if not any(sent):
+            say("sent no digest: there is no held mail that one has not listed")
+    if sent.faults:
+        raise MilterdError(digest_faults.describe(sent.faults), "see the mail log, and run this again")
 
 
 @quarantine.command()
@@ -299,7 +312,7 @@ def revoke(config: Config, recipients: tuple[str, ...], everyone: bool, as_json:
     """End the links that recipients have been sent. Their next digest has a new one."""
     if bool(recipients) == everyone:
         raise click.UsageError("give either addresses and @domains, or --all")
-    revoked = links.revoke(Site.existing(config), None if everyone else recipients)
+    revoked = links.revoke(Site.existing(config), WHOLE_SITE if everyone else Scope.of(recipients))
     if as_json:
         say_json({"revoked": revoked})
     else:

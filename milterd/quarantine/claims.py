@@ -1,8 +1,8 @@
 """Claims let one reviewer work on a copy, for as long as a mail server takes, while no lock stops anyone else.
 
-A claim is a row for each copy, and a file on the claimant's host that has a byte for each recipient. The file is
-written before anything is sent, and a byte is overwritten when the mail server has accepted that recipient. Overwriting
-needs no room and no database, so a delivery is remembered even if the disk fills or the database fails at that moment.
+A claim is a row for each copy, and a file on the claimant's host that has a byte for each recipient. A byte is
+overwritten just before the message is sent, and again when the mail server has answered. Overwriting needs no room and
+no database, so a delivery, or the doubt about one, outlives a full disk, a failed database and a crash.
 The claimant locks the file. One that is not locked was abandoned, and indexing records what it says.
 """
 
@@ -12,6 +12,7 @@ import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from enum import IntEnum
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -24,7 +25,6 @@ from milterd.storage.site import Site
 
 CLAIM_SECONDS = 900
 """A claim lapses after this time, in case its host has gone for good."""
-_WAITING, _DELIVERED = b"-", b"D"
 
 claims = sa.Table(
     "held_claims",
@@ -35,6 +35,12 @@ claims = sa.Table(
     sa.Column("reviewer", sa.Text, nullable=False),
     sa.Column("time", sa.Double, nullable=False),
 )
+
+
+class Mark(IntEnum):
+    WAITING = ord("-")
+    IN_DOUBT = ord("?")
+    DELIVERED = ord("D")
 
 
 def _folder(site: Site) -> Path:
@@ -48,53 +54,53 @@ def claimants(connection: sa.Connection, ids: Sequence[str]) -> dict[CopyKey, st
     return {(row.id, row.position): row.reviewer for row in rows}
 
 
-def _settle(connection: sa.Connection, token: str, delivered: Sequence[int]) -> None:
-    """Record the deliveries that were made under a claim, and free its other copies."""
+def _settle(connection: sa.Connection, token: str, marks: bytes | bytearray) -> None:
+    """Record what became of the copies that were sent under a claim, and free them all."""
     rows = connection.execute(claims.delete().where(claims.c.token == token).returning(*claims.c)).all()
-    if keys := [(row.id, row.position) for row in rows if row.position in delivered]:
-        index.close_copies(connection, keys, "released", rows[0].reviewer, time.time())
+    doubted, delivered = (
+        [(row.id, row.position) for row in rows if mark in marks[row.position : row.position + 1]]
+        for mark in (Mark.IN_DOUBT, Mark.DELIVERED)
+    )
+    index.update_copies(connection, doubted, doubted=time.time())
+    if delivered:
+        index.close_copies(connection, delivered, "released", rows[0].reviewer, time.time())
 
 
-class Claim:
-    def __init__(self, token: str, descriptor: int) -> None:
+class ReleaseClaim:
+    def __init__(self, token: str, descriptor: int, recipients: int) -> None:
         self._token, self._descriptor = token, descriptor
-        self.delivered: list[int] = []
-        """The positions of the recipients that the mail server has accepted."""
+        self.marks = bytearray([Mark.WAITING] * recipients)
         self.is_open = False
         """The database may have rows for this claim."""
 
     def take(self, connection: sa.Connection, keys: Sequence[CopyKey], reviewer: str) -> None:
         """Claim copies that `claimants` showed to be free in this transaction."""
-        if keys:
-            self.is_open, now = True, time.time()
-            connection.execute(claims.delete().where(sa.tuple_(claims.c.id, claims.c.position).in_(keys)))
-            rows = [dict(zip(claims.c.keys(), (*key, self._token, reviewer, now), strict=True)) for key in keys]
-            connection.execute(claims.insert(), rows)
+        self.is_open, now = True, time.time()
+        connection.execute(claims.delete().where(sa.tuple_(claims.c.id, claims.c.position).in_(keys)))
+        rows = [dict(zip(claims.c.keys(), (*key, self._token, reviewer, now), strict=True)) for key in keys]
+        connection.execute(claims.insert(), rows)
 
-    def note_delivered(self, positions: Iterable[int]) -> None:
+    def mark(self, positions: Iterable[int], mark: Mark) -> None:
         for position in positions:
-            self.delivered.append(position)
-            with suppress(OSError):  # A file system that copies on write may be full. The database is then the record.
-                os.pwrite(self._descriptor, _DELIVERED, position)
+            self.marks[position] = mark
+        with suppress(OSError):  # A file system that copies on write may be full. The database is then the record.
+            os.pwrite(self._descriptor, self.marks, 0)
 
     def settle(self, connection: sa.Connection) -> None:
-        _settle(connection, self._token, self.delivered)
+        _settle(connection, self._token, self.marks)
 
 
 @contextmanager
-def new_claim(site: Site, recipients: int = 0) -> Iterator[Claim]:
-    """Give an empty claim, which the block must settle. If the block raises, the next indexing does so.
-
-    A claim under which mail is sent covers one message, and needs the number of its `recipients`.
-    """
+def new_claim(site: Site, recipients: int) -> Iterator[ReleaseClaim]:
+    """Give an empty claim on one message, which the block must settle. If it raises, the next indexing does so."""
     token = secrets.token_hex(8)
     path = make_directory(_folder(site)) / token
     hidden = path.with_name("." + token)
     descriptor = open_private(hidden, os.O_EXCL)
-    claim = Claim(token, descriptor)
+    claim = ReleaseClaim(token, descriptor, recipients)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        os.write(descriptor, _WAITING * recipients)
+        os.write(descriptor, claim.marks)
         hidden.rename(path)
         yield claim
         claim.is_open = False
@@ -110,7 +116,6 @@ def settle_abandoned(site: Site) -> None:
     for path in _folder(site).glob("[!.]*"):
         with suppress(FileNotFoundError):
             if not is_locked(path):
-                delivered = [place for place, mark in enumerate(path.read_bytes()) if mark == _DELIVERED[0]]
                 with site.database.writing() as connection:
-                    _settle(connection, path.name, delivered)
+                    _settle(connection, path.name, path.read_bytes())
                 path.unlink()

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from milterd.errors import MilterdError
 from milterd.quarantine.spool import HELD_ID
+from milterd.quarantine.summaries import Summary
 from milterd.storage.database import metadata
 
 T = TypeVar("T")
@@ -20,6 +21,9 @@ T = TypeVar("T")
 Fate = Literal["released", "confirmed", "deleted", "expired"]
 FATES: tuple[Fate, ...] = get_args(Fate)
 BATCH = 500
+BLOCKED_RANK = 1000
+"""It is added to the points of a blocked sender's mail, which a list then shows last."""
+ERASED = msgspec.msgpack.encode(Summary("", "", "", "", "", ""))
 
 held = sa.Table(
     "held",
@@ -37,9 +41,10 @@ held = sa.Table(
     sa.Column("summary", sa.LargeBinary, nullable=False),
     sa.Column("noticed", sa.Double),  # This is as `listed`, but counts only a digest that someone is expected to read.
     sa.Column("kept_until", sa.Double, nullable=False),  # The file outlives its last copy while that can be undone.
-    sa.Index("held_by_score", "state", "score", "id", "family"),
+    sa.Column("rank", sa.Double, nullable=False),  # This is the message's place in a list that is sorted by score.
+    sa.Index("held_by_score", "state", "rank", "id", "family"),
     sa.Index("held_by_time", "state", "id", "family"),
-    sa.Index("held_by_family", "state", "family", "score", "id"),
+    sa.Index("held_by_family", "state", "family", "rank", "id"),
     sa.Index("held_by_spool", "state", "spool", "size"),
 )
 copies = sa.Table(
@@ -49,13 +54,17 @@ copies = sa.Table(
     sa.Column("position", sa.Integer, primary_key=True),  # This is the recipient's place in the envelope.
     sa.Column("recipient", sa.Text, nullable=False),
     sa.Column("search", sa.Text, nullable=False),
-    sa.Column("mailbox", sa.Text, nullable=False),
+    sa.Column("mailbox", sa.Text, nullable=False),  # It has no +extension, so it serves filters but gives no access.
     sa.Column("domain", sa.Text, nullable=False),
     sa.Column("is_own", sa.Boolean, nullable=False),  # The way that it came shows the domain to be the site's own.
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("closed", sa.Double),
     sa.Column("closed_by", sa.Text, nullable=False),
     sa.Column("noticed", sa.Double),
+    sa.Column("address", sa.Text, nullable=False),  # This is the canonical form of the recipient.
+    sa.Column("is_blocked", sa.Boolean, nullable=False),
+    sa.Column("doubted", sa.Double),
+    sa.Index("copies_by_address", "address", "state", "id"),
     sa.Index("copies_by_mailbox", "mailbox", "state", "id"),
     sa.Index("copies_by_domain", "domain", "state", "id"),
     sa.Index("copies_by_state", "state", "closed", "id"),
@@ -81,18 +90,6 @@ IS_HELD = held.c.state == "held"
 IS_CLOSED = held.c.state == "closed"
 
 
-class Summary(msgspec.Struct, array_like=True, frozen=True):
-    """What a list shows of a message. This is a stored format: add fields only at the end, with a default."""
-
-    sender: str
-    author: str
-    """The From header."""
-    author_address: str
-    subject: str
-    queue_id: str
-    host: str
-
-
 class Copy(NamedTuple):
     """One recipient's share of a held message."""
 
@@ -102,11 +99,15 @@ class Copy(NamedTuple):
     closed: float | None
     closed_by: str
     noticed: float | None
-    """When the recipient's own digest listed it."""
+    """When the recipient's own digest listed it. Nobody is told of a blocked sender's mail, so that has it at once."""
     position: int
+    address: str
+    is_blocked: bool
+    doubted: float | None
+    """When the mail server got it, but never said whether it took it."""
 
 
-class Entry(NamedTuple):
+class HeldMessage(NamedTuple):
     """A message as one reviewer sees it. `state`, `closed`, `closed_by` and `expires` describe the chosen copies."""
 
     id: str
@@ -129,9 +130,20 @@ class Entry(NamedTuple):
     chosen: list[str]
     """The recipients that the filter picked out, and whom a reviewer's choice would affect."""
 
+    undo: float | None
+    """The moment of the reviewer's latest action on it, if that can still be undone."""
+
     @property
     def chosen_copies(self) -> list[Copy]:
         return self.copies[: len(self.chosen)]
+
+    @property
+    def doubted(self) -> float:
+        return max((copy.doubted or 0 for copy in self.chosen_copies if copy.state == "held"), default=0)
+
+    @property
+    def is_blocked(self) -> bool:
+        return all(copy.is_blocked for copy in self.chosen_copies)
 
 
 CopyKey = tuple[str, int]
@@ -149,7 +161,7 @@ def checked_id(text: str) -> str:
     return held_id
 
 
-def describe_fate(closed: Entry | Copy) -> str:
+def describe_fate(closed: HeldMessage | Copy) -> str:
     return f"{closed.state} by {closed.closed_by}" if closed.closed_by else closed.state
 
 

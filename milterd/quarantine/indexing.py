@@ -20,15 +20,16 @@ import sqlalchemy as sa
 
 from milterd.decisions.records import reference_time
 from milterd.errors import MilterdError
-from milterd.mail.headers import bare, first_values, header_text
 from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import split_message
 from milterd.quarantine import index
 from milterd.quarantine.claims import settle_abandoned
 from milterd.quarantine.domains import shows_own_domain
-from milterd.quarantine.index import BATCH, IS_CLOSED, IS_HELD, Summary, contents, copies, families, held
+from milterd.quarantine.index import BATCH, BLOCKED_RANK, IS_CLOSED, IS_HELD, contents, copies, families, held
 from milterd.quarantine.search import recipient_columns, search_text
 from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, damaged_folder, parse_held
+from milterd.quarantine.summaries import Summary, summarise
+from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError
 from milterd.storage.files import file_lock, finished_files, make_directory, write_file
 from milterd.storage.site import Site
@@ -40,7 +41,6 @@ log = logging.getLogger(__name__)
 RECENT_FAMILIES = 500
 _BATCH_BYTES = 16 * MEGABYTE
 _PAIR_BITS = 26
-_MAX_SHOWN_CHARACTERS = 200
 _MAX_SEARCHED_CHARACTERS = 1000
 _CLOCK_MARGIN_SECONDS = 60  # Another host may still be undoing, by its own clock, what this one would remove.
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # They say nothing about the file.
@@ -66,15 +66,10 @@ def _read_arrival(path: Path) -> _Arrival:
     content = path.read_bytes()
     envelope, raw = parse_held(path.name, content)
     outline = split_message(raw)
-    fields = first_values(outline.headers)
-    author, subject, message_id = (
-        header_text(fields.get(name, b""), _MAX_SEARCHED_CHARACTERS) for name in ("from", "subject", "message-id")
-    )
-    address = bare(fields.get("from", b""))
-    shown_author, shown_subject = author[:_MAX_SHOWN_CHARACTERS], subject[:_MAX_SHOWN_CHARACTERS]
-    summary = Summary(envelope.sender, shown_author, address, shown_subject, envelope.queue_id, envelope.host)
-    senders = (envelope.sender, address or envelope.sender)
-    search = search_text(senders, subject, author, envelope.queue_id, message_id, envelope.id)
+    summary = summarise(envelope, outline)
+    texts = (outline.header_text(name, _MAX_SEARCHED_CHARACTERS) for name in ("subject", "from", "message-id"))
+    senders = (envelope.sender, summary.author_address or envelope.sender)
+    search = search_text(senders, *texts, envelope.queue_id, envelope.id)
     return _Arrival(path, content, envelope, summary, search, read_outline(outline))
 
 
@@ -114,7 +109,8 @@ def _assign_families(connection: sa.Connection, arrivals: Sequence[_Arrival]) ->
 def _is_same(row: sa.Row[Any], arrival: _Arrival) -> bool:
     """Tell a file that is indexed for a second time, as after a restore, from another message with the same ID."""
     known, new = msgspec.msgpack.decode(row.summary, type=Summary), arrival.summary
-    return (row.size, known.host, known.queue_id) == (len(arrival.content), new.host, new.queue_id)
+    is_alike = row.summary == index.ERASED or (known.host, known.queue_id) == (new.host, new.queue_id)
+    return is_alike and row.size == len(arrival.content)
 
 
 class _Spool:
@@ -197,37 +193,53 @@ class _Spool:
             for arrival in arrivals:
                 if (row := known.get(arrival.path.name)) and not _is_same(row, arrival):
                     raise MilterdError("another held message has its ID")
-            rows = [
-                (
-                    *(path.name, "held", reference_time(path.name), envelope.score, len(content), family, self._name),
-                    *(None, None, search, msgspec.msgpack.encode(summary), None, 0),
-                )
-                for (path, content, envelope, summary, search, _), family in zip(
-                    fresh, _assign_families(connection, fresh) if fresh else [], strict=True
-                )
-            ]
-            database.insert_many(connection, held, rows)
-            database.insert_many(connection, copies, [row for item in fresh for row in self._copies(item.envelope)])
+            if fresh:
+                rows = map(self._row, fresh, _assign_families(connection, fresh))
+                connection.execute(held.insert(), list(rows))
+                connection.execute(copies.insert(), [row for item in fresh for row in self._copies(item.envelope)])
             if database.shared:
                 closed = {row.id for row in known.values() if row.state != "held"}
                 wanted = {path.name: content for path, content, *_ in arrivals if path.name not in closed}
                 connection.execute(contents.delete().where(contents.c.id.in_(wanted)))
                 database.insert_many(connection, contents, list(wanted.items()))
 
-    def _copies(self, envelope: HeldEnvelope) -> Iterator[tuple[object, ...]]:
+    def _row(self, arrival: _Arrival, family: str) -> dict[str, object]:
+        envelope = arrival.envelope
+        return {
+            "id": envelope.id,
+            "state": "held",
+            "time": reference_time(envelope.id),
+            "score": envelope.score,
+            "rank": envelope.score + BLOCKED_RANK * all(map(envelope.is_blocked_for, envelope.recipients)),
+            "size": len(arrival.content),
+            "family": family,
+            "spool": self._name,
+            "search": arrival.search,
+            "summary": msgspec.msgpack.encode(arrival.summary),
+            "kept_until": 0,
+        }
+
+    def _copies(self, envelope: HeldEnvelope) -> Iterator[dict[str, object]]:
+        relays = self._site.config.policy.relays
         for position, recipient in enumerate(envelope.everyone):
-            is_held = position < len(envelope.recipients)
-            mailer = envelope.mailers.get(recipient, "")
-            is_own = is_held and shows_own_domain(envelope.client_address, mailer, self._site.config.policy.relays)
-            state = "held" if is_held else "delivered"
-            yield envelope.id, position, *recipient_columns(recipient), is_own, state, None, "", None
+            is_held, mailer = position < len(envelope.recipients), envelope.mailers.get(recipient, "")
+            yield {
+                "id": envelope.id,
+                "position": position,
+                **recipient_columns(recipient, envelope.resolved.get(recipient, recipient)),
+                "is_own": is_held and shows_own_domain(envelope.client_address, mailer, relays),
+                "state": "held" if is_held else "delivered",
+                "closed_by": "",
+                "is_blocked": envelope.is_blocked_for(recipient),
+                "noticed": time.time() if envelope.is_blocked_for(recipient) else None,
+            }
 
     def _disown(self, connection: sa.Connection, ids: Sequence[str]) -> None:
         connection.execute(held.update().where(held.c.id.in_(ids), held.c.spool == self._name).values(spool=""))
 
     def _finished(self, connection: sa.Connection) -> Sequence[str]:
         """List some of our files that no recipient waits for, and that no undoing can bring back."""
-        is_final = held.c.kept_until < time.time() - _CLOCK_MARGIN_SECONDS
+        is_final = held.c.kept_until < proven_time(self._store) - _CLOCK_MARGIN_SECONDS
         query = sa.select(held.c.id).where(IS_CLOSED, held.c.spool == self._name, is_final)
         return connection.scalars(query.limit(BATCH)).all()
 

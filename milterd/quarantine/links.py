@@ -1,35 +1,35 @@
 """The signed links that lead recipients to their own held mail, and each recipient's wish for a digest.
 
-Each mailbox has a key of its own. Revoking its links is replacing that key.
+Each address has a key of its own. Revoking its links is replacing that key.
 """
 
-import base64
-import hmac
+import re
 import secrets
 import time
-from collections.abc import Sequence
 
 import sqlalchemy as sa
+from itsdangerous import BadData, HMACAlgorithm, Signer, base64_decode, base64_encode
 
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.mail.addresses import Scope
+from milterd.mail.addresses import Scope, canonical
 from milterd.quarantine.index import batches
 from milterd.quarantine.reviewers import Reviewer
-from milterd.storage.database import metadata
+from milterd.storage.database import metadata, storable
 from milterd.storage.site import Site
 
 LINK_DAYS = 14
 _SIGNATURE_BYTES = 18
-_MAX_TOKEN_CHARACTERS = 1000
+_TOKEN = re.compile(r"([\w-]{1,900})\.(\d{1,12})\.[\w-]+", re.ASCII)
 
 recipients = sa.Table(
     "digest_recipients",
     metadata,
-    sa.Column("mailbox", sa.Text, primary_key=True),
+    sa.Column("mailbox", sa.Text, primary_key=True),  # This is the exact address.
     sa.Column("key", sa.Text, nullable=False),  # It is empty once the links are revoked, until the next one is made.
     sa.Column("wants_digest", sa.Boolean, nullable=False),
     sa.Column("last_digest", sa.Double, nullable=False),
+    sa.Column("last_asked", sa.Double, nullable=False, server_default="0"),  # This is when a new link was asked for.
 )
 
 
@@ -41,77 +41,77 @@ class ExpiredLink(BadLink):
     """The link is one of ours, but too old."""
 
 
-def _encoded(value: bytes) -> str:
-    return base64.urlsafe_b64encode(value).decode().rstrip("=")
+class _ShortHmac(HMACAlgorithm):
+    """A shorter link is less often broken across lines."""
+
+    def get_signature(self, key: bytes, value: bytes) -> bytes:
+        return super().get_signature(key, value)[:_SIGNATURE_BYTES]
 
 
-def _token(mailbox: str, key: str, expires: int) -> str:
-    signed = f"{_encoded(mailbox.encode())}.{expires}"
-    return f"{signed}.{_encoded(hmac.digest(key.encode(), signed.encode(), 'sha256')[:_SIGNATURE_BYTES])}"
+def _signer(key: str) -> Signer:
+    return Signer(key, key_derivation="none", algorithm=_ShortHmac("sha256"))
 
 
-def link(config: Config, mailbox: str, key: str, now: float) -> str:
-    """Return the address of a recipient's page. It ends with a slash."""
+def _key_of(connection: sa.Connection, address: str) -> str:
+    return connection.scalar(sa.select(recipients.c.key).where(recipients.c.mailbox == address)) or ""
+
+
+def update_recipient(connection: sa.Connection, address: str, **values: object) -> None:
+    if not connection.execute(recipients.update().where(recipients.c.mailbox == address).values(values)).rowcount:
+        usual = {"mailbox": address, "key": "", "wants_digest": True, "last_digest": 0}
+        connection.execute(recipients.insert().values(usual | values))
+
+
+def new_link(config: Config, connection: sa.Connection, address: str, now: float) -> str:
+    """Return the URL of a canonical address's page, which ends with a slash. This makes a key if there is none."""
     if not config.web.url:
         raise MilterdError("web.url is not set", "set it to the address at which people reach the review page")
-    return f"{config.web.url.rstrip('/')}/my/{_token(mailbox, key, int(now) + LINK_DAYS * 86400)}/"
-
-
-def keys_for(connection: sa.Connection, mailboxes: Sequence[str]) -> dict[str, str]:
-    """Return each mailbox's key, and make those that are missing."""
-    keys: dict[str, str] = {}
-    for batch in batches(mailboxes):
-        query = sa.select(recipients.c.mailbox, recipients.c.key).where(recipients.c.mailbox.in_(batch))
-        keys |= {row.mailbox: row.key for row in connection.execute(query)}
-    for mailbox in mailboxes:
-        if not keys.get(mailbox):
-            key = secrets.token_hex(32)
-            if mailbox in keys:
-                connection.execute(recipients.update().where(recipients.c.mailbox == mailbox).values(key=key))
-            else:
-                connection.execute(
-                    recipients.insert().values(mailbox=mailbox, key=key, wants_digest=True, last_digest=0)
-                )
-            keys[mailbox] = key
-    return keys
+    if not (key := _key_of(connection, address)):
+        update_recipient(connection, address, key=(key := secrets.token_hex(32)))
+    token = _signer(key).sign(b"%b.%d" % (base64_encode(address), now + LINK_DAYS * 86400))
+    return f"{config.web.url.rstrip('/')}/my/{token.decode()}/"
 
 
 def link_for(site: Site, address: str, now: float | None = None) -> str:
-    mailbox = Reviewer.recipient(*Scope.of([address]).names).name
     with site.database.writing() as connection:
-        return link(site.config, mailbox, keys_for(connection, [mailbox])[mailbox], now or time.time())
+        return new_link(
+            site.config, connection, Reviewer.recipient(*Scope.of([address]).names).name, now or time.time()
+        )
 
 
 def verify(site: Site, token: str, now: float | None = None) -> Reviewer:
     """Return the recipient whom a link's token stands for. This changes nothing."""
-    refusal = BadLink("this link is not valid", "use the one in your newest digest")
+    refusal, parts = BadLink("this link is not valid", "ask for a new one"), _TOKEN.fullmatch(token)
     try:
-        name, expires_text, _ = token[:_MAX_TOKEN_CHARACTERS].split(".")
-        mailbox, expires = base64.urlsafe_b64decode(name + "==").decode(), int(expires_text)
-    except ValueError:
+        address = storable(base64_decode(parts[1]).decode()) if parts else ""
+    except (BadData, UnicodeError):
         raise refusal from None
-    if not (token.isascii() and mailbox.isprintable()):
-        raise refusal
     with site.database.reading() as connection:
-        key = connection.scalar(sa.select(recipients.c.key).where(recipients.c.mailbox == mailbox))
-    # The whole token is compared, so that no other spelling of it passes.
-    if not (key and hmac.compare_digest(token, _token(mailbox, key, expires))):
+        key = _key_of(connection, address)
+    if not (parts and key and _signer(key).validate(token)):
         raise refusal
-    if expires < (now or time.time()):
-        raise ExpiredLink(f"this link is over {LINK_DAYS} days old", "use the one in your newest digest")
-    return Reviewer.recipient(mailbox)
+    if int(parts[2]) < (now or time.time()):
+        raise ExpiredLink(f"this link is over {LINK_DAYS} days old", "ask for a new one")
+    return Reviewer.recipient(address)
 
 
-def revoke(site: Site, patterns: Sequence[str] | None) -> int:
-    """End the links of these addresses and @domains, or with None everyone's. Returns how many recipients had any."""
-    covers = (Reviewer.admin("") if patterns is None else Reviewer.limited("", patterns)).covers
+def _within(connection: sa.Connection, scope: Scope, *conditions: sa.ColumnElement[bool]) -> list[str]:
+    return list(filter(scope.covers, connection.scalars(sa.select(recipients.c.mailbox).where(*conditions))))
+
+
+def revoke(site: Site, scope: Scope) -> int:
+    """End the links of all in the scope. Returns how many recipients had any."""
     with site.database.writing() as connection:
-        mailboxes = list(
-            filter(covers, connection.scalars(sa.select(recipients.c.mailbox).where(recipients.c.key != "")))
-        )
-        for batch in batches(mailboxes):
+        addresses = _within(connection, scope, recipients.c.key != "")
+        for batch in batches(addresses):
             connection.execute(recipients.update().where(recipients.c.mailbox.in_(batch)).values(key=""))
-    return len(mailboxes)
+    return len(set(map(canonical, addresses)))
+
+
+def forget(site: Site, scope: Scope) -> None:
+    with site.database.writing() as connection:
+        for batch in batches(_within(connection, scope)):
+            connection.execute(recipients.delete().where(recipients.c.mailbox.in_(batch)))
 
 
 def wants_digest(site: Site, recipient: Reviewer) -> bool:
@@ -122,7 +122,4 @@ def wants_digest(site: Site, recipient: Reviewer) -> bool:
 
 def set_digest(site: Site, recipient: Reviewer, wanted: bool) -> None:
     with site.database.writing() as connection:
-        keys_for(connection, [recipient.name])
-        connection.execute(
-            recipients.update().where(recipients.c.mailbox == recipient.name).values(wants_digest=wanted)
-        )
+        update_recipient(connection, recipient.name, wants_digest=wanted)

@@ -4,21 +4,22 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from milterd.bayes.explain import Evidence, explanation
 from milterd.decisions import history
-from milterd.decisions.records import Record
 from milterd.errors import MilterdError
 from milterd.mail.display import Display, display
 from milterd.mail.headers import header_text
-from milterd.mail.message import read_outline
+from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import split_message
-from milterd.models.generations import Generation, load_current, load_generation
+from milterd.models.generations import load_generation
 from milterd.models.manifests import generation_ids
 from milterd.quarantine import queries
-from milterd.quarantine.index import Entry
+from milterd.quarantine.index import HeldMessage
 from milterd.quarantine.reviewers import Reviewer
-from milterd.quarantine.spool import HeldEnvelope
-from milterd.storage.layout import Store
+from milterd.quarantine.spool import MAX_EVIDENCE, HeldEnvelope
+from milterd.quarantine.summaries import Summary, summarise
 from milterd.storage.site import Site
 
 MAX_LISTED = 100  # Of headers, and of attachments.
@@ -30,6 +31,7 @@ class Preview(NamedTuple):
     """All of its text is the sender's: escape it for wherever it is shown."""
 
     envelope: HeldEnvelope
+    summary: Summary
     headers: list[tuple[str, str]]
     display: Display
     attachments: list[tuple[str, str]]
@@ -42,35 +44,26 @@ class Preview(NamedTuple):
     evidence: list[Evidence]
     """The strongest first."""
     explained_by: str | None
-    """The model that held it if this host still has that, or else the one in service."""
+    """The model that held it, unless its evidence is lost."""
 
 
-def _generation(store: Store, wanted: str) -> Generation | None:
-    with suppress(MilterdError):
-        if wanted in generation_ids(store):
-            return load_generation(store.generations / wanted)
-    with suppress(MilterdError):
-        return load_current(store)
-    return None
+def _completed(site: Site, envelope: HeldEnvelope, message: Message) -> HeldEnvelope:
+    """Mail that an earlier version held has its reasons only in the decision's record, and in the model of the day."""
+    if not envelope.outcomes:
+        with site.database.reading() as connection:
+            if record := history.find(connection, envelope.id):
+                envelope = replace(envelope, outcomes=record.outcome_by_recipient())
+    if not envelope.evidence and envelope.model in generation_ids(site.store):
+        with suppress(MilterdError):
+            found = explanation(load_generation(site.store.generations / envelope.model).model, message)
+            envelope = replace(envelope, evidence=[*found.evidence[:MAX_EVIDENCE]], notes=found.notes)
+    return envelope
 
 
-def _record(site: Site, held_id: str) -> Record | None:
-    with site.database.reading() as connection:
-        if record := history.find(connection, held_id):
-            return record
-    # The record may still be on this host's disk. If it cannot be handed over, the message must stay readable.
-    with suppress(MilterdError, OSError):
-        history.hand_over_records(site)
-    with site.database.reading() as connection:
-        return history.find(connection, held_id)
-
-
-def _reasons(site: Site, reviewer: Reviewer, entry: Entry) -> list[str]:
-    record = _record(site, entry.id)
-    outcomes = record.outcome_by_recipient() if record else {}
+def _reasons(reviewer: Reviewer, entry: HeldMessage, envelope: HeldEnvelope) -> list[str]:
     recipients_of = defaultdict[str, list[str]](list)
     for recipient in entry.chosen:
-        for adjustment in outcomes[recipient].adjustments if recipient in outcomes else ():
+        for adjustment in envelope.outcomes[recipient].adjustments if recipient in envelope.outcomes else ():
             change = f" Points: {adjustment.change:+.1f}." if adjustment.change and reviewer.sees_all else ""
             recipients_of[adjustment.sentence + change].append(recipient)
     return [
@@ -79,24 +72,23 @@ def _reasons(site: Site, reviewer: Reviewer, entry: Entry) -> list[str]:
     ]
 
 
-def preview(site: Site, reviewer: Reviewer, entry: Entry) -> Preview:
+def preview(site: Site, reviewer: Reviewer, entry: HeldMessage) -> Preview:
     envelope, raw = queries.read(site, entry)
     outline = split_message(raw)
-    message, generation = read_outline(outline), _generation(site.store, envelope.model)
-    headers = outline.headers
-    explained = explanation(generation.model, message) if generation else None
-    evidence, notes = (explained.evidence, explained.notes) if explained else ([], [])
+    message, headers = read_outline(outline), outline.headers
+    whole = _completed(site, envelope, message)
+    evidence = [Evidence(*item) for item in whole.evidence]
     if not reviewer.sees_all:
         headers = [(name, value) for name, value in headers if name.lower() in _HEADERS_FOR_ALL]
-        evidence = [item._replace(text="(addresses)") if item.where in ("to", "cc") else item for item in evidence]
     return Preview(
         envelope=envelope,
-        headers=[(name[:100], header_text(value)) for name, value in headers[:MAX_LISTED]],
+        summary=replace(summarise(envelope, outline), dangers=entry.summary.dangers),
+        headers=[(name[:100], header_text(value, charset=outline.charset)) for name, value in headers[:MAX_LISTED]],
         display=display(outline),
         attachments=[(part.filename[-200:], part.type) for part in outline.parts if part.is_attachment][:MAX_LISTED],
         gtube=message.gtube,
-        reasons=_reasons(site, reviewer, entry),
-        notes=notes,
+        reasons=_reasons(reviewer, entry, whole),
+        notes=whole.notes,
         evidence=evidence,
-        explained_by=generation.manifest.id if generation else None,
+        explained_by=envelope.model if evidence else None,
     )

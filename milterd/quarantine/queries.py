@@ -13,11 +13,13 @@ import sqlalchemy as sa
 from milterd.errors import MilterdError
 from milterd.quarantine import index
 from milterd.quarantine.expiry import expiry_time
-from milterd.quarantine.index import FATES, Copy, Entry, Fate, Summary, batches, checked_id, contents, copies, held
+from milterd.quarantine.index import FATES, Copy, Fate, HeldMessage, batches, checked_id, contents, copies, held
 from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Order, Search, in_scope
 from milterd.quarantine.spool import HeldEnvelope, damage_note, parse_held
+from milterd.quarantine.summaries import Summary
+from milterd.quarantine.undoing import is_undoable
 from milterd.storage.site import Site
 
 EVERYTHING_HELD = Filter()
@@ -30,10 +32,9 @@ class UnknownMessage(MilterdError):
 
 
 class Row(NamedTuple):
-    entry: Entry
+    entry: HeldMessage
     messages: int
     """How many matching messages the row stands for: the entry, and its near copies."""
-    cursor: str
 
 
 class Page(NamedTuple):
@@ -88,10 +89,10 @@ def _chosen_rows(rows: Sequence[sa.Row[Any]]) -> list[sa.Row[Any]]:
 
 
 def _copy(reviewer: Reviewer, row: sa.Row[Any]) -> Copy:
-    return Copy(row.recipient, row.state, row.closed, reviewer.name_for(row.closed_by), row.noticed, row.position)
+    return Copy._make(row[: len(Copy._fields)])._replace(closed_by=reviewer.name_for(row.closed_by))
 
 
-def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[sa.Row[Any]]) -> Entry | None:
+def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[sa.Row[Any]]) -> HeldMessage | None:
     positions = {row.position for row in _chosen_rows(rows)}
     if not positions:
         return None
@@ -99,20 +100,23 @@ def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[
     chosen = visible[: len(positions)]
     waiting = [copy for copy in chosen if copy.state == "held"]
     telling = waiting[0] if waiting else max(chosen, key=lambda copy: copy.closed or 0)
-    return Entry(
+    undoable = [(row.position in positions, row.closed) for row in rows if row.is_undoable]
+    return HeldMessage(
         *(message.id, telling.state, message.time, message.score, message.size, message.family, message.listed),
         *(telling.closed, telling.closed_by),
         expires=expiry_time(site.config.quarantine, message.time, message.noticed, waiting),
         summary=_decode_summary(message.summary),
         copies=visible,
         chosen=[copy.recipient for copy in chosen],
+        undo=max(undoable)[1] if undoable else None,
     )
 
 
-def load(site: Site, connection: sa.Connection, search: Search, ids: Sequence[str]) -> list[Entry]:
+def load(site: Site, connection: sa.Connection, search: Search, ids: Sequence[str]) -> list[HeldMessage]:
     """Return the entries in the order given, less those that have no copy for the reviewer to choose."""
     marks = (getattr(search, name).label(name) for name in ("is_addressed", "is_wanted", "is_named"))
-    columns = (*(copies.c[name] for name in Copy._fields), copies.c.id, *marks)
+    undoable = is_undoable(search.reviewer).label("is_undoable")
+    columns = (*(copies.c[name] for name in Copy._fields), copies.c.id, undoable, *marks)
     copy_query = sa.select(*columns).join(held, held.c.id == copies.c.id).where(search.is_visible)
     message_query = sa.select(*(column for column in held.c if column is not held.c.search))
     entries = {}
@@ -129,7 +133,7 @@ def _in_order(search: Search, order: Order) -> sa.Select[str, str, float]:
     """Select the ID and the family of each match, and the value that it is sorted by."""
     query = sa.select(held.c.id, held.c.family).where(*search.messages)
     if order == "score":
-        return query.add_columns(held.c.score).order_by(held.c.score, held.c.id)
+        return query.add_columns(search.rank).order_by(search.rank, held.c.id)
     if order == "time":
         return query.add_columns(sa.literal(0.0)).order_by(held.c.id.desc())
     latest = sa.select(sa.func.max(copies.c.closed)).where(copies.c.id == held.c.id, search.is_wanted)
@@ -202,8 +206,7 @@ def page(
         if has_more and not search.reads_all:
             total = _count(connection, search)
             sizes = _family_sizes(connection, search, [entry.family for entry in entries if grouped])
-    cursors = {key[1]: _cursor(key) for key in keys}
-    rows = [Row(entry, sizes[entry.family] if grouped else 1, cursors[entry.id]) for entry in entries]
+    rows = [Row(entry, sizes[entry.family] if grouped else 1) for entry in entries]
     following = (_cursor(keys[-1]) if keys else after) if has_more else None
     previous = (_cursor(earlier[-size - 1]) if len(earlier) > size else "") if earlier else None
     return Page(rows, total, len(earlier), following, previous)
@@ -211,7 +214,7 @@ def page(
 
 def find(
     site: Site, reviewer: Reviewer, wanted: Filter, order: Order = "score", limit: int | None = None
-) -> list[Entry]:
+) -> list[HeldMessage]:
     search = Search(reviewer, wanted)
     with _reading(site) as connection:
         return load(site, connection, search, connection.scalars(_in_order(search, order).limit(limit)).all())
@@ -222,7 +225,7 @@ def count(site: Site, reviewer: Reviewer, wanted: Filter) -> int:
         return _count(connection, Search(reviewer, wanted))
 
 
-def get(site: Site, reviewer: Reviewer, held_id: str, wanted: Filter = EVERYTHING_HELD) -> Entry:
+def get(site: Site, reviewer: Reviewer, held_id: str, wanted: Filter = EVERYTHING_HELD) -> HeldMessage:
     held_id = checked_id(held_id)
     with _reading(site) as connection:
         for entry in load(site, connection, Search(reviewer, wanted), [held_id]):
@@ -246,7 +249,7 @@ def selected_ids(site: Site, reviewer: Reviewer, selection: Selection, limit: in
     return [held_id for held_id in ids if held_id not in except_ids][:limit]
 
 
-def selected(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[Entry]:
+def selected(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[HeldMessage]:
     ids = selected_ids(site, reviewer, selection, limit)
     with site.database.reading() as connection:
         return load(site, connection, Search(reviewer, selection.wanted, as_shown=True), ids)
@@ -268,7 +271,7 @@ def problems(site: Site, reviewer: Reviewer) -> list[str]:
     return list(filter(None, (catch_up(site), damage_note(site.store)))) if reviewer.sees_all else []
 
 
-def read_whole(site: Site, entry: Entry) -> tuple[HeldEnvelope, bytes]:
+def read_whole(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
     """Return a held message's envelope and bytes. The envelope names every recipient, so it is not for showing."""
     if entry.state != "held":
         raise MilterdError(f"{entry.id} is no longer held: it was {index.describe_fate(entry)}")
@@ -285,7 +288,7 @@ def read_whole(site: Site, entry: Entry) -> tuple[HeldEnvelope, bytes]:
         raise MilterdError(f"the spool file {path} is damaged ({cause})", "restore it, or delete the message") from None
 
 
-def read(site: Site, entry: Entry) -> tuple[HeldEnvelope, bytes]:
+def read(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
     """Return a held message's envelope, without the recipients that the entry leaves out, and its bytes."""
     envelope, message = read_whole(site, entry)
     return envelope.narrowed({copy.position for copy in entry.copies}), message

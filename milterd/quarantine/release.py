@@ -1,13 +1,12 @@
 """Deliver a held message as it came. Nothing marks it as released, so there is nothing for a sender to copy."""
 
 import re
-from collections.abc import Sequence
 from email.utils import formatdate
 
 from milterd.decisions.records import reference_time
 from milterd.mail.headers import is_verdict_header, raw_fields
-from milterd.quarantine.claims import Claim
-from milterd.quarantine.smtp import Client, Receipt, SmtpClient
+from milterd.quarantine.claims import Mark, ReleaseClaim
+from milterd.quarantine.smtp import Client, Mail, Receipt, SmtpClient
 from milterd.quarantine.spool import HeldEnvelope
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.:\[\]-]")
@@ -33,16 +32,15 @@ def as_released(envelope: HeldEnvelope, message: bytes) -> bytes:
     return b"".join([_received_line(envelope), *kept, message[end:]])
 
 
-def deliver(smtp: SmtpClient, claim: Claim, envelope: HeldEnvelope, message: bytes, positions: Sequence[int]) -> str:
-    """Send to the recipients at these positions, and note in the claim who has it. Returns the refusals, if any."""
+def deliver(smtp: SmtpClient, claim: ReleaseClaim, envelope: HeldEnvelope, message: bytes, places: set[int]) -> Receipt:
+    """Send to the recipients at these places, and note in the claim who has it. Returns the last receipt."""
     released, client = as_released(envelope, message), Client(envelope.client_address, envelope.client_name)
-    everyone = envelope.everyone
-    waiting = {everyone[position]: position for position in positions}
-    receipt = Receipt([], {})
-    while waiting:  # A server may take only so many recipients at a time.
+    waiting = {recipient: place for place, recipient in enumerate(envelope.recipients) if place in places}
+    while True:  # A server may take only so many recipients at a time.
         recipients = {recipient: envelope.recipients[recipient] for recipient in waiting}
-        receipt = smtp.send(envelope.sender, envelope.sender_options, recipients, released, client)
-        if not receipt.accepted:
-            break
-        claim.note_delivered([waiting.pop(recipient) for recipient in receipt.accepted])
-    return receipt.refusals
+        mail = Mail(envelope.sender, envelope.sender_options, recipients, released, client)
+        receipt = smtp.send(mail, lambda accepted: claim.mark([waiting[to] for to in accepted], Mark.IN_DOUBT))
+        claim.mark([waiting.pop(to) for to in receipt.accepted], Mark.DELIVERED)
+        claim.mark(waiting.values(), Mark.WAITING)
+        if not (waiting and receipt.accepted):
+            return receipt

@@ -5,101 +5,113 @@ release it at the same moment, one delivers it and the other is told who did.
 """
 
 import logging
-import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
+from milterd.corrections.applying import apply
+from milterd.corrections.correction import Correction, Way, read_saved_marks
+from milterd.corrections.effect import Effect
 from milterd.errors import MilterdError
 from milterd.mail.outline import split_message
 from milterd.quarantine import index, indexing, queries, undoing
-from milterd.quarantine.claims import claimants, new_claim, settle_abandoned
-from milterd.quarantine.index import CopyKey, Entry, Fate, batches, describe_fate
+from milterd.quarantine.claims import Mark, claimants, new_claim, settle_abandoned
+from milterd.quarantine.index import Copy, CopyKey, Fate, HeldMessage, batches, describe_fate
 from milterd.quarantine.queries import Selection
 from milterd.quarantine.release import deliver
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Search
-from milterd.quarantine.smtp import SmtpClient, Unanswered, Unreachable
-from milterd.quarantine.undoing import UNDO_SECONDS as UNDO_SECONDS
-from milterd.samples import samples
-from milterd.samples.reports import Report, Sample
-from milterd.senders.rules import allow_author
+from milterd.quarantine.smtp import Interrupted, Receipt, SmtpClient, Unreachable
+from milterd.samples.reports import Sample, UnlearnableError
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
+from milterd.text import local_time
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 Choice = Literal["release", "confirm", "delete"]
+Trouble = Literal["", "decided", "in doubt", "refused", "fault"]
+"""Someone else was first, the copy may have been delivered, the mail server will never take it, or something failed."""
 FATE_OF: dict[Choice, Fate] = {"release": "released", "confirm": "confirmed", "delete": "deleted"}
-LABEL_OF: dict[Choice, str] = {"release": "ham", "confirm": "spam"}
 PATIENCE_SECONDS = 5.0
 """In all, a review waits this long for other reviewers to finish with its messages."""
 _PAUSE_SECONDS = 0.2
 _BATCH = 100
+_RECIPIENTS_NAMED = 3
 
 
 class Result(NamedTuple):
     id: str
+    entry: HeldMessage | None
+    """The message as it stood when the choice was made, if it could be looked up."""
     ok: bool
     """Every chosen copy now has the fate that was asked for, whoever gave it."""
-    learned: bool = False
+    recipients: Sequence[str] = ()
+    """Those whose copies this very call gave their fate."""
+    trouble: Trouble = ""
     note: str = ""
     """Why not, or what else the person should know."""
-    changed: bool = False
-    """This very call gave copies their fate."""
-    recipients: Sequence[str] = ()
-    """Those whose copies it changed."""
-    allowed: str = ""
-    """The sender who is now allowed."""
-    subject: str = ""
-    author: str = ""
-    author_address: str = ""
-    is_partial: bool = False
-    """It changed some copies, and left others that the reviewer can see held."""
+    effect: Effect | None = None
+    """What the choice did to the model's labels and to the rules."""
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.recipients)
+
+    @property
+    def learned(self) -> bool:
+        return self.effect is not None and self.effect.teaches
+
+    @property
+    def addresses(self) -> list[str]:
+        """List the canonical addresses of the `recipients`."""
+        visible, own = self.entry.copies if self.entry else [], set(self.recipients)
+        return list(dict.fromkeys(copy.address for copy in visible if copy.recipient in own))
+
+    @property
+    def others(self) -> list[Copy]:
+        """List the other copies that were held, as far as the reviewer may see them."""
+        visible, own = self.entry.copies if self.entry else [], set(self.recipients)
+        return [copy for copy in visible if copy.state != "delivered" and copy.recipient not in own]
+
+    def noted(self, note: str) -> "Result":
+        return self._replace(note="; ".join(filter(None, (self.note, note))))
 
 
-class Done(NamedTuple):
-    results: list[Result]
-    undo: str
-    """The token for `undo`. It is empty if there is nothing to undo."""
+def some_of(recipients: Sequence[str]) -> str:
+    more = len(recipients) - _RECIPIENTS_NAMED
+    return ", ".join(recipients[:_RECIPIENTS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _result(entry: Entry, ok: bool, note: str = "", recipients: Sequence[str] = ()) -> Result:
-    summary = entry.summary
-    return Result(
-        entry.id,
-        ok,
-        note=note,
-        changed=bool(recipients),
-        recipients=recipients,
-        subject=summary.subject,
-        author=summary.author or summary.sender,
-        author_address=summary.author_address,
-        is_partial=0 < len(recipients) < sum(copy.state == "held" for copy in entry.copies),
-    )
+def describe_copies(copies: Iterable[Copy]) -> str:
+    """Say what became of each copy, and who decided it."""
+    alike = defaultdict[str, list[str]](list)
+    for copy in copies:
+        alike["still held" if copy.state == "held" else f"already {describe_fate(copy)}"].append(copy.recipient)
+    return "; ".join(f"{fate} for {some_of(recipients)}" for fate, recipients in alike.items())
 
 
-def _noted(result: Result, note: str) -> Result:
-    return result._replace(note="; ".join(filter(None, (result.note, note))))
+def _release_result(entry: HeldMessage, marks: bytearray, receipt: Receipt, fault: str) -> Result:
+    reached = [copy.recipient for copy in entry.chosen_copies if marks[copy.position] == Mark.DELIVERED]
+    if len(reached) == len(entry.chosen):
+        note = fault and f"it was delivered, and the lists will show that once this is mended: {fault}"
+        return Result(entry.id, entry, True, reached, "fault" if fault else "", note)
+    if fault:
+        return Result(entry.id, entry, False, reached, "in doubt" if Mark.IN_DOUBT in marks else "fault", fault)
+    if all(answer.startswith("5") for answer in receipt.refused.values()):
+        return Result(entry.id, entry, False, reached, "refused", f"the mail server refuses it ({receipt.refusals})")
+    note = f"the mail server cannot take it now ({receipt.refusals}); try again later"
+    return Result(entry.id, entry, False, reached, "fault", note)
 
 
-def _release_result(entry: Entry, delivered: Sequence[int], refusals: str, fault: str) -> Result:
-    recipients = [copy.recipient for copy in entry.chosen_copies if copy.position in delivered]
-    if not recipients:
-        return _result(entry, False, f"the mail server refused it ({refusals}); it is still held")
-    if len(recipients) < len(entry.chosen):
-        note = f"the others have it, but it is still held for {refusals or f'the rest ({fault})'}"
-        return _result(entry, False, f"{note}; release it again, or delete it", recipients)
-    note = fault and f"it was delivered, and the lists will show that once this is mended: {fault}"
-    return _result(entry, True, note, recipients)
-
-
-def _keys(entries: Sequence[Entry]) -> list[CopyKey]:
+def _keys(entries: Iterable[HeldMessage]) -> list[CopyKey]:
     return [(entry.id, copy.position) for entry in entries for copy in entry.chosen_copies]
 
 
@@ -115,13 +127,48 @@ class _BusyError(Exception):
     """Another reviewer has claimed one of the chosen copies."""
 
 
-class _Review:
-    def __init__(self, site: Site, reviewer: Reviewer, choice: Choice, wanted: Filter, undo_token: str) -> None:
-        self._site, self._reviewer, self._choice, self._undo_token = site, reviewer, choice, undo_token
-        self._wanted, self._search = wanted, Search(reviewer, wanted._replace(state="held"))
+class Review:
+    """One action of one reviewer.
+
+    With `allow`, releasing also allows the sender for those who got the message. With `undoable`, deleting and
+    confirming keep the file for UNDO_SECONDS. A copy that may have been delivered is sent again only if that doubt
+    arose before the time `again`, when the reviewer was told of it.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        reviewer: Reviewer,
+        choice: Choice,
+        allow: bool = False,
+        undoable: bool = False,
+        again: float = 0,
+    ) -> None:
+        self._site, self._reviewer, self._choice, self._allow, self._again = site, reviewer, choice, allow, again
+        self.moment = time.time()
+        """`undoing.undo` knows the action by this."""
+        self._keep_until = self.moment + undoing.UNDO_SECONDS if undoable else 0
         self._patience = PATIENCE_SECONDS
-        self._in_hand: Entry | None = None
-        """The message whose release was begun last."""
+        self._stopped = ""
+        """A fault that the remaining messages would only wait for too."""
+
+    def run(self, selection: Selection, limit: int | None = None) -> Iterator[Result]:
+        """Decide each selected message. One that fails stays held, and does not stop the rest."""
+        site, wanted = self._site, selection.wanted._replace(state="held")
+        ids = queries.selected_ids(site, self._reviewer, selection, limit)
+        if self._choice != "release":
+            for batch in batches(ids, _BATCH):
+                yield from self._patiently(self._remove, wanted, batch)
+            return
+        settle_abandoned(site)  # What a failed try delivered must be on record before anything is sent again.
+        config = site.config.quarantine
+        with closing(SmtpClient(config.smtp)) as usual, closing(SmtpClient(config.smtp_without_bcc)) as without_bcc:
+            for held_id in ids:
+                if self._stopped:
+                    yield Result(held_id, None, False, trouble="fault", note=self._stopped)
+                else:
+                    listeners = usual, without_bcc if config.smtp_without_bcc else usual
+                    yield self._patiently(self._release, wanted, held_id, *listeners)
 
     def _patiently(self, step: Callable[..., T], *arguments: object) -> T:
         """Repeat a step that meets another reviewer's claim, so as to report how that reviewer's work ended."""
@@ -131,176 +178,114 @@ class _Review:
             self._patience -= _PAUSE_SECONDS
             time.sleep(_PAUSE_SECONDS)
 
-    def _sort_out(self, connection: sa.Connection, ids: Sequence[str]) -> tuple[list[Entry], dict[str, Result]]:
-        """Return the entries that are free to be decided, and the results for the rest."""
-        entries = {entry.id: entry for entry in queries.load(self._site, connection, self._search, ids)}
-        busy, free, results = claimants(connection, ids), [], {}
-        for held_id in ids:
-            entry = entries.get(held_id)
-            if entry is None:
-                results[held_id] = Result(held_id, False, note=str(queries.unknown(held_id, self._wanted)))
-            elif entry.state != "held":
+    def _sort_out(self, connection: sa.Connection, wanted: Filter, ids: Sequence[str]) -> list[HeldMessage | Result]:
+        """Return the entry of each message that is free to be decided, and the result of each other."""
+        entries = {one.id: one for one in queries.load(self._site, connection, Search(self._reviewer, wanted), ids)}
+        busy = claimants(connection, ids)
+
+        def sorted_out(held_id: str) -> HeldMessage | Result:
+            if not (entry := entries.get(held_id)):
+                return Result(held_id, None, False, trouble="fault", note=str(queries.unknown(held_id, wanted)))
+            if entry.state != "held":
+                fates = {describe_fate(copy) for copy in entry.chosen_copies}
+                note = f"already {fates.pop()}" if len(fates) == 1 else describe_copies(entry.chosen_copies)
                 is_as_asked = all(copy.state == FATE_OF[self._choice] for copy in entry.chosen_copies)
-                fates = " and ".join(dict.fromkeys(map(describe_fate, entry.chosen_copies)))
-                results[held_id] = _result(entry, is_as_asked, f"already {fates}")
-            elif others := [busy[key] for key in _keys([entry]) if key in busy]:
+                return Result(held_id, entry, is_as_asked, (), "decided", note)
+            if others := [busy[key] for key in _keys([entry]) if key in busy]:
                 if self._patience > 0:
                     raise _BusyError
-                results[held_id] = _result(
-                    entry, False, f"it is being dealt with by {self._reviewer.name_for(others[0])}"
-                )
-            else:
-                free.append(entry)
-        return free, results
+                note = f"it is being dealt with by {self._reviewer.name_for(others[0])}"
+                return Result(held_id, entry, False, (), "decided", note)
+            if self._choice == "release" and entry.doubted > self._again:
+                note = f"it may have been delivered at {local_time(entry.doubted)}, when the mail server did not answer"
+                return Result(held_id, entry, False, (), "in doubt", note)
+            return entry
 
-    def _close(self, connection: sa.Connection, entries: Sequence[Entry]) -> None:
-        now = time.time()
-        keep_until = now + UNDO_SECONDS if self._undo_token else 0
-        index.close_copies(connection, _keys(entries), FATE_OF[self._choice], self._reviewer.name, now, keep_until)
-        if self._undo_token:
-            undoing.remember(connection, self._undo_token, (entry.id for entry in entries), self._reviewer, now)
+        return list(map(sorted_out, ids))
 
-    def _add_report(self, reports: dict[str, Report], result: Result, entry: Entry, message: bytes) -> Result:
+    def _remove(self, wanted: Filter, ids: Sequence[str]) -> list[Result]:
+        site, lessons = self._site, {}
+        if self._choice == "confirm":  # Closing a message may remove its file.
+            with site.database.reading() as connection:
+                found = self._sort_out(connection, wanted, ids)
+            lessons = {entry.id: self._correction(entry) for entry in found if isinstance(entry, HeldMessage)}
+        with indexing.closing(site) as connection:
+            found = self._sort_out(connection, wanted, ids)
+            keys = _keys(entry for entry in found if isinstance(entry, HeldMessage))
+            fate = FATE_OF[self._choice]
+            index.close_copies(connection, keys, fate, self._reviewer.name, self.moment, self._keep_until)
+        results = [Result(one.id, one, True, one.chosen) if isinstance(one, HeldMessage) else one for one in found]
+        return self._teach(results, lessons)
+
+    def _release(self, wanted: Filter, held_id: str, usual: SmtpClient, without_bcc: SmtpClient) -> Result:
+        site, entry, marks, receipt, fault = self._site, None, bytearray(), Receipt([], {}), ""
         try:
-            sample = Sample.of(split_message(message), f"held message {entry.id}", int(entry.time))
-        except Exception as error:
-            return _noted(result, f"not learned: {error.cause if isinstance(error, MilterdError) else _cause(error)}")
-        origin = undoing.label_origin(self._undo_token, entry.id) if self._choice == "confirm" else ""
-        reports[entry.id] = Report(sample, self._choice == "confirm", self._reviewer.reporter, origin=origin)
-        return result
-
-    def _learn(self, reports: dict[str, Report]) -> set[str]:
-        """Store the labels, and return the IDs of the messages whose label is in force."""
-        outcomes = samples.record(self._site, list(reports.values())) if reports else []
-        return {held_id for held_id, outcome in zip(reports, outcomes, strict=True) if outcome != "outranked"}
-
-    def _delete(self, ids: Sequence[str]) -> dict[str, Result]:
-        with indexing.closing(self._site) as connection:
-            free, results = self._sort_out(connection, ids)
-            self._close(connection, free)
-        return results | {entry.id: _result(entry, True, "", entry.chosen) for entry in free}
-
-    def _confirm(self, ids: Sequence[str]) -> dict[str, Result]:
-        """A copy goes only after its label is stored, so whatever a crash interrupts can be done again."""
-        reports: dict[str, Report] = {}
-        with new_claim(self._site) as claim:
-            with self._site.database.writing() as connection:
-                free, results = self._sort_out(connection, ids)
-                claim.take(connection, _keys(free), self._reviewer.name)
-            for entry in free:
-                try:
-                    _, message = queries.read_whole(self._site, entry)
-                    results[entry.id] = self._add_report(
-                        reports, _result(entry, True, "", entry.chosen), entry, message
-                    )
-                except Exception as error:
-                    results[entry.id] = _result(entry, False, _cause(error))
-            results |= {held_id: results[held_id]._replace(learned=True) for held_id in self._learn(reports)}
-            with indexing.closing(self._site) as connection:
-                self._close(connection, [entry for entry in free if results[entry.id].ok])
-                claim.settle(connection)
-        return results
-
-    def _send(self, smtp: SmtpClient, held_id: str, allow: bool) -> Result:
-        site, refusals, fault = self._site, "", ""
-        with site.database.reading() as connection:
-            free, results = self._sort_out(connection, [held_id])
-        if not free:
-            return results[held_id]
-        self._in_hand = free[0]
-        envelope, message = queries.read_whole(site, free[0])
-        delivered: list[int] = []
-        try:
+            with site.database.reading() as connection:
+                (found,) = self._sort_out(connection, wanted, [held_id])
+            if isinstance(found, Result):
+                return found
+            envelope, message = queries.read_whole(site, entry := found)
             with new_claim(site, len(envelope.recipients)) as claim:
                 with site.database.writing() as connection:
-                    free, results = self._sort_out(connection, [held_id])
-                    claim.take(connection, _keys(free), self._reviewer.name)
-                if not free:
-                    return results[held_id]
-                delivered = claim.delivered
+                    (found,) = self._sort_out(connection, wanted, [held_id])
+                    if isinstance(found, Result):
+                        return found
+                    claim.take(connection, _keys([entry := found]), self._reviewer.name)
+                marks = claim.marks
                 try:
-                    refusals = deliver(smtp, claim, envelope, message, [position for _, position in _keys(free)])
+                    # When others got the message at once, the mail server made its BCC copies for everyone.
+                    smtp = without_bcc if envelope.delivered_to else usual
+                    receipt = deliver(smtp, claim, envelope, message, {copy.position for copy in entry.chosen_copies})
                 finally:
                     with indexing.closing(site) as connection:
                         claim.settle(connection)
+        except _BusyError:
+            raise
         except Exception as error:
-            if not delivered:
-                raise
             fault = _cause(error)
-        result = _release_result(free[0], delivered, refusals, fault)
-        return self._after_delivery(result, free[0], message, allow) if delivered else result
+            if isinstance(error, Unreachable | DatabaseError):
+                is_one_message = isinstance(error, Interrupted)
+                self._stopped = "it was not tried, since the mail server failed" if is_one_message else fault
+        if not (entry and marks):
+            return Result(held_id, entry, False, trouble="fault", note=fault)
+        result = _release_result(entry, marks, receipt, fault)
+        return self._teach([result], {held_id: self._correction(entry, message)})[0] if result.changed else result
 
-    def _after_delivery(self, result: Result, entry: Entry, message: bytes, allow: bool) -> Result:
-        """The message has gone, so no fault here may make the release look failed."""
-        reports: dict[str, Report] = {}
-        result = self._add_report(reports, result, entry, message)
+    def _correction(self, entry: HeldMessage, message: bytes = b"") -> Correction | str:
+        """Return what the choice says about a message, or why the message cannot be read."""
+        is_spam, sample = self._choice == "confirm", None
+        # A recipient's release is as good as a rescue from Junk, unless they were warned of the message.
+        is_rescue = self._reviewer.is_recipient and not (is_spam or entry.summary.cautions)
         try:
-            result = result._replace(learned=entry.id in self._learn(reports))
+            message = message or queries.read_whole(self._site, entry)[1]
+            with suppress(UnlearnableError):
+                sample = Sample.of(split_message(message), f"held message {entry.id}", int(entry.time))
+            marks = read_saved_marks(self._site.config, message, verify=False)
         except Exception as error:
-            result = _noted(result, f"not learned: {_cause(error)}")
-        if not allow:
-            return result
+            return _cause(error)
+        return Correction(
+            sample=sample,
+            spam=is_spam,
+            reporter=self._reviewer.reporter,
+            way=Way.ALLOW if self._allow else Way.MOVE if is_rescue else Way.LABEL,
+            marks=replace(marks, is_signed=entry.summary.is_proved),
+            origin=undoing.label_origin(entry.id, self.moment) if is_spam else "",
+            reference=entry.id,
+        )
+
+    def _teach(self, results: list[Result], lessons: dict[str, Correction | str]) -> list[Result]:
+        """The copies have their fate, so no fault here may make the action look failed."""
+        by_id, corrections = {result.id: result for result in results}, []
+        for result in results:
+            if result.changed and isinstance(lesson := lessons.get(result.id), Correction):
+                corrections.append(replace(lesson, recipients=result.addresses))
+            elif result.changed and lesson:
+                by_id[result.id] = result.noted(f"not learned: {lesson}")
         try:
-            rules = allow_author(self._site, split_message(message).headers, result.recipients, self._reviewer.name)
+            effects = apply(self._site, corrections) if corrections else []
+            for correction, effect in zip(corrections, effects, strict=True):
+                by_id[correction.reference] = by_id[correction.reference]._replace(effect=effect)
         except Exception as error:
-            return _noted(result, f"the sender was not allowed: {_cause(error)}")
-        return result._replace(allowed=rules[0].sender)
-
-    def _failure(self, held_id: str, note: str) -> Result:
-        entry = self._in_hand
-        return _result(entry, False, note) if entry and entry.id == held_id else Result(held_id, False, note=note)
-
-    def release(self, ids: Sequence[str], allow: bool) -> Iterator[Result]:
-        settle_abandoned(self._site)  # What a failed try delivered must be on record before anything is sent again.
-        with closing(SmtpClient(self._site.config.quarantine)) as smtp:
-            for number, held_id in enumerate(ids):
-                try:
-                    result = self._patiently(self._send, smtp, held_id, allow)
-                except (Unreachable, DatabaseError) as error:  # The rest would only wait for the same fault.
-                    yield self._failure(held_id, str(error))
-                    note = (
-                        "it was not tried, since the mail server failed"
-                        if isinstance(error, Unanswered)
-                        else str(error)
-                    )
-                    yield from (Result(rest, False, note=note) for rest in ids[number + 1 :])
-                    return
-                except Exception as error:
-                    result = self._failure(held_id, _cause(error))
-                yield result
-
-    def remove(self, ids: Sequence[str]) -> Iterator[Result]:
-        for batch in batches(ids, _BATCH):
-            results = self._patiently(self._confirm if self._choice == "confirm" else self._delete, batch)
-            yield from (results[held_id] for held_id in batch)
-
-
-def act(
-    site: Site,
-    reviewer: Reviewer,
-    choice: Choice,
-    selection: Selection,
-    *,
-    allow: bool = False,
-    undoable: bool = False,
-    limit: int | None = None,
-    on_result: Callable[[Result], object] = lambda _: None,
-) -> Done:
-    """Decide each selected message. One that fails stays held, and does not stop the rest.
-
-    With `allow`, releasing also allows the sender for those who got the message. With `undoable`, deleting and
-    confirming keep the file for UNDO_SECONDS.
-    """
-    ids = queries.selected_ids(site, reviewer, selection, limit)
-    token = secrets.token_hex(16) if undoable and choice != "release" else ""
-    review, results = _Review(site, reviewer, choice, selection.wanted, token), []
-    for result in review.release(ids, allow) if choice == "release" else review.remove(ids):
-        results.append(result)
-        on_result(result)
-    return Done(results, token if any(result.changed for result in results) else "")
-
-
-def undo(site: Site, reviewer: Reviewer, token: str) -> list[Result]:
-    """Hold again what this reviewer deleted or confirmed, and take its labels back."""
-    entries = queries.selected(site, reviewer, Selection(undoing.reopen(site, reviewer, token)))
-    return [_result(entry, True, "", entry.chosen) for entry in entries]
+            note = f"not learned: {_cause(error)}"
+            by_id |= {each.reference: by_id[each.reference].noted(note) for each in corrections}
+        return list(by_id.values())

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from milterd.errors import MilterdError
-from milterd.mail.addresses import WHOLE_SITE, Scope, mailbox_of
+from milterd.mail.addresses import WHOLE_SITE, Scope, canonical
 from milterd.samples.reports import MAX_REPORTER_CHARACTERS, Rank, Reporter
 
 
@@ -24,14 +24,17 @@ class Reviewer(NamedTuple):
 
     @classmethod
     def recipient(cls, address: str) -> "Reviewer":
-        mailbox = mailbox_of(address)
-        if mailbox.startswith("@"):
+        if (name := canonical(address)).startswith("@"):
             raise MilterdError(f"{address[:80]!r} is a whole domain", "write user@domain")
-        return cls(mailbox, Rank.USER, Scope((mailbox,)))
+        return cls(name, Rank.USER, Scope((name,)))
 
     @property
     def sees_all(self) -> bool:
         return self.scope.is_whole_site
+
+    @property
+    def is_recipient(self) -> bool:
+        return self.scope.names == (self.name,)
 
     @property
     def reporter(self) -> Reporter:
@@ -39,15 +42,12 @@ class Reviewer(NamedTuple):
             return Reporter.user(self.name[:MAX_REPORTER_CHARACTERS])
         return Reporter(self.rank, self.name)
 
-    def covers(self, address: str) -> bool:
-        return self.scope.covers(mailbox_of(address))
-
     def name_for(self, decider: str) -> str:
         """Name whoever decided a copy or made a rule, without giving away an address outside the scope.
 
         A recipient is told no login's name.
         """
-        if decider and self.scope.names == (self.name,):
+        if decider and self.is_recipient:
             return "you" if decider == self.name else "your mail admin"
-        is_hidden = "@" in decider and decider != self.name and not self.covers(decider)
+        is_hidden = "@" in decider and decider != self.name and not self.scope.covers(decider)
         return "another admin" if is_hidden else decider

@@ -1,6 +1,7 @@
 """Turn a reviewer's scope and a filter into SQL conditions on messages and on their copies."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -8,9 +9,10 @@ import sqlalchemy as sa
 
 from milterd.decisions.records import reference_time
 from milterd.errors import MilterdError
-from milterd.mail.addresses import domain_of, mailbox_of
-from milterd.quarantine.index import FATES, checked_id, copies, held
+from milterd.mail.addresses import canonical, domain_of, mailbox_of
+from milterd.quarantine.index import BLOCKED_RANK, FATES, checked_id, copies, held
 from milterd.quarantine.reviewers import Reviewer
+from milterd.quarantine.summaries import as_written
 from milterd.storage.database import storable
 from milterd.text import printable
 
@@ -20,14 +22,15 @@ Order = Literal["score", "time", "closed"]
 
 MAX_SEARCH_WORDS = 300
 MAX_SEARCH_CHARACTERS = 2000
-_MAX_RECIPIENT_WORDS = (
-    10  # Each costs a subquery. The further words of a pasted subject are sought in the message alone.
-)
+_MAX_RECIPIENT_WORDS = 10  # Each costs a subquery. Further words are sought in the message alone.
 _MAX_KEY_CHARACTERS = 500  # PostgreSQL cannot index a much longer text.
 # In the search text, control characters enclose each sender. Mail and queries cannot hold them: see `folded`.
 _BEFORE_SENDER, _AFTER_SENDER = "\x01", "\x02"
 _ADDRESS_STARTS = r"(^|[^\w.+'=%&-])"
 _ADDRESS_ENDS = r"\.*($|[^\w.-])"
+_AROUND_WORDS = "<>()[]\"',;:.!?*“”„‘’«»「」"
+_ACCENT_OR_GAP = re.compile("[\u0300-\u036f]|(?<=[\u1100-\u11ff\u2e80-\u9fff]) (?=[\u1100-\u11ff\u2e80-\u9fff])")
+_PLAIN_LETTERS = str.maketrans("øłđı’", "oldi'")
 
 
 class Filter(NamedTuple):
@@ -44,40 +47,59 @@ class Filter(NamedTuple):
     up_to: str = ""
     """A reference that was made when a list was shown: leave out what has been held since."""
     state: str = "held"
+    only: str = ""
+    """As `recipient`, but for exactly this address, and not for those that add a +extension to it."""
+    in_part: bool = False
+    """The addresses in `search` also match as parts of others."""
 
 
 def folded(text: str) -> str:
-    return printable(text).casefold()
+    """Drop what people type in several ways: case, accents, and the spaces within Chinese, Japanese and Korean."""
+    if not text.isascii():
+        plain = _ACCENT_OR_GAP.sub("", unicodedata.normalize("NFKD", text).casefold())
+        text = unicodedata.normalize("NFC", plain).translate(_PLAIN_LETTERS)
+    return printable(text).lower()
+
+
+def _other_forms(address: str) -> list[str]:
+    return [] if (written := as_written(address)).isascii() else [folded(written)]
 
 
 def search_text(senders: Iterable[str], *others: str) -> str:
-    enclosed = (_BEFORE_SENDER + folded(address) + _AFTER_SENDER for address in dict.fromkeys(senders))
-    return " ".join([*map(folded, others), *enclosed])
+    addresses = dict.fromkeys(map(canonical, senders))
+    enclosed = (_BEFORE_SENDER + printable(address) + _AFTER_SENDER for address in addresses)
+    return " ".join([*map(folded, others), *(form for one in addresses for form in _other_forms(one)), *enclosed])
 
 
 def _key(text: str) -> str:
     return storable(text)[:_MAX_KEY_CHARACTERS]
 
 
-def recipient_columns(recipient: str) -> tuple[str, str, str, str]:
-    """Return the values of `recipient`, `search`, `mailbox` and `domain` for a row of the copies."""
-    return (
-        storable(recipient),
-        folded(recipient),
-        _key(mailbox_of(recipient)),
-        _key(f"@{domain}" if (domain := domain_of(recipient)) else ""),
-    )
+def recipient_columns(recipient: str, resolved: str) -> dict[str, str]:
+    """Return the values that name the recipient in a row of the copies."""
+    address, domain = canonical(resolved), domain_of(resolved)
+    return {
+        "recipient": storable(recipient),
+        "search": " ".join([printable(address), *_other_forms(address)]),
+        "address": _key(address),
+        "mailbox": _key(mailbox_of(resolved)),
+        "domain": _key(domain and f"@{domain}"),
+    }
 
 
-def _is_for(patterns: Iterable[str]) -> Condition:
-    keys = [_key(mailbox_of(pattern)) for pattern in patterns]
-    mailboxes, domains = [key for key in keys if key[:1] != "@"], [key for key in keys if key[:1] == "@"]
-    columns = ((copies.c.mailbox, mailboxes), (copies.c.domain, domains))
-    return sa.or_(sa.false(), *(column.in_(values) for column, values in columns if values))
+def _is_among(column: sa.Column[str], names: Iterable[str]) -> Condition:
+    """Each name is an @domain, or a value of the column."""
+    keys = list(map(_key, names))
+    users, domains = [key for key in keys if key[:1] != "@"], [key for key in keys if key[:1] == "@"]
+    return sa.or_(sa.false(), *(one.in_(some) for one, some in ((column, users), (copies.c.domain, domains)) if some))
+
+
+def _is_for(typed: str) -> Condition:
+    return _is_among(copies.c.mailbox, [mailbox_of(typed)])
 
 
 def in_scope(reviewer: Reviewer) -> Condition:
-    return sa.true() if reviewer.sees_all else _is_for(reviewer.scope.names)
+    return sa.true() if reviewer.sees_all else _is_among(copies.c.address, reviewer.scope.names)
 
 
 class _Word(NamedTuple):
@@ -86,24 +108,23 @@ class _Word(NamedTuple):
     is_address: bool
 
 
-def _word(text: str) -> _Word:
+def _word(text: str, in_part: bool) -> _Word:
     """An address matches only as a whole, so that ann@example.com does not find joann@example.com."""
-    if "@" not in text:
-        word = folded(text.removeprefix("<").removesuffix(">") or text)
-        in_message, in_recipient = (table.c.search.contains(word, autoescape=True) for table in (held, copies))
-        return _Word(in_message, in_recipient, False)
-    text = text.strip('<>()[]",;:.!?')
-    user, _, domain = folded(text).rpartition("@")
+    text = text.strip(_AROUND_WORDS) or text
+    user, at, domain = folded(text).rpartition("@")
+
+    def has_pieces(column: sa.ColumnElement[str]) -> Condition:
+        return sa.and_(*(column.contains(piece, autoescape=True) for piece in (domain, user or at) if piece), sa.true())
+
+    columns = held.c.search, copies.c.search
+    if in_part or not at:
+        return _Word(has_pieces(columns[0]), has_pieces(columns[1]), False)
     is_whole = "." in domain
-    start = _ADDRESS_STARTS + re.escape(user) + r"(\+[^@ ]*)?" if user else ""
-    pattern = f"{start}@{re.escape(domain)}{_ADDRESS_ENDS if is_whole else ''}"
-
-    def found_in(column: sa.ColumnElement[str]) -> Condition:
-        # The plain comparisons come first because they are many times quicker.
-        pieces = (column.contains(piece, autoescape=True) for piece in (user, "@" + domain))
-        return sa.and_(*pieces, column.regexp_match(pattern))
-
-    return _Word(found_in(held.c.search), _is_for([text]) if is_whole else found_in(copies.c.search), True)
+    start = _ADDRESS_STARTS + re.escape(user) + r"(\+[^@ ]*)?@" if user else r"@([\w-]+\.)*"
+    pattern = start + re.escape(domain) + (_ADDRESS_ENDS if is_whole else "")
+    # The plain comparisons come first because they are many times quicker.
+    in_message, in_recipient = (has_pieces(column) & column.regexp_match(pattern) for column in columns)
+    return _Word(in_message, _is_for(text) if is_whole else in_recipient, True)
 
 
 def _words(wanted: Filter) -> list[_Word]:
@@ -112,13 +133,13 @@ def _words(wanted: Filter) -> list[_Word]:
         raise MilterdError(
             "the search is too long", f"use at most {MAX_SEARCH_WORDS} words and {MAX_SEARCH_CHARACTERS:,} characters"
         )
-    return sorted(map(_word, words), key=lambda word: not word.is_address)
+    return sorted((_word(word, wanted.in_part) for word in words), key=lambda word: not word.is_address)
 
 
 def _message_conditions(wanted: Filter) -> list[Condition]:
     conditions = []
     if wanted.sender:
-        sender = folded(wanted.sender.strip().strip("<>"))
+        sender = printable(canonical(wanted.sender))
         piece = ("" if sender.startswith("@") else _BEFORE_SENDER) + sender + _AFTER_SENDER
         conditions.append(held.c.search.contains(piece, autoescape=True))
     if wanted.min_score is not None:
@@ -153,14 +174,20 @@ class Search:
         if wanted.state not in ("held", *FATES):
             raise MilterdError(f"{wanted.state[:40]!r} is not a state", f"use held, {', '.join(FATES)}")
         all_words, as_shown = _words(wanted), as_shown and bool(wanted.up_to)
-        words, further_words = all_words[:_MAX_RECIPIENT_WORDS], all_words[_MAX_RECIPIENT_WORDS:]
+        patterns = [name for name in (wanted.only, wanted.recipient) if name] or reviewer.scope.names
+        is_for_mailboxes = bool(patterns) and not any(pattern.startswith("@") for pattern in patterns)
+        # All of one person's mail is for their own address, so a piece of that would find it all.
+        sought = 0 if [name[0] == "@" for name in reviewer.scope.names] == [False] else _MAX_RECIPIENT_WORDS
+        words, further_words = all_words[:sought], all_words[sought:]
         self.reviewer = reviewer
         self.is_visible = in_scope(reviewer)
         """This condition holds for the copies that the reviewer may see."""
         self.is_addressed = self.is_visible
         """This condition holds for those of them that are for the filter's recipient."""
         if wanted.recipient:
-            self.is_addressed &= _is_for([wanted.recipient.strip().strip("<>")])
+            self.is_addressed &= _is_for(wanted.recipient)
+        if wanted.only:
+            self.is_addressed &= copies.c.address == _key(canonical(wanted.only))
         in_state = copies.c.state == wanted.state
         if as_shown:
             in_state |= copies.c.closed >= reference_time(checked_id(wanted.up_to))
@@ -171,25 +198,27 @@ class Search:
             *(word.in_recipient if word.is_address else word.in_recipient & ~word.in_message for word in words),
         )
         """This condition holds for a copy whose recipient a word of the search picks out."""
-
-        # Few messages are for one mailbox, so the index of mailboxes finds them. For a domain, most may match.
-        patterns = [wanted.recipient] if wanted.recipient else reviewer.scope.names
-        is_for_mailboxes = patterns is not None and not any(pattern.startswith("@") for pattern in patterns)
-        self.reads_all = bool(words or wanted.sender) and not (wanted.family or is_for_mailboxes)
+        self.reads_all = bool(all_words or wanted.sender) and not (wanted.family or is_for_mailboxes)
         """No index helps, so each query reads every message."""
         self.messages = _message_conditions(wanted) + [word.in_message for word in further_words]
         """These conditions hold for the messages that match."""
+        self.rank: sa.ColumnElement[float] = held.c.rank
+        """A blocked sender's mail has a high one. A few mailboxes' mail is quickly sorted by their own blocks."""
+        if is_for_mailboxes:
+            is_blocked = _has_copy(self.is_addressed, copies.c.is_blocked)
+            self.rank = held.c.score + sa.case((is_blocked, BLOCKED_RANK), else_=0)
         for word in words:
             in_message = word.in_message
             if word.is_address:  # A recipient's address means their copy, even if the subject quotes that address too.
                 in_message &= ~_has_copy(self.is_addressed, word.in_recipient)
             among = _has_copy if wanted.family else _among_copies
             self.messages.append(in_message | among(word.in_recipient, self.is_wanted))
+        # Few messages are for one mailbox, so the index of mailboxes finds them. For a domain, most may match.
         if is_for_mailboxes or wanted.state != "held":
             self.messages.append(_among_copies(self.is_wanted))
             return
         # Hiding the column keeps SQLite from reading every row by way of an index, which is five times slower.
         state = held.c.state + "" if self.reads_all else held.c.state
         self.messages.append(state.in_(("held", "closed")) if as_shown else state == "held")
-        if patterns is not None or as_shown:
+        if patterns or not reviewer.sees_all or as_shown:
             self.messages.append(_has_copy(self.is_wanted))

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 import smtplib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,7 +24,11 @@ class Unreachable(MilterdError):
     """The listener cannot take any mail now."""
 
 
-class Unanswered(Unreachable):
+class Interrupted(Unreachable):
+    """The listener hung up or fell silent in the middle of one message. It may yet take others."""
+
+
+class Unanswered(Interrupted):
     """The listener failed while it had a message, so nobody knows whether it took that one."""
 
 
@@ -33,6 +37,16 @@ class Client(NamedTuple):
 
     address: str
     name: str
+
+
+class Mail(NamedTuple):
+    """Each address comes with its ESMTP parameters, and the data has CRLF line ends."""
+
+    sender: str
+    options: Sequence[str]
+    recipients: Mapping[str, Sequence[str]]
+    data: bytes
+    client: Client | None = None
 
 
 class Receipt(NamedTuple):
@@ -76,8 +90,8 @@ def _name_client(session: smtplib.SMTP, client: Client) -> None:
 class SmtpClient:
     """Connects at first use, and keeps the connection while all goes well."""
 
-    def __init__(self, config: QuarantineConfig) -> None:
-        self._listener = config.smtp
+    def __init__(self, listener: str | None) -> None:
+        self._listener = listener
         self._session: smtplib.SMTP | None = None
         self._has_named_client = False
 
@@ -115,22 +129,21 @@ class SmtpClient:
         kept = [option for option in options if session.has_extn(_EXTENSIONS.get(option.split("=")[0].upper(), "?"))]
         line = " ".join([f"{start}:<{address}>", *kept])
         if "\r" in line or "\n" in line:
-            return "the address holds a line break"
+            return "501 the address holds a line break"
         code, text = session.docmd(line)
         return "" if code // 100 == 2 else _answer(code, text)
 
-    def _transact(
-        self, sender: str, options: Sequence[str], recipients: Mapping[str, Sequence[str]], message: bytes
-    ) -> Receipt:
-        if refusal := self._command("MAIL FROM", sender, options):
-            return Receipt([], dict.fromkeys(recipients, refusal))
-        answers = {to: self._command("RCPT TO", to, to_options) for to, to_options in recipients.items()}
+    def _transact(self, mail: Mail, before_data: Callable[[list[str]], object]) -> Receipt:
+        if refusal := self._command("MAIL FROM", mail.sender, mail.options):
+            return Receipt([], dict.fromkeys(mail.recipients, refusal))
+        answers = {to: self._command("RCPT TO", to, options) for to, options in mail.recipients.items()}
         accepted = [to for to, refusal in answers.items() if not refusal]
         refused = {to: refusal for to, refusal in answers.items() if refusal}
         if not accepted:
             return Receipt([], refused)
+        before_data(accepted)
         try:
-            code, text = self._connect().data(message)
+            code, text = self._connect().data(mail.data)
         except smtplib.SMTPDataError as error:
             return Receipt([], refused | dict.fromkeys(accepted, _answer(error.smtp_code, error.smtp_error)))
         except OSError as error:
@@ -142,27 +155,28 @@ class SmtpClient:
             return Receipt([], refused | dict.fromkeys(accepted, _answer(code, text)))
         return Receipt(accepted, refused)
 
-    def send(
-        self,
-        sender: str,
-        options: Sequence[str],
-        recipients: Mapping[str, Sequence[str]],
-        message: bytes,
-        client: Client | None = None,
-    ) -> Receipt:
-        """Send a message that has CRLF line ends. Each address comes with its ESMTP parameters."""
-        can_go_on = False
+    def send(self, mail: Mail, before_data: Callable[[list[str]], object] = lambda _: None) -> Receipt:
+        """`before_data` is told which recipients may have the message from then on."""
+        can_go_on, fault = False, Unreachable
         try:
-            self._connect(client)
-            receipt = self._transact(sender, options, recipients, message)
+            self._connect(mail.client)
+            fault = Interrupted
+            receipt = self._transact(mail, before_data)
             # Servers slow down a client that has had many refusals, and Postfix takes only one XCLIENT.
             can_go_on = not (receipt.refused or self._has_named_client)
         except OSError as error:
-            raise Unreachable(
-                f"cannot send to {self.address}: {error.strerror or error}",
-                "check that the mail server listens at quarantine.smtp",
-            ) from None
+            cause = f"cannot send to {self.address}: {error.strerror or error}"
+            raise fault(cause, "check that the mail server listens there, and see its log") from None
         finally:
             if not can_go_on:
                 self.close()
         return receipt
+
+    def send_own(self, recipients: Sequence[str], data: bytes) -> Receipt:
+        """Send mail that milterd wrote. It has the null sender, so that nothing answers it."""
+        options = [] if "".join(recipients).isascii() else ["SMTPUTF8"]
+        return self.send(Mail("", options, dict.fromkeys(recipients, ()), data))
+
+
+def own_mail_client(config: QuarantineConfig) -> SmtpClient:
+    return SmtpClient(config.digest_smtp or config.smtp)

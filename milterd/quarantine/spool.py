@@ -47,6 +47,8 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
     """The other recipients, to whom the mail server delivered it at once."""
     mailers: dict[str, str] = {}
     """The mail server's name for the way in which it would have delivered to each recipient, such as `virtual`."""
+    resolved: dict[str, str] = {}
+    """The address that the mail server made of a recipient, if that differs from the spelling."""
     outcomes: dict[str, Outcome] = {}
     """The points and the reasons of each recipient for whom the message is held."""
     proof: str = ""
@@ -61,6 +63,10 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
         """List all recipients. A recipient's place in this list is their position in the index."""
         return [*self.recipients, *self.delivered_to]
 
+    def is_blocked_for(self, recipient: str) -> bool:
+        outcome = self.outcomes.get(recipient)
+        return outcome is not None and any(adjustment.code == "blocked" for adjustment in outcome.adjustments)
+
     def narrowed(self, positions: Container[int]) -> "HeldEnvelope":
         """Return the envelope with only the recipients at these positions."""
         kept = {recipient for position, recipient in enumerate(self.everyone) if position in positions}
@@ -69,6 +75,7 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
             recipients={to: options for to, options in self.recipients.items() if to in kept},
             delivered_to=[to for to in self.delivered_to if to in kept],
             mailers={to: mailer for to, mailer in self.mailers.items() if to in kept},
+            resolved={to: address for to, address in self.resolved.items() if to in kept},
             outcomes={to: outcome for to, outcome in self.outcomes.items() if to in kept},
         )
 

@@ -9,6 +9,7 @@ import logging
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from flask import Blueprint, abort, current_app, g, make_response, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
@@ -59,7 +60,7 @@ def _with_cookie(response: Response, token: str) -> Response:
 
 def _check_form(secret: str) -> None:
     """`g.csrf` is the proof that our forms carry. It also names this session or link, without giving it away."""
-    g.csrf = hashlib.sha256(f"csrf {secret}".encode()).hexdigest()
+    g.csrf = secret and hashlib.sha256(f"csrf {secret}".encode()).hexdigest()
     if request.method == "POST":
         is_own = request.headers.get("Sec-Fetch-Site", "same-origin") in ("same-origin", "none")
         if not (is_own and hmac.compare_digest(request.form.get("csrf", "").encode(), g.csrf.encode())):
@@ -67,24 +68,25 @@ def _check_form(secret: str) -> None:
 
 
 def _to_login() -> Response:
-    """After logging in, a person comes back to what they asked for, or to the list in which they tried to act."""
-    if request.method == "POST":
-        was_action = request.endpoint != "access.logout"
-        page = Place.of_request().url().removeprefix(request.script_root)
-    else:
-        was_action, page = False, request.full_path
-    page = page.removesuffix("?")
-    wanted = page if page != "/" and _OWN_PAGE.fullmatch(page) else None
-    return redirect(url_for("access.login", next=wanted, ended="yes" if was_action else None), 303)
+    """After logging in, a person comes back to what they asked for, or to the view in which they tried to act."""
+    pages, was_action = [request.full_path], request.method == "POST" and request.endpoint != "access.logout"
+    if was_action:
+        view = "?".join(urlsplit(request.referrer or "")[2:4])
+        pages = [page.removeprefix(request.script_root) for page in (view, Place.of_request().url())]
+    wanted = next((page for page in pages if _OWN_PAGE.fullmatch(page)), "/").removesuffix("?")
+    return redirect(url_for("access.login", next=None if wanted == "/" else wanted, ended=was_action or None), 303)
 
 
 @views.before_app_request
 def _identify() -> Response | None:
     if request.endpoint == "static" or request.routing_exception:
         return None
+    if request.endpoint == "recipients.new_link":  # Anyone may ask, and a form can have no proof of who they are.
+        _check_form("")
+        return None
     if g.link:  # A link stands alone: a login in the same browser adds nothing to it.
         g.reviewer = links.verify(g.site, g.link)
-        if request.endpoint != "digest.one_click":  # A mail program posts there, and has no form of ours.
+        if request.endpoint != "recipients.one_click":  # A mail program posts there, and has no form of ours.
             _check_form(g.link)
         return None
     sent = request.cookies.get(COOKIE, "")
@@ -106,7 +108,8 @@ def login() -> Response:
         return redirect(url_for("queue.front_page")) if g.reviewer else _login_form()
     throttle: Throttle = current_app.extensions["throttle"]
     client, name = (request.remote_addr or "")[:100], request.form.get("name", "").strip().lower()[:200]
-    if not throttle.admit(client, name):
+    account = f"{name} {logins.password_hash(g.site, name)}"  # Failures do not count against a new password.
+    if not throttle.admit(client, account):
         response = _login_form(429, f"Too many failed attempts. Try again in {FAILURE_SECONDS // 60} minutes.")
         response.headers["Retry-After"] = str(FAILURE_SECONDS)
         return response
@@ -114,7 +117,7 @@ def login() -> Response:
     if token is None:
         log.warning("failed login from %s", printable(client))  # The name is left out: people type passwords there.
         return _login_form(403, "That name and password do not match.")
-    throttle.forgive(client, name)
+    throttle.forgive(client, account)
     log.info("%s logged in from %s", name, printable(client))
     wanted = request.args.get("next", "")
     return _with_cookie(redirect(request.script_root + (wanted if _OWN_PAGE.fullmatch(wanted) else "/"), 303), token)

@@ -1,22 +1,24 @@
-"""Acting on held mail: what was chosen, the question before acting on many, and what to say afterwards."""
+"""Acting on held mail: what was chosen, the question before a large or risky action, and what to say afterwards."""
 
 import logging
+import secrets
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from flask import Blueprint, abort, g, redirect, render_template, request
 from werkzeug.wrappers import Response
 
-from milterd.quarantine import queries, review
-from milterd.quarantine.kinds import kinds
+from milterd.quarantine import queries, undoing
+from milterd.quarantine.index import HeldMessage, checked_id
 from milterd.quarantine.queries import Selection
-from milterd.quarantine.review import FATE_OF, LABEL_OF, Choice, Done, Result
+from milterd.quarantine.review import FATE_OF, Choice, Result, Review, describe_copies, some_of
 from milterd.text import counted, printable
 from milterd.web.access import route_for_all
-from milterd.web.notices import Notice, notices
+from milterd.web.notices import Notice, memory, tell
 from milterd.web.place import Place
-from milterd.web.senders import rules_in_force
+from milterd.web.senders import rule_in_plain_words, rules_in_force
 
 log = logging.getLogger(__name__)
 views = Blueprint("actions", __name__)
@@ -27,125 +29,167 @@ MAX_RELEASES = 6
 """Each release keeps one of the server's threads, and a hung mail server must not get them all."""
 _WAIT_SECONDS = 2
 _releases = threading.Semaphore(MAX_RELEASES)
+_FOR_RECIPIENTS = {
+    "in doubt": "it may have been delivered. Look in your mailbox before you release it again",
+    "refused": "the mail server will not deliver it. Ask your mail admin if you need it",
+    "fault": "try again later, or ask your mail admin",
+}
 
 
 def _selection(place: Place) -> Selection:
     """A group, or "All", means what matched when the list was shown, less the rows whose ticks were taken off."""
     form = request.form
-    wanted = place.filter._replace(up_to=form.get("up_to", ""))
+    wanted = place.filter._replace(up_to=form.get("up_to", ""), only=form.get("only", ""))
     if "agreed" in form:
-        return Selection(ids=tuple(" ".join(form.getlist("ids")).split()), wanted=wanted)
+        return Selection(" ".join(form.getlist("ids")).split(), wanted=wanted)
     if "row_id" in request.args or "row_family" in request.args:  # A row's own button pays no heed to ticks.
-        ids, families = request.args.getlist("row_id"), request.args.getlist("row_family")
-    else:
-        ids, families = form.getlist("id"), form.getlist("family")
-        if "all" in form:
-            # Without script, ticking "All" does not tick the rows, so no tick at all means that none was taken off.
-            unticked = {
-                kind: tuple(set(form.getlist(f"shown_{kind}")) - set(form.getlist(kind))) if ids or families else ()
-                for kind in ("id", "family")
-            }
-            return Selection(
-                everything=True, except_ids=unticked["id"], except_families=unticked["family"], wanted=wanted
-            )
-    return Selection(ids=tuple(ids), families=tuple(families), wanted=wanted)
+        return Selection(request.args.getlist("row_id"), request.args.getlist("row_family"), wanted=wanted)
+    ids, families = form.getlist("id"), form.getlist("family")
+    if "all" not in form:
+        return Selection(ids, families, wanted=wanted)
+    # Without script, ticking "All" does not tick the rows, so no tick at all means that none was taken off.
+    unticked = [
+        [*{*form.getlist(f"shown_{kind}")} - {*ticked}] if ids or families else []
+        for kind, ticked in (("id", ids), ("family", families))
+    ]
+    return Selection((), (), True, unticked[0], unticked[1], wanted)
 
 
-def _only_subject(results: list[Result]) -> str:
-    """A result that changed nothing may be for a message that could not be looked up."""
-    if len(results) > 1:
-        return ""
-    return results[0].subject or ("(no subject)" if results[0].changed else "")
+def _subject(entries: Sequence[HeldMessage]) -> str:
+    return entries[0].summary.subject or "(no subject)" if len(entries) == 1 else ""
 
 
-def _success(choice: Choice, changed: list[Result], undo: str) -> Notice:
-    learned, first = sum(result.learned for result in changed), changed[0]
-    text = f"{FATE_OF[choice].title()} {counted(len(changed), 'message')}"
-    if g.link:
-        text += " to your mailbox" if choice == "release" else ""
-    elif learned:
-        text += f", and learned {'it' if len(changed) == 1 else f'{learned:,}'} as {LABEL_OF[choice]}"
-    notice = Notice(True, text + ".", _only_subject(changed), undo)
-    if choice == "release" and len(changed) == 1:
-        rules = rules_in_force(first.author_address, first.recipients)
-        if not all(rule and rule.kind == "allow" for rule in rules):
-            return notice._replace(sender=first.author_address, recipients=tuple(first.recipients))
-    return notice
+def _entries(results: Sequence[Result]) -> tuple[HeldMessage, ...]:
+    return tuple(result.entry for result in results if result.entry)
+
+
+def _success(choice: Choice, changed: list[Result], undo_url: str) -> Notice:
+    first, text, offer = changed[0], f"{FATE_OF[choice].title()} {counted(len(changed), 'message')}", None
+    if g.link and choice == "release":
+        text += " to your mailbox"
+    elif len(changed) == 1 and first.others:
+        text += f" for {some_of(first.recipients)}"
+    if len(changed) == 1:
+        effect = first.effect
+        taught = effect and (rule_in_plain_words(effect) if g.link else effect.told(choice == "confirm"))
+        text += f"; {taught}" if taught else ""
+    elif g.link and any(result.effect and result.effect.rules for result in changed):
+        text += "; Settings shows which of their senders are now allowed"
+    elif learned := sum(result.learned for result in changed):
+        text += f"; learned {learned:,} as {'spam' if choice == 'confirm' else 'ham'}"
+    if choice == "release" and len(changed) == 1 and first.entry and not g.link:
+        rules = rules_in_force(first.entry.summary.author_address, first.addresses)
+        offer = None if all(rule and rule.kind == "allow" for rule in rules) else (first.entry, first.addresses)
+    return Notice("good", text.removesuffix(".") + ".", (), _subject(_entries(changed)), undo_url, offer)
 
 
 def _note(result: Result) -> str:
     """A fault's note names the site's files and servers, so for a recipient it goes to the log instead."""
-    if not (g.link and result.note) or result.note.startswith("already "):
-        return result.note
-    log.warning("%s, for %s: %s", result.id, printable(g.reviewer.name), printable(result.note))
-    return "" if result.ok else "try again later, or ask your mail admin"
+    if g.link and result.note and result.trouble != "decided":
+        log.warning("%s, for %s: %s", result.id, printable(g.reviewer.name), printable(result.note))
+        return "" if result.ok else _FOR_RECIPIENTS[result.trouble]
+    return result.noted(describe_copies(result.others)).note if result.changed else result.note
 
 
-def _notes(verb: str, results: list[Result]) -> Iterator[Notice]:
+def _notes(choice: Choice, results: list[Result]) -> Iterator[Notice]:
     """Messages with the same note share a notice. What was not done comes first."""
-    alike = defaultdict[tuple[bool, bool, str], list[Result]](list)
+    alike = defaultdict[tuple[bool, bool, bool, str], list[Result]](list)
     for result in results:
         if note := _note(result):
-            alike[result.changed, result.ok, note].append(result)
-    for (changed, ok, note), some in sorted(alike.items())[:_NOTES_SHOWN]:
-        opening = "Could not {verb} {messages}" if not ok else "For {messages}" if changed else "Left {messages} alone"
-        text = f"{opening.format(verb=verb, messages=counted(len(some), 'message'))}: {note}."
-        yield Notice(ok and changed, text, _only_subject(some))
+            alike[result.changed, result.ok, result.trouble == "in doubt", note].append(result)
+    for (changed, ok, is_in_doubt, note), some in sorted(alike.items())[:_NOTES_SHOWN]:
+        messages = counted(len(some), "message")
+        opening = f"For {messages}" if changed else f"Left {messages} alone" if ok else f"Could not {choice} {messages}"
+        text = f"{f'No answer about {messages}' if is_in_doubt else opening}: {note}."
+        yield Notice("note" if ok else "bad", text, () if ok else _entries(some), _subject(_entries(some)))
+    if left := sum(len(some) for _, some in sorted(alike.items())[_NOTES_SHOWN:]):
+        yield Notice("note", f"There is more to say of {counted(left, 'other message')}. Open each to see its copies.")
 
 
-def _report(choice: Choice, done: Done) -> None:
-    changed = [result for result in done.results if result.changed]
-    if changed:
-        log.info("%s %s %s", printable(g.reviewer.name), FATE_OF[choice], counted(len(changed), "message"))
-        notices().add(_success(choice, changed, done.undo))
-    notices().add(*_notes(choice, done.results))
-
-
-def _carry_out(choice: Choice, selection: Selection) -> None:
+def _carry_out(choice: Choice, selection: Selection, place: Place) -> None:
     if choice == "release" and not _releases.acquire(timeout=_WAIT_SECONDS):
-        notices().add(Notice(False, "The mail server is busy, so nothing was released. Try again in a minute."))
+        entries = tuple(queries.selected(g.site, g.reviewer, selection, MAX_AT_ONCE))
+        tell(Notice("bad", "The mail server is busy, so nothing was released. Try again in a minute.", entries))
         return
     try:
-        _report(choice, review.act(g.site, g.reviewer, choice, selection, undoable=True, limit=MAX_AT_ONCE))
+        review = Review(g.site, g.reviewer, choice, undoable=True, again=request.form.get("asked", 0.0, float))
+        results = list(review.run(selection, MAX_AT_ONCE))
     finally:
         if choice == "release":
             _releases.release()
+    if changed := [result for result in results if result.changed]:
+        log.info("%s %s %s", printable(g.reviewer.name), FATE_OF[choice], counted(len(changed), "message"))
+        tell(_success(choice, changed, "" if choice == "release" else place.url("actions.undo", moment=review.moment)))
+    tell(*_notes(choice, results))
+
+
+def _is_risky(choice: Choice, entry: HeldMessage) -> bool:
+    return choice == "release" and entry.state == "held" and bool(entry.doubted or entry.summary.cautions)
+
+
+def _must_ask(choice: Choice, selection: Selection) -> bool:
+    """A near copy can be a good message that quotes spam, and a tick on another page is out of sight."""
+    if selection.everything or selection.families or len(selection.ids) > 1 or "elsewhere" in request.form:
+        return True
+    return choice == "release" and any(
+        _is_risky(choice, one) for one in queries.selected(g.site, g.reviewer, selection)
+    )
 
 
 @route_for_all(views, "/act", "POST")
-def act() -> str | Response:
+def act() -> Response:
     place = Place.of_request()
+    selection = _selection(place)
     choice = next((choice for choice in FATE_OF if choice == request.form.get("action")), None)
     if choice is None:
         abort(400, "Choose release, confirm or delete.")
-    selection = _selection(place)
-    is_open_ended = selection.everything or selection.families
-    if not (is_open_ended or selection.ids):
-        notices().add(Notice(False, "Nothing was selected, so nothing was changed."))
-    elif not is_open_ended and (len(selection.ids) == 1 or "agreed" in request.form):
-        _carry_out(choice, selection)
-    elif entries := queries.selected(g.site, g.reviewer, selection, MAX_AT_ONCE):
-        # A near copy can be a good message that quotes spam, so the person first sees who sent what.
-        return render_template(
-            "ask.html",
-            choice=choice,
-            place=place,
-            messages=len(entries),
-            is_capped=len(entries) == MAX_AT_ONCE,
-            kinds=kinds(entries),
-        )
+    if not (selection.everything or selection.families or selection.ids):
+        tell(Notice("bad", "Nothing was selected, so nothing was changed."))
+    elif "agreed" not in request.form and _must_ask(choice, selection):
+        # The question has an address of its own, so that the browser's Back never has a form to send again.
+        question = secrets.token_hex(8)
+        memory().put(f"question {question}", (choice, selection))
+        return redirect(place.url("actions.ask", question=question), 303)
     else:
-        notices().add(Notice(False, "The selected mail is no longer held, so nothing was changed."))
+        memory().take(f"question {request.form.get('agreed')}")
+        _carry_out(choice, selection, place)
     return redirect(place.url(), 303)
+
+
+@route_for_all(views, "/ask")
+def ask() -> str | Response:
+    place, question, asked = Place.of_request(), request.args.get("question", ""), time.time()
+    if not (kept := memory().take(f"question {question}")):
+        return redirect(place.url())
+    memory().put(f"question {question}", kept)
+    choice, selection = kept
+    if not (entries := queries.selected(g.site, g.reviewer, selection, MAX_AT_ONCE)):
+        tell(Notice("bad", "The selected mail is no longer held, so nothing was changed."))
+        return redirect(place.url())
+    kinds = defaultdict[tuple[object, ...], list[HeldMessage]](list)
+    for entry in entries:
+        summary, risks = entry.summary, (bool(entry.doubted), entry.summary.dangers, entry.summary.is_proved)
+        kinds[_is_risky(choice, entry), summary.address, summary.name, summary.subject, risks].append(entry)
+    # An odd message among many alike is seen first.
+    groups = sorted(((key[0], some) for key, some in kinds.items()), key=lambda group: (not group[0], len(group[1])))
+    return render_template(
+        "ask.html",
+        choice=choice,
+        place=place,
+        fields={"action": choice, "asked": asked, "only": selection.wanted.only},
+        question=question,
+        messages=len(entries),
+        is_capped=len(entries) == MAX_AT_ONCE,
+        groups=groups,
+    )
 
 
 @route_for_all(views, "/undo", "POST")
 def undo() -> Response:
-    token = request.form.get("undo", "")
-    results = review.undo(g.site, g.reviewer, token)
-    notices().forget_undo(token)
-    if changed := [result for result in results if result.changed]:
-        log.info("%s undid an action on %s", printable(g.reviewer.name), counted(len(changed), "message"))
-        notices().add(Notice(True, f"Undone: {counted(len(changed), 'message')} held again.", _only_subject(changed)))
-    notices().add(*_notes("bring back", results))
-    return redirect(Place.of_request().url(), 303)
+    """With `held_id` only that message comes back, and with `show` it is then shown."""
+    place, only = Place.of_request(), list(map(checked_id, request.args.getlist("held_id")))
+    ids = undoing.undo(g.site, g.reviewer, request.args.get("moment", 0.0, float), only)
+    entries = tuple(queries.selected(g.site, g.reviewer, Selection(ids)))
+    log.info("%s undid an action on %s", printable(g.reviewer.name), counted(len(ids), "message"))
+    tell(Notice("good", f"Undone: {counted(len(ids), 'message')} held again.", entries, _subject(entries)))
+    return redirect(place.url("queue.message", held_id=ids[0]) if "show" in request.args else place.url(), 303)

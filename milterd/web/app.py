@@ -7,11 +7,11 @@ from werkzeug.exceptions import HTTPException
 
 from milterd.errors import MilterdError
 from milterd.quarantine.links import BadLink, ExpiredLink
-from milterd.quarantine.review import UNDO_SECONDS
+from milterd.quarantine.undoing import UNDO_SECONDS
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
-from milterd.web import access, actions, digest, overview, queue, senders, wording
-from milterd.web.notices import Notices
+from milterd.web import access, actions, overview, queue, recipients, senders, wording
+from milterd.web.notices import Memory
 from milterd.web.proxy import Front
 from milterd.web.throttle import Throttle
 
@@ -33,8 +33,8 @@ def _error_page(error: Exception) -> tuple[str, int]:
     if isinstance(error, HTTPException):
         status, title, text = error.code or 500, error.name, error.description or ""
     elif isinstance(error, BadLink):
-        status, title = 403, "This link has expired" if isinstance(error, ExpiredLink) else "This link does not work"
-        text = "Nothing was changed. Use the link in your latest email about held mail, or ask your mail admin for one."
+        title = "This link has expired" if isinstance(error, ExpiredLink) else "This link does not work"
+        return render_template("new_link.html", title=title), 403
     elif isinstance(error, DatabaseError | OSError):
         log.error("%s", error)
         status, title = 503, "Not available now"
@@ -58,13 +58,13 @@ def create_app(site: Site, listen_host: str) -> Front:
     app.jinja_options = {"finalize": wording.as_text, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters |= wording.FILTERS
     app.jinja_env.globals["undo_minutes"] = UNDO_SECONDS // 60
-    app.extensions["throttle"], app.extensions["notices"] = Throttle(), Notices()
+    app.extensions |= {"throttle": Throttle(), "link_throttle": Throttle(), "memory": Memory()}
 
     @app.before_request
     def share_database() -> None:
         g.site = site
 
-    for views in (access.views, queue.views, actions.views, senders.views, digest.views, overview.views):
+    for views in (access.views, queue.views, actions.views, senders.views, recipients.views, overview.views):
         app.register_blueprint(views)
     for kind in (HTTPException, MilterdError, OSError):
         app.register_error_handler(kind, _error_page)

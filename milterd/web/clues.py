@@ -4,15 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from milterd.bayes.explain import Evidence
+from milterd.mail.signs import SIGNS
 
 _MAX_SPAM_WORDS, _MAX_HAM_WORDS, _MAX_SIGNS = 8, 4, 4
 _WEAKEST_SHARE = 0.15  # Of the strongest contribution.
-_SIGNS = {
-    "hidden-text": "It contains text that a reader is not meant to see",
-    "invisible-characters": "Invisible characters split its words",
-    "look-alike-letters": "Its words are disguised with letters that only look alike",
-    "too-complex": "It is built in a very unusual way",
-}
 _DAMAGED = "It is not put together as mail should be"
 _FACTS = {
     "link": "It links to {}",
@@ -23,7 +18,6 @@ _FACTS = {
 _HEADERS = {
     "from": "The sender's name or address is like those of spam",
     "reply-to": "Its address for replies is like those of spam",
-    **dict.fromkeys(("to", "cc"), "It is addressed in the way that spam is"),
     **dict.fromkeys(("x-priority", "x-msmail-priority", "importance"), "Its priority is marked as spam's often is"),
 }
 _PROGRAM = "It was made by a mail program like those that send spam"
@@ -38,7 +32,7 @@ class Clues(NamedTuple):
 
 def _sign(item: Evidence) -> str:
     if item.where == "sign":
-        return _SIGNS.get(item.text, _DAMAGED)
+        return SIGNS.get(f"sign:{item.text}", _DAMAGED)
     if item.where in _FACTS:
         return _FACTS[item.where].format(item.text)
     return _HEADERS.get(item.where, _PROGRAM)

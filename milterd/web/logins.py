@@ -67,12 +67,12 @@ def set_password(site: Site, name: str, password: str, scope: Sequence[str] = ()
             "that cannot be a password",
             f"use {MIN_PASSWORD_CHARACTERS} to {MAX_PASSWORD_CHARACTERS:,} printable characters, on one line",
         )
-    password_hash = generate_password_hash(password, _HASH_METHOD)
+    hashed = generate_password_hash(password, _HASH_METHOD)
     limits = "\n".join(Reviewer.limited(name, scope).scope.names) if scope else ""
     with site.database.writing() as connection:
         limits = limits or connection.scalar(sa.select(logins.c.scope).where(logins.c.name == name)) or ""
         _remove(connection, name)
-        connection.execute(logins.insert().values(name=name, password_hash=password_hash, scope=limits))
+        connection.execute(logins.insert().values(name=name, password_hash=hashed, scope=limits))
     return _reviewer(name, limits)
 
 
@@ -95,16 +95,22 @@ def _nobodys_hash() -> str:
     return generate_password_hash(new_token(), _HASH_METHOD)
 
 
+def _hash_query(name: str) -> sa.Select[str]:
+    return sa.select(logins.c.password_hash).where(logins.c.name == (name if _NAME.fullmatch(name) else ""))
+
+
+def password_hash(site: Site, name: str) -> str | None:
+    with site.database.reading() as connection:
+        return connection.scalar(_hash_query(name))
+
+
 def log_in(site: Site, name: str, password: str) -> str | None:
     """Return a new session's token if the password is right. An unknown name takes as long as a known one."""
-    query = sa.select(logins.c.password_hash).where(logins.c.name == (name if _NAME.fullmatch(name) else ""))
-    with site.database.reading() as connection:
-        stored = connection.scalar(query)
-    if not check_password_hash(stored or _nobodys_hash(), password):
+    if not check_password_hash((stored := password_hash(site, name)) or _nobodys_hash(), password):
         return None
     token, now = new_token(), time.time()
     with site.database.writing() as connection:
-        if connection.scalar(query) != stored:  # It was changed while we checked it.
+        if connection.scalar(_hash_query(name)) != stored:  # It was changed while we checked it.
             return None
         connection.execute(sessions.delete().where(sessions.c.expires < now))
         connection.execute(sessions.insert().values((_hashed(token), name, now + SESSION_SECONDS)))

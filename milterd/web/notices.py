@@ -1,67 +1,55 @@
-"""What a person is told after an action. It waits in memory for the page that they are sent on to."""
+"""What a person is told after an action, or asked before it. It waits in memory for the page that comes next."""
 
 import threading
-import time
-from collections import deque
-from typing import NamedTuple
+from collections import OrderedDict
+from typing import Any, Literal, NamedTuple
 
 from flask import current_app, g
 
-from milterd.quarantine.review import UNDO_SECONDS
+from milterd.quarantine.index import HeldMessage
 
-_MAX_KEPT = 10_000
+_MAX_KEPT = 2000
 
 
 class Notice(NamedTuple):
-    ok: bool
+    tone: Literal["good", "note", "bad"]
     text: str
+    about: tuple[HeldMessage, ...] = ()
+    """The list puts the focus on the first of these that it shows, and keeps their ticks."""
     subject: str = ""
     """The subject of the message that was acted on, if it was only one."""
-    undo: str = ""
-    """The token that takes the action back."""
-    sender: str = ""
-    """The sender of a released message, whom the page offers to allow for `recipients`."""
-    recipients: tuple[str, ...] = ()
+    undo_url: str = ""
+    offer: tuple[HeldMessage, list[str]] | None = None
+    """A released message, and the recipients for whom the page offers to allow its sender."""
 
 
-class _Kept(NamedTuple):
-    visitor: str
-    time: float
-    notice: Notice
+class Memory:
+    """Values that belong to one visitor each. The oldest are dropped."""
 
-
-class Notices:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._unseen: deque[_Kept] = deque(maxlen=_MAX_KEPT)
-        self._undoable: deque[_Kept] = deque(maxlen=_MAX_KEPT)
+        self._values: OrderedDict[tuple[str, str], Any] = OrderedDict()
 
-    def add(self, *notices: Notice) -> None:
-        kept = [_Kept(g.csrf, time.time(), notice) for notice in notices]
+    def put(self, name: str, value: object) -> None:
         with self._lock:
-            self._unseen += kept
-            self._undoable += (item for item in kept if item.notice.undo)
+            self._values[g.csrf, name] = value
+            if len(self._values) > _MAX_KEPT:
+                self._values.popitem(last=False)
 
-    def take(self) -> list[Notice]:
-        """Return what this visitor has not yet been told."""
+    def take(self, name: str) -> Any:
         with self._lock:
-            theirs = [item for item in self._unseen if item.visitor == g.csrf]
-            for item in theirs:
-                self._unseen.remove(item)
-        return [item.notice for item in theirs]
-
-    def undoable(self) -> list[Notice]:
-        """Return this visitor's actions that can still be undone, the latest first."""
-        since = time.time() - UNDO_SECONDS
-        with self._lock:
-            return [item.notice for item in reversed(self._undoable) if item.visitor == g.csrf and item.time > since]
-
-    def forget_undo(self, token: str) -> None:
-        with self._lock:
-            for item in [item for item in self._undoable if item.notice.undo == token]:
-                self._undoable.remove(item)
+            return self._values.pop((g.csrf, name), None)
 
 
-def notices() -> Notices:
-    kept: Notices = current_app.extensions["notices"]
+def memory() -> Memory:
+    kept: Memory = current_app.extensions["memory"]
     return kept
+
+
+def take_notices() -> list[Notice]:
+    """Return what this visitor has not yet been told."""
+    return memory().take("notices") or []
+
+
+def tell(*notices: Notice) -> None:
+    memory().put("notices", [*take_notices(), *notices])

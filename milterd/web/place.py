@@ -17,6 +17,9 @@ class Place(NamedTuple):
     """The page begins after this row."""
     through: str = ""
     """The page ends with this row. Rows of the next page then cannot move up unseen when others are dealt with."""
+    up_to: str = ""
+    """A list of several pages leaves out what was held after this, which could move a row to another page."""
+    in_part: str = ""
 
     @classmethod
     def of_request(cls) -> "Place":
@@ -25,14 +28,12 @@ class Place(NamedTuple):
             given.get("q", "").strip(),
             given["state"] if given.get("state") in FATES else "held",
             "time" if given.get("sort") == "time" else "score",
-            given.get("family", ""),
-            given.get("after", ""),
-            given.get("through", ""),
+            *(given.get(name, "") for name in cls._fields[3:]),
         )
 
     @property
     def filter(self) -> Filter:
-        return Filter(search=self.q, state=self.state, family=self.family)
+        return Filter(self.q, state=self.state, family=self.family, up_to=self.up_to, in_part=bool(self.in_part))
 
     @property
     def order(self) -> Order:
@@ -43,4 +44,4 @@ class Place(NamedTuple):
         return url_for(view, **{key: value for key, value in values.items() if value != self._field_defaults.get(key)})
 
     def first_page(self, **changes: str) -> str:
-        return self.url("queue.front_page", **{"after": "", "through": ""} | changes)
+        return self.url("queue.front_page", **{"after": "", "through": "", "up_to": ""} | changes)

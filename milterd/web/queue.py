@@ -1,9 +1,9 @@
 """The list of held mail, and one held message."""
 
-from flask import Blueprint, abort, g, redirect, render_template
+from flask import Blueprint, abort, g, redirect, render_template, request
 from werkzeug.wrappers import Response
 
-from milterd.decisions.records import new_reference
+from milterd.decisions.records import new_reference, reference_time
 from milterd.errors import MilterdError
 from milterd.quarantine import queries
 from milterd.quarantine.index import FATES
@@ -12,7 +12,7 @@ from milterd.quarantine.search import Filter
 from milterd.web.access import route_for_all
 from milterd.web.clues import clues
 from milterd.web.highlight import Highlighter
-from milterd.web.notices import notices
+from milterd.web.notices import take_notices
 from milterd.web.place import Place
 from milterd.web.senders import rules_in_force
 
@@ -25,32 +25,38 @@ _RECIPIENTS_STATES = ("held", "released", "deleted")
 @route_for_all(views, "/")
 def front_page() -> str | Response:
     place, problems = Place.of_request(), queries.problems(g.site, g.reviewer)
-    up_to = new_reference()
+    up_to = place.up_to or new_reference()
     is_grouped = place.state == "held" and not (place.family or g.link)
     page = queries.page(g.site, g.reviewer, place.filter, place.order, PAGE, place.after, is_grouped, place.through)
     if not page.rows and place.through:
         return redirect(place.url(after=place.through, through=""))
     if not page.rows and (place.after or place.family):
         return redirect(place.first_page() if page.total else place.first_page(family=""))
+    outcome = take_notices()
+    # The mail of a like address must not take the place of what has just been dealt with.
+    if not (page.rows or outcome or place.in_part) and "@" in place.q:
+        return redirect(place.url(in_part="yes"))
+    since = place.filter._replace(up_to="", since=reference_time(up_to) + 0.001)
     return render_template(
         "mine.html" if g.link else "queue.html",
         place=place,
-        here=place._replace(through=page.next or ""),
+        here=place._replace(through=page.next or "", up_to=up_to if page.next or place.after else ""),
         page=page,
         is_grouped=is_grouped,
         states=_RECIPIENTS_STATES if g.link else ("held", *FATES),
         up_to=up_to,
         problems=problems,
-        outcome=notices().take(),
-        undoable=notices().undoable() if place.state in ("deleted", "confirmed") else [],
+        outcome=outcome,
+        newer=queries.count(g.site, g.reviewer, since) if place.up_to else 0,
     )
 
 
 @route_for_all(views, "/message/<held_id>")
 def message(held_id: str) -> str:
     place, seen, problems = Place.of_request(), None, []
+    wanted = place.filter._replace(state="held", only=request.args.get("only", ""))
     try:
-        entry = queries.get(g.site, g.reviewer, held_id, place.filter)
+        entry = queries.get(g.site, g.reviewer, held_id, wanted)
     except queries.UnknownMessage:
         abort(404, "There is no such message here. It may have expired long ago.")
     if entry.state == "held":
@@ -58,16 +64,19 @@ def message(held_id: str) -> str:
             seen = preview(g.site, g.reviewer, entry)
         except MilterdError as error:
             problems.append(str(error) if g.reviewer.sees_all else "this message cannot be read; ask your mail admin")
+    addresses = [copy.address for copy in entry.chosen_copies]
     evidence = seen.evidence if seen else []
     return render_template(
         "message.html",
         place=place,
         entry=entry,
         seen=seen,
+        addresses=addresses,
+        only=wanted.only,
         similar=0 if g.link else queries.count(g.site, g.reviewer, Filter(family=entry.family)),
-        rules=rules_in_force(entry.summary.author_address, entry.chosen),
+        rules=rules_in_force(entry.summary.author_address, addresses),
         clues=clues(evidence),
         highlighter=Highlighter(evidence),
         problems=problems,
-        outcome=notices().take(),
+        outcome=take_notices(),
     )

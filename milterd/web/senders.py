@@ -4,18 +4,24 @@ import logging
 from collections.abc import Sequence
 
 from flask import Blueprint, abort, g, redirect, render_template, request, url_for
+from msgspec.structs import replace
 from werkzeug.wrappers import Response
 
+from milterd.corrections.applying import apply
+from milterd.corrections.correction import Correction, Marks, Way
+from milterd.corrections.effect import Effect, RuleEffect
 from milterd.errors import MilterdError
-from milterd.mail.addresses import mailbox_of
-from milterd.quarantine import links
+from milterd.mail.addresses import canonical, mailbox_of
+from milterd.quarantine import links, queries
+from milterd.quarantine.search import Filter
 from milterd.senders import rules as sender_rules
 from milterd.senders.rule import Kind, Rule, parse_name
 from milterd.storage.database import DatabaseError
-from milterd.text import counted, printable
+from milterd.text import printable
 from milterd.web.access import LINK_PREFIX, route_for_all
-from milterd.web.notices import Notice, notices
+from milterd.web.notices import Notice, take_notices, tell
 from milterd.web.place import Place
+from milterd.web.wording import sentence
 
 log = logging.getLogger(__name__)
 views = Blueprint("senders", __name__)
@@ -24,6 +30,7 @@ PAGE = 100
 MAX_RECIPIENTS = 20
 """For a message with more recipients, the page offers no rule: one for their domain serves better."""
 _KINDS: tuple[Kind, ...] = ("allow", "block")
+_WHAT_TO_DO = "Open one of their held messages and choose Always allow, which also trusts the server that sent it."
 
 
 def _is_one_address(text: str) -> bool:
@@ -39,7 +46,26 @@ def rules_in_force(author: str, recipients: Sequence[str]) -> list[Rule | None]:
     if len(recipients) > MAX_RECIPIENTS or not all(map(_is_one_address, (author, *recipients))):
         return []
     with g.site.database.reading() as connection:
-        return [sender_rules.rule_for(connection, author, recipient) for recipient in recipients]
+        return [next(iter(sender_rules.rules_for(connection, author, to)), None) for to in recipients]
+
+
+@views.app_template_global()
+def rule_in_words(rule: Rule) -> str:
+    """Say for a recipient what a rule does."""
+    if rule.kind == "block":
+        return f"mail from {rule.sender} is blocked" + " unless it is proved to be theirs" * rule.unverified
+    return f"mail from {rule.sender} is allowed" + ", also when it comes from the same server again" * bool(
+        rule.networks
+    )
+
+
+def rule_in_plain_words(effect: Effect) -> str:
+    """Say for a recipient what their release, or their wish to allow a sender, did."""
+    if effect.rule in (RuleEffect.MADE, RuleEffect.UNCHANGED) and effect.rules:
+        return f"from now on, {rule_in_words(effect.rules[0])}"
+    if effect.rule == RuleEffect.OVERRULED:
+        return f"this still holds: {rule_in_words(effect.rules[0])}"
+    return "this sender's mail may be held again" if effect.rule == RuleEffect.UNPROVED else ""
 
 
 def _rules_page(problem: str = "") -> str:
@@ -57,7 +83,7 @@ def _rules_page(problem: str = "") -> str:
         has_more=page * PAGE < total,
         problem=problem,
         wants_digest=g.link and links.wants_digest(g.site, g.reviewer),
-        outcome=notices().take(),
+        outcome=take_notices(),
     )
 
 
@@ -67,32 +93,44 @@ def rules() -> str:
     return _rules_page()
 
 
-def _set_rules(sender: str, recipients: list[str]) -> None:
-    kind = next((kind for kind in _KINDS if kind == request.form.get("kind")), None)
-    if kind is None or not recipients:
-        abort(400, "Choose allow or block, and whom the rule is for.")
-    for recipient in recipients:
-        rule = sender_rules.set_rule(
-            g.site,
-            kind,
-            sender,
-            recipient,
-            made_by=g.reviewer.name,
-            scope=g.reviewer.scope,
-            unverified=g.reviewer.sees_all and kind == "allow" and "unverified" in request.form,
-        )
-        log.info("%s set a rule: %s", printable(g.reviewer.name), printable(rule.description))
-    whom = "you" if g.link else counted(len(recipients), "recipient") if recipients[1:] else rule.recipient
-    text = f"Mail from {printable(rule.sender)} to {whom or 'anyone here'} is now {kind}ed"
-    needs_proof = kind == "allow" and not rule.unverified
-    notices().add(Notice(True, text + (", when it can be verified that they sent it." if needs_proof else ".")))
+def _kind() -> Kind:
+    return next((kind for kind in _KINDS if kind == request.form.get("kind")), None) or abort(400, "Allow or block?")
+
+
+def _doubt_about(rule: Rule) -> str:
+    """Say so if an allow rule may do nothing, by the newest held mail of its sender."""
+    if rule.kind != "allow" or rule.unverified or rule.networks:
+        return ""
+    wanted = Filter(sender=rule.sender, recipient=rule.recipient)
+    found = (
+        queries.find(g.site, g.reviewer, wanted._replace(state=state), "time", 1) for state in ("held", "released")
+    )
+    if not (newest := next(filter(None, found), None)):
+        return f"This works only if their mail carries proof of who sent it. If it is held all the same: {_WHAT_TO_DO}"
+    if newest[0].summary.is_proved:
+        return ""
+    return f"But their mail carries no proof of who sent it, so it will still be held. {_WHAT_TO_DO}"
+
+
+def _set_rule(sender: str, recipient: str) -> None:
+    kind, reviewer = _kind(), g.reviewer
+    is_waived = reviewer.sees_all and kind == "allow" and "unverified" in request.form
+    (rule,), replaced = sender_rules.set_rules(
+        g.site, kind, [sender], recipient, made_by=reviewer.name, scope=reviewer.scope, unverified=is_waived
+    )
+    log.info("%s set a rule: %s", printable(reviewer.name), printable(rule.description))
+    said = f"Mail from {rule.sender} to {'you' if g.link else rule.recipient or 'anyone here'} is now {kind}ed."
+    earlier = (f"Before, {rule_in_words(old).replace(' is ', ' was ', 1)}." for old in replaced)
+    doubt = _doubt_about(rule)
+    tell(Notice("note" if doubt else "good", " ".join([said, *earlier, doubt]).strip()))
 
 
 @route_for_all(views, "/senders/add", "POST")
 def add() -> Response | tuple[str, int]:
     try:
-        recipient = g.reviewer.name if g.link else request.form.get("recipient", "").strip()
-        _set_rules(request.form.get("sender", ""), [recipient])
+        _set_rule(
+            request.form.get("sender", ""), g.reviewer.name if g.link else request.form.get("recipient", "").strip()
+        )
     except DatabaseError:
         raise
     except MilterdError as error:
@@ -102,17 +140,32 @@ def add() -> Response | tuple[str, int]:
 
 @route_for_all(views, "/senders/add-for-message", "POST")
 def add_for_message() -> Response:
-    """Set a rule for the recipients of a message, and go back to that message or to the list."""
-    place, held_id = Place.of_request(), request.args.get("held_id")
-    mailboxes = dict.fromkeys(map(mailbox_of, request.form.getlist("recipient")[:MAX_RECIPIENTS]))
-    _set_rules(mailbox_of(request.form.get("sender", "")), list(mailboxes))
-    return redirect(place.url("queue.message", held_id=held_id) if held_id else place.url(), 303)
+    """Set a rule on a message's author. With `show`, go back to that message and not to the list."""
+    place, entry = Place.of_request(), queries.get(g.site, g.reviewer, request.args.get("held_id", ""))
+    summary, named = entry.summary, request.form.getlist("recipient")
+    recipients = list(dict.fromkeys(copy.address for copy in entry.copies if copy.address in named))
+    if not rules_in_force(summary.author_address, recipients) or (_kind() == "allow" and g.link and summary.is_forged):
+        abort(400, "No such rule can be made from this message.")
+    if _kind() == "block":
+        for recipient in recipients:
+            _set_rule(mailbox_of(summary.author_address), recipient)
+    else:  # A sender that cannot be proved is allowed from the network that this message came from.
+        marks = Marks(authors=[canonical(summary.author_address)], is_signed=summary.is_proved)
+        wish = Correction(sample=None, spam=False, reporter=g.reviewer.reporter, way=Way.ALLOW, marks=marks)
+        (effect,) = apply(g.site, [replace(wish, reference=entry.id, recipients=recipients)])
+        is_made = effect.rule in (RuleEffect.MADE, RuleEffect.UNCHANGED)
+        text = sentence(rule_in_plain_words(effect) or "no rule could be made")
+        if is_futile := is_made and not (summary.is_proved or effect.rules[0].networks or effect.rules[0].unverified):
+            text += " But this message has no proof of who sent it, so the next may be held too. Ask your mail admin."
+        log.info("%s: %s", printable(g.reviewer.name), printable(effect.told(False)))
+        tell(Notice("good" if is_made and not is_futile else "note", text))
+    return redirect(place.url("queue.message", held_id=entry.id) if "show" in request.args else place.url(), 303)
 
 
 @route_for_all(views, "/senders/remove", "POST")
 def remove() -> Response:
-    sender, recipient = request.form.get("sender", ""), request.form.get("recipient", "")
-    sender_rules.remove_rule(g.site, sender, recipient, scope=g.reviewer.scope)
-    log.info("%s removed the rule on %s for %s", *map(printable, (g.reviewer.name, sender, recipient or "the site")))
-    notices().add(Notice(True, f"Removed the rule on {printable(sender)}."))
+    sender, recipient, kind = (request.form.get(name, "") for name in ("sender", "recipient", "kind"))
+    for rule in sender_rules.remove_rules(g.site, [sender], recipient, kind=kind, scope=g.reviewer.scope):
+        log.info("%s removed a rule: %s", printable(g.reviewer.name), printable(rule.description))
+        tell(Notice("good", f"Removed the {rule.kind} rule on {rule.sender}."))
     return redirect(url_for("senders.rules", q=request.args.get("q"), page=request.args.get("page")), 303)

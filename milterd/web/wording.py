@@ -19,7 +19,7 @@ def _piece_of(text: str, line: str) -> Markup:
     return escape(readable(text, line))
 
 
-def _sentence(value: object) -> str:
+def sentence(value: object) -> str:
     text = str(value)
     first_word = text.partition(" ")[0]
     text = text[:1].upper() + text[1:] if first_word.isalpha() else text  # An address or a setting keeps its case.
@@ -44,7 +44,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "exact": printable,
     "number": "{:,}".format,
     "piece_of": _piece_of,
-    "sentence": _sentence,
+    "sentence": sentence,
     "size": _size,
     "time": local_time,
 }

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from milterd.config import Config, QuarantineConfig, WebConfig
-from milterd.decisions.records import RANDOM_BITS
+from milterd.decisions.adjustments import Adjustment
+from milterd.decisions.records import RANDOM_BITS, Outcome
 from milterd.quarantine import queries
 from milterd.quarantine.queries import Selection
-from milterd.quarantine.review import act
+from milterd.quarantine.review import Review
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter
 from milterd.quarantine.spool import HeldEnvelope, hold
@@ -28,6 +29,7 @@ from tests.rigs.mta import RECIPIENT, SENDER, wire_form
 from tests.rigs.postfix import Postfix, milter_setting
 
 DAY = 86400
+MANUAL = CHECKOUT / "docs/quarantine.md"
 ADMIN = Reviewer.admin("ann")
 HOSTILE = "\x1b[2J\x9b\x07\u202e\"'><script>document.title='ran'</script><img src=/fetched>{{7*7}}"
 _numbers = itertools.count(10_000)
@@ -57,6 +59,11 @@ def put(site, raw=None, *, age=0, to=(RECIPIENT,), **envelope):
     }
     hold(site.store, site.config.quarantine, HeldEnvelope(**usual | envelope), [message], len(message))
     return held_id
+
+
+def because(*codes, to=(RECIPIENT,)):
+    """Return the `outcomes` of a message that is held for these reasons."""
+    return {name: Outcome("hold", adjustments=tuple(map(Adjustment, codes))) for name in to}
 
 
 def put_hostile(site):
@@ -89,9 +96,10 @@ def states(site, held_id):
     return {copy.recipient.partition("@")[0]: copy.state for copy in entry_of(site, held_id).copies}
 
 
-def decide(site, choice, *ids, reviewer=ADMIN, **conditions):
+def decide(site, choice, *ids, reviewer=ADMIN, again=0, **conditions):
     """Decide the messages with these IDs, or else all that match, and return the results."""
-    return act(site, reviewer, choice, Selection(ids, everything=not ids, wanted=Filter(**conditions))).results
+    selection = Selection(ids, everything=not ids, wanted=Filter(**conditions))
+    return list(Review(site, reviewer, choice, again=again).run(selection))
 
 
 def labels(site):
@@ -114,18 +122,22 @@ def held_by(daemon):
 
 def documented_listener(address, milters=""):
     """Return the lines for master.cf from the manual, with the site's other milters filled in."""
-    manual = (CHECKOUT / "docs/quarantine.md").read_text()
-    lines = re.search(r"(?m)^127\.0\.0\.1:10026( inet .*(\n  -o .*)+)", manual)[1]
+    lines = re.search(r"(?m)^127\.0\.0\.1:10026( inet .*(\n  -o .*)+)", MANUAL.read_text())[1]
     return address + lines.replace("smtpd_milters=", f"smtpd_milters={milters}")
 
 
 @contextmanager
-def postfix_site(store, main_cf="", later_milters="", settings=None):
+def postfix_site(store, main_cf="", later_milters="", settings=None, without_bcc=None, exempt=None):
     """A daemon that holds spam, behind a Postfix that has the listener from the manual."""
     address = f"{LOOPBACK}:{free_port()}"
-    with Milterd(store, holding(address) | (settings or {})) as daemon:
+    usual, master_cf = holding(address), documented_listener(address, later_milters)
+    if without_bcc:
+        usual["quarantine"]["smtp_without_bcc"], usual["policy"]["exempt_recipients"] = without_bcc, [exempt]
+        more = re.search(r"(?s)(\n  -o cleanup_service_name=no-bcc.*?)```", MANUAL.read_text())[1]
+        master_cf += "\n" + documented_listener(without_bcc, later_milters) + more
+    with Milterd(store, usual | (settings or {})) as daemon:
         main_cf += f"\nsmtpd_milters = {milter_setting(daemon.address)} {later_milters}"
-        with Postfix(daemon.address, master_cf=documented_listener(address, later_milters), main_cf=main_cf) as postfix:
+        with Postfix(daemon.address, master_cf=master_cf, main_cf=main_cf) as postfix:
             yield daemon, postfix
 
 
@@ -163,14 +175,15 @@ class _Session(socketserver.StreamRequestHandler):
             else:
                 if verb == "MAIL":
                     mail, recipients = line, []
-                answer = server.answer(line, recipients)
+                if (answer := server.answer(line, recipients)) is None:
+                    return
                 if verb == "RCPT" and answer.startswith("250"):
                     recipients.append(line)
                 self.reply(answer)
 
 
 class Listener(socketserver.ThreadingTCPServer):
-    """Replace `answer` to refuse things. It gets each command, and "." for a message, where None hangs up."""
+    """Replace `answer` to refuse things. It gets each command, and "." for a message. None hangs up."""
 
     daemon_threads = True
     extensions = ("8BITMIME", "SMTPUTF8", "DSN")

@@ -25,7 +25,7 @@ def run(site, listener, tmp_path):
 
 def test_list_and_show_a_message_that_was_only_just_held(site, run):
     raw = made_up.case("00-base-spam").read_bytes()
-    sure, unsure = put(site, score=20.0), put(site, raw, score=8.5)
+    sure, unsure = put(site, score=20.0), put(site, raw, score=8.5, evidence=[("text", "casino", 1.0)])
 
     assert [line["id"] for line in json_lines(run("list", "--json").stdout)] == [unsure, sure]
     assert [line.split()[0] for line in run("list", "--min-score", 10).stdout.splitlines()] == ["ID", sure]
@@ -53,7 +53,8 @@ def test_lists_say_who_got_what(site, run):
     held_id = put(site, to=["ann@example.test", "bob@example.test"], delivered_to=["cy@example.test"])
 
     released = run("release", held_id, "--to", "ann+x@example.test", "--allow").stdout
-    assert released.startswith(f"{held_id}: released for ann@example.test, and learned as ham; allowed ")
+    assert released.startswith(f"{held_id}: released for ann@example.test, and learned as ham; ")
+    assert "is allowed for ann@example.test" in released and "(still held for bob@example.test)" in released
     assert " bob@example.test,+1:released,+1:delivered " in run("list").stdout
     run("delete", "--to", "bob@example.test")
 

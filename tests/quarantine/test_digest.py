@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from milterd.errors import MilterdError
-from milterd.quarantine import admin_digest, digest
+from milterd.quarantine import digest
 from milterd.quarantine.digest import send_daily_digest, send_digests
 from milterd.quarantine.expiry import NOTICE_DAYS, expire
 from milterd.quarantine.indexing import index_spool
@@ -38,8 +37,7 @@ def test_nothing_expires_until_an_accepted_digest_has_listed_it(site, listener):
     change_settings(site, digest_to=("ann@example.test",))
     old, young, now = put(site, age=90 * DAY), put(site), time.time()
     listener.refuse(".", "451 later")
-    with pytest.raises(MilterdError, match="451 later"):
-        send_digests(site, now)
+    assert send_digests(site, now).faults == {"ann@example.test": "451 later"}
     expire(site, now + 365 * DAY)
     assert set(listed(site)) == {old, young}
 
@@ -62,8 +60,8 @@ def test_nothing_expires_until_an_accepted_digest_has_listed_it(site, listener):
 
 
 def test_mail_beyond_the_bounds_of_a_digest_is_not_counted_as_listed(site, listener, monkeypatch):
-    monkeypatch.setattr(admin_digest, "MAX_ENTRIES", 2)
-    monkeypatch.setattr(admin_digest, "MAX_MAILS", 2)
+    monkeypatch.setattr(digest, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(digest, "MAX_MAILS", 2)
     change_settings(site, digest_to=("ann@example.test",))
     ids = [put(site, score=8.0 + number) for number in range(5)]
 

@@ -173,7 +173,7 @@ def test_near_copies_form_a_family_across_rounds_of_indexing(site):
 
     found = queries.page(site, ADMIN, Filter()).rows
 
-    assert [(entry.id, messages) for entry, messages, _ in found] == [(second, 3), (other, 1)]
+    assert [(entry.id, messages) for entry, messages in found] == [(second, 3), (other, 1)]
     assert listed(site, family=first) == [second, first, third]
 
 

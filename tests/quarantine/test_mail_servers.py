@@ -71,10 +71,24 @@ def test_postfix_delivers_released_mail_unchanged_with_aliases_and_bcc_applied_o
         assert held_by(daemon)[0].encode() in digest
 
 
-def test_sendmail_delivers_released_mail_and_does_not_hold_it_again(trained_store):
+def test_postfix_makes_each_bcc_copy_of_partly_held_mail_once(trained_store):
+    ann, bob, second = f"ann@{DOMAIN}", f"bob@{DOMAIN}", f"{LOOPBACK}:{free_port()}"
+    main_cf = f"always_bcc = archive@{DOMAIN}\nrecipient_bcc_maps = inline:{{ {bob}=bobs-deputy@{DOMAIN} }}"
+    with postfix_site(trained_store, main_cf, without_bcc=second, exempt=ann) as (daemon, postfix):
+        postfix.send(SPAM, recipients=[ann, bob])
+        postfix.send(made_up.GTUBE, recipients=[bob])
+
+        daemon.run("quarantine", "release", "--all")
+
+        postfix.wait_for_mail(bob, 2)
+        postfix.wait_until(lambda: not postfix.queued(), "the queue to empty")
+        assert [len(postfix.delivered(f"{name}@{DOMAIN}")) for name in ("ann", "archive", "bobs-deputy")] == [1, 2, 2]
+
+
+def test_sendmail_delivers_released_mail_and_does_not_hold_it_again(trained_store, listener):
     port = free_port()
     with (
-        Milterd(trained_store, holding(f"{LOOPBACK}:{port}"), tcp=True) as daemon,
+        Milterd(trained_store, holding(f"{LOOPBACK}:{port}", digest_smtp=listener.address), tcp=True) as daemon,
         Sendmail(daemon.address, release_port=port) as sendmail,
     ):
         assert sendmail.send(AWKWARD).code == 250
@@ -87,6 +101,10 @@ def test_sendmail_delivers_released_mail_and_does_not_hold_it_again(trained_stor
         assert b"X-Tight:none\nX-Wide:   three\n\tfolded\n" in copy and b"(milterd)" in copy
         assert not re.search(rb"(?im)^x-(spam|milterd)", copy)
         assert held_by(daemon) == []
+
+        sendmail.send(made_up.GTUBE)
+        daemon.run("quarantine", "digest")
+        assert [b"Quarantine digest" in mail.data for mail in listener.received] == [True]
 
 
 def test_a_large_message_is_held_whole_and_one_over_a_limit_is_tagged(trained_store, listener):

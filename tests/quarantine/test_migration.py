@@ -1,15 +1,21 @@
 """tests/upgrade opens whole sites. This covers what the released version did not record, on its own database."""
 
+import base64
+import hmac
 import json
 import sqlite3
 import tarfile
 import time
 from contextlib import closing
 
-from milterd.mail.addresses import mailbox_of
+import msgspec
+
+from milterd.mail.addresses import Scope
+from milterd.quarantine import links, queries
 from milterd.quarantine.digest import send_digests
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.reviewers import Reviewer
+from milterd.web import logins
 from tests.quarantine.support import DAY, entry_of, listed, open_site
 from tests.rigs.machine import CHECKOUT
 from tests.upgrade.write_site import ANN, BOB
@@ -34,7 +40,7 @@ def test_old_mail_enters_recipients_digests(tmp_path, listener):
 
     send_digests(site, time.time())
 
-    assert [mail.recipients[0][9:-1] for mail in listener.received] == [ANN, mailbox_of(BOB)]
+    assert [mail.recipients[0][9:-1] for mail in listener.received] == [ANN, BOB.lower()]
 
 
 def test_an_old_digest_that_may_have_gone_unread_lets_nothing_expire(tmp_path, listener):
@@ -46,6 +52,35 @@ def test_an_old_digest_that_may_have_gone_unread_lets_nothing_expire(tmp_path, l
 
     send_digests(site, time.time())
     assert held_id.encode() in listener.received[0].data
+
+
+def test_the_links_logins_and_copies_of_version_0_2_go_by_the_exact_address(tmp_path):
+    with tarfile.open(CHECKOUT / "tests/upgrade/0.2.0.tar.xz") as archive:
+        archive.extraction_filter = lambda member, _: member
+        archive.extractall(tmp_path, [member for member in archive if member.name.startswith("sqlite/store")])
+    written, ascii_form = "zoë@bücher.example", "zoë@xn--bcher-kva.example"
+    signed = f"{base64.urlsafe_b64encode(written.encode()).decode().rstrip('=')}.{int(time.time()) + DAY}"
+    token = f"{signed}.{base64.urlsafe_b64encode(hmac.digest(b'key', signed.encode(), 'sha256')[:18]).decode()}"
+    with closing(sqlite3.connect(tmp_path / "sqlite/store/milterd.sqlite")) as old, old:
+        (held_id,) = old.execute("SELECT min(id) FROM held WHERE state = 'held'").fetchone()
+        old.execute("UPDATE held SET search = 'müller 山田 太郎 \x01jo@bücher.example\x02' WHERE id = ?", [held_id])
+        for place, (spelled, mailbox) in enumerate([(written.upper(), written), ("eve+a@x.test", "eve@x.test")], 50):
+            row = [held_id, place, spelled, mailbox, mailbox, mailbox[3:]]
+            old.execute("INSERT INTO held_copies VALUES (?, ?, ?, ?, ?, ?, 1, 'held', NULL, '', NULL)", row)
+        old.execute("INSERT INTO digest_recipients VALUES (?, 'key', 0, 0)", [written])
+        old.execute("INSERT INTO logins VALUES ('zoe', '', '@bücher.example')")
+        record = [held_id, "", "", "", "", ["eve+a@x.test"], "", "", "hold", "", 9, "", 0, None, [], [["blocked"]]]
+        old.execute("UPDATE decisions SET record = ? WHERE id = ?", [msgspec.msgpack.encode(record), int(held_id, 16)])
+
+    site = open_site(tmp_path / "sqlite/store")
+
+    zoe, login = links.verify(site, token), logins.reviewers(site)[-1]
+    assert zoe.name == ascii_form and not links.wants_digest(site, zoe)
+    for wanted in ({"search": "Muller 山田太郎 bücher"}, {"sender": "jo@xn--bcher-kva.example"}):
+        assert listed(site, zoe, **wanted) == listed(site, login, **wanted) == [held_id]
+    assert listed(site, Reviewer.recipient("eve@x.test")) == []
+    assert queries.get(site, Reviewer.recipient("eve+a@x.test"), held_id).is_blocked
+    assert links.revoke(site, Scope.of([ascii_form])) == 1
 
 
 def test_mail_that_was_released_to_one_and_then_deleted_shows_both(tmp_path):

@@ -1,20 +1,26 @@
 """Each recipient's copy has its own state, and a reviewer sees and decides only the copies in their scope."""
 
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy as sa
+from msgspec.structs import replace
 
+from milterd.config import WebConfig
 from milterd.decisions.records import new_reference
 from milterd.errors import MilterdError
-from milterd.quarantine import queries, review, undoing
+from milterd.quarantine import links, queries, review, undoing
+from milterd.quarantine.erasing import erase_held
+from milterd.quarantine.index import held
 from milterd.quarantine.indexing import index_spool
-from milterd.quarantine.kinds import kinds
 from milterd.quarantine.queries import Selection
-from milterd.quarantine.review import UNDO_SECONDS, act, undo
+from milterd.quarantine.review import Review
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter
+from milterd.quarantine.undoing import UNDO_SECONDS, undo
 from milterd.samples.reports import Rank
 from milterd.senders.rules import list_rules
 from milterd.storage.files import finished_files
@@ -22,6 +28,10 @@ from tests import made_up
 from tests.quarantine.support import ADMIN, DAY, decide, entry_of, labels, listed, open_site, put, states
 
 ANN, BOB, CY = "ann@example.test", "bob@example.test", "cy@other.test"
+
+
+def act(site, reviewer, choice, selection, **options):
+    return list(Review(site, reviewer, choice, **options).run(selection))
 
 
 @pytest.fixture
@@ -50,7 +60,7 @@ def test_a_filter_by_recipient_acts_on_that_copy_alone(site, listener):
 
 def test_a_reviewer_neither_finds_nor_decides_what_is_outside_their_scope(site, listener):
     shared, others = put(site, to=[BOB, CY], delivered_to=[ANN]), put(site, to=[ANN])
-    for reviewer in (Reviewer.recipient("Cy+x@other.test"), Reviewer.limited("it", ["@Other.test"])):
+    for reviewer in (Reviewer.recipient("Cy@Other.test"), Reviewer.limited("it", ["@Other.test"])):
         assert listed(site, reviewer) == [shared]
         for wanted in ({"search": BOB}, {"search": "bob"}, {"search": "@example.test"}, {"recipient": BOB}):
             assert listed(site, reviewer, **wanted) == []
@@ -94,9 +104,9 @@ def test_all_that_match_spares_what_was_unticked_or_came_later(one_site):
     shown, later = Filter(up_to=new_reference()), put(one_site, age=-60)
     spared = Selection(everything=True, except_ids=ids[:1], except_families=[ids[1]], wanted=shown)
 
-    assert [result.id for result in act(one_site, ADMIN, "delete", spared).results] == ids[2:]
+    assert [result.id for result in act(one_site, ADMIN, "delete", spared)] == ids[2:]
     assert listed(one_site) == [*ids[:2], later]
-    again = act(one_site, Reviewer.admin("bob"), "delete", spared).results
+    again = act(one_site, Reviewer.admin("bob"), "delete", spared)
     assert [(result.changed, result.note) for result in again] == [(False, "already deleted by ann")] * 2
 
 
@@ -110,7 +120,7 @@ def test_paging_skips_nothing_when_mail_is_dealt_with(site):
     assert [row.entry.id for row in second.rows] == ids[3:6]
     assert (second.total, second.skipped, second.previous) == (5, 1, "")
     assert queries.page(site, ADMIN, Filter(), size=3, after=second.next).next is None
-    pinned = queries.page(site, ADMIN, Filter(), size=3, through=first.rows[-1].cursor)
+    pinned = queries.page(site, ADMIN, Filter(), size=3, through=first.next)
     assert [row.entry.id for row in pinned.rows] == ids[:1]
 
 
@@ -125,14 +135,34 @@ def test_history_is_in_the_order_in_which_mail_was_dealt_with(site):
     assert [page.rows[0].entry.id for page in (first, second)] == [old, new]
 
 
-@pytest.mark.parametrize("authors", [1, 30])
-def test_the_odd_one_among_near_copies_comes_first(one_site, authors):
-    body = "claim the casino bonus jackpot prize before midnight\n" * 20
-    for number in range(30):
-        put(one_site, made_up.compose(f"w{number % authors}@prize{number % authors}.example", "You won", body))
-    odd = put(one_site, made_up.compose("jo@customer.example", "You won", f"Is this from you?\n{body}" + "Jo\n" * 40))
+def test_access_goes_by_the_exact_address_in_any_spelling(site):
+    bobs, sales = put(site, to=["@relay:B\\ob(c)@example.test"]), put(site, to=["bob+sales@example.test"])
+    bare = put(site, to=["bob"], resolved={"bob": BOB})
+    books = {put(site, to=[f"zoë@{domain}"]) for domain in ("Bücher.example", "xn--bcher-kva.example")}
 
-    assert kinds(queries.find(one_site, ADMIN, Filter()))[0].ids == [odd]
+    for reviewer in (Reviewer.recipient(BOB), Reviewer.limited("it", [BOB])):
+        assert listed(site, reviewer) == [bobs, bare]
+        assert listed(site, reviewer, recipient="bob+sales@example.test", only="bob+sales@example.test") == []
+    assert listed(site, Reviewer.recipient("bob+sales@example.test")) == [sales]
+    for name in ("@bücher.example", "zoë@XN--bcher-kva.example"):
+        assert set(listed(site, Reviewer.limited("it", [name]))) == books
+
+
+def test_erasing_removes_one_recipients_mail_history_and_links_and_nobody_elses(site):
+    site.config = replace(site.config, web=WebConfig(url="https://mail.example.test/"))
+    _, shared, deleted = put(site, to=[ANN]), put(site, to=[ANN, BOB]), put(site, to=[ANN], delivered_to=[BOB])
+    act(site, ADMIN, "delete", Selection([deleted]), undoable=True)
+    token = links.link_for(site, ANN).split("/")[-2]
+
+    assert erase_held(site, "Ann@example.test") == 2
+
+    assert [path.name for path in finished_files(site.store.held_indexed)] == listed(site) == [shared]
+    assert states(site, shared) == {"bob": "held"} and listed(site, state="deleted") == []
+    with site.database.reading() as connection:
+        assert connection.scalars(sa.select(held.c.id)).all() == [shared]
+    with pytest.raises(links.BadLink):
+        links.verify(site, token)
+    assert decide(site, "release", shared)[0].recipients == [BOB]
 
 
 @pytest.mark.parametrize("choice", ["confirm", "delete"])
@@ -140,12 +170,13 @@ def test_undoing_holds_the_copy_again_and_restores_the_earlier_label(site, liste
     held_id = put(site, to=[ANN, BOB, CY])
     decide(site, "release", reviewer=Reviewer.recipient(ANN))
     decide(site, "delete", recipient=CY)
-    token = act(site, ADMIN, choice, Selection([held_id]), undoable=True).undo
+    act(site, ADMIN, choice, Selection([held_id]), undoable=True)
+    moment = entry_of(site, held_id).undo
     assert listed(site) == [] and labels(site)[0][0] == (choice == "confirm")
     with pytest.raises(MilterdError, match="no longer be undone"):
-        undo(site, Reviewer.admin("bob"), token)
+        undo(site, Reviewer.admin("bob"), moment)
 
-    undo(site, ADMIN, token)
+    undo(site, ADMIN, moment)
 
     assert states(site, held_id) == {"ann": "released", "bob": "held", "cy": "deleted"}
     assert labels(site) == [(False, Rank.USER, ANN)]
@@ -153,14 +184,15 @@ def test_undoing_holds_the_copy_again_and_restores_the_earlier_label(site, liste
 
 
 def test_after_the_time_for_undoing_the_file_is_gone(one_site, monkeypatch):
-    token = act(one_site, ADMIN, "delete", Selection([put(one_site)]), undoable=True).undo
+    (result,) = act(one_site, ADMIN, "delete", Selection([put(one_site)]), undoable=True)
+    moment = entry_of(one_site, result.id).undo
     index_spool(one_site)
     assert len(finished_files(one_site.store.held_indexed)) == 1
     later = time.time() + UNDO_SECONDS + 120
     monkeypatch.setattr(undoing.time, "time", lambda: later)
 
     with pytest.raises(MilterdError, match="10 minutes have passed"):
-        undo(one_site, ADMIN, token)
+        undo(one_site, ADMIN, moment)
     index_spool(one_site)
     assert finished_files(one_site.store.held_indexed) == []
 
@@ -183,6 +215,35 @@ def test_a_hung_mail_server_keeps_nobody_from_other_copies(site, listener, monke
     assert states(site, slow) == {"ann": "released", "bob": "deleted"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_reviewers_who_race_on_two_hosts_decide_each_copy_once(two_hosts, listener, monkeypatch, seed):
+    monkeypatch.setattr(review, "PATIENCE_SECONDS", 120)
+    monkeypatch.setattr(review, "_PAUSE_SECONDS", 0.01)
+    ids, chance = [put(host, to=[ANN, BOB, CY]) for host in two_hosts], random.Random(seed)
+    for host in two_hosts:
+        index_spool(host)
+    people = [
+        Reviewer.admin("one"),
+        Reviewer.limited("two", ["@example.test"]),
+        *map(Reviewer.recipient, (ANN, BOB, CY)),
+    ]
+    tasks = [(chance.choice(two_hosts), chance.choice(["release", "release", "delete"]), one) for one in people]
+
+    with ThreadPoolExecutor(len(tasks)) as pool:
+        results = list(pool.map(lambda task: decide(task[0], task[1], *ids, reviewer=task[2]), tasks))
+
+    told = [
+        (result.id, to, review.FATE_OF[choice], reviewer.name)
+        for (_, choice, reviewer), theirs in zip(tasks, results, strict=True)
+        for result in theirs
+        for to in result.recipients
+    ]
+    entries = [entry_of(two_hosts[0], held_id) for held_id in ids]
+    assert sorted(told) == sorted((one.id, *copy[:2], copy.closed_by) for one in entries for copy in one.copies)
+    sent = sorted(line[9:-1] for mail in listener.received for line in mail.recipients)
+    assert sent == sorted(to for _, to, fate, _ in told if fate == "released")
+
+
 def test_a_recipient_is_not_told_a_logins_name(one_site):
     held_id = put(one_site, to=[BOB])
     decide(one_site, "delete", held_id)
@@ -193,11 +254,11 @@ def test_a_recipient_is_not_told_a_logins_name(one_site):
 def test_releasing_allows_the_sender_only_for_those_who_got_it(one_site):
     held_id = put(one_site, made_up.compose("Jo <jo@shop.example>", "offer", "x"), to=[ANN, BOB])
 
-    (result,) = act(one_site, ADMIN, "release", Selection([held_id], wanted=Filter(recipient=BOB)), allow=True).results
+    (result,) = act(one_site, ADMIN, "release", Selection([held_id], wanted=Filter(recipient=BOB)), allow=True)
 
     with one_site.database.reading() as connection:
-        assert [(rule.sender, rule.recipient) for rule in list_rules(connection)] == [(result.allowed, BOB)]
-    assert result.allowed == "jo@shop.example"
+        assert [(rule.sender, rule.recipient) for rule in list_rules(connection)] == [("jo@shop.example", BOB)]
+        assert list(result.effect.rules) == list_rules(connection)
 
 
 def test_the_latest_choice_about_any_copy_is_the_label_in_force(one_site):

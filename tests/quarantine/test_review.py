@@ -1,3 +1,4 @@
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,12 +7,12 @@ import pytest
 from milterd.quarantine import claims, review
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.reviewers import Reviewer
-from milterd.samples import samples
 from milterd.samples.reports import Rank
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 from tests import made_up
-from tests.quarantine.support import decide, entry_of, labels, listed, open_site, put, states
+from tests.quarantine.support import decide, labels, listed, open_site, put, states
+from tests.rigs.daemon import MILTERD
 from tests.rigs.machine import free_port
 from tests.rigs.mta import wire_form
 
@@ -71,10 +72,13 @@ def test_mail_that_the_server_does_not_accept_stays_held_and_unlearned(tmp_path,
     (result,) = decide(site, "release", held_id)
 
     assert not result.ok and (answer or "did not say") in result.note
-    assert result.subject == entry_of(site, held_id).summary.subject
+    assert (
+        result.entry.id == held_id
+        and result.trouble == {"4": "fault", "5": "refused", "": "in doubt"}[(answer or "")[:1]]
+    )
     assert (listed(site), labels(site), listener.received) == ([held_id], [], [])
     listener.accept_all()
-    assert decide(site, "release", held_id)[0].ok and len(listener.received) == 1
+    assert decide(site, "release", held_id, again=time.time())[0].ok and len(listener.received) == 1
 
 
 def test_only_accepted_recipients_are_marked_and_none_gets_it_twice(site, listener):
@@ -102,6 +106,24 @@ def test_a_reviewer_is_told_which_message_may_have_been_delivered(tmp_path, list
 
     assert "whether it was delivered" in sent.note and "not tried" in untried.note
     assert set(listed(site)) == set(ids)
+    listener.accept_all()
+    doubted, other = decide(site, "release", *ids)
+    assert (doubted.trouble, other.ok, len(listener.received)) == ("in doubt", True, 1)
+
+
+def test_a_release_that_is_killed_as_it_sends_leaves_a_doubt(tmp_path, listener):
+    site = open_site(tmp_path, listener=listener)
+    held_id = put(site)
+    (tmp_path / "milterd.yaml").write_text(f"store: {tmp_path}\nquarantine: {{smtp: '{listener.address}'}}")
+    release = [*MILTERD, "quarantine", "release", held_id, "--config", tmp_path / "milterd.yaml"]
+    with subprocess.Popen(release) as process:
+        listener.answer = lambda line, _: process.kill() if line == "." else "250 ok"
+    listener.accept_all()
+
+    refused = subprocess.run(release, capture_output=True, text=True)
+
+    assert refused.returncode == 1 and "may have been delivered" in refused.stderr and not listener.received
+    assert subprocess.run([*release, "--again"]).returncode == 0 and len(listener.received) == 1
 
 
 def test_a_limit_on_recipients_is_met_with_several_transactions(tmp_path, listener):
@@ -141,7 +163,7 @@ def test_a_delivery_that_the_database_could_not_record_is_reported_and_never_rep
     held_id = put(site)
     with monkeypatch.context() as patch:
         patch.setattr(claims, "_settle", fail)
-        patch.setattr(samples, "record", fail)
+        patch.setattr(review, "apply", fail)
         (first,) = decide(site, "release", held_id)
         assert first.ok and "it was delivered" in first.note and "not learned" in first.note
         with pytest.raises(DatabaseError):

@@ -19,7 +19,7 @@ class Visitor(Client):
 
     def hidden_fields(self, path, **options):
         page = self.get(path, **options).text
-        return dict(re.findall(r'type="hidden" name="(\w+)" value="(\w+)"', page))
+        return dict(re.findall(r'type="hidden" name="(\w+)" value="([\w.]+)"', page))
 
     def log_in(self, name=NAME, password=PASSWORD, path="/login", **options):
         form = self.hidden_fields("/login", **options) | {"name": name, "password": password}

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from contextlib import contextmanager
 
 from selenium import webdriver
@@ -10,6 +11,7 @@ from selenium.common.exceptions import WebDriverException
 from selenium.webdriver.common.by import By
 from werkzeug.serving import make_server
 
+from milterd.quarantine import links
 from milterd.web.app import create_app
 from tests.rigs.daemon import MILTERD
 from tests.rigs.machine import CHECKOUT, LOOPBACK, free_port, need_program, public_directory, wait_until
@@ -18,6 +20,10 @@ from tests.rigs.processes import Server, accepts_connections
 NAME, PASSWORD = "admin", "correct horse"
 WEB_URL = "https://mail.example.test/milterd/"
 DESKTOP, PHONE = (1280, 800), (360, 740)
+
+
+def path_for(site, address, **when):
+    return "/" + links.link_for(site, address, **when).removeprefix(WEB_URL).strip("/")
 
 
 class Page(Server):
@@ -93,9 +99,41 @@ class Browser(webdriver.Chrome):
         yield
         wait_until(is_loaded, "the next page")
 
+    def settle(self):
+        """Skip the moment in which a new page ignores the rest of a double tap."""
+        self.execute_script("document.getAnimations().forEach(animation => animation.finish())")
+
+    def click(self, selector):
+        self.settle()
+        self.one(selector).click()
+
     def follow(self, selector):
         with self.loading():
-            self.one(selector).click()
+            self.click(selector)
+
+    def tap(self, selector, again_after=0):
+        """Touch a control and wait for the next page. With `again_after` seconds, touch the same spot twice."""
+
+        def touch():
+            for kind, points in (("touchStart", [spot]), ("touchEnd", [])):
+                self.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+        self.settle()
+        spot = self.execute_script(
+            """arguments[0].scrollIntoView({block: "center"});
+            const box = arguments[0].getBoundingClientRect();
+            return {x: box.x + 9, y: box.y + 9}""",
+            self.one(selector),
+        )
+        with self.loading():
+            touch()
+            second = time.monotonic() + again_after
+        if again_after:
+            # On a slow machine the second touch comes just after the page, which is the worst time for it.
+            time.sleep(max(second - time.monotonic(), 0))
+            touch()
+            time.sleep(0.2)
+            assert self.execute_script("return document.getElementById('busy').hidden")
 
     def follow_key(self, key):
         with self.loading():
@@ -138,7 +176,8 @@ class Browser(webdriver.Chrome):
     def fits_width(self):
         return self.execute_script("const page = document.documentElement; return page.scrollWidth <= page.clientWidth")
 
-    def resize(self, width, height):
+    def resize(self, width, height, touch=False):
+        self.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": touch})
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 

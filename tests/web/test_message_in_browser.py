@@ -4,6 +4,11 @@ import re
 
 import pytest
 
+from milterd.bayes.explain import explanation
+from milterd.mail.message import read_outline
+from milterd.mail.outline import split_message
+from milterd.models.generations import load_current
+from milterd.quarantine.spool import MAX_EVIDENCE
 from tests import made_up
 from tests.quarantine.support import listed, put, put_hostile
 from tests.web.support import DESKTOP, PHONE
@@ -41,6 +46,17 @@ def test_ordinary_writing_has_no_escapes(browser, url, open_case):
     assert len(browser.ids()) == 5 and not ESCAPE.search(browser.one("main").get_attribute("textContent"))
 
 
+def test_tabs_and_an_unencoded_subject_are_shown_as_meant(site, browser, url):
+    raw = "Subject: Счёт за май\nContent-Type: text/plain; charset=windows-1251\n\nИтого:\t5\n".encode("cp1251")
+    put(site, raw)
+    browser.visit(url + "/?q=счет")
+    assert browser.texts(".open") == ["Счёт за май"]
+
+    browser.follow(".open")
+
+    assert browser.texts("h1") == ["Счёт за май"] and browser.one(".body").text.split() == ["Итого:", "5"]
+
+
 def test_a_direction_override_is_spelled_out(open_case):
     assert r"invoice\u202efdp.exe" in open_case("html")
 
@@ -74,13 +90,19 @@ def test_a_link_that_is_cut_has_a_mark(site, browser, url):
     assert browser.texts("#links li .tag") == ["cut short"]
 
 
-def test_the_evidence_is_in_words_and_above_the_text_on_a_phone(site, browser, url):
-    held_id = put(site, made_up.case("00-base-spam").read_bytes() + b"more\n" * 200)
-    browser.resize(*PHONE)
+def test_the_evidence_is_in_words_and_outlives_its_model(site, browser, url):
+    raw, generation = made_up.case("00-base-spam").read_bytes(), load_current(site.store)
+    evidence = explanation(generation.model, read_outline(split_message(raw))).evidence[:MAX_EVIDENCE]
+    kept, old = put(site, raw, evidence=evidence), put(site, raw, model=generation.manifest.id)
+    browser.visit(f"{url}/message/{old}")
+    before = browser.one("#why").text
+    (site.store.generations / generation.manifest.id).rename(site.store.generations / "20990101-000000-abcd")
+    browser.visit(f"{url}/message/{old}")
+    assert "were not kept" in browser.one("#why").text
 
-    browser.visit(f"{url}/message/{held_id}")
+    browser.visit(f"{url}/message/{kept}")
 
-    assert browser.is_in_sight("#why .words") and browser.one("#why").rect["y"] < browser.one(".body").rect["y"]
+    assert browser.one("#why").text == before
     assert set(browser.texts("#why mark.spam")) & set(made_up.SPAM_WORDS.split())
     assert set(map(str.lower, browser.texts(".body mark.spam"))) & set(made_up.SPAM_WORDS.split())
     assert not re.search(r"[+-]\d\.\d\d", browser.one("#why").text)
@@ -90,7 +112,7 @@ def test_an_admin_can_release_one_recipients_copy(site, listener, browser, url):
     held_id = put(site, to=["ann@example.test", "bob@example.test"])
     browser.visit(f"{url}/message/{held_id}")
 
-    browser.follow("#copies a + a")
+    browser.follow("#copies div + div a")
     assert "only on the copy for bob@example.test" in browser.one("#narrowed").text
     browser.follow("[value=release]")
 
@@ -100,8 +122,10 @@ def test_an_admin_can_release_one_recipients_copy(site, listener, browser, url):
 
 def test_markup_in_any_field_stays_text_in_every_view_wide_and_narrow(site, browser, url):
     def check():
-        for size in (PHONE, DESKTOP):
+        for size, text_size in ((PHONE, "100%"), ((320, 568), "200%"), (DESKTOP, "100%")):
             browser.resize(*size)
+            browser.execute_script("document.documentElement.style.fontSize = arguments[0]", text_size)
+            browser.execute_script("document.body.style.fontFamily = 'DejaVu Sans'")
             assert browser.fits_width()
         assert browser.title.endswith("milterd") and len(browser.texts("script")) == 1
         assert not browser.texts("main img, style, [onload], a[href*=':']:not([href^='/'])")
@@ -112,7 +136,7 @@ def test_markup_in_any_field_stays_text_in_every_view_wide_and_narrow(site, brow
     held_id, _ = put_hostile(site), put_hostile(site)
     browser.visit(f"{url}/?q=<script>")
     assert check().count("<script>") == 4  # The search, the subject, the author and the recipient.
-    browser.one(".pick input").click()
+    browser.click(".pick input")
     browser.follow("[value=delete]")
     assert "<script>" in check()
     browser.visit(f"{url}/message/{held_id}")

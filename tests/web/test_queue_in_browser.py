@@ -8,13 +8,11 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 from selenium.webdriver import Keys
 
-from milterd.quarantine import review
-from milterd.quarantine.queries import Selection
 from milterd.quarantine.reviewers import Reviewer
 from milterd.web import logins, queue
 from milterd.web.access import COOKIE
 from tests import made_up
-from tests.quarantine.support import entry_of, listed, put
+from tests.quarantine.support import decide, entry_of, listed, put
 from tests.rigs.machine import wait_until
 from tests.web.support import NAME, PASSWORD
 
@@ -29,8 +27,8 @@ def put_copies(site, count):
     return [put(site, SPAM + b"%d\n" % number, score=20.0, age=100) for number in range(count)]
 
 
-def act_as_other(site, choice, *ids):
-    review.act(site, Reviewer.admin("other"), choice, Selection(ids=ids))
+def act_as_other(site, choice, *ids, **conditions):
+    decide(site, choice, *ids, reviewer=Reviewer.admin("other"), **conditions)
 
 
 def subject_of(site, held_id):
@@ -80,7 +78,7 @@ def test_no_other_action_starts_while_a_release_is_under_way(site, listener, bro
     assert (listed(site, state="released"), listed(site), len(listener.received)) == ([first], [second], 1)
 
 
-def test_a_failed_release_leaves_no_tick_for_the_next_key_to_act_on(site, listener, browser, url):
+def test_a_failed_release_keeps_its_tick_and_its_focus(site, listener, browser, url):
     first, second = put_in_order(site, 2)
     listener.refuse(".", "452 <b>full</b>")
     browser.visit(url)
@@ -89,10 +87,94 @@ def test_a_failed_release_leaves_no_tick_for_the_next_key_to_act_on(site, listen
     browser.follow_key("R")
     assert "Could not release 1 message" in browser.one("#outcome").text
     assert "452 <b>full" in browser.one("#outcome").text
+    assert browser.ticked() == browser.focused() == [first]
+
+    listener.accept_all()
+    browser.follow_key("R")
+    assert (browser.ticked(), browser.focused(), listed(site)) == ([], [second], [second])
+
+
+def test_after_undoing_the_focus_is_on_what_came_back(site, browser, url):
+    _, second, _ = put_in_order(site, 3)
+    browser.visit(url)
+    browser.press("j", "j")
+
+    for key in "DzR":
+        browser.follow_key(key)
+
+    assert listed(site, state="released") == [second]
+
+
+def test_acting_on_one_of_a_group_moves_the_focus_past_no_row(site, browser, url):
+    put(site, SPAM + b"least\n", score=5.0)
+    ids = put_in_order(site, 2)
+    put_copies(site, 2)
+    browser.visit(url)
     browser.press("j")
+    browser.follow_key(Keys.ENTER)
+
     browser.follow_key("D")
 
-    assert (listed(site), listed(site, state="deleted")) == ([first], [second])
+    assert browser.focused() == ids[:1]
+
+
+def test_next_skips_no_row_when_a_near_copy_of_it_arrives(site, browser, url, short_pages):
+    put_in_order(site, 4)
+    (fifth,) = put_copies(site, 1)
+    browser.visit(url)
+    put(site, SPAM + b"late\n", score=5.0)
+
+    browser.follow_key("n")
+
+    assert browser.ids() == [fifth] and "1 more message came" in browser.one("#newer").text
+
+
+def test_ticks_outlive_paging_and_back_sends_nothing_again(site, browser, url, short_pages):
+    ids = put_in_order(site, 9)
+    browser.visit(url)
+    browser.press("j", "x")
+    browser.follow_key("n")
+    browser.press("j", "x")
+    assert browser.texts("#page") == ["2 selected, 1 on other pages"]
+    browser.follow_key("p")
+    assert browser.ticked() == ids[:1]
+
+    browser.follow_key("D")
+    browser.follow_key(Keys.ENTER)
+    assert set(listed(site, state="deleted")) == {ids[0], ids[4]} and browser.texts("#page") == ["Select page"]
+    with browser.loading():
+        browser.back()
+    wait_until(lambda: browser.ids()[:3] == ids[1:4], "the list")
+
+
+def test_each_copy_is_accounted_for(site, browser, url):
+    held_id = put(site, to=["ann@example.test", "bob@example.test", "cy@example.test"])
+    act_as_other(site, "release", held_id, recipient="cy@example.test")
+    browser.visit(url + "/?state=released")
+    browser.follow(".open")
+    assert "no longer held" not in browser.one("main").text
+    assert browser.texts("#copies div")[2] == "cy@example.test · released by other, just now"
+    act_as_other(site, "delete", held_id, recipient="bob@example.test")
+
+    browser.follow("[value=release]")
+
+    said = browser.one("#outcome").text
+    assert "Released 1 message for ann@example.test" in said and "deleted by other for bob@example.test" in said
+
+
+def test_the_next_reviewer_is_asked_before_a_doubted_message_goes_again(site, listener, browser, url):
+    doubted, other = put_in_order(site, 2)
+    browser.visit(url)
+    listener.refuse(".", None)
+    act_as_other(site, "release", doubted)
+    listener.accept_all()
+
+    browser.press("a")
+    browser.follow_key("R")
+    assert "may have been delivered" in browser.texts(".kinds li")[0] and browser.texts("#count") == ["1 message"]
+    browser.follow("[name=agreed]")
+
+    assert (listed(site), listed(site, state="released")) == ([doubted], [other])
 
 
 @pytest.mark.parametrize("way_back", ["u", "Back"])
@@ -140,27 +222,14 @@ def test_what_was_acted_on_is_named_in_sight_and_can_be_undone(site, browser, ur
     assert listed(site) == ids and "held again" in browser.one("#outcome").text
 
 
-def test_an_earlier_action_can_be_undone_from_its_tab(site, browser, url):
-    first, _ = put_in_order(site, 2)
-    browser.visit(url)
-    browser.press("j")
-    browser.follow_key("D")
-    browser.follow_key("D")
-
-    browser.follow(".switch [href*=deleted]")
-    browser.follow("main .notice + .notice button")
-
-    assert listed(site) == [first] and len(browser.texts("main [name=undo]")) == 1
-
-
 def test_all_leaves_out_what_was_unticked(site, browser, url, short_pages):
     copies = [put(site, SPAM + b"%d\n" % number, score=5.0, age=100) for number in range(2)]
     ids = put_in_order(site, 9)
     browser.visit(url)
 
-    browser.one("[name=all]").click()
-    browser.one(f".pick [value='{ids[1]}']").click()
-    browser.one(".pick [name=family]").click()
+    browser.click("[name=all]")
+    browser.click(f".pick [value='{ids[1]}']")
+    browser.click(".pick [name=family]")
     assert browser.texts("#page") == ["8 selected"]
     browser.follow(".toolbar [value=delete]")
     assert browser.texts("h1") == ["Delete 8 messages?"]
@@ -220,17 +289,19 @@ def test_a_double_click_acts_once_and_says_so(site, browser, url):
     assert browser.texts("#outcome p") == ["Deleted 3 messages. You can undo it within 10 minutes."]
 
 
-def test_an_action_after_the_session_ended_is_reported(site, browser, url):
+@pytest.mark.parametrize("view", ["/?sort=time", "/message/{}?sort=time", "/senders?q=a"])
+def test_an_action_after_the_session_ended_is_reported_and_leads_back_to_its_view(site, browser, url, view):
     held_id = put(site)
-    browser.visit(url + "/?sort=time")
+    browser.visit(start := url + view.format(held_id))
     logins.set_password(site, NAME, PASSWORD)
 
-    browser.press("j")
-    browser.follow_key("D")
+    if "senders" in view:
+        browser.fill(sender="a@example.net")
+    browser.follow("#add button, [value=delete]")
 
     assert "your last action was not carried out" in browser.one("[role=alert]").text
     browser.log_in()
-    assert browser.current_url == url + "/?sort=time" and browser.ids() == listed(site) == [held_id]
+    assert browser.current_url == start and listed(site) == [held_id]
 
 
 def test_a_search_for_an_address_finds_and_acts_on_that_address_alone(site, browser, url, short_pages):
@@ -243,7 +314,7 @@ def test_a_search_for_an_address_finds_and_acts_on_that_address_alone(site, brow
     browser.search("ann@example.com")
 
     assert browser.texts(".row .to") == ["to ann@example.com"] * 4
-    browser.one("[name=all]").click()
+    browser.click("[name=all]")
     browser.follow(".toolbar [value=delete]")
     browser.follow("[name=agreed]")
     assert listed(site) == [shared, joanns] and listed(site, recipient="ann@example.com") == []
@@ -286,7 +357,7 @@ def test_history_shows_the_latest_dealt_with_first(site, browser, url):
     assert browser.ids() == [oldest, newest, middle]
 
 
-def test_one_persons_typing_errors_lock_out_nobody_else(site, browser, url):
+def test_one_persons_typing_errors_lock_out_nobody_else_and_a_new_password_lets_them_in(site, browser, url):
     logins.set_password(site, "ann", PASSWORD)
     browser.visit(url)
     browser.follow(".top button")
@@ -298,4 +369,8 @@ def test_one_persons_typing_errors_lock_out_nobody_else(site, browser, url):
 
     browser.log_in()
 
+    assert browser.texts("#total") == ["0 messages held"]
+    browser.follow(".top button")
+    logins.set_password(site, "ann", "a new password")
+    browser.log_in(name="ann", password="a new password")
     assert browser.texts("#total") == ["0 messages held"]

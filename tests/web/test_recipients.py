@@ -9,6 +9,7 @@ import pytest
 
 from milterd.decisions import history
 from milterd.decisions.records import Record, new_reference
+from milterd.mail.addresses import Scope
 from milterd.quarantine import links
 from milterd.quarantine.reviewers import Reviewer
 from milterd.samples import samples
@@ -17,22 +18,18 @@ from milterd.senders import rules
 from milterd.web import actions, logins
 from milterd.web.app import create_app
 from tests.quarantine.support import DAY, decide, listed, put
-from tests.web.support import PASSWORD, PHONE, WEB_URL, page_in_thread
+from tests.web.support import PASSWORD, PHONE, page_in_thread, path_for
 
 ANN, BOB = "ann@example.test", "bob@example.org"
 SHARED = f"From: shop@example.net\nTo: {ANN}\nCc: {BOB}\nX-Original-To: {BOB}\nSubject: For both\n\ncasino prize\n"
 BOBS_SECRETS = re.compile("bob|private|friend", re.IGNORECASE)
 
 
-def path_for(site, address, **when):
-    return "/" + links.link_for(site, address, **when).removeprefix(WEB_URL).strip("/")
-
-
 @pytest.fixture
 def mail(site):
     """Ann and Bob share one message. Bob has a near copy of it, and a rule, for himself."""
-    rules.set_rule(site, "allow", "friend@example.net", BOB, made_by=BOB)
-    shared = put(site, SHARED.encode(), to=[BOB, ANN], age=10)
+    rules.set_rules(site, "allow", ["friend@example.net"], BOB, made_by=BOB)
+    shared = put(site, SHARED.encode(), to=[BOB, ANN], age=10, proof="dkim")
     return shared, put(site, SHARED.replace("For both", "Private").encode(), to=[BOB], age=10)
 
 
@@ -51,9 +48,11 @@ def try_every_route(site, visitor, prefix, bobs_id, csrf):
     forms += [target | {"action": "delete"} | more for more in ({"family": bobs_id}, {"agreed": "yes", "ids": bobs_id})]
     queries = [{}, {"q": BOB}, {"q": "private"}, {"family": bobs_id}, {"state": "deleted"}, {"held_id": bobs_id}]
     for rule in create_app(site, "").app.url_map.iter_rules():
-        if rule.endpoint in ("static", "access.logout", "access.login") or bool(prefix) != ("link" in rule.arguments):
+        if rule.endpoint in ("static", "access.logout", "access.login", "recipients.new_link") or bool(prefix) != (
+            "link" in rule.arguments
+        ):
             continue
-        path = rule.rule.replace("/my/<link>", prefix).replace("<held_id>", bobs_id)
+        path = rule.rule.replace("/my/<link>", prefix).replace("<held_id>", bobs_id).replace("<path:stray>", "x")
         for query in queries if "GET" in rule.methods else []:
             yield rule.rule, query, visitor.get(path, query_string=query)
         for form in forms if "POST" in rule.methods else []:
@@ -94,7 +93,7 @@ def test_no_route_accepts_a_bad_link(site, admin, listener, mail, fault):
     }[fault]
     csrf = admin.hidden_fields(good + "/")["csrf"]
     if fault == "revoked":
-        links.revoke(site, [BOB])
+        links.revoke(site, Scope.of([BOB]))
     before = stored(site)
 
     answers = [answer for _, _, answer in try_every_route(site, admin, prefix, mail[1], csrf)]
@@ -110,7 +109,7 @@ def test_a_link_opens_nothing_that_needs_a_login(site, visit):
     visitor, prefix = visit(), path_for(site, ANN)
 
     assert visitor.get(prefix).status_code == 200 and not visitor.is_logged_in()
-    assert visitor.get(prefix + "/overview").status_code == 404
+    assert visitor.get(prefix + "/overview").location == prefix + "/"
     assert visitor.get("/overview", query_string={"link": prefix.removeprefix("/my/")}).status_code == 303
 
 
@@ -209,31 +208,30 @@ def test_a_limited_login_teaches_as_a_user_and_its_overview_counts_only_its_own(
         assert [reporter for reporter, _ in samples.reporters(connection)] == [Reporter(Rank.USER, "carol")]
     assert (listed(site, recipient=ANN), set(listed(site, recipient=BOB))) == ([], set(mail))
     page = carol.get("/overview").text
-    assert ": 1 passed" in page and "<h2>Held now</h2><b>0</b>" in page and ": 1 as ham" in page
+    assert ": 1 passed" in page and "<h2>Held now</h2><b>0</b>" in page
     assert "Model generations" not in page and str(site.store.path) not in page
 
 
 def test_a_recipient_does_everything_on_a_phone(site, listener, browser, mail):
     unwanted = put(site, to=[ANN], score=20.0)
-    browser.resize(*PHONE)
+    browser.resize(*PHONE, touch=True)
     with page_in_thread(site) as url:
         browser.visit(url + path_for(site, ANN))
         assert browser.ids() == [mail[0], unwanted] and browser.fits_width()
 
-        browser.follow(".row + .row [value=delete]")
-        browser.follow("[name=undo]")
-        browser.follow(".row + .row .open")
+        browser.tap(".row + .row [value=delete]")
+        browser.tap("[name=undo]")
+        browser.tap(".row + .row .open")
         assert browser.fits_width() and not re.search("log-odds|ham|points", browser.one("main").text)
-        browser.follow("#sender [value=block]")
-        browser.follow("[value=delete]")
-        browser.follow(".row [value=release]")
-        assert "Released 1 message to your mailbox" in browser.one("#outcome").text
-        browser.follow("#outcome [value=allow]")
+        browser.tap("#sender [value=block]")
+        browser.tap("[value=delete]")
+        browser.tap(".row [value=release]")
+        assert "to your mailbox; from now on, mail from shop@example.net is allowed" in browser.one("#outcome").text
 
-        browser.follow(".top [href$=settings]")
+        browser.tap(".top [href$=settings]")
         assert sorted(browser.texts(".rule .tag")) == ["Allowed", "Blocked"] and browser.fits_width()
-        browser.follow(".rule:has(.block) button")
-        browser.follow("#digest button")
+        browser.tap(".rule:has(.block) button")
+        browser.tap("#digest button")
         assert browser.texts("#digest h2") == ["The daily email is off"]
 
     (all_rules, _), digests, anns, bobs = stored(site)

@@ -25,15 +25,16 @@ def stored(site):
 def test_an_admin_adds_and_removes_rules(site, browser, url):
     browser.visit(url + "/senders")
 
-    browser.fill(sender="*.example.net")
-    browser.follow("[value=block]")
+    browser.fill(sender="example.net")
+    browser.click("[value=block]")
+    browser.follow("#add button")
     assert "write @example.net for the whole domain" in browser.one("[role=alert]").text
-    assert browser.one("#add [name=sender]").get_attribute("value") == "*.example.net"
+    assert browser.one("#add [name=sender]").get_attribute("value") == "example.net"
     browser.fill(sender="@Example.net")
-    browser.follow("[value=block]")
+    browser.follow("#add button")
     browser.fill(sender="scanner@example.net", recipient=ANN)
-    browser.one("[name=unverified]").click()
-    browser.follow("[value=allow]")
+    browser.click("[name=unverified]")
+    browser.follow("#add button")
 
     assert stored(site) == [("block", "@example.net", "", False), ("allow", "scanner@example.net", ANN, True)]
     assert all(f"by {NAME}" in rule and "not matched yet" in rule for rule in browser.texts(".rule"))
@@ -41,10 +42,28 @@ def test_an_admin_adds_and_removes_rules(site, browser, url):
     assert len(stored(site)) == len(browser.texts(".rule")) == 1
 
 
+def test_rules_that_cover_an_address_are_found_and_only_the_one_meant_is_changed(site, browser, url):
+    rules.set_rules(site, "allow", ["@pests.example"], made_by=NAME, networks=["192.0.2.0/24"])
+    rules.set_rules(site, "block", ["@pests.example"], made_by=NAME, unverified=True)
+    browser.visit(url + "/senders?q=bob@pests.example")
+    assert browser.texts(".rule .tag") == ["Allowed", "Blocked"]
+
+    browser.follow(".rule:has(.block) button")
+    browser.fill(sender="@pests.example")
+    browser.follow("#add button")
+    (left,) = browser.texts(".rule")
+    assert "Allowed" in left and "192.0.2.0/24" in left
+
+    browser.fill(sender="@pests.example")
+    browser.click("[value=block]")
+    browser.follow("#add button")
+    assert "Before, mail from @pests.example was allowed" in browser.one("#outcome").text
+
+
 def test_rules_are_paged_and_searched(site, admin, monkeypatch):
     monkeypatch.setattr(senders, "PAGE", 2)
     for number in range(3):
-        rules.set_rule(site, "block", f"s{number}@example.net", made_by=NAME)
+        rules.set_rules(site, "block", [f"s{number}@example.net"], made_by=NAME)
 
     def shown(query):
         return re.findall(r'name="sender" value="s(\d)', admin.get(f"/senders?{query}").text)
@@ -88,7 +107,7 @@ def test_each_recipient_sees_only_their_own_reasons(site, admin):
     ],
 )
 def test_releasing_offers_to_allow_one_address_that_is_not_yet_allowed(site, admin, author, is_offered):
-    rules.set_rule(site, "allow", "known@example.net", made_by=NAME, networks=["192.0.2.0/24"])
+    rules.set_rules(site, "allow", ["known@example.net"], made_by=NAME, networks=["192.0.2.0/24"])
     held_id = put(site, f"From: {author}\n\ncasino\n".encode(), to=[ANN])
     form = admin.hidden_fields("/") | {"action": "release", "id": held_id}
 

@@ -23,8 +23,8 @@ def rows(visitor, path):
 
 
 def agree(visitor, question):
-    fields = re.findall(r'name="(csrf|action|ids|agreed)" value="(.*?)"', question.text)
-    return visitor.post(question.request.full_path, data=MultiDict(fields))
+    fields = re.findall(r'name="(csrf|action|ids|agreed)" value="(.*?)"', visitor.get(question.location).text)
+    return visitor.post(question.location.replace("/ask", "/act"), data=MultiDict(fields))
 
 
 def test_paging_order_and_search(site, admin, monkeypatch):
@@ -37,7 +37,7 @@ def test_paging_order_and_search(site, admin, monkeypatch):
     second = turn("/", "next")
     third = turn(second, "next")
     assert [rows(admin, path) for path in ("/", second, third)] == [ids[:2], ids[2:4], ids[4:]]
-    assert (turn(third, "prev"), turn(second, "prev")) == (second, "/")
+    assert (turn(third, "prev"), rows(admin, turn(second, "prev"))) == (second, ids[:2])
     assert admin.get(f"/?after=99.0_{ids[0]}").location == "/"
     assert rows(admin, "/?sort=time") == [ids[4], ids[3]]
     assert rows(admin, "/?q=USER3@") == [ids[3]]
@@ -53,10 +53,10 @@ def test_a_group_is_acted_on_only_as_it_was_shown_and_agreed_to(site, admin):
     assert len(rows(admin, f"/?family={copies[0]}")) == 4
 
     question = admin.post("/act", data=form)
-    assert "Confirm 3 messages?" in question.text and len(listed(site)) == 5
+    assert "Confirm 3 messages?" in admin.get(question.location).text and len(listed(site)) == 5
     agree(admin, question)
 
-    assert "Confirmed 3 messages, and learned 3 as spam." in admin.get("/").text
+    assert "Confirmed 3 messages; learned 3 as spam." in admin.get("/").text
     assert listed(site) == [latecomer, other]
     assert set(rows(admin, "/?state=confirmed")) == set(copies)
 
@@ -89,7 +89,7 @@ def test_bad_requests_get_a_plain_answer(site, admin):
 
     assert {path: admin.get(path).status_code for path in paths} == paths
     for fields in ({"id": held_id}, {"action": "delete", "id": ".."}, {"action": "delete", "family": ""}):
-        assert admin.post("/act", data=form | fields).status_code == 400
+        assert admin.post("/act", data=form | fields, follow_redirects=True).status_code == 400
     assert listed(site) == [held_id]
 
 

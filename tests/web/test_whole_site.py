@@ -3,12 +3,10 @@
 import email
 import email.policy
 import re
-import time
 
 import pytest
 from selenium.webdriver import Keys
 
-from milterd.senders import snapshot
 from tests import made_up
 from tests.quarantine.support import held_by, postfix_site
 from tests.rigs.daemon import json_lines, run_milterd
@@ -36,7 +34,7 @@ def test_an_admin_finds_and_releases_a_message_and_its_near_copy_then_passes(tra
             assert len(browser.ids()) == 1
             browser.follow(".open")
             browser.follow("[value=release]")
-            assert browser.texts("#outcome p")[0] == "Released 1 message, and learned it as ham."
+            assert browser.texts("#outcome p")[0] == "Released 1 message; learned as ham."
 
         (copy,) = postfix.wait_for_mail(RECIPIENT)
         assert copy.endswith(SPAM)
@@ -90,10 +88,8 @@ def test_a_recipient_releases_their_copy_by_their_digests_link(trained_store, br
         browser.follow(".open")
         assert BOB not in browser.page_source
         browser.follow("[value=release]")
-        browser.follow("#outcome [value=allow]")
-        assert f"Mail from {SHOP} to you is now allowed" in browser.one("#outcome").text
+        assert f"mail from {SHOP} is allowed" in browser.one("#outcome").text
         assert len(held_for(BOB)) == 1
-        time.sleep(snapshot._CHECK_SECONDS)  # A worker looks for new rules only this often.
 
         postfix.send(signed(offer(2), "shop.example"), SHOP, [ANN, BOB])
         postfix.send(offer(3), SHOP, [ANN])  # This one has no signature, so anyone could have written it.
@@ -102,8 +98,10 @@ def test_a_recipient_releases_their_copy_by_their_digests_link(trained_store, br
         assert len(held_for(BOB)) == 2 and len(postfix.wait_for_mail(BOB)) == 1  # Bob has had only his digest.
         browser.follow(".top nav a")
         browser.follow(".open")
-        (reason,) = daemon.wait_until(
-            lambda: browser.texts("#why .reason") or browser.visit(browser.current_url), "the decision's record"
-        )
-        assert "did not count" in reason
+        assert "did not count" in browser.one("#why .reason").text and "not proved" in browser.one(".author").text
         assert len(postfix.delivered(ANN)) == 3 and browser.get_log("browser") == []
+
+        browser.visit(browser.current_url.partition("/message/")[0] + ")")
+        browser.fill(address=BOB)
+        browser.follow("button")
+        assert settings["web"]["url"].encode() + b"my/" in postfix.wait_for_mail(BOB, 2)[1]

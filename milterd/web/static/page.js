@@ -1,6 +1,6 @@
 // Keys, and actions that are under way. Everything but the keys and the selection of a page works without script.
 
-import { focusedRow, moveFocus, selectedMessages, ticked } from "./selection.js";
+import { focusedRow, moveFocus, selectedMessages, ticks } from "./selection.js";
 
 const busy = document.getElementById("busy");
 
@@ -10,7 +10,7 @@ function describe(button) {
   const ownRow = button.closest(".row");
   const messages = ownRow ? Number(ownRow.dataset.messages) : selectedMessages();
   if (messages > 1) return `${button.name === "agreed" ? doing : "Listing"} ${messages.toLocaleString("en")} messages`;
-  const place = ownRow ?? ticked()[0]?.closest("li") ?? document.querySelector("h1");
+  const place = ownRow ?? document.querySelector("li:has(:checked)") ?? document.querySelector("h1");
   const subject = place.querySelector("[data-subject]")?.textContent;
   return subject ? `${doing} “${subject}”` : doing;
 }
@@ -38,7 +38,7 @@ document.addEventListener("click", (event) => {
 function controlFor(key) {
   const within = (place) => [...place.querySelectorAll("[data-key]")].find((control) => control.dataset.key === key);
   const control = within(document);
-  if (!control?.closest("[data-listing] .actions") || ticked().length) return control;
+  if (!control?.closest("[data-listing] .actions") || ticks().length) return control;
   return focusedRow() && within(focusedRow()); // With nothing ticked, an action is for the row in focus.
 }
 
@@ -67,5 +67,5 @@ document.addEventListener("keydown", (event) => {
 // The browser's Back may bring a page back as it was left, with rows that have since been dealt with.
 window.addEventListener("pageshow", (event) => event.persisted && location.reload());
 
-// Enter agrees to the question. The page must not scroll to that button, since the least typical mail is at the top.
-document.querySelector("[name=agreed]")?.focus({ preventScroll: true });
+// Enter gives the safe answer to a question. The page must not scroll to that button, since odd mail is at the top.
+document.querySelector("#ask .primary")?.focus({ preventScroll: true });

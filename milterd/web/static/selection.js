@@ -6,55 +6,74 @@ const boxes = [...document.querySelectorAll(".pick input")];
 const pageBox = document.querySelector("#page input");
 const allBox = document.querySelector("[name=all]");
 let lastRow = null; // The row that was last in focus, even if a button has the focus now.
+let elsewhere = []; // The ticks on the list's other pages.
+let spent = []; // The values of the ticks that an action was asked for.
 
-export const focusedRow = () => document.activeElement.closest(".row");
-export const ticked = () => boxes.filter((box) => box.checked);
-const messagesOf = (some) => some.reduce((sum, box) => sum + Number(box.dataset.messages), 0);
-const tickOf = (box) => `${box.name} ${box.value}`;
+const tickOf = ({ name, value, dataset }) => ({ name, value, messages: +dataset.messages, page: list?.dataset.after });
+const messagesOf = (some) => some.reduce((sum, tick) => sum + tick.messages, 0);
 const focus = (row) => row?.querySelector(".open").focus();
+export const focusedRow = () => document.activeElement.closest(".row");
+export const ticks = () => [...boxes.filter((box) => box.checked).map(tickOf), ...elsewhere];
 
 export function moveFocus(step) {
   focus(rows[Math.max(0, Math.min(rows.indexOf(focusedRow()) + step, rows.length - 1))]);
 }
 
 export function selectedMessages() {
-  if (!allBox?.checked) return messagesOf(ticked());
-  return Number(allBox.dataset.messages) - messagesOf(boxes) + messagesOf(ticked());
+  if (!allBox?.checked) return messagesOf(ticks());
+  return allBox.dataset.messages - messagesOf(boxes.filter((box) => !box.checked).map(tickOf));
 }
 
 function showSelection() {
-  const count = ticked().length;
+  const count = ticks().length - elsewhere.length;
   if (allBox && !count) allBox.checked = false;
   pageBox.checked = count === boxes.length;
-  pageBox.indeterminate = count > 0 && count < boxes.length;
-  pageBox.nextElementSibling.textContent = count ? `${selectedMessages().toLocaleString("en")} selected` : "Select page";
+  pageBox.indeterminate = !pageBox.checked && ticks().length > 0;
+  const others = elsewhere.length && !allBox?.checked ? `, ${messagesOf(elsewhere)} on other pages` : "";
+  const text = `${selectedMessages().toLocaleString("en")} selected${others}`;
+  pageBox.nextElementSibling.textContent = ticks().length ? text : "Select page";
+  list.classList.toggle("selecting", ticks().length > 0);
 }
 
 function remember() {
-  const [current, ...following] = lastRow ? rows.slice(rows.indexOf(lastRow)).map((row) => row.id) : [];
-  const place = { current, following, after: list.dataset.after, ticks: ticked().map(tickOf) };
+  const onward = lastRow ? rows.slice(rows.indexOf(lastRow)).map((row) => row.id) : [];
+  const place = { onward, after: list.dataset.after, scroll: scrollY, ticks: ticks(), spent };
   sessionStorage.setItem(list.dataset.listing, JSON.stringify(place));
 }
 
-function restore() {
-  const { current, following = [], after, ticks = [] } = JSON.parse(sessionStorage.getItem(list.dataset.listing)) ?? {};
-  const rowOf = (id) => rows.find((row) => row.id === id);
-  if (!document.getElementById("outcome")) {
-    boxes.forEach((box) => (box.checked = ticks.includes(tickOf(box))));
-    focus(rowOf(current)); // If someone else has dealt with that message, no other row takes its place.
-  } else if (after !== undefined && after !== list.dataset.after) {
-    focus(rows[0]); // The action emptied its page, and this is the next one.
-  } else if (current) {
-    focus([current, ...following].map(rowOf).find(Boolean) ?? rows.at(-1));
+function restore({ onward = [], after, scroll = 0, ticks = [], spent = [] }) {
+  const outcome = document.getElementById("outcome");
+  const about = outcome?.dataset.about.split(" ") ?? []; // These failed, or have come back.
+  const isSamePage = after === list.dataset.after;
+  for (const tick of ticks.filter(({ value }) => !outcome || !spent.includes(value) || about.includes(value))) {
+    const box = boxes.find(({ name, value }) => name === tick.name && value === tick.value);
+    if (box) box.checked = true;
+    else if (tick.page !== list.dataset.after) elsewhere.push(tick);
   }
+  if (isSamePage) scrollTo(0, scroll);
+  const firstOf = (ids) => rows.find((row) => ids.includes(row.id));
+  // If the message that the focus belongs to is not here, no other row takes its place.
+  if (!outcome) focus(firstOf(onward.slice(0, 1)));
+  else if (about[0]) focus(firstOf(about.map((id) => `row-${id}`)));
+  else if (after !== undefined && !isSamePage) focus(rows[0]); // The action emptied its page, and this is the next.
+  else if (onward.length) focus(firstOf(onward) ?? rows.at(-1));
 }
 
 if (list) {
   for (const type of ["focusin", "click"]) {
     list.addEventListener(type, (event) => (lastRow = event.target.closest(".row") ?? lastRow));
   }
+  list.addEventListener("submit", (event) => {
+    if (!event.submitter.closest(".row")) spent = ticks().map((tick) => tick.value);
+  });
+  list.addEventListener("formdata", ({ formData }) => {
+    for (const { name, value } of spent.length ? elsewhere : []) {
+      formData.append(name, value);
+      formData.set("elsewhere", "yes");
+    }
+  });
   window.addEventListener("pagehide", remember);
-  restore();
+  restore(JSON.parse(sessionStorage.getItem(list.dataset.listing)) ?? {});
 }
 
 document.getElementById("ask")?.addEventListener("change", () => {
@@ -66,6 +85,7 @@ if (pageBox) {
   pageBox.parentElement.hidden = false;
   list.addEventListener("change", ({ target }) => {
     if (target === pageBox || target === allBox) boxes.forEach((box) => (box.checked = target.checked));
+    if (target === allBox || (target === pageBox && !target.checked)) elsewhere = [];
     showSelection();
   });
   showSelection();

@@ -1,5 +1,6 @@
 """The state of held mail for each recipient, claims, undoing, and the recipients of digests."""
 
+import ipaddress
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +8,6 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 from alembic import op
-
-from milterd.quarantine.domains import shows_own_domain
-from milterd.quarantine.search import folded, recipient_columns
 
 revision = "0005"
 down_revision = "0004"
@@ -20,6 +18,7 @@ _BATCH = sa.text(
 )
 _DECISIONS = sa.text("SELECT record FROM decisions WHERE id IN :ids").bindparams(sa.bindparam("ids", expanding=True))
 _GTUBE_POINTS = 50.0
+_PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fe80::/10")
 _UPDATE = sa.text("UPDATE held SET search = :search, summary = :summary WHERE id = :id")
 
 
@@ -63,6 +62,25 @@ def _create_tables() -> None:
     )
 
 
+def _is_private(client: str) -> bool:
+    try:
+        address = ipaddress.ip_address(client.lower().removeprefix("::ffff:").partition("%")[0])
+    except ValueError:
+        return False
+    return any(address in ipaddress.ip_network(network) for network in _PRIVATE_NETWORKS)
+
+
+def _folded(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text).casefold()
+
+
+def _recipient_columns(recipient: str) -> tuple[str, str, str, str]:
+    stored = recipient.replace("\0", "\ufffd")
+    plain = stored.lower().replace('"', "").rstrip(".")
+    user, at, domain = plain.rpartition("@") if "@" in plain else (plain, "", "")
+    return stored, _folded(recipient), ((user.partition("+")[0] or user) + at + domain)[:500], (at + domain)[:500]
+
+
 def _from_outsiders(connection: sa.Connection, rows: Sequence[sa.Row[Any]]) -> set[str]:
     """Find the messages that show their recipients' domains to be the site's own. Each one's decision has its client.
 
@@ -70,7 +88,7 @@ def _from_outsiders(connection: sa.Connection, rows: Sequence[sa.Row[Any]]) -> s
     """
     ids = [int(row.id, 16) for row in rows if row.score < _GTUBE_POINTS]
     records = map(msgspec.msgpack.decode, connection.scalars(_DECISIONS, {"ids": ids}) if ids else [])
-    return {reference for reference, _host, _queue_id, client, *_ in records if shows_own_domain(client)}
+    return {reference for reference, _host, _queue_id, client, *_ in records if not _is_private(client)}
 
 
 def _convert(row: sa.Row[Any], is_own: bool) -> tuple[dict[str, object], list[tuple[object, ...]]]:
@@ -78,14 +96,14 @@ def _convert(row: sa.Row[Any], is_own: bool) -> tuple[dict[str, object], list[tu
     sender, recipients, author, subject, queue_id, host, released_to = msgspec.msgpack.decode(row.summary)
     search = row.search.partition(" \x03")[0]
     # The search text has the envelope's sender and the address in From, which are one entry if they are the same.
-    others = [address for address in re.findall("\x01(.*?)\x02", search) if address != folded(sender)]
+    others = [address for address in re.findall("\x01(.*?)\x02", search) if address != _folded(sender)]
     summary = msgspec.msgpack.encode([sender, author, others[0] if others else sender, subject, queue_id, host])
     copies: list[tuple[object, ...]] = []
     for position, recipient in enumerate(recipients):
         fate = row.state, row.closed, row.closed_by
         if recipient in released_to and row.state != "released":  # Who released it, and when, was not recorded.
             fate = "released", row.time, ""
-        copies.append((row.id, position, *recipient_columns(recipient), is_own, *fate, None))
+        copies.append((row.id, position, *_recipient_columns(recipient), is_own, *fate, None))
     return {"id": row.id, "search": search, "summary": summary}, copies
 
 

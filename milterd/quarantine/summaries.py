@@ -1,0 +1,117 @@
+"""What lists and digests show of a held message, and how they say who wrote it. Nothing here does I/O."""
+
+import re
+import unicodedata
+
+import msgspec
+
+from milterd.dangers import lookalikes
+from milterd.decisions.adjustments import PROOFS, UNPROVED
+from milterd.mail.addresses import canonical, domain_of
+from milterd.mail.authors import author_of
+from milterd.mail.headers import bare, first_values
+from milterd.mail.parts import Outline
+from milterd.quarantine.spool import HeldEnvelope
+
+MAX_SHOWN_CHARACTERS = 200
+_MAX_REPLY_ADDRESSES = 3
+_DANGERS = {
+    "forged": "Probably forged: the owner of this address's domain does not vouch for the message.",
+    "own-name": "Probably forged: it came from outside, in the name of an address here.",
+    "protected-name": "It bears the name of someone here, but not their address.",
+    "look-alike": "Its address only looks like one of ours.",
+    "false-address": "The address inside the name is only text. The message is not from that address.",
+    "program": "It carries a program, which could harm your computer.",
+}
+
+
+def as_written(address: str) -> str:
+    """Return an address with its domain in the letters that xn-- stands for."""
+    user, at, domain = address.rpartition("@")
+    return user + at + lookalikes.readable(domain)
+
+
+class Summary(msgspec.Struct, array_like=True, frozen=True):
+    """This is a stored format: add fields only at the end, with a default."""
+
+    sender: str
+    author: str
+    """The From header."""
+    author_address: str
+    subject: str
+    queue_id: str
+    host: str
+    proof: str = ""
+    reply_to: tuple[str, ...] = ()
+    """The addresses in Reply-To, apart from the author's own."""
+    dangers: tuple[str, ...] = ()
+
+    @property
+    def address(self) -> str:
+        """An international domain is given as xn--, in which no letter can pass for another."""
+        address = self.author_address or self.sender or "<>"
+        return address if address.isascii() else canonical(address)
+
+    @property
+    def name(self) -> str:
+        name = self.author.rpartition("<")[0] or self.author.replace(self.author_address, "")
+        return "" if name == self.author_address else name.strip(' "<>()')
+
+    @property
+    def is_proved(self) -> bool:
+        return self.proof in PROOFS
+
+    @property
+    def is_forged(self) -> bool:
+        return not set(UNPROVED).isdisjoint(self.dangers)
+
+    @property
+    def standing(self) -> str:
+        """Say in a sentence whether the address can be believed."""
+        if self.is_proved:
+            return f"Proved to come from {domain_of(self.address)}."
+        if self.is_forged:
+            return self.cautions[0]
+        return f"Sender not {'proved' if self.proof else 'checked'}: anyone could have used this address."
+
+    @property
+    def cautions(self) -> list[str]:
+        """List the reasons to ask again before the message is released."""
+        return [_DANGERS[danger] for danger in self.dangers]
+
+    @property
+    def warnings(self) -> list[str]:
+        """List in sentences whatever else could mislead a reader about who wrote, or do harm."""
+        found = [caution for caution in self.cautions if caution != self.standing]
+        name = unicodedata.normalize("NFKC", self.name)
+        if "@" in name and canonical(bare(name.encode(errors="replace"))) != canonical(self.address):
+            found.append(_DANGERS["false-address"])
+        # A name that is wholly in another alphabet may happen to look like Latin letters.
+        mixed = " ".join(word for word in self.name.split() if re.search("[A-Za-z]", word))
+        for where, text in (("address", as_written(self.address)), ("name", mixed)):
+            if odd := [f"“{letter}” is the {name.lower()}" for letter, _, name in lookalikes.odd_letters(text)[:3]]:
+                found.append(f"The {where} has look-alike letters: in {text}, {', '.join(odd)}.")
+        if self.reply_to:
+            found.append(f"Replies go to another address: {', '.join(self.reply_to)}")
+        return list(dict.fromkeys(found))
+
+
+def summarise(envelope: HeldEnvelope, outline: Outline) -> Summary:
+    fields, checked = first_values(outline.headers), author_of(outline.headers)
+    address = bare(fields.get("from", b""))
+    if checked and canonical(address) != checked:  # The proof is of this address, whatever a comment says.
+        address = checked
+    replies = (canonical(bare(part)) for part in fields.get("reply-to", b"")[:4000].split(b","))
+    reply_to = [reply for reply in dict.fromkeys(replies) if "@" in reply and reply != canonical(address)]
+    codes = {adjustment.code for outcome in envelope.outcomes.values() for adjustment in outcome.adjustments}
+    return Summary(
+        sender=envelope.sender,
+        author=outline.header_text("from", MAX_SHOWN_CHARACTERS),
+        author_address=address,
+        subject=outline.header_text("subject", MAX_SHOWN_CHARACTERS),
+        queue_id=envelope.queue_id,
+        host=envelope.host,
+        proof=envelope.proof,
+        reply_to=tuple(reply_to[:_MAX_REPLY_ADDRESSES]),
+        dangers=tuple(danger for danger in _DANGERS if danger in codes),
+    )
