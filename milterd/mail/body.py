@@ -153,4 +153,7 @@ def read_body(outline: Outline, signs: set[str], budget: Budget) -> Body:
         is_alone = body.is_blank() and not has_other_files and all(aside.texts == asides[0].texts for aside in asides)
         for aside in asides[:1] if is_alone else [aside.in_doubt() for aside in asides]:
             body.add(aside)
+    for part in outline.parts:
+        if part.pdf_text or part.pdf_links:  # We cannot tell which of its text a viewer shows.
+            body.add(Body([], [], [part.pdf_text], list(part.pdf_links), [" ".join([part.pdf_text, *part.pdf_links])]))
     return body

@@ -59,6 +59,15 @@ class Files:
                 elif (archive, kind) not in self.found:
                     self.found[archive, kind] = File(written[-MAX_NAME_CHARACTERS:], kind, archive)
 
+    def read_pdfs(self) -> None:
+        """Put the text and links of each PDF into its part."""
+        if self.pdfs:
+            from milterd.mail.pdf import read_pdfs
+
+            for (part, _), content in zip(self.pdfs, read_pdfs([file for _, file in self.pdfs]), strict=False):
+                part.pdf_text, part.pdf_links = content
+            self.pdfs = []
+
     def names_in(self, value: bytes) -> list[str]:
         """Return each name that a program may take from a Content-Type or a Content-Disposition."""
         if b"name" not in value.lower() or self.steps < 0:

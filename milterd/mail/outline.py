@@ -85,6 +85,7 @@ class Splitter:
         if self._files.steps < 0:
             self._outline.flaws.append("too-many-files")
         self._outline.files = list(self._files.found.values())
+        self._files.read_pdfs()
         return self._outline
 
     def _end(self, chunk: bytes) -> None:

@@ -124,6 +124,7 @@ def test_what_a_browser_hides_is_not_even_doubtful(hidden):
     "html",
     [
         "<script-x>seen",
+        "<frameset></frameset>seen",
         "<title-x>seen</title>",
         "<math><style>*{display:none}</style></math>seen",
         '<a b=c="d>seen',

@@ -27,6 +27,23 @@ def with_attachment(size):
     return multipart([note, attachment(size)])
 
 
+def pdf(content, is_deflated=False):
+    """One page with these operators on it, and a link."""
+    font = b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"
+    link = b"<</Subtype/Link/A<</S/URI/URI(https://prize.example/go)>>>>"
+    objects = [
+        b"<</Type/Catalog/Pages 2 0 R>>",
+        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        b"<</Type/Page/Parent 2 0 R/Contents 4 0 R/Resources<</Font<</F%b>>>>/Annots[%b]>>" % (font, link),
+        b"<</Length %d%b>>stream\n%b\nendstream" % (len(content), b"/Filter/FlateDecode" * is_deflated, content),
+    ]
+    file, table = b"%PDF-1.4\n", b"xref\n0 5\n0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        table += b"%010d 00000 n \n" % len(file)
+        file += b"%d 0 obj\n%b\nendobj\n" % (number, body)
+    return file + table + b"trailer\n<</Size 5/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % len(file)
+
+
 def nested_multiparts(depth=1000):
     openings = (b"--n%d_\nContent-Type: multipart/mixed; boundary=n%d_\n\n" % (n, n + 1) for n in range(depth))
     closings = (b"--n%d_--\n" % n for n in range(depth, -1, -1))

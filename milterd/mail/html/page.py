@@ -65,6 +65,13 @@ class Picture(msgspec.Struct, gc=False):
     label: str
 
 
+def _parse(html: str) -> turbohtml.Document:
+    document = turbohtml.parse(html, positions=False, scripting=True, allow_declarative_shadow_roots=False)
+    if any(document.iter_elements("frameset")):  # A browser drops all that follows one, but webmail shows it.
+        return _parse(re.sub("(?i)<frameset", "<x", html))
+    return document
+
+
 def _declared(look: str, ruled: Declarations = ()) -> Declarations:
     """A look is an element's name, the CSS that its other attributes stand for, and its style attribute."""
     tag, hints, style = look.split("\0")
@@ -95,8 +102,7 @@ class Page:
         room = max(min(MAX_TAGS, budget.left // (2 * _STEPS_PER_TAG)), 0)
         rest = "<" + html.split("<", room + 1)[-1] if (tags := html.count("<")) > room else ""
         budget.left -= _STEPS_PER_PAGE + _STEPS_PER_TAG * min(tags, room)
-        html = html[: len(html) - len(rest)]
-        document = turbohtml.parse(html, positions=False, scripting=True, allow_declarative_shadow_roots=False)
+        document = _parse(html := html[: len(html) - len(rest)])
         try:
             if rest and _RESTYLES.search(rest):
                 raise TooComplexError
