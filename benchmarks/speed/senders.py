@@ -12,6 +12,9 @@ from benchmarks.speed.race import LOG_WRITE_SECONDS, milterd_entrant, race, scor
 from milterd.config import Config
 from milterd.senders import correspondents, rules
 from milterd.senders.activity import Sent
+from milterd.senders.published import Published
+from milterd.senders.rule import sender_names
+from milterd.senders.sent import correspondent_hash
 from milterd.storage.site import Site
 from tests.made_up import GTUBE
 from tests.rigs.daemon import Milterd
@@ -44,6 +47,23 @@ def _rule(number):
     )
 
 
+def _report_lookups(site):
+    known = Published(site.store)
+    known.refresh()
+    names = [sender_names(f"stranger{number}@mail.domain{number * 4 + 1}.example") for number in range(20_000)]
+    hashes = [correspondent_hash(known.secret, _user(number), "stranger") for number in range(20_000)]
+    for what, look_up, values in (("a sender's rules", known.named, names), ("a hash", known.was_sent, hashes)):
+        started = time.process_time()
+        if any(map(look_up, values)):
+            raise RuntimeError("a stranger was found")
+        report.figure(f"CPU to look up {what}, µs", (time.process_time() - started) / len(values) * 1e6)
+    with site.database.writing() as connection:
+        correspondents.remember(connection, [Sent(_user(0), ["late@far.example"], "late@example.com", True)])
+    started = time.process_time()
+    correspondents.publish_hashes(site)
+    report.figure("CPU to publish one more sent message, ms", (time.process_time() - started) * 1000)
+
+
 def fill(store):
     """Each message goes to a new correspondent, which is the most that so many can take."""
     with closing(Site(Config(store=str(store)))) as site:
@@ -57,7 +77,10 @@ def fill(store):
         started = time.process_time()
         correspondents.publish_hashes(site)
         report.figure("CPU to publish all hashes anew, s", time.process_time() - started)
-        rules.set_rule(site, "allow", "desk@prize.example.com", "signed@example.com", made_by="benchmark")
+        started = time.process_time()
+        rules.set_rules(site, "allow", ["desk@prize.example.com"], "signed@example.com", made_by="benchmark")
+        report.figure("CPU to publish all rules anew, s", time.process_time() - started)
+        _report_lookups(site)
 
 
 def _seconds_until_blocked(milterd, store):

@@ -30,7 +30,8 @@ def is_kept(connection: sa.Connection, case: Case) -> bool:
     if not (correction.spam and correction.reporter.rank == Rank.USER and sample and sample.sender):
         return False
     others = (_SAMPLES.sender == sample.sender) & (_SAMPLES.identity != sample.identity)
-    if connection.scalar(sa.select(sa.exists().where(others, ~_SAMPLES.spam, ~_SAMPLES.personal))):
+    alike = others | (_SAMPLES.list_id == sample.list_id) if sample.list_id else others
+    if connection.scalar(sa.select(sa.exists().where(alike, ~_SAMPLES.spam, ~_SAMPLES.personal))):
         return True
     passed = sum(
         outcome.action in ("pass", "skip") and (record != case.record or recipient not in case.recipients)
@@ -62,6 +63,7 @@ def teach(site: Site, connection: sa.Connection, cases: Sequence[Case]) -> list[
     outcomes = samples.record_within(site, connection, list(reports.values()))
     by_users = [report.sample for report in reports.values() if report.reporter.rank == Rank.USER]
     is_near = _SAMPLES.sender.in_({sample.sender for sample in by_users} - {""})
+    is_near |= _SAMPLES.list_id.in_({sample.list_id for sample in by_users} - {""})
     near = samples.entries(connection, is_near | _SAMPLES.identity.in_([sample.identity for sample in by_users]))
     waiting = selection.personal(near)
     settled = {entry.identity for entry in near if entry.is_trusted and not entry.bulk}

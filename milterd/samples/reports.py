@@ -20,7 +20,6 @@ from milterd.mail.message import TOKENIZER_VERSION, Message, read_outline
 from milterd.mail.outline import Outline
 from milterd.mailboxes.formats import ZSTD_MAGIC
 from milterd.mailboxes.sources import reading_fault
-from milterd.storage.outbox import Outbox
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -79,18 +78,19 @@ class UnlearnableError(MilterdError):
 class Sample(msgspec.Struct, frozen=True):
     """A message, ready to be stored. This is a stored format: a new field needs a default."""
 
-    identity: str = msgspec.field(name="digest")
+    identity: str
     name: str
     """An admin finds the message again by this: the place that it came from, or its subject."""
     received: int
     outline: bytes
     reading: bytes
     """The Message that the outline gives, so that a build need not parse mail again."""
-    tokenizer: int = 2
-    """The version that made `reading`. The default is for a file that version 0.1 wrote."""
+    tokenizer: int
+    """The version that made `reading`."""
     sender: str = ""
     """The mailbox in From."""
     owner: str = ""
+    list_id: str = ""
     via: str = ""
     """Why the sender may not answer for it: UNPROVED, or the person in Reply-To for whom a service sent it."""
     is_forgery: bool = False
@@ -118,6 +118,7 @@ class Sample(msgspec.Struct, frozen=True):
                 TOKENIZER_VERSION,
                 _name_in(author_of(outline.headers)),
                 owner or _name_in(bare(recipient)),
+                _name_in(bare(fields.get("list-id", b""))),
                 is_forgery=bool(reasons and shows_forgery(reasons[1].decode().split(","))),
             )
         except Exception as error:
@@ -175,6 +176,3 @@ def up_to_date(old: Sample) -> Sample:
         return old
     fresh = read_stored(old.identity, old.outline)
     return replace(fresh, name=old.name, received=old.received, is_forgery=old.is_forgery)
-
-
-LABEL_OUTBOX = Outbox("labels", Report, limit=10_000, durable=True)

@@ -8,11 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 import sqlalchemy as sa
 
-from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.mail.message import TOKENIZER_VERSION, Message
 from milterd.samples.labels import Label, Outcome, in_force, not_from_the_future, with_label, without_labels
 from milterd.samples.reports import (
-    CONFIRMATION,
     MAIL_SERVER,
     Rank,
     Report,
@@ -65,7 +63,7 @@ class _Relabelling:
         identity = sample.identity
         self._entries[identity] = Entry(
             *(identity, self._revision, sample.received, label.bulk, label.spam, label.rank, label.reporter),
-            *(storable(sample.name), sample.sender, label.owner, label.personal, sample.via),
+            *(storable(sample.name), sample.sender, label.owner, label.personal, sample.via, sample.list_id),
         )
         self._contents[identity] = (identity, sample.tokenizer, sample.reading, sample.outline)
         self.labels[identity], self._changed[identity] = [label], None
@@ -212,6 +210,7 @@ def _renew(site: Site, identities: Sequence[str]) -> None:
         update(contents, "outline")
         update(contents, "reading", tokenizer=TOKENIZER_VERSION)
         update(samples, "sender")
+        update(samples, "list_id")
         update(samples, "owner", samples.c.owner == "")
         update(labels, "owner", labels.c.owner == "")
         for identity, sample in fresh.items():
@@ -249,20 +248,6 @@ def count(connection: sa.Connection) -> Counts:
 
 def count_taught_singly(connection: sa.Connection) -> int:
     return connection.scalar(sa.select(sa.func.count()).where(~samples.c.bulk)) or 0
-
-
-def corrections(connection: sa.Connection, since: float, scope: Scope = WHOLE_SITE) -> list[tuple[float, bool]]:
-    """Give the time and class of each label with which a person corrected the filter on a single message.
-
-    With a `scope` of addresses and @domains, only the labels of the reporters within it are given.
-    """
-    query = sa.select(labels.c.time, labels.c.spam, labels.c.reporter).where(
-        ~labels.c.bulk,
-        labels.c.time >= since,
-        labels.c.rank != Rank.AUTOMATIC,
-        ~labels.c.origin.startswith(CONFIRMATION),
-    )
-    return [(moment, spam) for moment, spam, reporter in connection.execute(query) if scope.covers(reporter)]
 
 
 def overruled(connection: sa.Connection, limit: int) -> list[str]:

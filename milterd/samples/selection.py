@@ -10,6 +10,12 @@ MIN_FOR_ALL_USERS = 400
 SHARE_FOR_ALL_USERS = 0.25
 
 
+def _sources(entry: Entry) -> list[str]:
+    """To junk a post is to speak of its list as much as of its author, while a rescue vouches for the author alone."""
+    sender = entry.sender or entry.identity
+    return [sender, entry.list_id] if entry.spam and entry.list_id else [sender]
+
+
 def personal(entries: Sequence[Entry]) -> set[str]:
     """Return the samples whose labels wait for a second user to say the same of their sender.
 
@@ -22,20 +28,22 @@ def personal(entries: Sequence[Entry]) -> set[str]:
     for entry in entries:
         sender = entry.sender or entry.identity
         if entry.spam or not entry.bulk:
-            voices[sender, entry.spam].add(user_behind(entry.rank, entry.reporter, entry.owner))
+            for name in _sources(entry):
+                voices[name, entry.spam].add(user_behind(entry.rank, entry.reporter, entry.owner))
         if not entry.spam and entry.personal:
             rescues.setdefault(sender, entry)
         elif not entry.spam:
-            keepers[sender].add(entry.owner)
+            for name in filter(None, (sender, entry.list_id)):
+                keepers[name].add(entry.owner)
 
     def waits(entry: Entry, user: str, sender: str) -> bool:
-        if are_several(voices[sender, entry.spam]):
+        if any(are_several(voices[name, entry.spam]) for name in _sources(entry)):
             return False
         if not entry.bulk:
             return entry.personal
         if (rescue := rescues.get(sender)) and same_user(rescue.reporter, user):
             return entry.spam or entry.position > rescue.position
-        return entry.spam and not all(same_user(user, keeper) for keeper in keepers[sender])
+        return entry.spam and not all(same_user(user, keeper) for name in _sources(entry) for keeper in keepers[name])
 
     users = ((entry, user_behind(entry.rank, entry.reporter, entry.owner)) for entry in entries)
     return {entry.identity for entry, user in users if user and waits(entry, user, entry.sender or entry.identity)}
@@ -53,13 +61,10 @@ def over_bounds(entries: Sequence[Entry]) -> set[str]:
     return {identity for members in turns.values() for *_, identity in sorted(members)[allowance:]}
 
 
-def chosen(entries: Sequence[Entry]) -> list[Entry]:
-    """Return what a build uses."""
+def within_bounds(entries: Sequence[Entry]) -> list[Entry]:
+    """Return what a build uses: all but the labels that wait, and those that are then too many."""
     unused = personal(entries) | over_bounds(entries)
     return [entry for entry in entries if entry.identity not in unused]
-
-
-within_bounds = chosen
 
 
 def aged_out(entries: Sequence[Entry], limit: int) -> list[Entry]:
@@ -70,7 +75,7 @@ def aged_out(entries: Sequence[Entry], limit: int) -> list[Entry]:
     excess = len(entries) - limit
     if excess <= 0:
         return []
-    used = chosen(entries)
+    used = within_bounds(entries)
     unused = set(entries).difference(used)
     leaving = [entry for entry in entries if entry in unused][:excess]
     classes = [

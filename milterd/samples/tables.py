@@ -28,7 +28,9 @@ samples = sa.Table(
     sa.Column("owner", sa.Text, nullable=False, server_default=""),
     sa.Column("personal", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("via", sa.Text, nullable=False, server_default=""),
+    sa.Column("list_id", sa.Text, nullable=False, server_default=""),
     sa.Index("samples_by_sender", "sender"),
+    sa.Index("samples_by_list", "list_id"),
 )
 contents = sa.Table(
     "sample_contents",
@@ -72,6 +74,7 @@ class Entry(NamedTuple):
     owner: str = ""
     personal: bool = False
     via: str = ""
+    list_id: str = ""
 
     @property
     def is_trusted(self) -> bool:

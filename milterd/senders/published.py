@@ -56,10 +56,11 @@ def publish(store: Store, name: Name, about: About, **tables: Iterable[Sequence[
             file.execute(f"CREATE TABLE {table} {_TABLES[table]}")
             marks = ",".join("?" * len(file.execute(f"SELECT * FROM {table}").description))
             file.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
+        about = about._replace(rows=file.total_changes)
         if "rules" in tables:  # Thousands of users may have a rule about one sender, and this sums them up.
             file.execute(f"CREATE TABLE kinds {_TABLES['kinds']}")
             file.execute("INSERT OR IGNORE INTO kinds SELECT sender, kind, unverified, recipient != '' FROM rules")
-        file.execute("CREATE TABLE about AS SELECT ?, ?, ?, ?", about._replace(rows=file.total_changes))
+        file.execute("CREATE TABLE about AS SELECT ?, ?, ?, ?", about)
         write_file(_path(store, name), file.serialize())
 
 

@@ -10,7 +10,7 @@ from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.records import RANDOM_BITS, Record
 from milterd.mail.outline import split_message
 from milterd.samples.reports import Reporter, Sample
-from milterd.samples.selection import chosen
+from milterd.samples.selection import within_bounds
 from milterd.senders import rules
 from milterd.senders.published import Published
 from tests.teaching import entries
@@ -56,7 +56,7 @@ class Office:
     @property
     def taught(self):
         """The classes of the samples that a build would use."""
-        return [entry.spam for entry in chosen(entries(self.site))]
+        return [entry.spam for entry in within_bounds(entries(self.site))]
 
     @property
     def published(self):

@@ -43,6 +43,12 @@ def test_a_label_that_waits_counts_once_a_second_user_agrees(either_office, spam
     assert office.taught == [spam] * (1 if is_same_message else 2)
 
 
+def test_a_post_to_a_list_that_the_site_keeps_waits_whoever_wrote_it(office):
+    posts = [office.deliver(author=f"{n}@far.example", more="List-Id: Bees <bees.far.example>\n") for n in range(3)]
+    from_mailbox(office, False, posts[0], "cy")
+    assert [office.move(posts[1], True).label, office.move(posts[2], True, BOB).label] == ["personal", "learned"]
+
+
 def test_the_admin_can_be_the_second(office):
     office.move(office.deliver(), False)
     office.move(office.deliver(), False, ADMIN, Way.LABEL)

@@ -43,8 +43,8 @@ class Trainer:
         return Site(Config(store=str(self.store)))
 
     def learned(self):
-        return {entry.digest: entry.spam for entry in entries(self.site)}
+        return {entry.identity: entry.spam for entry in entries(self.site)}
 
 
 def labelled(spam, messages):
-    return {Sample.of(split_message(raw)).digest: spam for raw in messages}
+    return {Sample.of(split_message(raw)).identity: spam for raw in messages}

@@ -1,16 +1,15 @@
 import time
-import zlib
 
 import msgspec
 import pytest
 from sqlalchemy import update
 
+from milterd.corrections.applying import undo
 from milterd.errors import MilterdError
-from milterd.mail.addresses import Scope
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
 from milterd.samples import samples
-from milterd.samples.reports import LABEL_OUTBOX, SPAM_TRAP, Report, Reporter, Sample, confirmation, stored_outline
+from milterd.samples.reports import SPAM_TRAP, Report, Reporter, Sample, stored_outline
 from tests.made_up import CASES, GTUBE, case, read_message
 from tests.teaching import ADMIN, entries, teach
 
@@ -55,7 +54,7 @@ def test_an_admin_outranks_a_user_who_outranks_a_trap(site):
 def test_a_user_named_as_the_admin_is_still_a_user(site):
     teach(site, False, HAM)
     assert teach(site, True, HAM, by="root") == ["outranked"]
-    assert samples.undo(site, "root") == 1
+    assert undo(site, "root").labels == 1
     assert in_force(site) == [(False, "root")]
 
 
@@ -70,17 +69,10 @@ def test_training_on_a_folder_does_not_undo_a_label_that_was_confirmed_singly(si
     assert steps == ["learned", "unchanged", "outranked"]
 
 
-def test_a_report_on_mail_trained_in_bulk_is_a_correction(site):
-    teach(site, False, HAM, SPAM, bulk=True)
-    teach(site, True, SPAM, by="bob")
-    with site.database.reading() as connection:
-        assert [spam for _, spam in samples.corrections(connection, 0)] == [True]
-
-
 def test_undo_restores_what_held_before(site):
     teach(site, False, HAM, by="alice")
     teach(site, True, HAM, SPAM, by="bob")
-    assert samples.undo(site, "bob") == 2
+    assert undo(site, "bob").labels == 2
     assert in_force(site) == [(False, "alice")]
 
 
@@ -88,15 +80,8 @@ def test_undo_since_a_time_keeps_earlier_labels(site):
     teach(site, False, HAM, by="bob")
     since = time.time()
     teach(site, True, SPAM, by="bob")
-    assert samples.undo(site, "bob", since) == 1
+    assert undo(site, "bob", since).labels == 1
     assert in_force(site) == [(False, "bob")]
-
-
-def test_a_report_left_on_disk_is_handed_over_once(site):
-    LABEL_OUTBOX.put(site.store, Report(Sample.of(split_message(SPAM)), True, Reporter.user("o'; drop table--")))
-    samples.hand_over_reports(site)
-    samples.hand_over_reports(site)
-    assert in_force(site) == [(True, "o'; drop table--")]
 
 
 def test_a_subject_that_no_database_could_hold_is_learned(site):
@@ -129,7 +114,7 @@ def test_a_users_rescue_outranks_a_folder_and_undoing_it_restores_the_folders_la
     before = entries(site)
     assert teach(site, False, HAM, by="bob") + teach(site, True, HAM, bulk=True) == ["moved", "outranked"]
     assert [(entry.spam, entry.bulk) for entry in entries(site)] == [(False, False)]
-    samples.undo(site, "bob")
+    undo(site, "bob")
     assert entries(site) == before
 
 
@@ -148,35 +133,14 @@ def test_a_report_that_waited_does_not_undo_a_later_one(site):
     assert samples.record(site, [waited]) == ["outranked"]
 
 
-def test_a_confirmation_is_no_correction_and_is_taken_back_exactly(site):
+def test_a_confirmation_is_taken_back_exactly(site):
     teach(site, False, SPAM)
     before = entries(site)
-    samples.record(
-        site, [Report(Sample.of(split_message(raw)), True, ADMIN, origin=confirmation("1")) for raw in (SPAM, HAM)]
-    )
-    with site.database.reading() as connection:
-        assert [spam for _, spam in samples.corrections(connection, 0)] == [False]
+    samples.record(site, [Report(Sample.of(split_message(raw)), True, ADMIN, origin="confirm") for raw in (SPAM, HAM)])
     assert in_force(site) == [(True, "root")] * 2
 
-    assert samples.take_back(site, [confirmation("1")]) == 2
+    assert samples.take_back(site, ["confirm"]) == 2
     assert entries(site) == before
-
-
-def test_corrections_are_counted_within_a_scope(site):
-    teach(site, True, SPAM, by="bob@example.com")
-    teach(site, False, HAM, by="carol@example.org")
-    with site.database.reading() as connection:
-        assert [spam for _, spam in samples.corrections(connection, 0, Scope.of(["@example.com"]))] == [True]
-
-
-def test_a_report_that_waited_through_an_upgrade_is_read_again(site):
-    outline = zlib.compress(msgspec.msgpack.encode(split_message(SPAM)))
-    old = {"digest": "old", "name": "waited", "received": 1, "outline": outline, "reading": b"of no use now"}
-    LABEL_OUTBOX.put(site.store, {"sample": old, "spam": True, "reporter": ADMIN, "time": 1.0})
-    samples.hand_over_reports(site)
-    with site.database.reading() as connection:
-        assert list(samples.messages(connection, samples.entries(connection))) == [read_message(SPAM)]
-    assert teach(site, True, SPAM) == ["unchanged"]
 
 
 @pytest.mark.parametrize("also_under_todays_identity", [False, True])

@@ -2,7 +2,7 @@ from collections import Counter
 
 from milterd.samples.reports import Rank
 from milterd.samples.samples import Entry
-from milterd.samples.selection import MIN_FOR_ALL_USERS, aged_out, chosen
+from milterd.samples.selection import MIN_FOR_ALL_USERS, aged_out, within_bounds
 
 
 def stored(*runs):
@@ -28,18 +28,18 @@ def by_reporter(entries):
 
 
 def test_only_users_newest_labels_count():
-    used = chosen(stored((500, True, "bob"), (500, False, "bulk")))
+    used = within_bounds(stored((500, True, "bob"), (500, False, "bulk")))
     assert by_reporter(used) == {"bob": MIN_FOR_ALL_USERS, "bulk": 500}
     assert used[0].position == 500 - MIN_FOR_ALL_USERS
 
 
 def test_labels_that_wait_push_out_none_that_count():
     entries = [entry._replace(personal=entry.position >= 10) for entry in stored((1000, True, "bob"))]
-    assert chosen(entries) == entries[:10]
+    assert within_bounds(entries) == entries[:10]
 
 
 def test_many_names_share_one_allowance_and_do_not_crowd_out_a_modest_user():
-    used = by_reporter(chosen(stored((3, True, "alice"), *((100, True, f"alias{n}") for n in range(20)))))
+    used = by_reporter(within_bounds(stored((3, True, "alice"), *((100, True, f"alias{n}") for n in range(20)))))
     assert (used.total(), used["alice"]) == (MIN_FOR_ALL_USERS, 3)
 
 
@@ -58,5 +58,5 @@ def test_unused_labels_go_before_any_other():
 
 
 def test_a_rescue_outlasts_any_number_of_spam_reports():
-    used = chosen(stored((1, False, "bob"), (300, True, "bob"), *((1, True, f"user{n}") for n in range(500))))
+    used = within_bounds(stored((1, False, "bob"), (300, True, "bob"), *((1, True, f"user{n}") for n in range(500))))
     assert [entry.reporter for entry in used if not entry.spam] == ["bob"]

@@ -26,6 +26,8 @@ def upgrade() -> None:
     for table in ("samples", "sample_contents", "labels"):
         op.execute(f"ALTER TABLE {table} RENAME COLUMN digest TO identity")
     op.add_column("samples", sa.Column("via", sa.Text, nullable=False, server_default=""))
+    op.add_column("samples", sa.Column("list_id", sa.Text, nullable=False, server_default=""))
+    op.create_index("samples_by_list", "samples", ["list_id"])
     # A sample's sender was its From address, a space, and marks of the system that sent it.
     find = "instr" if op.get_bind().dialect.name == "sqlite" else "strpos"
     op.execute(f"UPDATE samples SET sender = substr(sender, 1, {find}(sender || ' ', ' ') - 1)")
