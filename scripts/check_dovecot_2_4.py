@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.rigs import debian13
 
 PACKAGES = ("dovecot-imapd", "dovecot-lmtpd", "dovecot-sieve", "spamc")
-TESTS = ("tests/learning/test_servers.py", "tests/spamd/test_dovecot.py")
+TESTS = ("tests/training/test_servers.py", "tests/dovecot")
 
 
 def main() -> int:

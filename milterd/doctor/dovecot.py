@@ -8,7 +8,7 @@ from pathlib import Path
 
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
-from milterd.dovecot.settings import REPORTER, SCRIPTS, Settings, reporter_for, shipped
+from milterd.dovecot.settings import PROGRAMS, SCRIPTS, Settings, program_text, shipped
 from milterd.errors import MilterdError
 from milterd.mailboxes.dovecot import find_program
 from milterd.system.sockets import parse_socket
@@ -38,7 +38,7 @@ def _script_problems(site: Settings) -> Iterator[Finding]:
         if plugin not in site.words("mail_plugins", protocol):
             fix = f"add it to mail_plugins in the last `protocol {protocol}` block"
             yield failure("dovecot", f"Dovecot's {protocol} does not load the plugin {plugin}", fix)
-    for needed in ("sieve_imapsieve", "sieve_extprograms", "vnd.dovecot.pipe"):
+    for needed in ("sieve_imapsieve", "sieve_extprograms", "vnd.dovecot.pipe", "vnd.dovecot.execute", "editheader"):
         if needed not in site.text:
             yield failure("dovecot", f"a later setting of Dovecot's turns off {needed}", _INSTALL)
 
@@ -61,11 +61,12 @@ def _report_problems(config: Config, site: Settings) -> Iterator[Finding]:
     if not isinstance(path, str) or not group:
         yield failure("dovecot", "milterd has no unix spamd.socket with a spamd.group, so moves are lost", _INSTALL)
         return
-    reporter = site.program_folder / REPORTER
-    if not os.access(reporter, os.X_OK) or not reporter.stat().st_mode & 0o001:
-        yield failure("dovecot", f"{reporter} is missing, or Dovecot may not run it", f"remove it, and {_INSTALL}")
-    elif (named := re.search(r"(?m)^socket=.*", reporter_for(path))) and named[0] + "\n" not in reporter.read_text():
-        yield failure("dovecot", f"{reporter} reports to another socket than {path}", _INSTALL)
+    for program in map(site.program, PROGRAMS):
+        named = re.findall(r"(?m)^socket=.*\n", program_text(program.name, path))
+        if not os.access(program, os.X_OK) or not program.stat().st_mode & 0o001:
+            yield failure("dovecot", f"{program} is missing, or Dovecot may not run it", f"remove it, and {_INSTALL}")
+        elif named[0] not in program.read_text():
+            yield failure("dovecot", f"{program} uses another socket than {path}", _INSTALL)
     if not find_program("spamc"):
         yield failure("dovecot", "spamc, which sends the reports, is not installed", "run `apt-get install spamc`")
     if group not in site.words("mail_access_groups"):
@@ -83,6 +84,12 @@ def check_dovecot(config: Config, dovecot_config: Path | None) -> Iterator[Findi
         yield failure("dovecot", "Dovecot runs milterd's older scripts, which can report spam as good mail", _INSTALL)
     elif not any(name in site.text for name in SCRIPTS):
         yield warning("dovecot", "Dovecot does not tell milterd when users move mail to or from Junk", _INSTALL)
+    elif "sieve_execute_bin_dir" not in site.text or not site.program("milterd-ask").exists():
+        yield warning(
+            "dovecot",
+            "Dovecot has an earlier milterd's scripts, which forward spam and ask for no user's own verdict",
+            _INSTALL,
+        )
     else:
-        all_well = ok("dovecot", f"Dovecot {site.version} files tagged mail in Junk, and reports users' moves")
+        all_well = ok("dovecot", f"Dovecot {site.version} files each user's spam in Junk, and reports users' moves")
         yield from or_else([*_script_problems(site), *_report_problems(config, site)], all_well)

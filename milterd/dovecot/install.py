@@ -11,9 +11,10 @@ from pathlib import Path
 
 from milterd.config import Config
 from milterd.config_file import DEFAULT_PATH, read_config
-from milterd.dovecot.settings import GROUP, REPORTER, SCRIPTS, SOCKET, Settings, fitted_config, reporter_for, shipped
+from milterd.dovecot.settings import GROUP, PROGRAMS, SCRIPTS, SOCKET, Settings, fitted_config, program_text, shipped
 from milterd.errors import MilterdError
 from milterd.mailboxes.dovecot import command, find_program, output_of
+from milterd.storage.layout import Store
 from milterd.system.sockets import parse_socket
 
 _OUR_CONFIG = "conf.d/99-milterd.conf"
@@ -97,13 +98,14 @@ def _write_wiring(edits: _Edits, dovecot_config: Path | None, socket: str, group
     ours, folder = main.parent / _OUR_CONFIG, main.parent / "milterd"
     edits.write(ours, "")  # What an earlier installation set is not the site's own.
     site = Settings(main)
-    if str(folder) in re.sub(r"sieve_pipe_bin_dir = .*", "", site.text):
+    if str(folder) in re.sub(r"sieve_\w+_dir = .*", "", site.text):
         raise MilterdError(
             f"another of Dovecot's files names scripts in {folder}", "remove those lines, and run this again"
         )
     for name in SCRIPTS:
         edits.write(folder / name, shipped(name))
-    edits.write(site.program_folder / REPORTER, reporter_for(socket), 0o755)
+    for name in PROGRAMS:
+        edits.write(site.program(name), program_text(name, socket), 0o755)
     edits.write(ours, fitted_config(site, group))
     if SCRIPTS[0] not in Settings(main).text:
         edits.write(main, f"{_text_of(main)}\n!include_try {ours}\n")
@@ -129,6 +131,8 @@ def install(config: Config, config_file: Path | None, dovecot_config: Path | Non
         if not isinstance(socket, str):
             raise MilterdError("spamd.socket is a TCP socket, which takes no reports", f"set it to unix:{SOCKET}")
         written = _write_wiring(edits, dovecot_config, str(Path(socket).absolute()), group)
+        if Path(config.store).is_dir():
+            edits.write(Store(config.store).dovecot, "")
         needs_restart = _join_group(config, group) or wired.spamd != config.spamd
     done = [f"Wrote {written}, and the scripts that it names."]
     if (

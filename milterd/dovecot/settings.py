@@ -13,7 +13,8 @@ SOCKET = "/run/milterd/spamd.sock"
 GROUP = "milterd-spamd"
 FOLDER = "/etc/dovecot/milterd"
 SCRIPTS = ("file-spam.sieve", "report-move.sieve")
-REPORTER = "milterd-report"
+PROGRAMS = {"milterd-report": "sieve_pipe_bin_dir", "milterd-ask": "sieve_execute_bin_dir"}
+"""Each has the setting that names its folder."""
 _JUNK_FOLDER = re.compile(r"namespace inbox \{.*?\n\}\n\n", re.DOTALL)
 
 
@@ -52,14 +53,13 @@ class Settings:
     def junk_folders(self) -> list[str]:
         return re.findall(r'mailbox "?([^\n"]+?)"? \{[^{}]*special_use = [^\n]*\\Junk', self.text)
 
-    @property
-    def program_folder(self) -> Path:
+    def program(self, name: str) -> Path:
         """Sieve runs programs from one folder only, so a site that has such a folder keeps it."""
-        return Path(self.changed("sieve_pipe_bin_dir") or self.path.parent / "milterd")
+        return Path(self.changed(PROGRAMS[name]) or self.path.parent / "milterd") / name
 
 
-def reporter_for(socket: str) -> str:
-    return shipped(REPORTER).replace(f"socket={SOCKET}", f"socket={shlex.quote(socket)}")
+def program_text(name: str, socket: str) -> str:
+    return shipped(name).replace(f"socket={SOCKET}", f"socket={shlex.quote(socket)}")
 
 
 def _beside_others(text: str, site: Settings) -> str:
@@ -72,15 +72,18 @@ def _beside_others(text: str, site: Settings) -> str:
             merged = dict.fromkeys(word.lstrip("+") for word in merged)  # A whole list takes no additions.
         text = text.replace(ours[0], f"{name} = {' '.join(merged)}")
     rule = next(number for number in count(1) if not site.changed(f"imapsieve_mailbox{number}_name"))
-    after = next(name for number in count(1) if not site.changed(name := f"sieve_after{number if number > 1 else ''}"))
-    return text.replace("imapsieve_mailbox1_", f"imapsieve_mailbox{rule}_").replace("sieve_after =", f"{after} =")
+    free = next(name for number in count(1) if not site.changed(name := f"sieve_before{number if number > 1 else ''}"))
+    return text.replace("imapsieve_mailbox1_", f"imapsieve_mailbox{rule}_").replace("sieve_before =", f"{free} =")
 
 
 def fitted_config(site: Settings, group: str) -> str:
     """Return our file of settings, fitted to a site whose settings do not include it."""
     text = shipped(f"milterd-{site.version}.conf").replace(GROUP, group)
     text = text.replace(f"{FOLDER}/", f"{site.path.parent}/milterd/")
-    text = text.replace(f"sieve_pipe_bin_dir = {FOLDER}", f"sieve_pipe_bin_dir = {site.program_folder}")
+    for name, setting in PROGRAMS.items():
+        text = text.replace(f"{setting} = {FOLDER}", f"{setting} = {site.program(name).parent}")
+    if sockets := site.changed("sieve_execute_socket_dir"):
+        text = re.sub(r"(_socket_dir = |unix_listener )\.", lambda found: found[1] + sockets, text)
     if set(site.junk_folders) - {"Junk"} or "namespace inbox {" not in site.text:
         text = _JUNK_FOLDER.sub("", text)
     return _beside_others(text, site) if site.version == "2.3" else text

@@ -8,25 +8,34 @@ from collections.abc import Sequence
 
 from milterd.mailboxes.names import ARCHIVE_NAMES, JUNK_NAMES, TRASH_NAMES, folded
 
-_SCRIPT = r"""# Runs when a user moves or copies a message. `python -m milterd.dovecot.sieve` writes this file.
-require ["copy", "environment", "imapsieve", "regex", "special-use", "variables", "vnd.dovecot.imapsieve",
-  "vnd.dovecot.pipe"];
+_SCRIPT = r"""# Runs when a user moves, copies or uploads a message. `python -m milterd.dovecot.sieve` writes this file.
+require ["copy", "environment", "imap4flags", "imapsieve", "regex", "special-use", "variables",
+  "vnd.dovecot.imapsieve", "vnd.dovecot.pipe"];
 
-if environment :matches "vnd.dovecot.mailbox-from" "*" { set "source" "${1}"; }
+# Some mail programs move a message by uploading it and deleting the old copy. milterd tells that from a migration.
+set "way" "move";
+if environment :is "imap.cause" "APPEND" {
+  if not exists "X-Milterd" { stop; }
+  set "way" "append";
+} elsif environment :matches "vnd.dovecot.mailbox-from" "*" {
+  set "source" "${1}";
+}
 if environment :matches "imap.mailbox" "*" { set "target" "${1}"; }
 if environment :matches "imap.user" "*" { set "user" "${1}"; }
 
-# A folder is known by its special-use flag, or by the last part of its name.
+# A folder is known by its special-use flag, or by the last part of its name. An archive may have folders under it.
 if string :regex "${source}" "([^./]*)$" { set :lower "source_name" "${1}"; }
-if string :regex "${target}" "([^./]*)[./]([^./]*)$" {
-  set :lower "parent_name" "${1}";
-  set :lower "target_name" "${2}";
-} else {
-  set :lower "target_name" "${target}";
+if string :regex "${target}" "(([^./]*)[./])?([^./]*)$" {
+  set :lower "parent_name" "${2}";
+  set :lower "target_name" "${3}";
+}
+if string :regex "${target}" "^(INBOX[./])?([^./]*)" {
+  set "top" "${0}";
+  set :lower "top_name" "${2}";
 }
 
 # Some mail programs delete a message into a folder under Trash that is named after the one that it was in.
-if string :is "${parent_name}" [
+if string :is ["${parent_name}", "${target_name}"] [
 @TRASH@
 ] {
   stop;
@@ -35,20 +44,28 @@ if string :is "${parent_name}" [
 if anyof (specialuse_exists "${target}" "\\Junk", string :is "${target_name}" [
 @JUNK@
 ]) {
-  pipe :copy "milterd-report" ["spam", "${user}"];
+  # A mail program's own filter marks as junk what nobody has read.
+  if allof (string "${way}" "move", hasflag ["Junk", "$Junk"], not hasflag "\\Seen") { set "way" "program"; }
+  pipe :copy "milterd-report" ["spam", "${user}", "${way}"];
   stop;
 }
 
 # Only a move from a junk folder to the inbox or an archive is a rescue. An unknown folder may be another junk folder.
 if allof (
-  anyof (string :is "${target}" "INBOX", specialuse_exists "${target}" "\\Archive", string :is "${target_name}" [
+  anyof (
+    string :is "${target}" "INBOX",
+    specialuse_exists "${target}" "\\Archive",
+    specialuse_exists "${top}" "\\Archive",
+    string :is ["${top_name}", "${target_name}"] [
 @ARCHIVE@
   ]),
-  anyof (specialuse_exists "${source}" "\\Junk", string :is "${source_name}" [
+  anyof (string "${way} ${target}" "append INBOX", allof (string "${way}" "move", anyof (
+    specialuse_exists "${source}" "\\Junk",
+    string :is "${source_name}" [
 @JUNK@
-  ])
+  ])))
 ) {
-  pipe :copy "milterd-report" ["ham", "${user}"];
+  pipe :copy "milterd-report" ["ham", "${user}", "${way}"];
 }
 """
 

@@ -5,7 +5,6 @@ It is encrypted, since it names the other recipients, and only the site's key ca
 
 import base64
 from hashlib import sha256
-from pathlib import Path
 
 import msgspec
 
@@ -18,7 +17,6 @@ from milterd.senders.lookup import find_standing
 from milterd.senders.published import Published
 from milterd.senders.rule import Rule
 from milterd.senders.standing import Reader, Sender
-from milterd.storage.layout import Store
 
 MAX_TICKET_BYTES = 2500
 """Sieve cuts a variable off at 4,096 bytes, and base64 adds a third."""
@@ -33,11 +31,6 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True):
     answers: dict[str, str]
     addresses: list[str]
     """The recipients who get a copy. There are none if they do not fit, and a mailbox then stands for itself."""
-
-
-def mark_of(store: Store) -> Path:
-    """This file says that Dovecot asks, so that no copy need be held only because the headers would let it in."""
-    return store.path / "dovecot"
 
 
 def _key(secret: bytes) -> bytes:
@@ -56,7 +49,7 @@ def seal(ticket: Ticket, secret: bytes) -> str:
     return base64.encodebytes(SecretBox(_key(secret)).encrypt(packed)).decode().strip().replace("\n", "\n\t")
 
 
-def _unseal(text: bytes, secret: bytes) -> Ticket:
+def _unseal(text: str, secret: bytes) -> Ticket:
     from nacl.exceptions import CryptoError
     from nacl.secret import SecretBox
 
@@ -69,10 +62,13 @@ def _unseal(text: bytes, secret: bytes) -> Ticket:
 def answer(
     policy: Policy, published: Published, question: bytes, login: str
 ) -> tuple[str, Outcome, Rule | None, Edits]:
-    """The question is a ticket, a colon, and the address to which Dovecot is delivering."""
-    sealed, _, recipient = question.partition(b":")
+    """The question is a ticket, the top X-Milterd header from its reference on, and the address, between bars."""
+    sealed, reference, recipient = [*question.decode(errors="replace").split("|", 2), "", ""][:3]
     published.refresh()
-    ticket, address = _unseal(sealed, published.secret), canonical(recipient.decode(errors="replace").strip())
+    ticket, address = _unseal(sealed, published.secret), canonical(recipient.strip())
+    # A sender can copy an old ticket, but wherever the milter leaves a sender's headers, its own lie above them.
+    if not reference.startswith(ticket.reference) or policy.config.shadow:
+        raise MilterdError(f"its {TICKET_HEADER} header is not in force")
     own = [address, *published.names_of(login)]
     if canonical(login) == mailbox_of(address).partition("@")[0]:  # The login shows that +extension is no mailbox.
         own.append(mailbox_of(address))

@@ -32,7 +32,7 @@ from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import Outline
-from milterd.outgoing.guard import is_spam, refusal
+from milterd.outgoing.guard import counted_points, is_spam, refusal
 from milterd.quarantine.spool import MAX_EVIDENCE, MEGABYTE, HeldEnvelope, hold
 from milterd.samples.reports import SPAM_TRAP, Reporter, Sample
 from milterd.senders import sent
@@ -114,7 +114,6 @@ class Pipeline:
         """The messages and requests under way, which a stopping worker waits for."""
         self._published = Published(self.store)
         """Only the scan thread may use it."""
-        self._is_wired = delivery.mark_of(self.store).exists
         self._host = socket.gethostname()
         self.configure(config)
 
@@ -221,8 +220,9 @@ class Pipeline:
     def _let_out(self, passage: _Passage) -> Decision:
         """The site's own mail is never changed, but a login that sends spam is stopped. A fault stops nobody."""
         envelope, message, score = passage.envelope, passage.message, passage.scan.score
+        points = counted_points(score, passage.scan.can_enforce)
         try:
-            why = self.disk.call(message.time_limit, refusal, self.store, self.config, envelope, passage.fields, score)
+            why = self.disk.call(message.time_limit, refusal, self.store, self.config, envelope, passage.fields, points)
         except Exception as error:
             why = ""
             log.warning("%s: not counted as outgoing mail: %s", printable(envelope.queue_id), printable(error))
@@ -232,14 +232,14 @@ class Pipeline:
         if self.config.policy.trust_replies and (
             mail := sent.what_to_remember(envelope, passage.fields, author_of(message.headers))
         ):
-            self.recorder.add(mail._replace(is_personal=False) if is_spam(score) else mail)
+            self.recorder.add(mail._replace(is_personal=False) if is_spam(points) else mail)
         return self._policy.decide(passage.scan, envelope)
 
     def _let_in(self, passage: _Passage) -> Decision:
         policy, envelope, message, scan = self._policy, passage.envelope, passage.message, passage.scan
 
         def decide(obstacles: Obstacles) -> Decision:
-            return policy.decide(scan, envelope, obstacles, passage.standing, self._is_wired)
+            return policy.decide(scan, envelope, obstacles, passage.standing, self.store.dovecot.exists)
 
         self._verify(passage, policy.needs_proof(scan, passage.readers, passage.standing), dangers=True)
         decision = decide(message.obstacles)

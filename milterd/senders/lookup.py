@@ -1,6 +1,6 @@
 """Find a message's standing in the published files. Mail that matches nothing costs one search."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from milterd.mail.addresses import canonical, mailbox_of
 from milterd.mail.authors import authors_of, sole_author
@@ -10,8 +10,6 @@ from milterd.senders import sent
 from milterd.senders.published import Published
 from milterd.senders.rule import Rule, reply_address, sender_names
 from milterd.senders.standing import Reader, Sender, Standing
-
-Body = Callable[[], Iterable[bytes]]
 
 
 def find_sender(

@@ -1,68 +1,22 @@
 """The files in config/dovecot, under real Dovecot, Postfix and spamc."""
 
-import grp
 import re
-import shutil
-import smtplib
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from milterd.config import Config, SpamdConfig
+from milterd.config import SpamdConfig
 from milterd.config_file import read_config
-from milterd.doctor.dovecot import check_dovecot
 from milterd.dovecot.install import install
 from milterd.dovecot.sieve import report_script
 from milterd.errors import MilterdError
 from milterd.samples.reports import Rank
 from tests.made_up import case, compose
-from tests.rigs.dovecot import Dovecot
-from tests.rigs.machine import CHECKOUT, need_program, need_root, nobodys_directory, output_of
-from tests.rigs.mta import SENDER, wire_form
-from tests.rigs.postfix import Postfix
-from tests.spamd.site import SpamdSite
+from tests.rigs.dovecot import Dovecot, ReportingDovecot
+from tests.rigs.machine import CHECKOUT, need_program, output_of
 
 SECOND_JUNK = "namespace inbox {\n  mailbox Quatsch {\n    special_use = \\Junk\n  }\n}\n"
-
-
-class ReportingDovecot(Dovecot):
-    """Wired by `milterd dovecot install` to the milterd `site`."""
-
-    def __init__(self, site, config=""):
-        need_program("spamc", "spamc")
-        super().__init__("auth_username_chars =\n" + config)
-        self._site = site
-
-    def prepare(self):
-        super().prepare()
-        self.install()
-
-    def install(self):
-        config = Config(store=str(self._site.store), spamd=SpamdConfig(f"unix:{self._site.spamd}", self._site.group))
-        return install(config, None, self.config)
-
-    def findings(self):
-        config = Config(spamd=SpamdConfig(f"unix:{self._site.spamd}", self._site.group))
-        return [(finding.level, finding.message) for finding in check_dovecot(config, self.config)]
-
-    def create(self, user, folder):
-        self.put(user, folder)
-
-
-@pytest.fixture(scope="module")
-def site(trained_original, tmp_path_factory):
-    need_root("Dovecot")
-    store = shutil.copytree(trained_original, tmp_path_factory.mktemp("dovecot") / "store", symlinks=True)
-    # A group that the mail user is not in, so that only mail_access_groups can let it reach the socket.
-    with SpamdSite(store, gid=grp.getgrnam("mail").gr_gid) as site:
-        yield site
-
-
-@pytest.fixture(scope="module")
-def dovecot(site):
-    with ReportingDovecot(site) as dovecot:
-        yield dovecot
 
 
 @pytest.fixture(scope="module")
@@ -73,24 +27,6 @@ def two_junks(site):
 
 def note(subject, padding=0):
     return compose("ann@example.net", subject, "a short note\n" + "padding line\n" * padding)
-
-
-def test_a_missed_spam_moved_to_junk_gets_a_near_copy_filed_there(site, dovecot):
-    pitch = "Our brokers expect quartz mining shares to triple by Friday, so wire funds to secure an allocation of {}"
-    missed = compose("desk@quartz.example.org", "Quartz shares alert", pitch.format("900 units"), 1)
-    near_copy = compose("team@quartz.example.org", "Quartz shares alert!", pitch.format("750 units"), 2)
-    user = "carol@example.test"
-    with Postfix(site.address, lmtp=dovecot.lmtp) as postfix:
-        postfix.send(missed, recipients=[user])
-        assert b"X-Spam-Status: No" in dovecot.wait_for_mail(user)[0]
-
-        dovecot.move(user, "INBOX", "Junk")
-        site.wait_until(lambda: site.send(missed).header("X-Spam-Flag"), "the correction to take effect")
-        postfix.send(near_copy, recipients=[user])
-
-        assert b"750 units" in dovecot.wait_for_mail(user, "Junk", count=2)[1]
-    assert dovecot.messages(user) == []
-    assert site.labels()["Quartz shares alert"] == (True, Rank.USER, user)
 
 
 def test_moving_out_of_junk_reports_ham_and_moving_back_reports_spam(site, dovecot):
@@ -116,37 +52,20 @@ def test_the_shipped_script_has_the_names_that_training_uses():
         *(("Junk", name, True) for name in ("Courrier ind&AOk-sirable", "Bulk Mail")),
         *(("INBOX", name, True) for name in ("&BCEEPwQwBDw-", "INBOX.SPAM", "Quatsch")),
         *((name, "INBOX", False) for name in ("Correo no deseado", "Quatsch")),
-        ("Junk", "Archive", False),
+        *(("Junk", name, False) for name in ("Archive", "Archives.2027", "Archives.2027.2027-01")),
+        ("Junk", "Archives.Trash", None),
         ("INBOX", "Not spam", None),
         ("Trash", "INBOX", None),
     ],
 )
 def test_what_a_move_teaches(site, two_junks, source, target, label):
     subject = f"from {source} to {target}"
-    two_junks.create("erin", target)
+    two_junks.put("erin", target)
     two_junks.put("erin", source, note(subject))
 
     two_junks.move("erin", f'"{source}"', f'"{target}"')
 
     assert site.labels().get(subject, [None])[0] == label
-
-
-def deliver(dovecot, user, raw):
-    with smtplib.LMTP(dovecot.lmtp, local_hostname="mx.example.test") as session:
-        session.sendmail(SENDER, [user], wire_form(raw))
-
-
-def test_a_users_own_rule_wins_over_the_filing_of_spam(dovecot):
-    nobodys_directory(dovecot.home("kim"))
-    rule = 'require "fileinto"; if header :is "Subject" "wanted" { fileinto "INBOX"; }'
-    (dovecot.home("kim") / ".dovecot.sieve").write_text(rule)
-    with dovecot.login("kim"):
-        for subject in ("wanted", "unwanted"):
-            deliver(dovecot, "kim", b"X-Spam-Flag: YES\n" + note(subject))
-    assert [b"unwanted" in raw for folder in ("INBOX", "Junk") for raw in dovecot.messages("kim", folder)] == [
-        False,
-        True,
-    ]
 
 
 def test_learn_finds_delivered_mail_by_its_reference(site, dovecot):
@@ -173,7 +92,7 @@ def test_doctor_passes_the_wiring_and_names_each_broken_part(site):
         ours, reporter = plain.directory / "conf.d/99-milterd.conf", plain.directory / "milterd/milterd-report"
         for path, old, new, complaint in (
             (ours, "imap_sieve", "imap_acl", "does not load the plugin imap_sieve"),
-            (ours, r" mail\b(?=\n| =)", " news", "lacks mail"),
+            (ours, r"(?<!group =) mail\b(?=\n| =)", " news", "lacks mail"),
             (ours, "report-move", "report-ham", "older scripts"),
             (reporter, "spamd.sock", "other.sock", "another socket"),
         ):
@@ -182,14 +101,18 @@ def test_doctor_passes_the_wiring_and_names_each_broken_part(site):
             unwired.install()
         assert [level for level, _ in unwired.findings()] == ["ok"]
 
+        (plain.directory / "milterd/milterd-ask").unlink()
+        ((level, message),) = unwired.findings()
+        assert (level, "an earlier milterd's scripts" in message) == ("warning", True)
+
 
 OWN_RULES = """
 protocol imap {
   mail_plugins = $mail_plugins imap_zlib
 }
 plugin {
-  sieve_after = /dev/null
-  sieve_global_extensions = +vnd.dovecot.execute
+  sieve_before = /dev/null
+  sieve_global_extensions = +vnd.dovecot.filter
   imapsieve_mailbox1_name = Receipts
 }
 """
@@ -202,7 +125,7 @@ def test_the_sites_own_rules_and_plugins_stay(site):
         settings = output_of("doveconf", "-c", dovecot.config, "-n")
         dovecot.put("max", "INBOX", note("beside other rules"))
         dovecot.move("max", "INBOX", "Junk")
-    assert all(kept in settings for kept in ("imap_zlib", "= /dev/null", "+vnd.dovecot.execute", "1_name = Receipts"))
+    assert all(kept in settings for kept in ("imap_zlib", "= /dev/null", "+vnd.dovecot.filter", "1_name = Receipts"))
     assert site.labels()["beside other rules"][0]
 
 
@@ -225,7 +148,7 @@ def test_the_socket_is_added_to_milterds_settings_and_a_failure_changes_nothing(
 def test_delivery_into_junk_is_no_label(site, dovecot):
     tagged = site.spamc(case("00-base-spam").read_bytes()).stdout
     before = site.labels()
-    deliver(dovecot, "gina@example.test", tagged)
+    dovecot.deliver("gina@example.test", tagged)
 
     assert len(dovecot.messages("gina@example.test", "Junk")) == 1
     assert site.labels() == before

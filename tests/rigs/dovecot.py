@@ -2,8 +2,12 @@
 
 import imaplib
 import os
+import smtplib
 import time
 
+from milterd.config import Config, SpamdConfig
+from milterd.doctor.dovecot import check_dovecot
+from milterd.dovecot.install import install
 from tests.rigs.machine import (
     LOOPBACK,
     NOBODY,
@@ -14,6 +18,7 @@ from tests.rigs.machine import (
     nobodys_directory,
     output_of,
 )
+from tests.rigs.mta import SENDER, wire_form
 from tests.rigs.processes import Server, accepts_connections
 
 PASSWORD = "not-a-secret"
@@ -138,6 +143,10 @@ class Dovecot(Server):
                 arrival = time.time() - days_old * 86400
                 assert session.append(f'"{folder}"', "\\Seen" if seen else None, arrival, raw)[0] == "OK"
 
+    def deliver(self, user, raw):
+        with smtplib.LMTP(self.lmtp, local_hostname="mx.example.test") as session:
+            session.sendmail(SENDER, [user], wire_form(raw))
+
     def maildir(self, user, folder):
         """Make a Maildir folder and return its `cur`, for mailboxes that are too large to upload."""
         top = self.home(user) / "Maildir"
@@ -169,3 +178,22 @@ class Dovecot(Server):
             status, detail = session.xatom("MOVE", which, destination)
             if status != "OK":
                 raise RuntimeError(f"Dovecot refused the move: {detail}")
+
+
+class ReportingDovecot(Dovecot):
+    """Wired by `milterd dovecot install` to the milterd `site`, which has a `store`, a `spamd` path and its `group`."""
+
+    def __init__(self, site, config="", **options):
+        need_program("spamc", "spamc")
+        super().__init__("auth_username_chars =\n" + config, **options)
+        self._settings = Config(store=str(site.store), spamd=SpamdConfig(f"unix:{site.spamd}", site.group))
+
+    def prepare(self):
+        super().prepare()
+        self.install()
+
+    def install(self):
+        return install(self._settings, None, self.config)
+
+    def findings(self):
+        return [(finding.level, finding.message) for finding in check_dovecot(self._settings, self.config)]

@@ -26,7 +26,7 @@ def daemon(trained_original, tmp_path_factory, dns):
     store = shutil.copytree(trained_original, tmp_path_factory.mktemp("edges") / "store", symlinks=True)
     site = Site(Config(store=str(store)))
     rules.set_rules(site, "allow", ["@shop.example", "@bank.example"], made_by="root")
-    rules.set_rule(site, "block", "@pests.example", made_by="root")
+    rules.set_rules(site, "block", ["@pests.example"], made_by="root")
     site.close()
     settings = {
         "policy": {"previous_filter": True, "tag_subject": True},

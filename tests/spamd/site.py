@@ -5,6 +5,7 @@ import socket
 import subprocess
 
 from milterd.config import Config
+from milterd.corrections.applying import hand_over
 from milterd.samples import samples
 from milterd.storage.site import Site
 from tests.rigs.daemon import Milterd
@@ -57,7 +58,7 @@ class SpamdSite(Milterd):
     def labels(self):
         """Every acknowledged correction, as {subject: (is spam, rank, reporter)}."""
         site = Site(Config(store=str(self.store)))
-        samples.hand_over_reports(site)
+        hand_over(site)
         with site.database.reading() as connection:
             entries = samples.entries(connection)
         site.close()
