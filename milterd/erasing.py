@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from milterd.corrections import applying, regulars
 from milterd.decisions import corrected, history
 from milterd.mail.addresses import canonical
+from milterd.quarantine.erasing import erase_held
 from milterd.samples import samples, tables
 from milterd.senders import aliases, correspondents, rules
 from milterd.senders.rule import one_mailbox
@@ -30,7 +31,7 @@ def erase_user(site: Site, address: str) -> Erased:
     applying.hand_over(site)
     correspondents.hand_over_activity(site)
     history.hand_over_records(site)
-    held = 0
+    held = erase_held(site, user)
     shown, labels, recipient = rules.aliases.c, tables.labels.c, rules.table.c.recipient
     with site.database.writing() as connection:
         if not site.database.shared:
@@ -50,6 +51,9 @@ def erase_user(site: Site, address: str) -> Erased:
         )
         removed = rules.delete_rules(connection, recipient.in_(names) | is_extension)
         sent, decisions = correspondents.erase_hashes(connection, user), history.erase_decisions(connection, user)
+    if not site.database.shared:
+        with site.database.connect() as connection:  # SQLite's log still holds the old pages.
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
     rules.publish_rules(site)
     correspondents.publish_hashes(site)
     return Erased(len(found), len(removed), sent, decisions, held, others)

@@ -55,12 +55,6 @@ SPAM_TRAP = Reporter(Rank.AUTOMATIC, "spam-trap")
 MAIL_SERVER = Reporter(Rank.ADMIN, "mail server")
 """The reporter of the labels that `train` takes from users' folders on a server."""
 ANONYMOUS = Reporter(Rank.USER, "anonymous")
-CONFIRMATION = "confirm:"
-
-
-def confirmation(name: str) -> str:
-    """Return the origin for a reviewer's label that agrees with the filter, by which that label can be taken back."""
-    return CONFIRMATION + name
 
 
 def _name_in(address: str) -> str:

@@ -11,15 +11,12 @@ import sqlalchemy as sa
 
 from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope, canonical, parse_network
-from milterd.mail.authors import author_of
-from milterd.mail.headers import Header
 from milterd.senders import published
 from milterd.senders.activity import Match
 from milterd.senders.rule import (
     Kind,
     Rule,
     is_network,
-    one_mailbox,
     parse_name,
     parse_sender,
     recipient_names,
@@ -109,10 +106,6 @@ def rules_for(connection: sa.Connection, sender: str, recipient: str, reply_to: 
     recipients = recipient_names(storable(recipient))
     found = select_rules(connection, table.c.sender.in_(senders), table.c.recipient.in_(recipients))
     return sorted(found, key=lambda rule: (recipients.index(rule.recipient), senders.index(rule.sender), rule.kind))
-
-
-def rule_for(connection: sa.Connection, sender: str, recipient: str) -> Rule | None:
-    return next(iter(rules_for(connection, sender, recipient)), None)
 
 
 def delete_rules(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
@@ -214,10 +207,6 @@ def set_rules(
     )
 
 
-def set_rule(site: Site, kind: Kind, sender: str, recipient: str = "", **options: object) -> Rule:
-    return set_rules(site, kind, [sender], recipient, **options).made[0]  # type: ignore[arg-type]
-
-
 def remove_rules(
     site: Site, senders: Sequence[str], recipient: str = "", *, kind: str = "", scope: Scope = WHOLE_SITE
 ) -> list[Rule]:
@@ -233,22 +222,6 @@ def remove_rules(
             )
     publish_rules(site)
     return removed
-
-
-def remove_rule(site: Site, sender: str, recipient: str = "", *, scope: Scope = WHOLE_SITE) -> None:
-    remove_rules(site, [sender], recipient, scope=scope)
-
-
-def allow_author(site: Site, headers: Sequence[Header], recipients: Iterable[str], made_by: str) -> list[Rule]:
-    """Allow the verified mail of a message's From address for each recipient. An allow rule that is there stays."""
-    if not (author := author_of(headers)):
-        raise MilterdError("its sender cannot be allowed, since it does not have exactly one From address")
-    author, made = one_mailbox(author, "sender"), []
-    for recipient in dict.fromkeys([one_mailbox(canonical(recipient), "recipient") for recipient in recipients]):
-        with site.database.reading() as connection:
-            there = [rule for rule in select_rules(connection, _is_pair(author, recipient)) if rule.kind == "allow"]
-        made += there or [set_rule(site, "allow", author, recipient, made_by=made_by)]
-    return made
 
 
 def note_matches(connection: sa.Connection, matches: Iterable[Match]) -> None:
