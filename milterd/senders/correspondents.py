@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from milterd.mail.addresses import mailbox_of
 from milterd.senders import published, rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Sent
+from milterd.senders.rules import SECRET, site_secret
 from milterd.senders.sent import correspondent_hash, hashes_of, owner_hash
 from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError, Serial, metadata
@@ -26,7 +27,6 @@ MAX_LATE_HASHES = 20_000
 _DAY = 86_400_000
 _MAX_WAITING_FILES = 500
 
-SECRET = Value("sent_hashes_secret", b"")
 VERSION = Value("sent_hashes_version", "")
 """A new random value, which is set whenever hashes are removed, has every host write its files anew."""
 
@@ -42,18 +42,10 @@ _LAST_STAMP = sa.select(sa.func.coalesce(sa.func.max(table.c.stamp), 0))
 _REMEMBER = "INSERT INTO sent_hashes VALUES (?, ?, ?) ON CONFLICT (hash) DO UPDATE SET stamp = excluded.stamp"
 
 
-def _secret(connection: sa.Connection) -> bytes:
-    """Return the site's key, which the first caller makes. The transaction must be one that writes."""
-    if not SECRET.get(connection):
-        SECRET.set(connection, secrets.token_bytes(32))
-        VERSION.set(connection, secrets.token_hex(8))
-    return SECRET.get(connection)
-
-
 def remember(connection: sa.Connection, messages: Sequence[Sent]) -> None:
     if not messages:
         return
-    secret = _secret(connection)
+    secret = site_secret(connection)
     stamp = max(time.time_ns() // 1_000_000, connection.execute(_LAST_STAMP).scalar_one() + 1)
     rows = [(hashed, owner_hash(secret, sent.sender), stamp) for sent in messages for hashed in hashes_of(secret, sent)]
     if rows:
@@ -86,7 +78,7 @@ def publish_hashes(site: Site) -> None:
     with file_lock(store.locks / "sent-hashes"), site.database.reading() as connection:
         now = published.About(VERSION.get(connection), SECRET.get(connection), connection.scalar(_LAST_STAMP) or 0)
         large, late = published.about(store, "sent"), published.about(store, "sent-lately")
-        if large and large.version == now.version and large.stamp <= now.stamp:
+        if large and (large.version, large.secret) == (now.version, now.secret) and large.stamp <= now.stamp:
             if late and late._replace(rows=0) == now:
                 return
             added = list(islice(_hashes(connection, table.c.stamp > large.stamp), MAX_LATE_HASHES))
@@ -112,7 +104,7 @@ def keep_up(site: Site) -> None:
     try:
         if not ((large := published.about(site.store, "sent")) and large.secret):
             with site.database.writing() as connection:
-                _secret(connection)  # The key must be in the files before the database first fails.
+                site_secret(connection)  # The key must be in the files before the database first fails.
         hand_over_activity(site)
         publish_hashes(site)
     except DatabaseError:

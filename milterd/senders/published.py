@@ -4,6 +4,7 @@ A file never changes: a new one takes its name. So a reader needs no lock, and k
 """
 
 import logging
+import os
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
@@ -23,6 +24,7 @@ Name = Literal["rules", "regular", "sent", "sent-lately"]
 """`sent` is large, and is seldom written. `sent-lately` holds what has been sent since."""
 _NAMES: tuple[Name, ...] = ("rules", "regular", "sent", "sent-lately")
 _CHECK_SECONDS = 0.1
+_UPGRADE_SECONDS = 5
 _TABLES = {
     "rules": "(sender, recipient, kind, unverified, networks, is_correction, made_by,"
     " PRIMARY KEY (sender, recipient, kind)) WITHOUT ROWID",
@@ -62,6 +64,14 @@ def publish(store: Store, name: Name, about: About, **tables: Iterable[Sequence[
             file.execute("INSERT OR IGNORE INTO kinds SELECT sender, kind, unverified, recipient != '' FROM rules")
         file.execute("CREATE TABLE about AS SELECT ?, ?, ?, ?", about)
         write_file(_path(store, name), file.serialize())
+    (store.senders / name).unlink(missing_ok=True)  # Version 0.2 published this in another form.
+
+
+def wait_after_upgrade(store: Store) -> None:
+    """Give the first start after version 0.2 a moment to publish again, or mail would be judged without its rules."""
+    deadline = time.monotonic() + _UPGRADE_SECONDS
+    while time.monotonic() < deadline and any(os.path.exists(store.senders / name) for name in _NAMES):  # noqa: PTH110
+        time.sleep(_CHECK_SECONDS)
 
 
 def _open(path: Path) -> tuple[sqlite3.Connection, About]:

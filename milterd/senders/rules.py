@@ -33,6 +33,7 @@ MAX_PER_RECIPIENT = 5000
 MAX_NETWORKS = 100
 _NAMES_AT_ONCE = 5000
 
+SECRET = Value("sent_hashes_secret", b"")
 VERSION = Value("sender_rules_version", "")
 """Each change sets a new random value, so a copy of another database or of another time is never taken as fresh."""
 
@@ -61,7 +62,15 @@ aliases = sa.Table(
 )
 
 
+def site_secret(connection: sa.Connection) -> bytes:
+    """Return the site's key, which the first caller makes. The transaction must be one that writes."""
+    if not SECRET.get(connection):
+        SECRET.set(connection, secrets.token_bytes(32))
+    return SECRET.get(connection)
+
+
 def note_change(connection: sa.Connection) -> None:
+    site_secret(connection)  # Workers need it to have a rule decided at delivery.
     VERSION.set(connection, secrets.token_hex(8))
 
 
@@ -242,7 +251,7 @@ def publish_rules(site: Site) -> None:
         published.publish(
             site.store,
             "rules",
-            published.About(version),
+            published.About(version, SECRET.get(connection)),
             prefixes=sorted({(int(network.rpartition("/")[2]),) for network in networks}, reverse=True),
             aliases=connection.execute(sa.select(aliases.c.address, aliases.c.user, aliases.c.login)),
             rules=connection.exec_driver_sql(query),
