@@ -6,7 +6,7 @@ from typing import Any
 import spf
 
 from milterd.mail.addresses import canonical, domain_of
-from milterd.senders.dmarc import is_aligned
+from milterd.senders.dmarc import is_aligned, is_domain
 from milterd.senders.relayed import Origin
 from milterd.senders.resolver import DnsError, Lookups, NotYetAnsweredError
 
@@ -19,10 +19,13 @@ class _Query(spf.query):  # type: ignore[misc]
     """It asks our resolver, and reads each record without its open terms."""
 
     def __init__(self, lookups: Lookups, origin: Origin) -> None:
-        super().__init__(origin.address, canonical(origin.sender), canonical(origin.helo) or "unknown")
+        helo = canonical(origin.helo)
+        super().__init__(origin.address, canonical(origin.sender), helo if is_domain(helo) else "unknown")
         self._lookups, self.is_open = lookups, False
 
     def dns(self, name: str, qtype: str, cnames: object = None, ignore_void: bool = False) -> list[Any]:
+        if "+" in name or "=" in name:  # A macro may bring these from an honest sender's address.
+            raise DnsError("c-ares cannot ask for this name")
         records = self._lookups.records(name.lower().removesuffix("."), qtype)
         return [[record] if qtype == "TXT" else (0, record) if qtype == "MX" else record for record in records]
 

@@ -34,14 +34,22 @@ def dkim_records(*domains):
     return {f"{selector}._domainkey.{domain}": key for domain in domains for selector, key in keys.items()}
 
 
-def signed(raw, domain, selector="rsa", canonicalize="relaxed/relaxed", **options):
+class _ExpiringSigner(dkim.DKIM):
+    def gen_header(self, fields, *arguments, **options):
+        expiry = [(b"x", b"%d" % self.expires)] if self.expires else []
+        return super().gen_header([*fields[:-1], *expiry, fields[-1]], *arguments, **options)
+
+
+def signed(raw, domain, selector="rsa", canonicalize="relaxed/relaxed", expires=None, **options):
     """Return the message, with LF line ends, under a signature of the domain."""
     if selector == "ed":
         key, options["signature_algorithm"] = base64.b64encode(bytes(ED25519_KEY)), b"ed25519-sha256"
     else:
         key = _rsa_key()[0]
     forms = tuple(canonicalize.encode().split(b"/"))
-    return dkim.sign(raw, selector.encode(), domain.encode(), key, canonicalize=forms, linesep=b"\n", **options) + raw
+    signer = _ExpiringSigner(raw, signature_algorithm=options.pop("signature_algorithm", b"rsa-sha256"), linesep=b"\n")
+    signer.expires = expires
+    return signer.sign(selector.encode(), domain.encode(), key, canonicalize=forms, **options) + raw
 
 
 class Dnsmasq(Server):

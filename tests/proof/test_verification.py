@@ -15,19 +15,21 @@ from milterd.mail.authors import author_of, authors_of
 from milterd.mail.headers import split_headers
 from milterd.senders.dkim_check import BodyHash
 from milterd.senders.relayed import Origin
+from milterd.senders.resolver import MAX_SECONDS, resolver_for
 from milterd.senders.verification import Claim, verify
 from milterd.system.threads import TimeLimit
+from tests.proof.zone import GOOD_CLIENT, OTHER_CLIENT, zone
 from tests.rigs.dns import Dnsmasq, signed
-from tests.rigs.machine import LOOPBACK
+from tests.rigs.machine import LOOPBACK, wait_until
 from tests.rigs.mail import HAM
-from tests.senders.support import GOOD_CLIENT, OTHER_CLIENT, mail_from, zone
+from tests.senders.support import mail_from
 
 BANK = mail_from("The Bank <alerts@bank.example>", HAM)
 
 
-def claim_of(raw, sender="", client=""):
+def claim_of(raw, sender="", client="", helo=""):
     headers, start = split_headers(raw)
-    return Claim(author_of(headers), headers, lambda: [raw[start:]], Origin(client, "", sender))
+    return Claim(author_of(headers), headers, lambda: [raw[start:]], Origin(client, helo, sender))
 
 
 def proof(dns, *message):
@@ -39,6 +41,23 @@ def proof(dns, *message):
 def test_a_signature_of_the_from_domain_is_proof_with_either_line_end(dns, selector, form):
     raw = signed(BANK, "bank.example", selector, form)
     assert proof(dns, raw) == proof(dns, raw.replace(b"\n", b"\r\n")) == "dkim"
+
+
+@pytest.mark.parametrize("selector", ["both", "exact", "mail"])
+def test_a_key_whose_limits_are_kept_is_proof(dns, selector):
+    assert proof(dns, signed(BANK, "bank.example", selector)) == "dkim"
+
+
+def test_a_simple_signature_holds_when_the_mail_server_drops_the_space_after_each_colon(dns):
+    claim = claim_of(signed(BANK, "bank.example", canonicalize="simple/simple"))
+    headers = [(name, value.removeprefix(b" ")) for name, value in claim.headers]
+    assert verify(claim._replace(headers=headers), [dns.nameserver]) == "dkim"
+
+
+def test_a_signature_expires_by_the_time_of_receipt(dns):
+    claim = claim_of(signed(BANK, "bank.example", expires=1_000_000_000))
+    assert verify(claim, [dns.nameserver]) == "bad-signature"
+    assert verify(claim._replace(received=999_999_000), [dns.nameserver]) == "dkim"
 
 
 def test_a_good_signature_counts_among_others(dns):
@@ -68,7 +87,16 @@ FORGERIES = {
     "SHA-1": (lambda: signed(BANK, "bank.example", signature_algorithm=b"rsa-sha1"), "bad-signature"),
     "missing key": (lambda: signed(BANK, "bank.example", "gone"), "bad-signature"),
     "malformed key": (lambda: signed(BANK, "bank.example", "bad"), "bad-signature"),
-    "malformed signature": (lambda: b"DKIM-Signature: d=bank.example; s=..; \xff\n" + BANK, "no-proof"),
+    "malformed signature": (lambda: b"DKIM-Signature: d=bank.example; s=..; \xff\n" + BANK, "bad-signature"),
+    "revoked key": (lambda: signed(BANK, "bank.example", "revoked"), "bad-signature"),
+    "key under test": (lambda: signed(BANK, "bank.example", "test"), "weak-proof"),
+    "key for SHA-1": (lambda: signed(BANK, "bank.example", "sha1"), "bad-signature"),
+    "key for another service": (lambda: signed(BANK, "bank.example", "web"), "bad-signature"),
+    "key not for subdomains": (
+        lambda: signed(BANK, "bank.example", "exact", identity=b"@news.bank.example"),
+        "bad-signature",
+    ),
+    "selector that cannot be asked for": (lambda: signed(BANK, "bank.example", "a" * 70), "bad-signature"),
     "endless signature": (lambda: b"DKIM-Signature: d=bank.example; b=" + b" " * 500_000 + b"!\n" + BANK, "no-proof"),
     "endless spaces": (lambda: signed(BANK, "bank.example") + b" " * 2_000_000 + b"x\n", "bad-signature"),
 }
@@ -92,6 +120,18 @@ def test_a_forgery_is_no_proof_though_its_own_domain_passes_spf(dns, name):
         ("bank.co.uk", "evil.co.uk", "no-proof"),
         ("bank.co.uk", "co.uk", "no-proof"),
         ("otherbank.example", "bank.example", "no-proof"),
+        ("a.b.c.d.e.f.g.h.i.bank.example", "bank.example", "dkim"),
+        ("b.tenants.example", "a.tenants.example", "no-proof"),
+        ("tenants.example", "a.tenants.example", "no-proof"),
+        ("b.service.example", "a.service.example", "no-proof"),
+        ("service.example", "a.service.example", "no-proof"),
+        ("a.service.example", "service.example", "no-proof"),
+        ("a.service.example", "mail.a.service.example", "dkim"),
+        ("lab.uni.example", "mail.lab.uni.example", "dkim"),
+        ("uni.example", "mail.lab.uni.example", "no-proof"),
+        ("lab.uni.example", "uni.example", "no-proof"),
+        ("plain.example", "plain.example", "dkim"),
+        ("plain.example", "mail.plain.example", "dns-failed"),
     ],
 )
 def test_domains_align_as_in_dmarc(dns, from_domain, signer, expected):
@@ -111,26 +151,86 @@ def test_domains_align_as_in_dmarc(dns, from_domain, signer, expected):
         ("a@strict.example", "b@mail.strict.example", GOOD_CLIENT, "no-proof"),
         ("a@broken.example", "a@broken.example", GOOD_CLIENT, "no-proof"),
         ("a@unlisted.example", "a@unlisted.example", GOOD_CLIENT, "no-proof"),
+        ("a@open.example", "a@open.example", GOOD_CLIENT, "spf"),
+        ("a@open.example", "a@open.example", OTHER_CLIENT, "weak-proof"),
+        ("a@includes-open.example", "a@includes-open.example", OTHER_CLIENT, "weak-proof"),
+        ("a@halves.example", "a@halves.example", OTHER_CLIENT, "weak-proof"),
+        ("a@by-mx.example", "a@by-mx.example", GOOD_CLIENT, "spf"),
+        ("a@by-a.example", "a@by-a.example", "2001:db8::1", "spf"),
+        ("a@by-user.example", "ann@by-user.example", OTHER_CLIENT, "spf"),
+        ("a@by-user.example", "ann+a=b@by-user.example", OTHER_CLIENT, "dns-failed"),
+        ("a@by-user.example", "bob@by-user.example", OTHER_CLIENT, "no-proof"),
+        ("a@failing.example", "a@failing.example", GOOD_CLIENT, "dns-failed"),
     ],
 )
 def test_spf_is_proof_only_if_it_passes_for_an_aligned_domain(dns, author, sender, client, expected):
     assert proof(dns, mail_from(author, HAM), sender, client) == expected
 
 
-def test_spf_follows_a_and_mx_records():
-    hosts = f"mx-host=by-mx.example,host.example\nhost-record=host.example,{GOOD_CLIENT},2001:db8::1"
-    with Dnsmasq({"by-mx.example": "v=spf1 mx -all", "by-a.example": "v=spf1 a:host.example -all"}, hosts) as dns:
-        for address, client in (("a@by-mx.example", GOOD_CLIENT), ("a@by-a.example", "2001:db8::1")):
-            assert proof(dns, mail_from(address, HAM), address, client) == "spf"
+@pytest.mark.parametrize(
+    ("author", "sender", "helo", "expected"),
+    [
+        ("a@by-helo.example", "a@by-helo.example", "Host.example", "spf"),
+        ("a@by-helo.example", "a@by-helo.example", "other.example", "no-proof"),
+        ("a@by-helo.example", "a@by-helo.example", "[192.0.2.10] \\", "no-proof"),
+        ("mailer-daemon@bank.example", "", "out.bank.example", "spf"),
+        ("mailer-daemon@bank.example", "", "shop.example", "no-proof"),
+        ("a@bank.example", "a@shop.example", "out.bank.example", "no-proof"),
+    ],
+)
+def test_spf_knows_the_helo_name(dns, author, sender, helo, expected):
+    assert proof(dns, mail_from(author, HAM), sender, GOOD_CLIENT, helo) == expected
 
 
-def test_dead_dns_leaves_the_sender_in_doubt_and_spares_time_for_the_rest():
+@pytest.mark.parametrize(
+    ("to", "sender", "client", "expected"),
+    [
+        ("ann@example.test", "srs0=a=b=c=d@evil.example", OTHER_CLIENT, "dkim"),
+        ("crook@evil.example", "bounces@evil.example", OTHER_CLIENT, "replayed"),
+        ("crook@evil.example", "alerts@bank.example", OTHER_CLIENT, "replayed"),
+        ("crook@evil.example", "", OTHER_CLIENT, "replayed"),
+        ("friend@far.example", "alerts@bank.example", GOOD_CLIENT, "dkim"),
+        ("undisclosed-recipients:;", "bounces@mailer.example", OTHER_CLIENT, "dkim"),
+        ("customers@bank.example", "bounces@mailer.example", OTHER_CLIENT, "dkim"),
+    ],
+)
+def test_mail_that_was_signed_for_strangers_must_come_from_the_signer(dns, to, sender, client, expected):
+    raw = signed(mail_from("alerts@bank.example", HAM, To=to), "bank.example")
+    assert verify(claim_of(raw, sender, client)._replace(own_domains=["example.test"]), [dns.nameserver]) == expected
+
+
+@pytest.mark.parametrize("added", [b"Cc: ann@example.test\n", b"To: ann@example.test\n", b"List-Id: <a.example>\n"])
+def test_no_added_header_makes_a_replay_ours(dns, added):
+    raw = added + signed(mail_from("alerts@bank.example", HAM, To="crook@evil.example"), "bank.example")
+    claim = claim_of(raw, "x@evil.example", OTHER_CLIENT)._replace(own_domains=["example.test"])
+    assert verify(claim, [dns.nameserver]) in ("replayed", "partly-signed")
+
+
+@pytest.mark.parametrize(("ttl", "questions"), [(300, 1), (0, 3)])
+def test_an_answer_is_kept_for_its_ttl(ttl, questions):
+    with Dnsmasq(zone(), f"local-ttl={ttl}") as dns:
+        assert [proof(dns, signed(BANK, "bank.example")) for _ in range(3)] == ["dkim"] * 3
+        assert dns.queries == ["rsa._domainkey.bank.example"] * questions
+
+
+def test_dead_dns_is_waited_for_once_and_used_again_when_it_answers():
+    claim = claim_of(signed(BANK, "bank.example"))
     with Dnsmasq(zone()) as dns:
         dns.signal(signal.SIGSTOP)
-        for claim in (claim_of(signed(BANK, "bank.example")), claim_of(BANK, "a@bank.example", GOOD_CLIENT)):
-            limit = TimeLimit(0.6)
-            assert verify(claim, [dns.nameserver], limit) == "dns-failed"
-            assert limit.seconds < 0.4
+        first, second = TimeLimit(2), TimeLimit(10)
+        assert verify(claim, [dns.nameserver], first) == verify(claim, [dns.nameserver], second) == "dns-failed"
+        assert first.seconds > 0  # The message may yet have to be held.
+        assert second.seconds > 10 - MAX_SECONDS
+        dns.signal(signal.SIGCONT)
+        wait_until(lambda: verify(claim, [dns.nameserver]) == "dkim", "the resolver to be used again")
+
+
+def test_one_dead_zone_does_not_make_the_resolver_count_as_dead():
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind((LOOPBACK, 0))
+        with Dnsmasq({}, f"server=/bank.example/{LOOPBACK}#{silent.getsockname()[1]}") as dns:
+            assert verify(claim_of(signed(BANK, "bank.example")), [dns.nameserver], TimeLimit(2)) == "dns-failed"
+            assert not resolver_for((dns.nameserver,)).is_silent
 
 
 def test_a_silent_first_server_leaves_time_for_the_second(dns):

@@ -1,0 +1,148 @@
+"""Forged senders and their honest twins, through Postfix."""
+
+import json
+
+import pytest
+
+from tests.dangers.site import ANN, flagged_for, letter
+from tests.proof.zone import BRANDS, GOOD_CLIENT, OTHER_CLIENT, RELAY
+from tests.rigs.daemon import Milterd
+from tests.rigs.dns import signed
+from tests.rigs.mail import is_tagged
+
+BANK = "alerts@bank.example"
+FOOTER = b"-- \nA footer that was added on the way.\n"
+SRS = "SRS0=k3Xa=TQ=bank.example=alerts@old.example"
+
+
+def relayed(raw, client):
+    return f"Received: from out (out [{client}])\n\tby old.example (Postfix) id 4Zk1\n".encode() + raw
+
+
+FORGED = {
+    "unsigned": (lambda: letter(BANK), {}),
+    "under quarantine": (lambda: letter("a@shop.example"), {}),
+    "a record in capitals": (lambda: letter("a@loud.example"), {}),
+    "capitals and a last dot": (lambda: letter("Alerts@BANK.Example."), {"sender": "x@evil.example"}),
+    "the forger's own proof": (lambda: signed(letter(BANK), "evil.example"), {"sender": "x@evil.example"}),
+    "the null sender": (lambda: letter(BANK), {"sender": ""}),
+    "a sender whose DNS fails": (lambda: letter(BANK), {"sender": "x@failing.example"}),
+    "a subdomain": (lambda: letter("a@secure.bank.example"), {}),
+    "a subdomain under sp": (lambda: letter("a@www.child.example"), {}),
+    "a name that does not exist under np": (lambda: letter("a@none.ghost.example"), {}),
+    "a changed body": (lambda: signed(letter(BANK), "bank.example") + FOOTER, {}),
+    "a made-up key": (lambda: signed(letter(BANK), "bank.example", "gone"), {}),
+    "a subdomain's key under strict": (lambda: signed(letter("a@strict.example"), "mail.strict.example"), {}),
+    "another tenant's key": (lambda: signed(letter("a@b.service.example"), "a.service.example"), {}),
+    "a second address": (lambda: letter(f"{BANK}, x@evil.example"), {}),
+    "a second From": (lambda: f"From: {BANK}\n".encode() + signed(letter("x@evil.example"), "evil.example"), {}),
+    "forged results": (lambda: b"Authentication-Results: mx.example.test; dmarc=pass\n" + letter(BANK), {}),
+    "a list's headers": (lambda: letter(BANK, List_Id="<dev.evil.example>", Precedence="list"), {}),
+    "a forged Received": (lambda: relayed(letter(BANK), GOOD_CLIENT), {}),
+    "a stranger behind the relay": (lambda: relayed(letter(BANK), OTHER_CLIENT), {"client": RELAY, "sender": SRS}),
+}
+HONEST = {
+    "signed": (lambda: signed(letter(BANK), "bank.example"), {"sender": "bounces@mailer.example"}),
+    "by SPF": (lambda: letter(BANK), {"client": GOOD_CLIENT}),
+    "by SPF with a broken signature": (lambda: signed(letter(BANK), "bank.example") + FOOTER, {"client": GOOD_CLIENT}),
+    "signed by the parent": (lambda: signed(letter("a@news.bank.example"), "bank.example"), {}),
+    "signed and forwarded": (lambda: signed(letter(BANK, "me@old.example"), "bank.example"), {"sender": SRS}),
+    "by SPF behind the relay": (lambda: relayed(letter(BANK), GOOD_CLIENT), {"client": RELAY, "sender": SRS}),
+    "from a relay that records nothing": (lambda: letter(BANK), {"client": RELAY}),
+    "signed and large": (lambda: signed(letter(BANK) + b"See you then.\n" * 150_000, "bank.example"), {}),
+    "signed with a key under test": (lambda: signed(letter(BANK), "bank.example", "test"), {}),
+    "under +all": (lambda: letter("a@open.example"), {}),
+    "under p=none": (lambda: letter("a@watching.example"), {}),
+    "under a trial": (lambda: letter("a@trial.example"), {}),
+    "under sp=none": (lambda: letter("a@www.parent.example"), {}),
+    "a name that exists under np": (lambda: letter("a@real.ghost.example"), {}),
+    "no record": (lambda: letter("a@unknown.example"), {}),
+    "DNS fails": (lambda: letter("a@failing.example"), {}),
+}
+
+
+@pytest.mark.parametrize("name", FORGED)
+def test_a_forgery_is_tagged_and_not_rejected(mail, name):
+    make, how = FORGED[name]
+    assert mail.verdict(make(), **how) == "forged"
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_mail_passes(mail, name):
+    make, how = HONEST[name]
+    assert mail.verdict(make(), **how) == ""
+
+
+@pytest.mark.parametrize("domain", ["example.test", "it.example.test", "lax.test", "spf-only.test"])
+def test_the_sites_own_name_needs_proof_whatever_its_policy(mail, domain):
+    to = f"ann@{domain.removeprefix('it.')}"
+    assert mail.verdict(letter(f"desk@{domain}", to), to=to) == "own-name"
+
+
+def test_the_sites_own_name_passes_with_proof_or_where_no_proof_is_possible(mail):
+    assert mail.verdict(signed(letter("rota@lax.test", "ann@lax.test"), "lax.test"), to="ann@lax.test") == ""
+    assert mail.verdict(letter("rota@example.test"), client=GOOD_CLIENT) == ""
+    assert mail.verdict(letter("rota@example.test"), client=None) == ""
+    assert mail.verdict(letter("rota@silent.test", "ann@silent.test"), to="ann@silent.test") == ""
+
+
+@pytest.mark.parametrize(
+    ("route", "client", "sender", "authors"),
+    [
+        ("list", "198.18.1.1", "dev-bounces@lists.example", (BANK, "a@shop.example")),
+        ("forwarder", "198.18.2.1", SRS, (BANK, "a@shop.example")),
+        ("post", "198.18.3.1", "dev-bounces@lists.example", ("post@example.test",) * 2),
+        ("form", "198.18.4.1", "www-data@hosting.example", ("web@example.test", "visitor@shop.example")),
+    ],
+)
+def test_one_rescue_mends_a_route_for_that_user(mail, route, client, sender, authors):
+    user, how = f"{route}@example.test", {"sender": sender, "client": client}
+    copy = mail.receive(letter(authors[0]), to=user, **how)
+    assert flagged_for(copy)
+    mail.daemon.wait_until(
+        lambda: mail.daemon.run("trace", "--to", user, check=False).stdout.count(client), "the record"
+    )
+    mail.daemon.run("learn", "--ham", "--reporter", user, "-", stdin=copy)
+    mail.wait_until_passed(lambda: letter(authors[1]), to=user, **how)
+    assert mail.verdict(letter(authors[1]), to=user, sender=sender)
+    assert mail.verdict(letter(authors[1]), to=ANN, **how)
+
+
+def send(daemon, raw, client=OTHER_CLIENT):
+    with daemon.connect(client_address=client) as session:
+        return session.send(raw, sender="a@" + raw.partition(b"From: a@")[2].split()[0].decode())
+
+
+def test_the_check_can_be_turned_off_and_then_asks_nothing(dns, trained_store):
+    config = {"dns": {"nameservers": [dns.nameserver]}, "policy": {"tag_forgeries": False}}
+    with Milterd(trained_store, config) as daemon:
+        before = len(dns.queries)
+        assert not is_tagged(send(daemon, letter("a@bank.example")))
+        assert dns.queries[before:] == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (lambda raw, domain: signed(raw, domain, "ed") + FOOTER, "changed after they were signed"),
+        (lambda raw, _: relayed(raw, GOOD_CLIENT), f"came through {OTHER_CLIENT}"),
+    ],
+)
+def test_a_gateway_that_breaks_most_proof_stands_the_check_down_until_it_is_mended(dns, trained_store, damage, said):
+    with Milterd(trained_store, {"dns": {"nameservers": [dns.nameserver]}}) as daemon:
+
+        def tags_forgeries():
+            return is_tagged(send(daemon, letter("a@bank.example")))
+
+        for domain in BRANDS * 5:  # Neither plain forgeries nor one domain's broken mail can do it.
+            send(daemon, letter(f"a@{domain}"))
+            send(daemon, damage(letter(f"a@{BRANDS[0]}"), BRANDS[0]))
+        assert tags_forgeries()
+        for domain in BRANDS * 2:
+            last = send(daemon, damage(letter(f"a@{domain}"), domain))
+        assert not (is_tagged(last) or tags_forgeries())
+        assert said in json.dumps(json.loads(daemon.run("status", "--json", check=False).stdout))
+        assert said in daemon.run("doctor", "--json", check=False).stdout
+        for domain in BRANDS * 4:
+            send(daemon, letter(f"a@{domain}"), GOOD_CLIENT)
+        assert tags_forgeries()
