@@ -1,4 +1,4 @@
-"""Debian 13's rspamd at its fastest: the Bayes classifier alone, on Redis, with no rules, plugins or per-message log.
+"""Debian 13's rspamd, at its fastest or with its stock rules. Its Bayes classifier is on Redis, and it logs only errors.
 
 It runs in a Debian 13 root and an empty network namespace, so it can fetch and look up nothing.
 """
@@ -12,6 +12,7 @@ from contextlib import closing
 
 from tests.rigs import debian13
 from tests.rigs.daemon import Milter
+from tests.rigs.dns import Dnsmasq
 from tests.rigs.machine import Unavailable, need_program
 from tests.rigs.processes import Server, accepts_connections
 
@@ -19,11 +20,15 @@ USER = "_rspamd"
 MIN_LEARNS = 200  # With fewer in either class it gives no opinion, and so does less work.
 SPAM_ABOVE = 0.55  # Where its BAYES_SPAM symbol starts to appear.
 
-CONFIG = """\
+BAYES_ALONE = """\
 .include "$CONFDIR/metrics.conf"
 .include "$CONFDIR/actions.conf"
 .include "$CONFDIR/groups.conf"
 .include "$CONFDIR/statistic.conf"
+"""
+
+CONFIG = """\
+{common}
 options {{
   .include "$CONFDIR/options.inc"
   .include(priority=10) "$LOCAL_CONFDIR/options.inc"
@@ -81,7 +86,7 @@ class Redis(Server):
 
 
 class Rspamd(Milter):
-    """A milter with one worker. `spamd` adds a worker on `spamd_address`; `exact` is needed for `probability`."""
+    """One milter worker, with Bayes alone. `spamd` adds a worker on `spamd_address`; `exact` is needed for `probability`."""
 
     def __init__(self, redis, *, tcp=False, spamd=False, exact=False):
         super().__init__(tcp=tcp)
@@ -97,18 +102,21 @@ class Rspamd(Milter):
         patterns = self.redis.directory / "patterns"
         patterns.mkdir(exist_ok=True)
         shutil.chown(patterns, debian13.user_id(self._root, USER))
-        milter_socket = "systemd:0" if self._tcp else self.address
-        files = {
-            "rspamd.conf": CONFIG.format(milter_socket=milter_socket, extra="\n".join(self._extra)),
-            "options.inc": f'{OPTIONS}hs_cache_dir = "{patterns}/";\n',
-            "exact.lua": EXACT_PROBABILITY,
-            "override.d/actions.conf": ACTIONS,
-            "local.d/classifier-bayes.conf": f'servers = "{self.redis.address}";\n',
-        }
+        files = self._files() | {"local.d/classifier-bayes.conf": f'servers = "{self.redis.address}";\n'}
+        files["options.inc"] += f'hs_cache_dir = "{patterns}/";\n'
         for name, text in files.items():
             (self.directory / name).parent.mkdir(exist_ok=True)
             (self.directory / name).write_text(text)
         shutil.chown(self.directory, debian13.user_id(self._root, USER))
+
+    def _files(self):
+        milter_socket = "systemd:0" if self._tcp else self.address
+        return {
+            "rspamd.conf": CONFIG.format(milter_socket=milter_socket, extra="\n".join(self._extra), common=BAYES_ALONE),
+            "options.inc": OPTIONS,
+            "exact.lua": EXACT_PROBABILITY,
+            "override.d/actions.conf": ACTIONS,
+        }
 
     def command(self):
         folders = [f"--var={name}={self.directory}" for name in ("LOCAL_CONFDIR", "DBDIR", "RUNDIR", "LOGDIR")]
@@ -144,9 +152,50 @@ class Rspamd(Milter):
         if min(learned.values()) < MIN_LEARNS:
             raise Unavailable(f"rspamd needs to learn {MIN_LEARNS} of each class, but learned {learned}")
 
+    def symbols(self, raw):
+        return self._post("/checkv2", raw).get("symbols", {})
+
     def probability(self, raw):
-        symbol = self._post("/checkv2", raw).get("symbols", {}).get("PROBABILITY")
+        symbol = self.symbols(raw).get("PROBABILITY")
         return float(symbol["options"][0]) if symbol else 0.5
+
+
+class _Neighbour(Dnsmasq):
+    """The twin of a name server, inside the network namespace of a process."""
+
+    def __init__(self, dnsmasq, pid):
+        self._original, self._pid = dnsmasq, pid
+
+    def prepare(self):
+        pass
+
+    def command(self):
+        return ["nsenter", f"--net=/proc/{self._pid}/ns/net", *self._original.command()]
+
+    def is_ready(self):
+        return "started" in self.log
+
+
+class StockRspamd(Rspamd):
+    """With its stock rules, SPF, DKIM and DMARC, but with nothing that needs a service on the internet."""
+
+    def __init__(self, redis, dnsmasq):
+        super().__init__(redis)
+        self._dnsmasq = dnsmasq
+
+    def _files(self):
+        common = '.include "$CONFDIR/common.conf"'
+        return {
+            "rspamd.conf": CONFIG.format(milter_socket=self.address, extra="", common=common),
+            "options.inc": f'disable_monitoring = true;\ndns {{ nameserver = ["{self._dnsmasq.nameserver}"]; }}\n',
+            "override.d/actions.conf": "greylist = null;\n",
+            **{f"local.d/{name}.conf": "enabled = false;\n" for name in ("rbl", "fuzzy_check", "asn", "greylist")},
+        }
+
+    def __enter__(self):
+        super().__enter__()
+        self._cleanup.enter_context(_Neighbour(self._dnsmasq, self.process.pid))
+        return self
 
 
 def verdicts(training, test, _folder):

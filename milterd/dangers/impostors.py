@@ -15,6 +15,8 @@ from milterd.senders.dmarc import is_within
 _MAX_WORDS = 40
 _MAX_REORDERED_WORDS = 4
 _WORD = re.compile(r"[^\W\d_]+")
+_DIGITS = re.compile(r"\d+")
+_REVERSED = re.compile("\u202e([^\u202c]*)")  # A mail program shows this stretch from right to left.
 _SHOWN_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w")
 _ANGLED = re.compile(rb"<[^<>]*>\s*(\([^()]*\)\s*)?\Z")
 _NOTICE = re.compile(r"\S[\s(\[]+via\s+\S", re.IGNORECASE)  # A service or a list writes "NAME via SERVICE".
@@ -23,7 +25,7 @@ _NOTICE = re.compile(r"\S[\s(\[]+via\s+\S", re.IGNORECASE)  # A service or a lis
 def _display_name(value: bytes, authors: Sequence[str]) -> str:
     """Return what a mail program may show of From, less the address itself."""
     shown, count = _ANGLED.subn(rb"\1", value[-8000:])
-    name = plain_text(header_text(shown), set())
+    name = plain_text(_REVERSED.sub(lambda found: found[1][::-1], header_text(shown)), set())
     return name if count else _SHOWN_ADDRESS.sub(lambda found: "" if found[0].lower() in authors else found[0], name)
 
 
@@ -39,7 +41,8 @@ def _spellings(protected_name: str) -> tuple[frozenset[str], frozenset[str]]:
 
 def _borne_name(text: str, protected_names: Sequence[str]) -> str:
     runs = set()
-    for form in {skeleton(text), skeleton(text.lower())}:  # Some letters look Latin in one case only.
+    # Some letters look Latin in one case only, and a digit may stand for a letter or merely follow the name.
+    for form in map(skeleton, {text, text.lower(), _DIGITS.sub(" ", text)}):
         words = _WORD.findall(form)[:_MAX_WORDS]
         runs |= {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
     for name in protected_names:

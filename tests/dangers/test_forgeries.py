@@ -100,7 +100,7 @@ def test_one_rescue_mends_a_route_for_that_user(mail, route, client, sender, aut
     copy = mail.receive(letter(authors[0]), to=user, **how)
     assert flagged_for(copy)
     mail.daemon.wait_until(
-        lambda: mail.daemon.run("trace", "--to", user, check=False).stdout.count(client), "the record"
+        lambda: mail.daemon.run("trace", user, check=False).stdout.count(client), "the record"
     )
     mail.daemon.run("learn", "--ham", "--reporter", user, "-", stdin=copy)
     mail.wait_until_passed(lambda: letter(authors[1]), to=user, **how)
