@@ -45,7 +45,8 @@ def good_mail(folder):
     for name in HAM_CORPORA:
         found = [dangers_in(checks, entry.read()) for entry in corpora.entries(name) if not entry.is_spam]
         codes = Counter(dangers[0].code for dangers in found if dangers)
-        report.figure(f"{name}: {codes.total()} of {len(found)} {dict(codes) or ''}", 100 * codes.total() / len(found), at_most=0.1)
+        what = f"{name}: {codes.total()} of {len(found)} {dict(codes) or ''}"
+        report.figure(what, 100 * codes.total() / len(found), at_most=0.1)
 
 
 def _verdict(milter, step):

@@ -1,4 +1,4 @@
-"""Debian 13's rspamd, at its fastest or with its stock rules. Its Bayes classifier is on Redis, and it logs only errors.
+"""Debian 13's rspamd, at its fastest or with its stock rules. Bayes is on Redis, and only errors are logged.
 
 It runs in a Debian 13 root and an empty network namespace, so it can fetch and look up nothing.
 """

@@ -28,7 +28,9 @@ def _zone(domains):
     """Each domain has `p=reject`, so that all its mail is verified, and a key record of its own."""
     records = {name: f"{key}; n={name}" for name, key in dkim_records(*domains).items()}
     records |= {f"_dmarc.{domain}": "v=DMARC1; p=reject" for domain in domains}
-    return records | dict.fromkeys(domains, "v=spf1 include:out.example -all") | {"out.example": "v=spf1 ip4:192.0.2.25"}
+    return (
+        records | dict.fromkeys(domains, "v=spf1 include:out.example -all") | {"out.example": "v=spf1 ip4:192.0.2.25"}
+    )
 
 
 def _signed_by(domain, raw, selector="rsa"):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 from milterd.config import Config
@@ -20,6 +19,7 @@ from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 from milterd.mail.parts import Outline
 from milterd.senders.dmarc import is_domain
+from milterd.senders.own_domains import OwnDomains, addressed_domains
 from milterd.senders.relayed import origin
 from milterd.senders.resolver import DnsError, Lookups, NotYetAnsweredError, resolver_for, run
 from milterd.senders.verification import Claim, Verifier
@@ -28,7 +28,6 @@ from milterd.system.threads import TimeLimit
 
 log = logging.getLogger(__name__)
 
-_MAX_OWN_DOMAINS = 50
 _MAX_FROM_DOMAINS = 3
 
 
@@ -38,17 +37,13 @@ class Findings(NamedTuple):
     dangers: tuple[Adjustment, ...] = ()
 
 
-def own_domains(envelope: Envelope) -> list[str]:
-    """The mail server accepts outside mail only for the site's own domains, so no header or user can add to these."""
-    domains = () if envelope.from_headers else map(domain_of, map(envelope.address_of, envelope.recipients))
-    return list(islice(dict.fromkeys(filter(None, domains)), _MAX_OWN_DOMAINS))
-
-
 @dataclass
 class _Inquiry:
     """The questions about one message. What has been settled outlasts each fresh start of the check."""
 
     claims: list[Claim]
+    own: dict[str, str]
+    """For each From domain, the site's own domain above it."""
     is_sole_author: bool
     needs_proof: bool
     health: ProofHealth | None
@@ -68,9 +63,9 @@ class _Inquiry:
             sole.ask_ahead(dns)
         for verifier in self.verifiers:
             if self.health and verifier not in self.forgeries:
-                self.forgeries[verifier] = find_forgery(dns, verifier, self.health)
+                self.forgeries[verifier] = find_forgery(dns, verifier, self.own[verifier.domain], self.health)
         forgery = next(filter(None, self.forgeries.values()), None)
-        dangers = tuple(filter(None, (forgery, self.listings and self.listings.find(dns))))
+        dangers = tuple(filter(None, (forgery, self.listings.find(dns) if self.listings else None)))
         if not (self.needs_proof or dangers):
             return Findings(sole.result if sole and sole.result not in UNKNOWN else "")
         return Findings(sole.proof(dns) if sole else "no-proof" if self.is_sole_author else "no-single-from", dangers)
@@ -79,11 +74,13 @@ class _Inquiry:
 class Checks:
     def __init__(self, config: Config, store: Store) -> None:
         self._config, self._store, self._health = config, store, ProofHealth(store)
+        self._own = OwnDomains(store)
 
     def on_sight(self, envelope: Envelope, outline: Outline, headers: Sequence[Header]) -> tuple[Adjustment, ...]:
         policy, found = self._config.policy, []
+        self._own.learn(envelope, addressed := addressed_domains(envelope))
         shown = next((value for name, value in headers if name.lower() == "from"), b"")
-        if impostor := find_impostor(shown, authors_of(headers), own_domains(envelope), policy.protected_names):
+        if impostor := find_impostor(shown, authors_of(headers), addressed, self._own, policy.protected_names):
             found.append(impostor)
         if program := blocked_attachment(outline, policy.blocked_attachments):
             found.append(Adjustment("program", detail=program))
@@ -101,16 +98,18 @@ class Checks:
         dangers: bool,
     ) -> Findings:
         """It never raises, and runs nothing but plain Python on the caller's thread. The wait is taken off `limit`."""
-        config, authors, own = self._config, authors_of(headers), own_domains(envelope)
+        config, authors, addressed = self._config, authors_of(headers), addressed_domains(envelope)
         source = origin(envelope, headers, config.policy.relays)
         domains = list(filter(is_domain, dict.fromkeys(map(domain_of, authors))))[:_MAX_FROM_DOMAINS]
+        own = {domain: self._own.above(domain, addressed) for domain in domains}
         # Without the client, SPF cannot be asked, and mail that it alone proves would look forged.
         seeks_forgery = dangers and config.policy.tag_forgeries and bool(source.address)
         seeks_listing = dangers and bool(config.dns.client_blocklists or config.dns.domain_blocklists)
-        if not (proof or seeks_listing or (seeks_forgery and self._may_need_proof(domains, own))):
+        if not (proof or seeks_listing or (seeks_forgery and self._may_need_proof(own))):
             return Findings()
         inquiry = _Inquiry(
-            claims=[Claim(f"@{domain}", headers, body, source, own) for domain in domains],
+            claims=[Claim(f"@{domain}", headers, body, source, addressed) for domain in domains],
+            own=own,
             is_sole_author=bool(sole_author(authors)),
             needs_proof=proof,
             health=self._health if seeks_forgery else None,
@@ -123,9 +122,9 @@ class Checks:
                 log.exception("checking a sender failed")
             return Findings("not-checked" if proof else "")
 
-    def _may_need_proof(self, domains: Sequence[str], own: Sequence[str]) -> bool:
+    def _may_need_proof(self, own: dict[str, str]) -> bool:
         """Most domains' policies are in the cache. Where they ask for nothing, that spares a change of threads."""
         cached = Lookups(resolver_for(self._config.dns.nameservers), may_ask=False)
         with suppress(NotYetAnsweredError, DnsError):
-            return any(reason_to_prove(cached, domain, own) for domain in domains)
+            return any(reason_to_prove(cached, domain, above) for domain, above in own.items())
         return True

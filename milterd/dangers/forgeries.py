@@ -1,12 +1,11 @@
 """Find mail that fails the DMARC policy of its From domain, or that has no proof for a name of the site's own."""
 
 from collections import Counter
-from collections.abc import Collection
 from contextlib import suppress
 
 from milterd.dangers.troubles import BROKEN_PROOF, Trouble
 from milterd.decisions.adjustments import Adjustment
-from milterd.senders.dmarc import find_policy, is_within, refuses_unproved_mail
+from milterd.senders.dmarc import find_policy, refuses_unproved_mail
 from milterd.senders.relayed import recorded_clients
 from milterd.senders.resolver import DnsError, Lookups
 from milterd.senders.verification import FAILED, VERIFIED, Verifier
@@ -17,14 +16,11 @@ MAX_FOR_A_DOMAIN = 4
 MIN_BROKEN = 12
 
 
-def reason_to_prove(dns: Lookups, domain: str, own_domains: Collection[str]) -> str:
-    """Return the reason that unproved mail from the domain would get, if any."""
-    for own in own_domains:
-        # A domain that publishes neither DMARC nor SPF gives its honest senders no way to prove themselves.
-        if is_within(domain, own):
-            dns.ask(own)
-            if find_policy(dns, domain) or any(text.lower().startswith(b"v=spf1") for text in dns.records(own)):
-                return "own-name"
+def reason_to_prove(dns: Lookups, domain: str, own: str) -> str:
+    """Return the reason that unproved mail from the domain would get, if any. `own` is the site's domain above it."""
+    # A domain that publishes neither DMARC nor SPF gives its honest senders no way to prove themselves.
+    if own and (find_policy(dns, domain) or any(text.lower().startswith(b"v=spf1") for text in dns.records(own))):
+        return "own-name"
     return "forged" if refuses_unproved_mail(dns, domain) else ""
 
 
@@ -69,9 +65,9 @@ def _damage(dns: Lookups, verifier: Verifier, proof: str) -> str:
     return "" if proof == "no-proof" else "were changed after they were signed"
 
 
-def find_forgery(dns: Lookups, verifier: Verifier, health: ProofHealth) -> Adjustment | None:
+def find_forgery(dns: Lookups, verifier: Verifier, own: str, health: ProofHealth) -> Adjustment | None:
     with suppress(DnsError):
-        if code := reason_to_prove(dns, verifier.domain, verifier.claim.own_domains):
+        if code := reason_to_prove(dns, verifier.domain, own):
             proof = verifier.proof(dns)
             damage = _damage(dns, verifier, proof) if proof in FAILED else ""
             if damage or proof in VERIFIED:

@@ -10,7 +10,7 @@ from milterd.decisions.adjustments import Adjustment
 from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.mail.disguise import plain_text
 from milterd.mail.headers import header_text
-from milterd.senders.dmarc import is_within
+from milterd.senders.own_domains import OwnDomains
 
 _MAX_WORDS = 40
 _MAX_REORDERED_WORDS = 4
@@ -53,22 +53,25 @@ def _borne_name(text: str, protected_names: Sequence[str]) -> str:
 
 
 def find_impostor(
-    from_value: bytes, authors: Sequence[str], own_domains: Collection[str], protected_names: Sequence[str]
+    from_value: bytes,
+    authors: Sequence[str],
+    addressed: Collection[str],
+    own: OwnDomains,
+    protected_names: Sequence[str],
 ) -> Adjustment | None:
-    outsiders = [author for author in authors if not any(is_within(domain_of(author), own) for own in own_domains)]
+    """Look-alikes are sought of the recipients' domains only, so that one customer's domain flags no other's mail."""
+    outsiders = [author for author in authors if not own.above(domain_of(author), addressed)]
     for author in outsiders:
-        for own in own_domains:
-            if imitates(domain_of(author), own):
-                return Adjustment("look-alike", detail=readable(own))
+        for domain in addressed:
+            if imitates(domain_of(author), domain):
+                return Adjustment("look-alike", detail=readable(domain))
     if not (protected_names or from_value.count(b"@") != 1 or b"=?" in from_value or not from_value.isascii()):
         return None
     if _NOTICE.search(name := _display_name(from_value, authors)):
         return None
     for address in _SHOWN_ADDRESS.findall(name):
         shown = domain_of(address)
-        is_ours = any(
-            is_within(shown, own) or skeleton(readable(shown)) == skeleton(readable(own)) for own in own_domains
-        )
+        is_ours = own.above(shown, addressed) or any(imitates(shown, domain) for domain in addressed)
         if is_ours and mailbox_of(address) not in map(mailbox_of, authors):
             return Adjustment("false-address", detail=address)
     for author in outsiders if protected_names else ():

@@ -9,6 +9,7 @@ from typing import Any
 from milterd.mail.disguise import plain_text
 
 _SAME_SHAPE = str.maketrans("01i5|", "ollsl")
+_NOT_LATIN = re.compile("[^\0-\u024f\u1e00-\u1eff]")
 _MIN_MISSPELLED_LETTERS = 6
 
 
@@ -39,11 +40,15 @@ def skeleton(text: str) -> str:
 
 
 def odd_letters(text: str) -> list[tuple[str, str, str]]:
-    """List the characters that pose as Latin letters in a word, each with that letter and its own name in Unicode."""
-    posing = (word for word in re.findall(r"\w+", text) if not word.isascii() and skeleton(word).isascii())
-    odd = dict.fromkeys(letter for word in posing for letter in word if not _without_marks(letter).isascii())
-    named = ((letter, _as_latin(letter), unicodedata.name(letter, "")) for letter in odd)
-    return [entry for entry in named if not entry[2].startswith("LATIN") or "WITH" not in entry[2]]
+    """List the characters that pose as Latin letters, each with that letter and its own name in Unicode.
+
+    A word that is wholly in another alphabet is taken to be meant, unless it is part of an address.
+    """
+    words = (word for word in re.findall(r"[\w.@-]+", text) if re.search(r"[A-Za-z]|[.@]\w", word))
+    letters = dict.fromkeys(_NOT_LATIN.findall("".join(word for word in words if skeleton(word).isascii())))
+    return [
+        (letter, "".join(map(_as_latin, _without_marks(letter))), unicodedata.name(letter, "")) for letter in letters
+    ]
 
 
 def readable(domain: str) -> str:

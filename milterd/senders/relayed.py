@@ -9,7 +9,10 @@ from milterd.mail.addresses import canonical, domain_of, ip_address_of, is_in_ne
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 
-PRIVATE_NETWORKS = ("10.0.0.0/8", "127.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1", "fc00::/7", "fe80::/10")
+PRIVATE_NETWORKS = (
+    *("10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"),
+    *("::1", "fc00::/7", "fe80::/10"),
+)
 _MAX_RELAYS = 10
 _FROM_CLAUSE = re.compile(r"from (\S+)(.*?) by ", re.IGNORECASE)
 # The client chooses these words, and may make them look like an address.

@@ -104,7 +104,7 @@ class Resolver:
             is_small = sum(map(len, answer.records)) <= _MAX_CACHED_BYTES
             ttl = min(_MAX_TTL, *(record.ttl for record in result.answer)) if is_small else 0
         elif error not in (errno.ARES_ENOTFOUND, errno.ARES_ENODATA, errno.ARES_EBADNAME):
-            answer.error, ttl = errno.strerror(error), 0
+            answer.error, ttl = str(errno.strerror(error)), 0
         if not answer.error and threading.get_ident() != asker:  # What c-ares has cached comes on the asker's thread.
             self.last_heard, self.is_silent = now, False
         answer.name_exists, answer.expires = error != errno.ARES_ENOTFOUND, now + ttl

@@ -1,7 +1,5 @@
 """Forged senders and their honest twins, through Postfix."""
 
-import json
-
 import pytest
 
 from tests.dangers.site import ANN, flagged_for, letter
@@ -79,6 +77,14 @@ def test_the_sites_own_name_needs_proof_whatever_its_policy(mail, domain):
     assert mail.verdict(letter(f"desk@{domain}", to), to=to) == "own-name"
 
 
+def test_a_domain_is_the_sites_own_once_outside_mail_has_come_for_it_and_not_because_a_user_writes_as_it(mail):
+    mail.receive(letter("kim@far.example"), to="ann@lax.test")
+    mail.receive(letter("a@watching.example"), client=None)
+    assert mail.verdict(letter("desk@lax.test")) == "own-name"
+    assert mail.verdict(signed(letter("Marit Oyelaran <marit@lax.test>"), "lax.test")) == ""
+    assert mail.verdict(letter("a@watching.example", "b@watching.example")) == ""
+
+
 def test_the_sites_own_name_passes_with_proof_or_where_no_proof_is_possible(mail):
     assert mail.verdict(signed(letter("rota@lax.test", "ann@lax.test"), "lax.test"), to="ann@lax.test") == ""
     assert mail.verdict(letter("rota@example.test"), client=GOOD_CLIENT) == ""
@@ -99,9 +105,7 @@ def test_one_rescue_mends_a_route_for_that_user(mail, route, client, sender, aut
     user, how = f"{route}@example.test", {"sender": sender, "client": client}
     copy = mail.receive(letter(authors[0]), to=user, **how)
     assert flagged_for(copy)
-    mail.daemon.wait_until(
-        lambda: mail.daemon.run("trace", user, check=False).stdout.count(client), "the record"
-    )
+    mail.daemon.wait_until(lambda: mail.daemon.run("trace", user, check=False).stdout.count(client), "the record")
     mail.daemon.run("learn", "--ham", "--reporter", user, "-", stdin=copy)
     mail.wait_until_passed(lambda: letter(authors[1]), to=user, **how)
     assert mail.verdict(letter(authors[1]), to=user, sender=sender)
@@ -141,7 +145,7 @@ def test_a_gateway_that_breaks_most_proof_stands_the_check_down_until_it_is_mend
         for domain in BRANDS * 2:
             last = send(daemon, damage(letter(f"a@{domain}"), domain))
         assert not (is_tagged(last) or tags_forgeries())
-        assert said in json.dumps(json.loads(daemon.run("status", "--json", check=False).stdout))
+        assert said in daemon.run("status", "--json", check=False).stdout
         assert said in daemon.run("doctor", "--json", check=False).stdout
         for domain in BRANDS * 4:
             send(daemon, letter(f"a@{domain}"), GOOD_CLIENT)
