@@ -86,7 +86,7 @@ class Redis(Server):
 
 
 class Rspamd(Milter):
-    """One milter worker, with Bayes alone. `spamd` adds a worker on `spamd_address`; `exact` is needed for `probability`."""
+    """One milter worker, with Bayes alone. `spamd` adds a worker on `spamd_address`; `probability` needs `exact`."""
 
     def __init__(self, redis, *, tcp=False, spamd=False, exact=False):
         super().__init__(tcp=tcp)
