@@ -1,4 +1,5 @@
-"""Two tables of mistakes: on the rest of the corpus that a filter was trained on, and on good mail from elsewhere.
+"""Tables of mistakes: on the rest of the corpus that a filter was trained on, and on good mail from elsewhere. Given
+all three public sites, it also measures milterd on new spam, on notices, with few samples, and on disguised spam.
 
 A filter here is a function of (train, test, scratch folder) that gives (score, flagged) for each test message.
 milterd adds its points as a third value.
@@ -17,6 +18,7 @@ COLUMNS = ("Corpus", "Split", "Filter", "1-AUC %", "Missed at 0.1%", "Ham flagge
 WIDTHS = (12, 7, 16, 7, 14, 13, 13)
 HAM_ONLY_CORPORA = ("spanish", "bounces")
 HIGH_POINTS = 10
+SITES = ("spamassassin", "enron", "list")
 
 
 def milterd_verdicts(model, train, test, folder):
@@ -58,6 +60,12 @@ def print_row(cells, widths=WIDTHS):
     print("|", " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), "|", flush=True)
 
 
+def print_table(heading, rows):
+    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
+    for row in (heading, ["-" * width for width in widths], *rows):
+        print_row(row, widths)
+
+
 def good_mail(labelled_by_corpus):
     """All the ham of each corpus, and of those that have nothing else."""
     found = {}
@@ -83,10 +91,50 @@ def share_flagged(verdicts):
 def print_unfamiliar(names, rows):
     print("\nPercent of unfamiliar good mail flagged, after training on the first 70% of a corpus.")
     print(f"In brackets is the percent that reaches {HIGH_POINTS} points.\n")
-    heading = ("Trained on", "Filter", *names, "Own future spam")
-    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
-    for row in (heading, ["-" * width for width in widths], *rows):
-        print_row(row, widths)
+    print_table(("Trained on", "Filter", *names, "Own future spam"), rows)
+
+
+def print_new_spam():
+    """This fits in the benchmark's own process, since no command takes another starter."""
+    from milterd.bayes.starter import read_starter
+    from milterd.models.generations import load_generation, load_starter
+    from scripts.build_starter import CORPORA, build_starter
+    from tests.bayes.corpus_models import fit, flagged, mail_of, parts, points, read, readdressed
+
+    later = parts("list", "future")[1]
+    mail = {"Later spam": list(map(read, later)), "Readdressed": list(map(readdressed, later))}
+    mail |= {"other-spam": mail_of("other-spam", "spam"), "notices": mail_of("notices", "ham")}
+    mail |= {f"{name} ham": mail_of(name, "ham", 20_000) for name in ("list", "enron", "spanish")}
+
+    def row(name, model):
+        shares = (f"{100 * flagged(model, messages).mean():.2f}" for messages in mail.values())
+        return name, *shares, str(points(model, mail["notices"]).max())
+
+    mixed = parts("mixed", "future")[0]
+    rows = [row("None, as shipped", load_starter().model), row("mixed, as shipped", fit(mixed).model)]
+    with public_directory() as folder:
+        build_starter(folder / "starter", [name for name in CORPORA if name != "notices"])
+        starter = read_starter(folder / "starter")
+        rows.append(row("None", load_generation(folder / "starter").model))
+    for count in (1, 10, 50, 200):
+        few = corpora.interleaved(*(corpora.evenly(corpora.of_class(mixed, label), count) for label in ("spam", "ham")))
+        rows.append(row(f"{count} of each from mixed", fit(few, starter=starter).model))
+    rows += [row(site, fit(parts(site, "future")[0], starter=starter).model) for site in ("mixed", "list")]
+    print("\nPercent flagged by milterd. Unless a row says otherwise, its starter was built without `notices`.\n")
+    print_table(("Samples", *mail, "Highest points of a notice"), rows)
+
+
+def print_disguises():
+    from tests.bayes.corpus_models import caught, disguises, flagged, trained
+
+    columns = {}
+    for site in (*SITES, "mixed"):
+        model, spam, _ = trained(site, "future")
+        found = caught(model, spam[:400])
+        changes = disguises(site, "future")
+        columns[site] = [f"{100 * flagged(model, map(change, found)).mean():.0f}" for change in changes.values()]
+    print("\nPercent of the later spam that milterd caught which it still catches in disguise.\n")
+    print_table(("Disguise", *columns), list(zip(changes, *columns.values(), strict=True)))
 
 
 def run(labelled_by_corpus, splits, filters):
@@ -117,3 +165,6 @@ def run(labelled_by_corpus, splits, filters):
                     unfamiliar_rows.append((corpus, name, *map(share_flagged, [*others, spam])))
     if unfamiliar_rows:
         print_unfamiliar(ham_by_corpus, unfamiliar_rows)
+    if "milterd" in filters and "future" in splits and set(SITES) <= set(labelled_by_corpus):
+        print_new_spam()
+        print_disguises()

@@ -12,7 +12,7 @@ from milterd.bayes.packed import PackedTokens, Positions
 from milterd.bayes.rounding import share_rows
 from milterd.bayes.starter import BITS, Starter
 from milterd.bayes.svm import descend
-from milterd.bayes.tokens import Tokens, tokenize
+from milterd.bayes.tokens import Region, Tokens, tokenize
 from milterd.bayes.weighted import MARGIN, Codes, Floats, Table, Weighted, add_up, terms_of
 from milterd.mail.signs import SIGNS
 
@@ -78,7 +78,7 @@ class WeightedFitter:
         in_starter = ((starter.spam | starter.ham) > 0).repeat(1 << bits - BITS)
         self._size = int(np.count_nonzero(in_samples))
         self._slots = np.concatenate((in_samples.nonzero()[0], (in_starter > in_samples).nonzero()[0]), dtype=np.int32)
-        self._emphasis = _EMPHASIS[self._slots >> bits - 2]
+        self._regions = (self._slots >> bits - 2).astype(np.uint8)
         theirs = self._slots >> bits - BITS
         self._starters_counts = np.array([starter.spam[theirs], starter.ham[theirs]], np.float32)
         self._starters_totals = np.array([[starter.spam.sum()], [starter.ham.sum()]], np.float32)
@@ -166,10 +166,12 @@ class WeightedFitter:
         counts = counts + share * self._starters_counts[:, :size]
         ratio, log_ham = _log_ratios(counts, totals)
         is_rare = counts[0] + counts[1] < max(_RARE_SHARE * (len(chosen) + share * self._starters_size), _ALWAYS_RARE)
-        strong = (is_rare & (np.abs(ratio) > _STRONG_RATIO)) * ratio * np.float32(_STRONG_WEIGHT)
+        # One mail program writes dozens of header tokens that go together, and any sender can copy them.
+        is_strong = is_rare & (np.abs(ratio) > _STRONG_RATIO) & (self._regions[:size] != Region.HEADER)
+        strong = is_strong * ratio * np.float32(_STRONG_WEIGHT)
         learned = share * self._starters_learned[:size]
         targets = {at: self._target(at, strong, signs) for at in chosen}
-        descend(self._rows, targets, np.square(ratio * self._emphasis[:size]), learned)
+        descend(self._rows, targets, np.square(ratio * _EMPHASIS[self._regions[:size]]), learned)
         return learned, strong, ratio, log_ham
 
     def _fit_resemblance(self, chosen: Sequence[int], counts: Floats, signs: dict[str, float]) -> Table:

@@ -54,6 +54,30 @@ def entries(name):
     return read_index(unpacked(name) / "index")
 
 
+def evenly(items, most):
+    return items if len(items) <= most else [items[at * len(items) // most] for at in range(most)]
+
+
+def of_class(labelled, label):
+    return [entry for entry in labelled if entry.label == label]
+
+
+def interleaved(*lists):
+    places = [(at / len(items), item) for items in lists for at, item in enumerate(items)]
+    return [item for _, item in sorted(places, key=lambda place: place[0])]
+
+
+def mixed_site():
+    """The samples of a site with modern spam, and good mail of several kinds."""
+    earlier, _ = split(entries("list"), "future")
+    ham = {"spamassassin": 1500, "enron": 1000, "spanish": 500, "bounces": 100}
+    return interleaved(
+        evenly(of_class(earlier, "spam"), 2200),
+        evenly(of_class(earlier, "ham"), 1000),
+        *(evenly(of_class(entries(name), "ham"), count) for name, count in ham.items()),
+    )
+
+
 def mime_samples():
     return sorted(unpacked("mime").rglob("*.eml"))
 
