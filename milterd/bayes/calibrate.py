@@ -12,8 +12,8 @@ from milterd.bayes.scale import RISK_AT_TAG, Scale, compress
 from milterd.bayes.weighted import MARGIN
 
 # Scores here are in margins, measured from that of a message with no evidence.
-_BLIND_THRESHOLD = 1.0  # With next to no samples, flag only what looks as bad as the training spam.
-_MIN_THRESHOLD = 0.3  # Mail that the model knows nothing about lies at 0, and must not be flagged.
+_BLIND_THRESHOLD = 0.75  # With next to no samples, flag only what looks as bad as the training spam.
+_MIN_THRESHOLD = 0.15  # Mail that the model knows nothing about lies at 0, and must not be flagged.
 _MIN_MEASURED = 10
 _USUAL_DECAY, _MIN_DECAY = 0.25, 0.15
 

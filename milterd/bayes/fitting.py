@@ -24,6 +24,7 @@ _STRONG_RATIO, _STRONG_WEIGHT = 2.8, MARGIN / 3
 # A common token, such as a word of a mailing list's footer, says where mail came from rather than what it is.
 _RARE_SHARE, _ALWAYS_RARE = 0.03, 30
 _STARTER_GONE_AT = 1000  # With so many samples of each class, only they decide how the site's ham and spam differ.
+_LEAST_STARTERS_SHARE = 0.25
 # Each sign starts as if it had been counted in so many messages of each class, and found in so many of them.
 _SIGN_TRIALS, _SIGN_IN_SPAM, _SIGN_IN_HAM = 200, 10, 0.5
 _MOST_SIGN_LOG_ODDS = 3.0
@@ -169,7 +170,7 @@ class WeightedFitter:
         # One mail program writes dozens of header tokens that go together, and any sender can copy them.
         is_strong = is_rare & (np.abs(ratio) > _STRONG_RATIO) & (self._regions[:size] != Region.HEADER)
         strong = is_strong * ratio * np.float32(_STRONG_WEIGHT)
-        learned = share * self._starters_learned[:size]
+        learned = max(share, _LEAST_STARTERS_SHARE) * self._starters_learned[:size]
         targets = {at: self._target(at, strong, signs) for at in chosen}
         descend(self._rows, targets, np.square(ratio * _EMPHASIS[self._regions[:size]]), learned)
         return learned, strong, ratio, log_ham

@@ -15,7 +15,7 @@ from milterd.mail.message import Message
 
 Classifier = Weighted | Textbook
 
-_LEAST_RESEMBLANCE = 1.0 * MARGIN  # What a message needs to be flagged.
+_LEAST_RESEMBLANCE = 0.75 * MARGIN  # What a message needs to be flagged.
 # Good mail, too, has stretches that favour spam, so leaving out one end of a text costs this much in log-odds.
 _CUT_COST, _DOUBTFUL_CUT_COST = 4.5, 1.0
 _HEADERS_COST = 4.5

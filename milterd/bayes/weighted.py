@@ -18,7 +18,7 @@ from milterd.mail.message import Message
 
 MARGIN = 6.0
 """The log-odds that one unit of the SVM's margin stands for; about where probabilities come out right."""
-_STRONG_PADDING = 5
+_STRONG_PADDING = 20  # A short message has few strong tokens, and those alone must not decide.
 
 Floats = NDArray[np.float32]
 Codes = NDArray[np.unsignedinteger[Any]]
