@@ -57,11 +57,11 @@ class Model:
             return Verdict(MAX_POINTS, 1.0, weighing.log_odds)
         return Verdict(self.scale.points(weighing.limited), self.scale.probability(weighing.limited), weighing.log_odds)
 
-    def reports_spam(self, verdict: Verdict) -> bool:
-        """The answer of `score` and `evaluate`: for the textbook model, the plain comparison of the joints."""
+    def reports_spam(self, verdict: Verdict, tag_at: float = TAG_AT) -> bool:
+        """The `spam` of JSON output and of `evaluate`: for the textbook model, the plain comparison of the joints."""
         if isinstance(self.classifier, Textbook):
             return verdict.log_odds > 0 or verdict.score == MAX_POINTS
-        return verdict.score >= TAG_AT
+        return verdict.score >= tag_at
 
     def weigh(self, message: Message, tokens: Tokens | None = None) -> Weighing:
         """Count the message with its doubtful text only if that favours spam."""

@@ -78,4 +78,4 @@ class Estimate(msgspec.Struct, frozen=True):
 
     @property
     def catches_next_to_nothing(self) -> bool:
-        return self.spam >= MIN_SAMPLES and self.missed_share > _MOST_MISSED_SHARE
+        return min(self.spam, self.ham) >= MIN_SAMPLES and self.missed_share > _MOST_MISSED_SHARE

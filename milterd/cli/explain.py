@@ -14,16 +14,17 @@ from milterd.models.generations import Generation, load_current
 from milterd.storage.layout import Store
 
 
-def _report(generation: Generation, name: str, message: Message, top: int, as_json: bool) -> None:
+def _report(generation: Generation, name: str, message: Message, tag_at: float, top: int, as_json: bool) -> None:
     model = generation.model
     verdict, evidence, limited_from, notes = explanation(model, message)
-    is_spam, prior = model.reports_spam(verdict), model.classifier.prior_log_odds
+    is_spam, prior = model.reports_spam(verdict, tag_at), model.classifier.prior_log_odds
     if as_json:
         facts = {"source": name, "spam": is_spam, **verdict._asdict(), "model": generation.manifest.id}
         facts |= {"gtube": message.gtube, "limited_from": limited_from, "notes": notes}
         say_json(facts | {"prior": prior, "evidence": [item._asdict() for item in evidence]})
         return
-    say(f"{name}: {'spam' if is_spam else 'not spam'}, {verdict.score} points, probability {verdict.probability:.4f}")
+    label = "spam" if verdict.score >= tag_at else "not spam"
+    say(f"{name}: {label}, {verdict.score} points, probability {verdict.probability:.4f}")
     if message.gtube:
         say("It holds the GTUBE test string, which gives the highest score whatever follows.")
     for note in notes:
@@ -57,5 +58,5 @@ def explain(config: Config, path: str, top: int, dovecot_config: Path | None, as
     for position, message in reader.each("Reading", sources, lambda source: read_outline(source.outline())):
         if position and not as_json:
             say()
-        _report(generation, sources[position].name, message, top, as_json)
+        _report(generation, sources[position].name, message, config.policy.tag_at, top, as_json)
     reader.finish()

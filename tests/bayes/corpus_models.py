@@ -75,7 +75,9 @@ def readdressed(entry):
 
 
 def from_the_mail_system(entry):
-    return with_headers_changed(entry, rb"^from:.*(?:\n[ \t].*)*", b"From: Mail Delivery System <MAILER-DAEMON@far.example>")
+    return with_headers_changed(
+        entry, rb"^from:.*(?:\n[ \t].*)*", b"From: Mail Delivery System <MAILER-DAEMON@far.example>"
+    )
 
 
 def wrapped(entry):
