@@ -100,9 +100,5 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     def time(self) -> float:
         return reference_time(self.reference)
 
-    @property
-    def disagrees(self) -> bool:
-        return self.other_filter is not None and self.other_filter != (self.action != "pass")
-
 
 DECISION_OUTBOX = Outbox("decisions", list[Record], limit=100_000, durable=False)

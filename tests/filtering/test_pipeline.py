@@ -3,6 +3,8 @@
 import threading
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from milterd.config import Config, MilterConfig, PolicyConfig, QuarantineConfig, RecipientConfig
 from milterd.decisions import history
 from milterd.filtering import pipeline as pipeline_module
@@ -67,6 +69,7 @@ def test_a_message_is_held_for_one_recipient_tagged_for_the_other_and_recorded_f
         ["bob@example.test"],
         SPAM,
     )
+    assert (held.proof, held.outcomes["ann@example.test"].action, bool(held.evidence)) == ("no-proof", "hold", True)
     assert ("X-Spam-Flag", "YES") in result.edits.add
     assert "ann" not in str(result.edits)
     (record,) = history.trace(Site(pipeline.config), "@example.test", 10)
@@ -80,6 +83,15 @@ def test_a_message_that_cannot_be_held_is_delivered_to_all(trained_store):
 
     assert decision.held_for == []
     assert decision.recipients["ann@example.test"].reason.startswith("could not hold it: No such file")
+
+
+def test_the_log_counts_all_of_ten_thousand_recipients(trained_store, capfd):
+    policy = PolicyConfig(recipients={"@holds.test": RecipientConfig(quarantine_at=5)})
+    recipients = {f"u{number}@{'holds' if number % 3 else 'example'}.test": [] for number in range(10_000)}
+    with running(trained_store, policy) as pipeline:
+        pipeline.filter(replace(TO_BOTH, recipients=recipients), Bytes(SPAM))
+
+    assert "to=<u0@example.test>+9999 held=6666" in capfd.readouterr().err
 
 
 def test_scanning_holding_and_learning_share_one_time_limit(trained_store, monkeypatch):

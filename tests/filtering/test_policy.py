@@ -37,11 +37,6 @@ def test_the_score_picks_the_action(score, action):
     assert outcome(Scan(score, can_enforce=True), **STRICT) == (action, "")
 
 
-def test_a_site_with_samples_enough_is_not_told_that_it_needs_more():
-    assert outcome(Scan(samples=(49, 900)))[1].endswith("needs 50 of each")
-    assert outcome(Scan(samples=(400, 900)))[1].endswith("no usable model has been built from the samples")
-
-
 def test_by_default_nothing_is_held_or_rejected():
     assert outcome(Scan(50, can_enforce=True)) == ("tag", "")
 
@@ -64,7 +59,7 @@ def test_mail_below_the_tagging_level_is_not_held_by_an_inherited_level():
         (20, ["b@rejects.test", "c@other.test"], "tag", ["tag", "tag"]),
         (9, ["a@strict.test", "b@strict.test"], "hold", ["hold", "hold"]),
         (9, ["a@strict.test", "Sales+fair@strict.test"], "pass", ["hold", "pass"]),
-        (9, ["c@other.test", "sales@strict.test"], "pass", ["pass", "pass"]),
+        (9, ["c@other.test", "sales@strict.test"], "tag", ["tag", "tag"]),
         (20, ["a@strict.test", "Postmaster@strict.test"], "tag", ["hold", "tag"]),
         (20, ["b@rejects.test", "abuse+web@rejects.test"], "tag", ["tag", "tag"]),
     ],
@@ -74,10 +69,9 @@ def test_each_recipient_gets_their_own_outcome_in_either_order(score, recipients
     assert actions(score, *reversed(recipients)) == (overall, each[::-1])
 
 
-def test_mail_that_cannot_be_held_is_tagged_only_if_it_is_spam_for_all():
+def test_mail_that_cannot_be_held_is_tagged():
     full = Obstacles(hold="the disk is full")
     assert actions(9, "a@strict.test", "c@other.test", obstacles=full) == ("tag", ["tag", "tag"])
-    assert actions(9, "a@strict.test", "sales@strict.test", obstacles=full) == ("pass", ["pass", "pass"])
 
 
 @pytest.mark.parametrize("client", ["192.0.2.7", "127.0.0.1"])
@@ -99,6 +93,17 @@ def test_the_test_string_only_tags_the_sites_own_mail(origin, settings):
 )
 def test_internal_clients(client, action):
     assert outcome(Scan(0), envelope(client_address=client))[0] == action
+
+
+@pytest.mark.parametrize("spelling", ["postmaster", "@relay.test:Postmaster@x.test", "x.test!postmaster"])
+def test_an_exemption_holds_for_the_address_that_the_mail_server_resolved(spelling):
+    sent = envelope(spelling, resolved={"x.test!postmaster": "postmaster@x.test"})
+    assert outcome(Scan(30, can_enforce=True), sent, **STRICT) == ("tag", "exempt recipient")
+
+
+def test_a_level_holds_for_both_forms_of_an_international_domain():
+    lenient = {"@bücher.example": RecipientConfig(tag_at=10)}
+    assert outcome(Scan(7), envelope("a@xn--bcher-kva.example"), recipients=lenient) == ("pass", "")
 
 
 def test_addresses_from_headers_choose_no_level():

@@ -11,7 +11,7 @@ from tests import made_up
 from tests.rigs.daemon import Milterd, json_lines
 from tests.rigs.machine import LOOPBACK, free_port
 from tests.rigs.mail import SPAM, case
-from tests.rigs.mta import DOMAIN
+from tests.rigs.mta import DOMAIN, wire_form
 from tests.rigs.postfix import Postfix
 from tests.rigs.sendmail import Sendmail
 
@@ -61,6 +61,41 @@ def test_a_recipient_who_is_held_for_still_gets_an_aliass_copy_and_a_lenient_one
         copies = postfix.wait_for_mail(count=4)
         assert [len(postfix.delivered(recipient)) for recipient in (ANN, BOB)] == [2, 2]
         assert all(b"X-Spam-Flag" not in copy and b"required=50.0" in copy for copy in copies)
+
+
+@pytest.mark.parametrize("mta_class", [Postfix, Sendmail])
+def test_a_held_copy_is_withheld_however_its_recipient_is_spelled(trained_store, mta_class):
+    spellings = ["<@relay.test:Ann@Example.test>", f"<Ann <{ANN}>>", f"<ann(c)@{DOMAIN}>"]
+    with Milterd(trained_store, settings(1)) as daemon, mta_class(daemon.address) as mta, mta.connect() as session:
+        for spelling in spellings:
+            session.mail("a@example.net")
+            assert [session.docmd("RCPT", f"TO:{to}")[0] for to in (spelling, f"<{BOB}>")] == [250, 250]
+            session.data(wire_form(SPAM))
+
+        mta.wait_for_mail(BOB, len(spellings))
+        assert (len(held_files(daemon)), len(mta.delivered())) == (len(spellings), len(spellings))
+
+
+def test_sendmail_delivers_to_a_user_whose_other_address_holds(trained_store):
+    second_domain = "LOCAL_CONFIG\nCwother.test"
+    with Milterd(trained_store, settings(1)) as daemon, Sendmail(daemon.address, mc=second_domain) as sendmail:
+        sendmail.send(SPAM, recipients=[ANN, "ann@other.test"])
+
+        assert b"X-Spam-Flag: YES" in sendmail.wait_for_mail(ANN)[0]
+        assert held_files(daemon) == []
+
+
+def test_postfix_delivers_a_copy_that_it_has_merged_with_one_that_would_be_held(trained_store, monkeypatch):
+    merging = f"enable_original_recipient = no\nvirtual_alias_maps = inline:{{ {ANN}={BOB} }}"
+    with Milterd(trained_store, settings(1)) as daemon, Postfix(daemon.address, main_cf=merging) as postfix:
+        monkeypatch.setenv("MAIL_CONFIG", str(postfix.config_directory))  # It is then the host's own Postfix.
+        daemon.kill()
+        daemon.start()
+        for recipients in ([ANN, BOB], [BOB, ANN]):
+            postfix.send(SPAM, recipients=recipients)
+
+        assert len(postfix.wait_for_mail(BOB, 2)) == 2
+        assert held_files(daemon) == []
 
 
 def test_a_client_whose_address_is_unavailable_is_an_outsider(trained_store):

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from milterd.corrections.correction import MAX_WAITING
 from milterd.milter.client import Mail
-from milterd.samples.reports import MAX_WAITING, Rank
+from milterd.samples.reports import Rank
 from milterd.spamd import server
 from milterd.spamd.protocol import Refusal, RequestParser
 from milterd.storage.files import file_lock
@@ -184,9 +185,9 @@ def test_tell_labels_as_a_user_on_a_guarded_socket_only(tmp_path):
 
 def test_a_full_outbox_asks_the_client_to_try_again(tmp_path):
     store = Store(tmp_path / "store").create()
-    with file_lock(store.outbox_lock("labels")), SpamdSite(store.path) as site:
+    with file_lock(store.outbox_lock("corrections")), SpamdSite(store.path) as site:
         for number in range(MAX_WAITING):
-            (store.outbox / "labels" / str(number)).touch()
+            (store.outbox / "corrections" / str(number)).touch()
         assert b"EX_TEMPFAIL" in site.ask(request("TELL", SPAM, "Message-class: spam", "Set: local"))
 
 
