@@ -10,6 +10,7 @@ from milterd.daemon.process import Link
 from milterd.filtering.counters import Counters
 from milterd.filtering.pipeline import Pipeline
 from milterd.milter.server import MilterServer
+from milterd.senders.published import wait_after_upgrade
 from milterd.spamd.server import SpamdServer
 from milterd.storage.layout import Store
 
@@ -28,6 +29,7 @@ def run_worker(
     milter_socket: socket.socket,
     spamd_socket: socket.socket | None,
 ) -> None:
+    wait_after_upgrade(Store(config.store))
     pipeline = Pipeline(config, counters, models)
     milter = MilterServer(milter_socket, pipeline)
     spamd = SpamdServer(spamd_socket, pipeline) if spamd_socket else None
