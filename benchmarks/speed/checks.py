@@ -19,7 +19,6 @@ from tests.rigs.mail import HAM
 from tests.senders.support import mail_from
 
 MESSAGES = 400
-DOMAINS = 100
 COMPILE_SECONDS = 25  # rspamd compiles the patterns of its rules in the background.
 SLOW_SECONDS = 0.1
 
@@ -54,11 +53,11 @@ class _FromItsDomain:
 
 def signed_mail(bench):
     """Held-out mail, signed by domains with p=reject, against rspamd's stock rules, Bayes, SPF, DKIM and DMARC."""
-    domains = [f"sender{number}.example" for number in range(DOMAINS)]
-    entries = zip(domains * MESSAGES, spread(bench.test, MESSAGES), strict=False)
+    domains = [f"sender{number}.example" for number in range(MESSAGES)]
+    entries = zip(domains, spread(bench.test, MESSAGES), strict=False)
     mails = [(domain, Mail.parse(_signed_by(domain, entry.read()))) for domain, entry in entries]
     forgery = (domains[0], Mail.parse(mail_from(f"news@{domains[0]}", HAM)))
-    for ttl in (300, 0):
+    for ttl, answers in ((300, "are in the cache"), (0, "must be fetched for each message")):
         with (
             Dnsmasq(_zone(domains) | {domains[0]: "v=spf1 -all"}, f"local-ttl={ttl}") as dns,
             Milterd(bench.store, {"dns": {"nameservers": [dns.nameserver]}}) as milterd,
@@ -70,7 +69,8 @@ def signed_mail(bench):
             if not (is_ours_checking and "R_DKIM_ALLOW" in rspamd.symbols(_signed_by(domains[0], HAM))):
                 raise RuntimeError(f"a filter does not verify senders:\n{milterd.log[-1000:]}\n{rspamd.log[-1000:]}")
             entrants = milterd_entrant(milterd, partial(scored, ours)), rspamd_entrant(rspamd, theirs.send)
-            print(f"  with a TTL of {ttl} s:")
+            race(1, mails, *entrants)
+            print(f"  when the answers of DNS {answers}:")
             report_laps(*race(bench.rounds, mails, *entrants), speed_at_least=3)
 
 

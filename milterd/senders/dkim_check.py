@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from operator import itemgetter
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -27,9 +28,10 @@ _ALGORITHMS = ("rsa-sha256", "ed25519-sha256")  # RFC 8301 withdrew SHA-1.
 # A signature covers the last header of a name, but a mail program shows the first.
 _SHOWN_ONCE = ("from", "to", "cc", "subject", "reply-to", "content-type", "content-transfer-encoding")
 _SPACES = re.compile(rb"  +")
-_SIGNATURE_VALUE = re.compile(rb"((?:\A|;)\s*+b\s*+=)[^;]*+")
+_SIGNATURE_VALUE = re.compile(rb"(;\s*+b\s*+=)[^;]*+")
 
 Tags = dict[str, str]
+HeadersByName = dict[str, list[Header]]
 PublicKey = rsa.RSAPublicKey | ed25519.Ed25519PublicKey
 
 
@@ -106,7 +108,7 @@ def _simple_with_space(name: str, value: bytes) -> bytes:
 class Signature:
     """One DKIM-Signature header. What takes time is worked out once, however often the check is started again."""
 
-    def __init__(self, header: Header, headers: Sequence[Header], body_hash: Callable[[bool], str]) -> None:
+    def __init__(self, header: Header, headers: HeadersByName, body_hash: Callable[[bool], str]) -> None:
         self._header, self._headers, self._tags = header, headers, _tags(header[1])
         self.domain = canonical("@" + self._tags.get("d", ""))[1:]
         self.key_name = f"{self._tags.get('s', '').lower()}._domainkey.{self.domain}"
@@ -138,10 +140,9 @@ class Signature:
         )
 
     def _check(self, records: Sequence[bytes]) -> str:
-        unused: dict[str, list[Header]] = {name: [] for name in self.signed_names}
-        for header in self._headers:
-            if (name := header[0].lower()) in unused and header is not self._header:
-                unused[name].append(header)
+        unused = {name: list(self._headers.get(name, ())) for name in set(self.signed_names)}
+        if "dkim-signature" in unused:
+            unused["dkim-signature"].remove(self._header)
         signed = [unused[name].pop() for name in self.signed_names if unused[name]]
         keys = filter(None, map(_read_key, records[:2]))
         flags = next((flags for key, flags in keys if self._signs(key, signed)), None)
@@ -155,7 +156,7 @@ class Signature:
 
     def _signs(self, key: PublicKey, signed: list[Header]) -> bool:
         name, value = self._header
-        fields = [*signed, (name, _SIGNATURE_VALUE.sub(rb"\1", value))]
+        fields = [*signed, (name, _SIGNATURE_VALUE.sub(itemgetter(1), b";" + value)[1:])]
         for form in [_relaxed] if self._header_form == "relaxed" else [_simple, _simple_with_space]:
             text = b"\r\n".join([form(*field) for field in fields])
             with suppress(InvalidSignature, ValueError):
@@ -168,7 +169,7 @@ class Signature:
         return False
 
 
-def own_signatures(headers: Sequence[Header], body: Callable[[], Iterable[bytes]], from_domain: str) -> list[Signature]:
+def own_signatures(headers: HeadersByName, body: Callable[[], Iterable[bytes]], from_domain: str) -> list[Signature]:
     hashed: dict[bool, str] = {}
 
     def body_hash(relaxed: bool) -> str:
@@ -179,6 +180,6 @@ def own_signatures(headers: Sequence[Header], body: Callable[[], Iterable[bytes]
             hashed[relaxed] = hasher.finish().decode()
         return hashed[relaxed]
 
-    seen = [header for header in headers if header[0].lower() == "dkim-signature"][:_MAX_SEEN]
+    seen = headers.get("dkim-signature", [])[:_MAX_SEEN]
     signatures = [Signature(header, headers, body_hash) for header in seen if len(header[1]) <= _MAX_SIGNATURE_BYTES]
     return [signature for signature in signatures if may_align(from_domain, signature.domain)][:MAX_SIGNATURES]

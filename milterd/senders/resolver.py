@@ -19,6 +19,7 @@ T = TypeVar("T")
 MAX_SECONDS = 2.5
 """So long may one message wait for DNS in all."""
 SECONDS_WHILE_SILENT = 0.2
+_MIN_TTL = 1  # A burst of mail from one domain shares an answer, even if its TTL is 0.
 _MAX_TTL = 3600
 _NEGATIVE_TTL = 30  # After that, c-ares still answers from its own cache for as long as the zone allows.
 _MAX_CACHED = 10_000
@@ -102,7 +103,7 @@ class Resolver:
         if result:
             answer.records = tuple(getattr(record.data, value) for record in result.answer if record.type == code)
             is_small = sum(map(len, answer.records)) <= _MAX_CACHED_BYTES
-            ttl = min(_MAX_TTL, *(record.ttl for record in result.answer)) if is_small else 0
+            ttl = max(_MIN_TTL, min([_MAX_TTL, *(record.ttl for record in result.answer)])) if is_small else 0
         elif error not in (errno.ARES_ENOTFOUND, errno.ARES_ENODATA, errno.ARES_EBADNAME):
             answer.error, ttl = str(errno.strerror(error)), 0
         if not answer.error and threading.get_ident() != asker:  # What c-ares has cached comes on the asker's thread.

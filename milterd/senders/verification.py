@@ -49,12 +49,16 @@ class Verifier:
 
         self.claim, self.domain = claim, domain_of(claim.author)
         self.result = ""
-        self._signatures = own_signatures(claim.headers, claim.body, self.domain)
+        self._headers: dict[str, list[Header]] = {}
+        for header in claim.headers:
+            self._headers.setdefault(header[0].lower(), []).append(header)
+        self._signatures = own_signatures(self._headers, claim.body, self.domain)
 
     def ask_ahead(self, dns: Lookups) -> None:
+        """SPF is seldom needed where the From domain has signed."""
         for signature in self._signatures:
             dns.ask(signature.key_name)
-        if self._may_use_spf(self.claim.origin):
+        if not self._signatures and self._may_use_spf(self.claim.origin):
             dns.ask(self.claim.origin.domain)
 
     def proof(self, dns: Lookups) -> str:
@@ -95,9 +99,7 @@ class Verifier:
         claim = self.claim
         if claim.origin.is_relayed or not claim.own_domains:
             return False
-        values = [
-            value for name, value in claim.headers if name.lower() in ("to", "cc") and name.lower() in signed_names
-        ]
+        values = [value for name in ("to", "cc") if name in signed_names for _, value in self._headers.get(name, ())]
         found = set(_ADDRESSED_DOMAIN.findall(b" ".join(values)[:_MAX_ADDRESSED_BYTES]))
         addressed = {domain_of(domain.decode(errors="replace")) for domain in found}
         if not addressed.isdisjoint(claim.own_domains):

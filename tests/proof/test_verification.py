@@ -4,6 +4,7 @@ import base64
 import hashlib
 import signal
 import socket
+import time
 
 import pytest
 from dkim.canonicalization import Relaxed, Simple
@@ -206,11 +207,13 @@ def test_no_added_header_makes_a_replay_ours(dns, added):
     assert verify(claim, [dns.nameserver]) in ("replayed", "partly-signed")
 
 
-@pytest.mark.parametrize(("ttl", "questions"), [(300, 1), (0, 3)])
-def test_an_answer_is_kept_for_its_ttl(ttl, questions):
-    with Dnsmasq(zone(), f"local-ttl={ttl}") as dns:
-        assert [proof(dns, signed(BANK, "bank.example")) for _ in range(3)] == ["dkim"] * 3
-        assert dns.queries == ["rsa._domainkey.bank.example"] * questions
+def test_an_answer_is_kept_for_its_ttl():
+    raw = signed(BANK, "bank.example")
+    with Dnsmasq(zone(), "local-ttl=2") as dns:
+        started = time.monotonic()
+        wait_until(lambda: proof(dns, raw) == "dkim" and len(dns.queries) > 1, "a second question")
+        assert time.monotonic() - started > 1
+        assert dns.queries == ["rsa._domainkey.bank.example"] * 2
 
 
 def test_dead_dns_is_waited_for_once_and_used_again_when_it_answers():
