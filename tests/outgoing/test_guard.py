@@ -13,7 +13,7 @@ from tests.rigs import corpora
 
 @pytest.fixture
 def site(tmp_path):
-    return Site(Config(store=str(tmp_path / "store")))
+    return Site(Config(store=str(tmp_path / "untrained")))
 
 
 @pytest.mark.parametrize(

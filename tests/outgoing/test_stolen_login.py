@@ -9,13 +9,15 @@ from tests.rigs.mail import HAM, SPAM
 from tests.rigs.postfix import Postfix
 from tests.status.support import Monitored
 
+SENDS_OUT = "default_transport = discard:\nsmtpd_relay_restrictions = permit reject"
+
 
 def test_a_burst_is_stopped_named_and_told_of_once_and_stays_stopped_until_it_is_resumed(trained_store):
     port = free_port()
     settings = {"quarantine": {"smtp": f"{LOOPBACK}:{port}", "digest_to": ["admin@example.test"]}}
     with (
         Monitored(trained_store, settings, workers=2) as daemon,
-        Postfix(daemon.address, release_port=port, main_cf="default_transport = discard:") as postfix,
+        Postfix(daemon.address, release_port=port, main_cf=SENDS_OUT) as postfix,
     ):
 
         def send(raw, recipients, login=WES):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from milterd.config_file import load_config
 from milterd.decisions import history
-from milterd.decisions.records import RANDOM_BITS, Outcome, Record
+from milterd.decisions.records import RANDOM_BITS, Outcome, Record, new_reference
 from milterd.quarantine.reviewers import Reviewer
 from milterd.web import logins
 from milterd.web.charts import bar_chart
@@ -33,7 +33,8 @@ def record(site, *verdicts, at=None, **fields):
 
 def held(site, actions):
     """Hold a message for some of its recipients, and record the decision."""
-    reference = put(site, to=[to for to, action in actions.items() if action == "hold"])
+    held_for = [to for to, action in actions.items() if action == "hold"]
+    reference = put(site, to=held_for) if held_for else new_reference()
     outcomes = [Outcome(action, "", 9.0) for action in actions.values()]
     made = Record(
         reference, "", "", "", "", list(actions), "", "", outcomes[0].action, "", 9.0, "", 0, outcomes=outcomes
