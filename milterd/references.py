@@ -10,7 +10,7 @@ from milterd.decisions.records import Record
 from milterd.errors import MilterdError
 from milterd.mail.addresses import mailbox_of
 from milterd.mailboxes import dovecot
-from milterd.mailboxes.imap import Account, Fetched
+from milterd.mailboxes.imap import Account, Criteria, Fetched
 from milterd.quarantine import queries
 from milterd.storage.site import Site
 
@@ -22,7 +22,7 @@ def _search(account: Account, record: Record) -> bytes | None:
     marks = ["HEADER", "X-Milterd", f"ref={record.reference}"]
     if record.action == "skip" and record.message_id:  # The site's own mail is left unmarked.
         marks = ["HEADER", "Message-ID", f"<{record.message_id}>", "FROM", record.author]
-    criteria = ["SINCE", date.fromtimestamp(record.time) - timedelta(1), *marks]
+    criteria: Criteria = ["SINCE", date.fromtimestamp(record.time) - timedelta(1), *marks]
     for folder in sorted(account.folders(), key=lambda folder: folder.role not in ("inbox", "junk")):
         if folder.role not in ("sent", "drafts", "view"):
             for found in account.messages(folder, account.search(folder, account.open(folder), criteria)[-1:]):

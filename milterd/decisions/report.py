@@ -91,7 +91,7 @@ def words(connection: sa.Connection, since: float, scope: Scope) -> Iterator[Wor
     query = sa.select(decisions.c.record, said.recipient, said.spam).join(decisions, decisions.c.id == said.decision)
     query = query.where(said.decision >= int(since // QUARTER_SECONDS * QUARTER_SECONDS) * 1000 << RANDOM_BITS)
     for stored, rows in groupby(connection.execute(query.order_by(said.decision, said.time)), lambda row: row[0]):
-        record, latest = decode(stored), {}
+        record, latest = decode(stored), dict[str, bool]()
         outcomes = {canonical(to): outcome for to, outcome in record.outcome_by_recipient().items() if scope.covers(to)}
         for _, recipient, spam in rows:
             latest |= {to: spam for to in ([recipient] if recipient else outcomes) if to in outcomes}

@@ -10,11 +10,9 @@ from milterd.config import Config
 from milterd.mail.addresses import mailbox_of
 from milterd.mail.envelope import Envelope
 from milterd.outgoing.tally import HOUR, STEP_SECONDS, Switch, Tally, editing, login_named
+from milterd.senders.own_domains import MAILBOX_MAILERS
 from milterd.storage.layout import Store
 
-MAILBOX_MAILERS = frozenset(
-    ("local", "virtual", "lmtp", "error", "dovecot", "cyrus", "cyrusv2", "maildrop", "procmail")
-)
 SPAMMED_TO_STOP = 50
 """A login is stopped when so many of its last outside recipients, within an hour, would have had spam from it."""
 SURE_AT = 7.5

@@ -14,7 +14,7 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import domain_of, ip_address_of, mailbox_of
 from milterd.mail.outline import split_message
 from milterd.mailboxes import dovecot
-from milterd.mailboxes.imap import Account, Criteria, Folder
+from milterd.mailboxes.imap import Account, Criteria, Folder, Unread
 from milterd.recall.likeness import Traits, reads_alike, why_no_copy
 from milterd.storage.site import Site
 
@@ -92,8 +92,8 @@ def _search(account: Account, criteria: Criteria, phish: Traits) -> Iterator[Fou
                 if not uids or account.is_view(folder):
                     continue
                 for fetched in account.messages(folder, uids):
-                    if isinstance(fetched, MilterdError):
-                        yield fetched
+                    if isinstance(fetched, Unread):
+                        yield fetched.error
                     elif reads_alike(phish, traits := Traits.of(fetched.raw)):
                         for uid, facts in account.fetch(folder, [fetched.uid], "X-GUID", "FLAGS").items():
                             guid, is_read = facts[b"X-GUID"], b"\\Seen" in facts[b"FLAGS"]

@@ -53,17 +53,18 @@ class Traits(NamedTuple):
         domain, reply_to = _registered(domain_of(author)), bare(fields.get("reply-to", b"")).lower()
         reference = _REFERENCE.search(fields.get("x-milterd", b""))
         return cls(
-            reference[1].decode() if reference else "",
-            bare(fields.get("message-id", b"")),
-            author,
-            message.subject,
-            f"{message.text} {message.doubtful}".strip() or message.subject,
-            domain,
-            *(frozenset(_registered(value) for kind, value in facts if kind == name) for name in ("signed", "link")),
-            reply_to if _registered(domain_of(reply_to)) != domain else "",
-            frozenset(re.sub(r"\D", "", number) for number in _PHONE.findall(message.text)),
-            any(part.is_attachment and not part.type.startswith("image/") for part in outline.parts),
-            (
+            reference=reference[1].decode() if reference else "",
+            message_id=bare(fields.get("message-id", b"")),
+            author=author,
+            subject=message.subject,
+            text=f"{message.text} {message.doubtful}".strip() or message.subject,
+            domain=domain,
+            signers=frozenset(_registered(value) for kind, value in facts if kind == "signed"),
+            links=frozenset(_registered(value) for kind, value in facts if kind == "link"),
+            reply_to=reply_to if _registered(domain_of(reply_to)) != domain else "",
+            phones=frozenset(re.sub(r"\D", "", number) for number in _PHONE.findall(message.text)),
+            has_files=any(part.is_attachment and not part.type.startswith("image/") for part in outline.parts),
+            answers=(
                 len(_ANSWER.findall(message.subject)),
                 "in-reply-to" in fields or "references" in fields,
                 any(container.type == "message/rfc822" for container in outline.containers),

@@ -16,6 +16,7 @@ from milterd.filtering.policy import not_ready_reason
 from milterd.models.manifests import Manifest, ModelError, current_manifest
 from milterd.models.registry import LEARNING, unknown_model_error
 from milterd.outgoing.sharing import held_up
+from milterd.quarantine.digest_faults import digest_problem
 from milterd.samples import samples
 from milterd.samples.samples import Counts
 from milterd.status.filtering import daemon_notes, disk_notes, traffic_notes
@@ -90,7 +91,7 @@ def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
         status.samples = samples.count(connection)
         status.reporters = {reporter.name: given for reporter, given in samples.reporters(connection)}
         status.overruled = samples.overruled(connection, _MAX_OVERRULED)
-        learning = LEARNING.get(connection)
+        learning, unsent = LEARNING.get(connection), digest_problem(connection)
         status.pending_labels += max(samples.REVISION.get(connection) - learning.built_revision, 0)
     status.unused_labels, status.last_build = learning.unused_labels, learning.last_build
     status.pinned, status.held_back = learning.pinned or None, learning.held_back or None
@@ -98,6 +99,7 @@ def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
     status.deferred_logins = [tally.login for tally in deferred]
     return [
         *([Note.of(lost, "database fault")] if lost else ()),
+        *([Note(unsent, "see the mail log, then run `milterd quarantine digest`")] if unsent else ()),
         *map(login_note, deferred),
         *(traffic_notes(site.config.policy, recent_records(site)) if status.daemon_running else ()),
         *label_notes(learning, status.overruled, 0 if status.daemon_running else status.pending_labels),
