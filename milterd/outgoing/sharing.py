@@ -3,16 +3,20 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import sqlalchemy as sa
 
-from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, changed_since, decode, editing, login_named
+from milterd.decisions import history
+from milterd.mail.addresses import canonical
+from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, changed_since, decode, editing, login_named, path_of, read
 from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError, metadata
 from milterd.storage.site import Site
 
 KEEP_SECONDS = 7 * DAY
+_DECISIONS_SEARCHED = 200
 _LATE_SECONDS = 60  # A daemon that is running has shared any older change.
 
 table = sa.Table(
@@ -105,9 +109,19 @@ def switch(site: Site, login: str, stop: bool, by: str) -> Tally:
 
 
 def is_own_sender(connection: sa.Connection, address: str) -> bool:
-    """Tell whether this address, or its first part, is a login that has sent mail lately."""
-    login = login_named(address)
-    return bool(connection.scalar(sa.select(sa.exists().where(table.c.login.in_([login, login.partition("@")[0]])))))
+    """Tell whether the address is a login, or has lately sent mail from the site or had mail from outside."""
+    address = login_named(address)
+    return bool(connection.scalar(sa.select(sa.exists().where(table.c.login == address)))) or any(
+        address in map(canonical, [record.sender] if record.action in ("skip", "defer") else record.recipients)
+        for record in history.search(connection, address, _DECISIONS_SEARCHED)
+    )
+
+
+def erase_login(site: Site, login: str) -> None:
+    """Forget what a login has sent, unless it is stopped. Other hosts forget it within KEEP_SECONDS."""
+    with site.database.writing() as connection:
+        connection.execute(table.delete().where(table.c.login == login, ~table.c.stopped))
+    _remove_unless_stopped(path_of(site.store, login))
 
 
 def tell_once(site: Site, tell: Callable[[Tally], None]) -> None:
@@ -134,11 +148,10 @@ def prune(site: Site) -> None:
         connection.execute(table.delete().where(table.c.stamp < oldest, ~table.c.stopped))
     for path in site.store.outgoing.iterdir():
         with suppress(FileNotFoundError):
-            if path.stat().st_mtime < oldest and not _is_stopped(path.read_bytes()):
-                path.unlink()
+            if path.stat().st_mtime < oldest:
+                _remove_unless_stopped(path)
 
 
-def _is_stopped(stored: bytes) -> bool:
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        return decode(stored).switch.is_stopped
-    return False
+def _remove_unless_stopped(path: Path) -> None:
+    if not ((tally := read(path)) and tally.switch.is_stopped):
+        path.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
+from pathlib import Path
 
 import msgspec
 
@@ -79,11 +80,14 @@ class Tally(msgspec.Struct):
 decode = msgspec.msgpack.Decoder(Tally).decode
 
 
+def path_of(store: Store, login: str) -> Path:
+    return store.outgoing / blake2b(login.encode(), digest_size=16).hexdigest()
+
+
 @contextmanager
 def editing(store: Store, login: str) -> Iterator[Tally]:
     """Give this host's tally, and save any change to it. After damage it starts empty, and the database refills it."""
-    path = store.outgoing / blake2b(login.encode(), digest_size=16).hexdigest()
-    with os.fdopen(open_private(path), "r+b") as file:
+    with os.fdopen(open_private(path_of(store, login)), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         stored, tally = file.read(), Tally(login)
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
@@ -95,12 +99,16 @@ def editing(store: Store, login: str) -> Iterator[Tally]:
             file.truncate()
 
 
+def read(path: Path) -> Tally | None:
+    with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError), path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return decode(file.read())
+    return None
+
+
 def changed_since(store: Store, moment: float) -> Iterator[Tally]:
     with os.scandir(store.outgoing) as entries:
         for entry in entries:
-            with suppress(FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-                if entry.stat().st_mtime >= moment:
-                    with os.fdopen(os.open(entry, os.O_RDONLY), "rb") as file:
-                        fcntl.flock(file, fcntl.LOCK_SH)
-                        stored = file.read()
-                    yield decode(stored)
+            with suppress(FileNotFoundError):
+                if entry.stat().st_mtime >= moment and (tally := read(Path(entry))):
+                    yield tally

@@ -65,3 +65,11 @@ def test_a_stop_outlasts_the_hosts_files_and_idleness_but_other_logins_do_not(si
     Sharing(site).keep_up()
     assert "by the admin" in send(site, HAM)
     assert [tally.login for tally in sharing.tallies(site)] == [WES]
+
+
+def test_erasing_forgets_a_login_but_lifts_no_stop(site):
+    send(site, HAM, login="ann")
+    sharing.switch(site, WES, stop=True, by="root")
+    for login in ("ann", WES):
+        sharing.erase_login(site, login)
+    assert [tally.login for tally in sharing.tallies(site)] == [WES] and send(site, HAM)

@@ -1,7 +1,11 @@
 """The story of a stolen login, through real Postfix."""
 
 import shutil
+from contextlib import closing
 
+from milterd.config import Config
+from milterd.senders.correspondents import hand_over_activity, has_written
+from milterd.storage.site import Site
 from tests.outgoing.support import WES, strangers
 from tests.rigs.daemon import json_lines
 from tests.rigs.machine import LOOPBACK, free_port
@@ -9,7 +13,7 @@ from tests.rigs.mail import HAM, SPAM
 from tests.rigs.postfix import Postfix
 from tests.status.support import Monitored
 
-SENDS_OUT = "default_transport = discard:\nsmtpd_relay_restrictions = permit reject"
+SENDS_OUT = "default_transport = discard:\nmynetworks = 127.0.0.0/8 192.0.2.0/24"
 
 
 def test_a_burst_is_stopped_named_and_told_of_once_and_stays_stopped_until_it_is_resumed(trained_store):
@@ -39,6 +43,12 @@ def test_a_burst_is_stopped_named_and_told_of_once_and_stays_stopped_until_it_is
             (WES, 40, True),
             ("secretary", 500, False),
         ]
+
+        assert "outgoing stop" in daemon.run("senders", "block", WES).stderr
+        with closing(Site(Config(store=str(daemon.store)))) as site:
+            hand_over_activity(site)
+            with site.database.reading() as connection:
+                assert not any(has_written(connection, WES, recipients[0]) for recipients in burst)
 
         daemon.restart()
         assert send(HAM, strangers(1)).code == 450

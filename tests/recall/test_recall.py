@@ -1,5 +1,6 @@
 """`milterd recall` on real Postfix and Dovecot."""
 
+import grp
 import json
 import os
 import re
@@ -8,12 +9,15 @@ import subprocess
 
 import pytest
 
+from milterd.samples.reports import Rank
 from tests.recall.support import BANK, PHISHER, genuine, near_copy, notice
-from tests.rigs.daemon import MILTERD, Milterd, json_lines
-from tests.rigs.dovecot import Dovecot
-from tests.rigs.machine import need_program
+from tests.rigs.daemon import MILTERD, json_lines
+from tests.rigs.dovecot import ReportingDovecot
+from tests.rigs.machine import need_program, need_root
+from tests.rigs.mail import HAM
 from tests.rigs.postfix import Postfix
 from tests.rigs.processes import wait_until
+from tests.spamd.site import SpamdSite
 
 NAMES = ("ann", "bob", "cy", "di", "ed")
 ANN, BOB, CY, DI, ED = USERS = [f"{name}@example.test" for name in NAMES]
@@ -51,10 +55,11 @@ class Office:
 
 @pytest.fixture(scope="module")
 def office(trained_original, tmp_path_factory):
+    need_root("Dovecot")
     store = shutil.copytree(trained_original, tmp_path_factory.mktemp("recall") / "store", symlinks=True)
     with (
-        Milterd(store, {"policy": {"tag_at": 40}}) as daemon,
-        Dovecot(users=USERS) as dovecot,
+        SpamdSite(store, {"policy": {"tag_at": 40}}, gid=grp.getgrnam("mail").gr_gid) as daemon,
+        ReportingDovecot(daemon, users=USERS) as dovecot,
         Postfix(daemon.address, lmtp=dovecot.lmtp, main_cf=f"virtual_alias_maps = inline:{{{ALIAS}={ED}}}") as postfix,
     ):
         office = Office(daemon, postfix, dovecot)
@@ -86,6 +91,8 @@ def test_a_recall_lists_asks_moves_only_the_copies_and_is_undone_exactly(office)
     assert office.in_junk() == [ANN, BOB, DI, DI, ED]
     assert len(office.folders()) == len(before) and len(office.dovecot.messages(ANN)) == 2
     assert office.daemon.status()["samples"]["spam"] == samples + 1 and office.missed() == 5
+    assert [rank for _, rank, _ in office.daemon.labels().values()] == [Rank.ADMIN]
+    assert office.daemon.run("senders", "list", "--json").stdout == ""
 
     assert "Put back 5 of 5" in office.recall(office.reference, "--undo").stdout
     assert office.folders() == before
@@ -133,3 +140,13 @@ def test_without_dovecot_it_lists_the_recipients_and_message_ids(office, tmp_pat
 def test_a_wrong_reference_is_refused(office, reference):
     result = office.recall(reference, check=False)
     assert result.returncode == 1 and "`milterd trace" in result.stderr
+
+
+def test_a_move_shows_trace_an_alias_and_the_report_a_mistake(office):
+    reference = office.deliver(HAM, ALIAS)
+    assert reference not in office.daemon.run("trace", ED, check=False).stdout
+
+    office.dovecot.move(ED, "INBOX", "Junk")
+
+    wait_until(lambda: reference in office.daemon.run("trace", ED, check=False).stdout, "the alias")
+    assert office.missed() == 1
