@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.rigs import debian13
 
 PACKAGES = ("dovecot-imapd", "dovecot-lmtpd", "dovecot-sieve", "spamc")
-TESTS = ("tests/training/test_servers.py", "tests/dovecot")
+TESTS = ("tests/training/test_servers.py", "tests/dovecot", "tests/recall/test_recall.py")
 
 
 def main() -> int:
