@@ -72,6 +72,11 @@ def test_text_for_outlook_alone_is_doubtful_beside_other_text():
     assert texts(HTML + b"<!--[if mso]><p>ham</p><![endif]-->spam") == ("spam", "ham")
 
 
+def test_styles_for_outlook_are_no_text():
+    comments = b"<!--[if mso]><p>ham</p><![endif]--><!--[if mso]><style>td {color: red}</style><![endif]-->"
+    assert texts(HTML + comments + b"spam") == ("spam", "ham")
+
+
 def test_plain_text_after_html_counts_only_if_the_two_agree():
     assert texts(alternative(HTML + b"<p>the same words", b"\nthe same words")) == ("the same words", "")
     assert texts(alternative(HTML + b"one thing", b"\nanother")) == ("", "one thing another")

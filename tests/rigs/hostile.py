@@ -108,6 +108,11 @@ def styled(rules, markup, rule_bytes=20_000):
     return html(b"<style>%s</style>" % repeated(rules, rule_bytes), [markup])
 
 
+def page(rules, markup):
+    """One page with a few rules, which is small enough to be read whole."""
+    return message(b"text/html", b"<style>%s</style>%s" % (repeated(rules, 300) if rules else b"", markup))
+
+
 def small_parts(part, count=990):
     return multipart(part.replace(b"%d", b"%d" % number) for number in range(count))
 
@@ -195,6 +200,25 @@ SLOW_MESSAGES = {
     "rules times classes": lambda: styled(b"*{color:#%d;all:unset}", b"<b class=a%d></b>", 5000),
     "rules times ancestors": lambda: styled(b"u>* * * * *{top:%d}", b"<div><u></u>", 1000),
     "rules times siblings": lambda: styled(b"u~*~*:last-of-type{top:%d}", b"<br><u></u>", 1000),
+    "mixed combinators": lambda: page(b"u *>* *>* *>*{top:%d}", b"<div><i></i>" * 390 + b"<br>" * 3000),
+    "ancestors and siblings": lambda: page(b"u *~* *~* *~*{top:%d}", (b"<i></i>" * 8 + b"<div>") * 390),
+    "rules times long classes": lambda: page(
+        b".z%d *{top:0}", b"<div class='%s'>" % (b"a " * 1200) * 390 + b"<br>" * 3000
+    ),
+    "rules times long values": lambda: page(
+        b"[a*=aaaaaaaaaaaaaaab] *{top:%d}", b"<p a=%s>" % (b"a" * 900_000) + b"<br>" * 3000
+    ),
+    "rules times positions": lambda: page(b":nth-last-of-type(2n)~*{top:%d}", repeated(b"<x%d></x%d>", 70_000)),
+    "reopened attributes": lambda: page(
+        b"", b"<p><b class='%s' style='%s'>" % (2 * (b"a;" * 200_000,)) + b"<p>x" * 9000
+    ),
+    "reopened links": lambda: page(b"", b"<p><a href=//%s>" % (b"a" * 900_000) + b"<p>x" * 9000),
+    "open blocks": lambda: multipart(9 * [b"Content-Type: text/html\n\n" + b"<div>\n" * 6000 + b"</div>\n" * 6000]),
+    "angle brackets in a script": lambda: html(b"<script>", [b"<"]),
+    "entries of an archive": lambda: text(b"PK\3\4" + b"\1" * 22 + b"\6\0\0\0%d.a%d", b"Content-Type: a/zip"),
+    "overlapping entries": lambda: text(b"PK\3\4\xff", b"Content-Type: a/zip"),
+    "padding in an archive": lambda: text(b"aa=", b"Content-Type: a/zip\n" + BASE64),
+    "encoded messages": lambda: small_parts(b"Content-Type: a/b; name=a.eml\n\n" * 6 + b"a:\n" * 900),
     "animations": lambda: styled(b"@keyframes a{%d%{top:0}}*{animation:a}", b"<b class=a%d></b>"),
     "everything at once": everything_at_once,
 }

@@ -8,7 +8,7 @@ from milterd.mail.html.values import DOUBTFUL, HIDDEN, attribute_colour
 
 DRAWN = "drawn"
 """A property of our own, which no style can change: whether this kind of element shows its text at all."""
-PRESENTATIONAL = "font[size],[color],[bgcolor],[background],[text],[hidden],[popover],dialog[open]"
+PRESENTATIONAL = "[color],[bgcolor],[text],[hidden],[popover],dialog[open]"
 
 _STYLES = {
     "display:block": "address article aside blockquote body br caption center dd details dialog dir div dl dt fieldset "
@@ -40,9 +40,9 @@ for _style, _names in _STYLES.items():
     DEFAULTS |= {name: DEFAULTS.get(name, ()) + declarations(_style) for name in _names.split()}
 
 
-def presentation(element: Element, tag: str) -> str:
+def presentation(element: Element) -> str:
     """Return the CSS that an element's attributes stand for."""
-    style, value = "", element.attr
+    style, tag, value = "", element.tag, element.attr
     if tag == "font":
         style = f"color:{attribute_colour(value('color') or '')};"
         style += "font-size:medium;" if (value("size") or "").lstrip(" +-")[:1].isdigit() else ""

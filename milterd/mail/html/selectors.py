@@ -17,7 +17,7 @@ _WIDTH = re.compile(r"\( ?(min|max)-(?:device-)?width ?: ?([0-9.]+(?:px|r?em)) ?
 _FOR_SOME_READERS = re.compile(r"\( ?(?:prefers-color-scheme ?: ?dark|prefers-reduced-motion ?: ?reduce) ?\)")
 _FOR_MOST_READERS = re.compile(r"screen|all|\( ?(?:prefers-color-scheme ?: ?light|[a-z-]+ ?: ?no-preference) ?\)")
 
-_NAME = r"(?:--|-?[a-zA-Z_\x80-\U0010ffff])[-\w\x80-\U0010ffff]*+"
+_NAME = r"(?!-?[0-9]|-(?![-\w]))[^\0-,./:-@\[-^`{-\x7f]++"  # Any character beyond ASCII may be in a name.
 _SIMPLE = rf'[.#]{_NAME}|\[{_NAME}(?:[~|^$*]?=(?:{_NAME}|"[^"]*")(?: i)?)?\]'
 _LISTED = rf"(?:{_SIMPLE}|{_NAME})"
 _KNOWN_PSEUDO = (

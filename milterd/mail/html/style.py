@@ -6,9 +6,9 @@ from operator import attrgetter
 
 import msgspec
 
-from milterd.mail.html.cascade import INHERIT, UNSET, Declarations, Values, winners
+from milterd.mail.html.cascade import INHERIT, UNSET, Declaration, Declarations, Values, winners
 from milterd.mail.html.elements import DRAWN
-from milterd.mail.html.properties import CURRENT_COLOUR, PICTURE, SIDES
+from milterd.mail.html.properties import CURRENT_COLOUR, PICTURE, SIDES, Value
 from milterd.mail.html.values import BLACK, DOUBTFUL, HIDDEN, NORMAL_PIXELS, SHOWN, WHITE, Colour, pixels
 
 Range = tuple[float, float]
@@ -18,7 +18,9 @@ Colours = frozenset[Colour | int]
 
 _HIDDEN_PIXELS, _SHOWN_PIXELS = 2, 6
 _HIDDEN_CONTRAST, _SHOWN_CONTRAST = 12, 40  # Of 255, in the channel that differs most.
+_DARK = 160  # Dark text has a channel that is no higher, and so stands out on every light background.
 _MAX_COLOURS = 4
+_HARMLESS_ALONE = (*SIDES, "height", "width", "max-", "min-", "padding", "text-s")
 _LETTERS = ("visibility", "letter-spacing", "text-indent", "line-height")  # A descendant can undo each of these.
 _PAINT = ("opacity", "font-size", "color", "-webkit-text-fill-color", "background-color", "background-image")
 _WITHOUT_EFFECT = {(name, frozenset([value])) for name, value in UNSET.items()}
@@ -62,6 +64,8 @@ class Effects(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
 class Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     sight: int = SHOWN
     """The result of all the rest."""
+    is_plain: bool = True
+    """Its text is dark on light and of a normal size, so only a declaration that `may_hide` can change its sight."""
     is_block: bool = False
     leaves_gap: bool = True
     """Its hidden text takes up room, and so looks like a space."""
@@ -81,6 +85,35 @@ class Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     table_colours: Colours = frozenset()
     """In a page without a modern DOCTYPE, a table may start again from the body's colours and the normal size."""
     has_variables: bool = False
+
+
+def _is_dark(value: Value) -> bool:
+    return value.alpha == 1 and min(value[:3]) <= _DARK if isinstance(value, Colour) else value in (SHOWN, INHERIT)
+
+
+def _is_light(value: Value) -> bool:
+    if isinstance(value, Colour):
+        return not value.alpha or min(value[:3]) >= _DARK + _SHOWN_CONTRAST
+    return value in (SHOWN, PICTURE, ())
+
+
+@lru_cache(maxsize=4096)
+def _may_hide(declared: Declaration) -> bool:
+    name, value = declared.name, declared.value
+    if declared.uses_variables:
+        return True
+    if name in ("color", "background-color", "background-image"):
+        return not (_is_dark if name == "color" else _is_light)(value)
+    if name == "font-size" and isinstance(value, str) and value != INHERIT:
+        return (pixels(value, _SHOWN_PIXELS, _SHOWN_PIXELS, 0) or 0) < _SHOWN_PIXELS
+    return not (
+        value == SHOWN or name.startswith(_HARMLESS_ALONE) or (name != "display" and value in (UNSET.get(name), ""))
+    )
+
+
+def may_hide(found: Iterable[Declaration]) -> bool:
+    """Tell whether these could take an element out of a plain style, or change whether it parts words."""
+    return any(map(_may_hide, found))
 
 
 def _agreed(sights: Iterable[int]) -> int:
@@ -246,13 +279,18 @@ def inherit(parent: Style, own: Effects) -> Style:
     if may_be_redrawn and opacity[1] and size[1]:
         contrast, sized = max(contrast, DOUBTFUL), max(sized, DOUBTFUL)
     sight = min(displayed, placed, contrast, sized, *letters)
+    table_colours = colours if own.role == "body" and parent.table_colours else parent.table_colours
+    is_preformatted = parent.is_preformatted if box.is_preformatted is None else box.is_preformatted
+    is_flex = box.is_flex or (parent.is_flex and box.exists != SHOWN)
+    is_usual = sight == SHOWN and opacity == (1, 1) and fills == _UNFILLED and not (is_preformatted or is_flex)
     return Style(
         sight=sight,
+        is_plain=is_usual and all(map(_is_dark, colours | table_colours)) and all(map(_is_light, backgrounds)),
         is_block=box.parts_words and displayed != HIDDEN and not (box.is_absolute and sight == HIDDEN),
         leaves_gap=HIDDEN not in (displayed, placed, sized),
         picture_sight=min(displayed, placed, letters[0]) if opacity[1] else HIDDEN,
-        is_preformatted=parent.is_preformatted if box.is_preformatted is None else box.is_preformatted,
-        is_flex=box.is_flex or (parent.is_flex and box.exists != SHOWN),
+        is_preformatted=is_preformatted,
+        is_flex=is_flex,
         displayed=displayed,
         placed=placed,
         letters=letters,
@@ -263,6 +301,6 @@ def inherit(parent: Style, own: Effects) -> Style:
         colours=colours,
         fills=fills,
         backgrounds=backgrounds,
-        table_colours=colours if own.role == "body" and parent.table_colours else parent.table_colours,
+        table_colours=table_colours,
         has_variables=has_variables,
     )

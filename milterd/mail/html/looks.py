@@ -1,0 +1,103 @@
+"""Finds the few elements that could hide text, and works out styles only for those and for what surrounds them."""
+
+from collections.abc import Sequence
+
+from turbohtml import Document, Element
+
+from milterd.mail.budget import Budget
+from milterd.mail.caching import cached_large
+from milterd.mail.html.cascade import Declarations, declarations
+from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, presentation
+from milterd.mail.html.sheet import Sheet
+from milterd.mail.html.style import Effects, Style, effects, inherit, may_hide
+from milterd.mail.html.syntax import masked, price
+
+_STEPS_PER_STYLE = 20
+_SAFE_CHARACTERS = 20_000_000
+_FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
+# Where formatting goes on in the next block, the parser reopens only 16 elements, and a browser reopens them all.
+_REOPENED = ">".join(16 * [f":is({','.join(_FORMATTING)})"])
+_UNKNOWN = effects("", declarations("all:inherit"))
+_MODERN, _QUIRKY = Style(), Style(table_colours=Style().colours)
+_SUSPECT_KINDS = [
+    tag for tag, found in DEFAULTS.items() if may_hide(it for it in found if it.value not in ("block", "table"))
+]
+
+
+@cached_large
+def _read_style(style: str) -> tuple[Declarations, bool]:
+    found = declarations(masked(style, is_sheet=False))
+    return found, may_hide(found)
+
+
+@cached_large
+def _unruled_effects(look: str) -> Effects:
+    tag, hints, style = look.split("\0")
+    return effects(tag, DEFAULTS.get(tag, ()) + _read_style(hints)[0] + _read_style(style)[0])
+
+
+def _size(document: Document, length: int, budget: Budget) -> int:
+    """Pay for a page's elements and for the length of their attributes, and return the price."""
+    before = budget.left
+    budget.spend((elements := int(document.xpath("count(//*)"))) + length // 200)  # type: ignore[arg-type]
+    if elements * length > _SAFE_CHARACTERS:  # Each time that an element is reopened, its attributes come again.
+        for element in document.iter_elements(_FORMATTING):
+            budget.spend(sum([20 + len(element.attr(name) or "") for name in element.attrs]) // 100)
+    return before - budget.left
+
+
+class Looks:
+    def __init__(self, document: Document, length: int, is_quirky: bool, budget: Budget) -> None:
+        """Raises TooComplexError if the page's styles do not fit the budget."""
+        self.sheet = sheet = Sheet(document, _size(document, length, budget), budget)
+        self._budget = budget
+        self._styles: dict[object, Style] = {document: _QUIRKY if is_quirky else _MODERN}
+        self._known: dict[object, Style] = {}
+        self._reopened = set(document.select(_REOPENED))
+        styled = document.select("[style]")
+        styles = [element.attr("style") or "" for element in styled]
+        if styles:
+            listed = ";".join(set(styles)).split(";")
+            budget.spend(len(listed) // 2 + price(";".join(set(listed))))
+        hinted = document.select(PRESENTATIONAL)
+        styles += map(presentation, hinted)
+        budget.spend(4 * len(set(styles)))
+        hiding = {number for number, found in enumerate(sheet.rules) if may_hide(found)}
+        self.suspects = {
+            *[element for element, style in zip(styled + hinted, styles, strict=True) if _read_style(style)[1]],
+            *[element for element, rules in sheet.matched.items() if not hiding.isdisjoint(rules)],
+            *document.iter_elements(_SUSPECT_KINDS),
+            *self._reopened,
+        }
+        """Inside an element whose style is plain, only these can have one that is not."""
+
+    def style(self, element: Element, parent: Style | None) -> Style:
+        """The parent's style is worked out too if it is not given."""
+        if not parent:
+            chain = []
+            for ancestor in element.ancestors:
+                if parent := self._styles.get(ancestor):
+                    break
+                chain.append(ancestor)
+            for ancestor in reversed(chain):
+                parent = self.style(ancestor, parent)
+        tag, rules = element.tag, self.sheet.matched.get(element, ())
+        if tag == "a" and element.attr("href") is None:
+            tag = "span"
+        hints, inline = presentation(element), element.attr("style") or ""
+        key = (parent, tag, hints, inline, *rules)
+        if element in self._reopened:
+            style = inherit(parent, _UNKNOWN)
+        elif not (style := self._known.get(key)):
+            style = self._known[key] = inherit(parent, self._effects(tag, hints, inline, rules))
+        self._styles[element] = style
+        return style
+
+    def _effects(self, tag: str, hints: str, inline: str, rules: Sequence[int]) -> Effects:
+        own = _read_style(inline)[0]
+        self._budget.spend(_STEPS_PER_STYLE + len(own) + sum(len(self.sheet.rules[number]) for number in rules))
+        if not (rules or self.sheet.has_animations):
+            return _unruled_effects(f"{tag}\0{hints}\0{inline}")
+        ruled = tuple(found for number in rules for found in self.sheet.rules[number])
+        declared = DEFAULTS.get(tag, ()) + _read_style(hints)[0] + ruled + own
+        return effects(tag, declared + self.sheet.animated(declared))
