@@ -11,8 +11,11 @@ from milterd.decisions.corrected import forget_corrections, note_correction
 from milterd.decisions.records import Outcome
 from milterd.decisions.report import Comparison, read_report
 from milterd.mail.addresses import WHOLE_SITE, Scope
+from tests import made_up
 from tests.decisions.support import record
 from tests.rigs.daemon import run_milterd
+from tests.rigs.mail import is_tagged
+from tests.spamd.site import SpamdSite, request
 
 PASS, HOLD = Outcome("pass", "", 0.5), Outcome("hold", "", 9.0)
 ANN, BOB, CY = "ann@a.example", "bob@a.example", "cy@b.example"
@@ -128,3 +131,27 @@ def test_the_command_gives_rates_and_says_what_it_cannot_know(site, tmp_path):
         run_milterd("report", "--config", config, "--since", "36h", "--for", "@Example.com", "--json").stdout
     )
     assert found["actions"] == {"pass": 2, "tag": 1}
+
+
+def test_the_figures_follow_real_mail_and_users_moves(trained_store):
+    """Every seventh message is not what its words suggest, and its recipient moves it."""
+    known = Counter()
+    with SpamdSite(trained_store) as daemon:
+        moves = []
+        for number in range(140):
+            looks_spam, is_wrong, user = number % 3 == 0, number % 7 == 0, (ANN, BOB, CY)[number % 4 % 3]
+            raw = made_up.message(looks_spam, 5000 + number)
+            reply = daemon.send(raw, recipients=[user])
+            assert is_tagged(reply) == looks_spam
+            known[looks_spam != is_wrong, is_wrong] += 1
+            if is_wrong:
+                moves.append((f"X-Milterd: {reply.header('X-Milterd')}\n".encode() + raw, not looks_spam, user))
+        for raw, is_spam, user in moves:
+            said = f"Message-class: {'spam' if is_spam else 'ham'}"
+            assert b"DidSet" in daemon.ask(request("TELL", raw, said, "Set: local", f"User: {user}"))
+        daemon.labels()
+        found = json.loads(daemon.run("report", "--since", "7d", "--json").stdout)
+
+    for name, is_spam in (("missed_spam", True), ("flagged_good_mail", False)):
+        wrong = known[is_spam, True]
+        assert (found[name]["messages"], found[name]["of"]) == (wrong, wrong + known[is_spam, False])
