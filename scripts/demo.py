@@ -39,7 +39,7 @@ def demo_milter() -> Iterator[str]:
 
 def show(name: str, reply: Reply) -> None:
     if not reply.header("X-Spam-Status"):
-        raise MilterdError(f"{name} got no verdict; if the model was refused above, run scripts/build-demo-model")
+        raise MilterdError(f"{name} got no verdict, for the reason above")
     verdict = "SPAM" if reply.header("X-Spam-Flag") else "HAM"
     print(f"\n{verdict}: {printable(name)}")
     added = [(edit.name, edit.value.strip()) for edit in reply.edits if edit.kind == "add"]
@@ -54,7 +54,7 @@ def main(paths: list[str]) -> None:
     with demo_milter() as socket, MilterClient(socket) as client:
         for name, raw in messages:
             show(name, client.send(raw))
-    print("\nThe milter added the lines marked +. This model knows only mail from 2002: train one on your own, with")
+    print("\nThe milter added the lines marked +. That was the starter model: train it on your own mail with")
     print("  .venv/bin/milterd train --store STORE --spam JUNK_FOLDER --ham INBOX")
 
 

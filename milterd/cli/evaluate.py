@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from milterd.bayes import ModelKind
 from milterd.cli.common import json_option, progress, say, say_json, say_table, site_options, warn
 from milterd.cli.inputs import LabelledCommand, labelled_options, labelled_sources
 from milterd.cli.reader import Reader
@@ -32,8 +33,8 @@ def _read(reader: Reader, labelled: list[tuple[bool, Source]]) -> Labelled:
     entries, messages = [], dict[str, Message]()
     sources = [source for _, source in labelled]
     for at, sample in reader.each("Reading", sources, lambda source: Sample.of(source.outline(), source.name)):
-        entries.append(Entry(sample.digest, at, sample.received, True, labelled[at][0], Rank.ADMIN, "", sample.name))
-        messages.setdefault(sample.digest, msgspec.msgpack.decode(sample.reading, type=Message))
+        entries.append(Entry(sample.identity, at, sample.received, True, labelled[at][0], Rank.ADMIN, "", sample.name))
+        messages.setdefault(sample.identity, msgspec.msgpack.decode(sample.reading, type=Message))
     if not entries:
         reader.finish()
     return entries, messages
@@ -45,7 +46,7 @@ def _stored(config: Config) -> Labelled:
     with Site(config).database.reading() as connection:
         entries = within_bounds(samples.entries(connection))
         messages = samples.messages(connection, entries)
-        return entries, {entry.digest: message for entry, message in zip(entries, messages, strict=True)}
+        return entries, {entry.identity: message for entry, message in zip(entries, messages, strict=True)}
 
 
 def _require_writable(report: Path) -> None:
@@ -59,8 +60,13 @@ def _require_writable(report: Path) -> None:
 def _say_evaluation(evaluation: Evaluation) -> None:
     for line in tables.introduction(evaluation):
         say(line)
-    figures = [tables.confusion(evaluation), tables.measures(evaluation), tables.thresholds(evaluation)]
-    for table in figures + tables.mistakes(evaluation):
+    result = evaluation.models["weighted"]
+    say()
+    for name, part in (("Ham flagged", result.ham_flagged), ("Spam missed", result.spam_missed)):
+        say(f"{name} at {evaluation.tag_at} points: {tables.percent(part.value)} ({tables.tally(part)})")
+    say(tables.coverage(evaluation))
+    details = [*tables.mistakes(evaluation), tables.confusion(evaluation), tables.measures(evaluation)]
+    for table in (tables.levels(evaluation), *details):
         say()
         say(table.title)
         if table.rows:
@@ -84,6 +90,7 @@ def _say_evaluation(evaluation: Evaluation) -> None:
 @click.option(
     "--report", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE.html", help="Write a page with plots."
 )
+@click.option("--textbook", is_flag=True, help="Measure the textbook model too, as --json always does.")
 @json_option
 @site_options
 def evaluate(
@@ -93,11 +100,12 @@ def evaluate(
     index: Path | None,
     split: Split,
     report: Path | None,
+    textbook: bool,
     as_json: bool,
 ) -> None:
-    """Measure both models on labelled mail, or on the stored samples.
+    """Measure the filter on labelled mail, or on the stored samples.
 
-    Part of the mail trains the models and the rest tests them. The store and the active model are left as they are.
+    Part of the mail trains a model and the rest tests it. The store and the active model are left as they are.
     """
     if report:
         _require_writable(report)
@@ -106,7 +114,8 @@ def evaluate(
     parts = split_index(entries, len(labelled), split) if index and not spam + ham else split_classes(entries, split)
     require_enough(parts, split)
     source = ", ".join([*spam, *ham, *([str(index)] if index else [])]) or "the stored samples"
-    experiment = Experiment(config, parts, messages, with_curve=report is not None)
+    kinds: list[ModelKind] = ["weighted", "textbook"] if textbook or as_json else ["weighted"]
+    experiment = Experiment(config, parts, messages, kinds, with_curve=report is not None)
     with progress("Fitting", experiment.fits) as advance:
         evaluation, scored = experiment.run(source, split, advance)
     if report:  # The report comes first, so that piping the text into `head` does not lose it.

@@ -56,7 +56,7 @@ def rollback(config: Config, generation: str | None) -> None:
 def resume(config: Config) -> None:
     """Lift a rollback or an import, and rebuild from the stored samples."""
     learning = switching.resume(Site.existing(config))
-    say(f"Corrections apply again. The active model is {learning.active or 'none'}.")
+    say(f"Corrections apply again. The active model is {learning.active or 'the starter'}.")
     if learning.held_back:
         say(f"Model {learning.candidate} is held back: {learning.held_back}.")
 
@@ -73,20 +73,14 @@ def accept(config: Config) -> None:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), metavar="DIR")
 @site_options
 def export(config: Config, folder: Path) -> None:
-    """Write the textbook model's probability files into DIR.
-
-    If the active model is a weighted one, they are counted from the stored samples.
-    """
-    say(f"Wrote {export_model(config, folder):,} words to {folder}.")
+    """Write the active model into DIR, for `model import`, with probability files for other programs."""
+    say(f"Wrote model {export_model(config, folder).id} to {folder}.")
 
 
 @model.command("import")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), metavar="DIR")
 @site_options
 def import_files(config: Config, folder: Path) -> None:
-    """Activate the probability files in DIR. They stay in service until the next `milterd train`."""
+    """Activate the export, or the probability files, in DIR until the next `milterd train`."""
     manifest = import_model(Site(config), folder)
-    say(
-        f"Model {manifest.id} is active"
-        + ("." if manifest.scale.can_enforce else "; until it is calibrated on 1,000 ham samples, it only tags.")
-    )
+    say(f"Model {manifest.id} ({manifest.kind}) is active{'' if manifest.scale.can_enforce else ', and only tags'}.")

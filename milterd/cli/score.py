@@ -22,13 +22,6 @@ from milterd.text import printable
 _LINES_PER_WRITE = 64
 
 
-def _line(name: str, model: str, is_spam: bool, verdict: Verdict, joint_log_ham: float | None) -> str:
-    if joint_log_ham is None:
-        return f"{'spam' if is_spam else 'ham '} {verdict.score:4.1f} {verdict.probability:.6f} {printable(name)}\n"
-    joints = {"joint_log_spam": joint_log_ham + verdict.log_odds, "joint_log_ham": joint_log_ham}
-    return json_line({"source": name, "spam": is_spam, **verdict._asdict(), **joints, "model": model}) + "\n"
-
-
 @click.command()
 @click.argument("paths", nargs=-1, type=click.Path(), metavar="[PATH]...")
 @index_option
@@ -41,8 +34,11 @@ def score(config: Config, paths: tuple[str, ...], index: Path | None, as_json: b
     """
     generation = load_current(Store(config.store))
     manifest, model = generation.manifest, generation.model
-    if not manifest.ready:
-        warn("the model is not ready, so the daemon does not act on these scores; `milterd status` says why")
+    tag_at = config.policy.tag_at
+    if manifest.origin == "starter":
+        warn(f"{config.store} has no model of its own, so these are the starter's scores")
+    elif not manifest.ready:
+        warn("the daemon uses the starter, and not this model; `milterd status` says why")
     sources = sources_at([*paths, *(path for _, path in read_index(index))] if index else paths or ["-"])
 
     def tokenize(message: Message) -> tuple[Message, Tokens]:
@@ -54,12 +50,17 @@ def score(config: Config, paths: tuple[str, ...], index: Path | None, as_json: b
     def add_joint(judged: tuple[Verdict, Tokens]) -> tuple[Verdict, float | None]:
         return judged[0], model.classifier.joint_log_ham(judged[1]) if as_json else None
 
+    def line(name: str, verdict: Verdict, joint_log_ham: float | None) -> str:
+        if joint_log_ham is None:
+            label = "spam" if verdict.score >= tag_at else "ham "
+            return f"{label} {verdict.score:4.1f} {verdict.probability:.6f} {printable(name)}\n"
+        fields = {"source": name, "spam": model.reports_spam(verdict, tag_at), **verdict._asdict()}
+        joints = {"joint_log_spam": joint_log_ham + verdict.log_odds, "joint_log_ham": joint_log_ham}
+        return json_line(fields | joints | {"model": manifest.id}) + "\n"
+
     reader = Reader()
     results = reader.each("Scoring", sources, Source.outline, read_outline, tokenize, judge, add_joint)
-    lines = (
-        _line(sources[position].name, manifest.id, model.reports_spam(verdict), verdict, joint_log_ham)
-        for position, (verdict, joint_log_ham) in results
-    )
+    lines = (line(sources[position].name, *judged) for position, judged in results)
     while batch := "".join(islice(lines, _LINES_PER_WRITE)):
         sys.stdout.write(batch)
     reader.finish()

@@ -2,7 +2,6 @@
 
 import tempfile
 from contextlib import ExitStack
-from importlib.resources import files
 from pathlib import Path
 
 import click
@@ -12,30 +11,16 @@ from milterd.cli.common import config_option, store_option
 from milterd.config import MAX_WORKERS, Config
 from milterd.config_file import load_config
 from milterd.daemon.supervisor import Supervisor
-from milterd.storage.layout import Store
 from milterd.system.owner import as_caller, as_owner
 from milterd.system.processes import start_logging
 
-# Not the configured socket: a model from 2002 must never come to filter a site's real mail by accident.
-DEMO_SOCKET = "inet:127.0.0.1:8895"
-DEMO_GENERATION = "demo"
-
-
-def _demo_models(scratch: Path) -> Store:
-    """A wheel carries the generation inside the package, and a checkout beside it. A wheel cannot hold `current`."""
-    package = Path(str(files("milterd")))
-    in_wheel, in_checkout = package / "demo", Store(package.parent / "model_store/demo").generations / DEMO_GENERATION
-    models = Store(scratch)
-    models.current.symlink_to(in_wheel if in_wheel.is_dir() else in_checkout)
-    return models
+DEMO_SOCKET = "inet:127.0.0.1:8895"  # It is not the configured one, so that a trial takes no real mail.
 
 
 @click.command()
 @click.option("--socket", metavar="SPEC", help="unix:PATH, inet:PORT@HOST or inet:HOST:PORT.")
 @click.option("--workers", type=click.IntRange(1, MAX_WORKERS), metavar="N", help="Scanning processes.")
-@click.option(
-    "--demo", is_flag=True, help=f"Use the small demonstration model and a throwaway store, on {DEMO_SOCKET}."
-)
+@click.option("--demo", is_flag=True, help=f"Try the starter model with a throwaway store, on {DEMO_SOCKET}.")
 @config_option
 @store_option
 def serve(
@@ -43,11 +28,10 @@ def serve(
 ) -> None:
     """Run the milter in the foreground."""
     with ExitStack() as stack:
-        models = None
         if demo:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="milterd-demo-")))
-            models = _demo_models(scratch)
-            store_path = store_path or scratch / "store"
+            store_path = store_path or Path(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="milterd-")), "store"
+            )
             socket = socket or DEMO_SOCKET
 
         @as_caller()
@@ -60,4 +44,4 @@ def serve(
 
         start_logging()
         with as_owner(read_config().store):
-            Supervisor(read_config, models).run()
+            Supervisor(read_config).run()

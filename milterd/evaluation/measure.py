@@ -1,7 +1,7 @@
 """Build each model as `train` would, score the test part as `score` would, and count the mistakes. No I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,17 +12,17 @@ from milterd.bayes.advice import sample_advice
 from milterd.bayes.build import FOLDS, TrainingSet
 from milterd.bayes.metrics import Interval, Scores, Share, share
 from milterd.bayes.model import Model
-from milterd.bayes.scale import MIN_SAMPLES, TAG_AT, Estimate, risk
+from milterd.bayes.scale import MIN_SAMPLES, NEW_SPAM_MISSED, TAG_AT, risk
 from milterd.bayes.tokens import Tokens
 from milterd.config import Config
-from milterd.evaluation.split import Parts, Split, by_class, class_counts
+from milterd.evaluation.split import Parts, Split, by_class
 from milterd.mail.message import Message
-from milterd.models.building import labels_of
+from milterd.models.building import class_counts, examples_of
 from milterd.samples.samples import Counts, Entry
 from milterd.samples.selection import aged_out, within_bounds
 
-KINDS: tuple[ModelKind, ...] = get_args(ModelKind)
-THRESHOLDS = (TAG_AT, 6.0, 8.0, 10.0, 15.0, 20.0)
+LOWEST_LEVEL = 1.0  # The settings allow no lower `tag_at`.
+LEVELS = (2.0, 3.0, 4.0, TAG_AT, 6.0, 8.0, 10.0, 15.0, 20.0)
 MAX_MISTAKES = 10
 _CURVE_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)  # Together, they cost about as much as the whole.
 
@@ -35,12 +35,13 @@ class Confusion(msgspec.Struct, frozen=True):
 
 
 class Threshold(msgspec.Struct, frozen=True):
-    """What rejecting at `points` would have done."""
+    """What a level of `points` would have tagged, held or rejected."""
 
     points: float
     ham_rejected: Share
     spam_rejected: Share
-    expected_ham_share: float
+    expected_ham_share: float | None
+    """The scale aims at no share below TAG_AT."""
     extrapolated: bool
 
 
@@ -84,9 +85,11 @@ class Evaluation(msgspec.Struct, frozen=True):
     train: Counts
     test: Counts
     repeats: int
+    tag_at: float
     models: dict[ModelKind, Result]
     notes: list[str]
     """What the training part lacks, and which mail to add."""
+    new_spam_missed: float = NEW_SPAM_MISSED
 
 
 class Scored(NamedTuple):
@@ -105,6 +108,17 @@ class Scored(NamedTuple):
         return self.log_odds[self.is_spam], self.log_odds[~self.is_spam]
 
     @property
+    def levels(self) -> tuple[Scores, Scores]:
+        """The highest level that flags each spam, and each ham. Spam that no level flags ranks below all ham."""
+        spam = self.points[self.is_spam]
+        return np.where(spam >= LOWEST_LEVEL, spam, -1), self.points[~self.is_spam]
+
+    def mistakes_at(self, levels: Scores) -> tuple[Scores, Scores]:
+        """Return the shares of ham flagged and of spam missed with `tag_at` at each of the levels."""
+        is_flagged = self.points >= levels[:, None]
+        return is_flagged[:, ~self.is_spam].mean(1), 1 - is_flagged[:, self.is_spam].mean(1)
+
+    @property
     def ham_flagged(self) -> Share:
         return _share_of(self.called_spam[~self.is_spam])
 
@@ -119,57 +133,63 @@ def _share_of(flags: NDArray[np.bool_]) -> Share:
 
 def _newest_shares(train: Sequence[Entry]) -> list[list[int]]:
     """Return, for each point of the learning curve, the positions of the newest samples of each class."""
-    positions = {entry.digest: at for at, entry in enumerate(train)}
+    positions = {entry.identity: at for at, entry in enumerate(train)}
     classes = by_class(train)
     return [
-        sorted(positions[entry.digest] for members in classes for entry in members[-int(len(members) * part) :])
+        sorted(positions[entry.identity] for members in classes for entry in members[-int(len(members) * part) :])
         for part in _CURVE_SHARES
         if min(map(len, classes)) * part >= MIN_SAMPLES / 2
     ]
 
 
 class Experiment:
-    """`messages` holds each entry's message by digest. The learning curve doubles the cost, so it is optional."""
+    """`messages` holds each entry's message by identity. The learning curve doubles the cost, so it is optional."""
 
-    def __init__(self, config: Config, parts: Parts, messages: Mapping[str, Message], with_curve: bool) -> None:
-        leaving = {entry.digest for entry in aged_out(parts.train, config.learning.max_samples)}
-        self._train = within_bounds([entry for entry in parts.train if entry.digest not in leaving])
-        self._config, self._parts, self._messages = config, parts, messages
+    def __init__(
+        self,
+        config: Config,
+        parts: Parts,
+        messages: Mapping[str, Message],
+        kinds: Sequence[ModelKind],
+        with_curve: bool,
+    ) -> None:
+        leaving = {entry.identity for entry in aged_out(parts.train, config.learning.max_samples)}
+        self._train = within_bounds([entry for entry in parts.train if entry.identity not in leaving])
+        self._config, self._parts, self._messages, self._kinds = config, parts, messages, kinds
         self._smaller = _newest_shares(self._train) if with_curve else None
-        self.fits = len(KINDS) * (FOLDS + 1) * (1 + len(self._smaller or ()))
+        self.fits = len(kinds) * (FOLDS + 1) * (1 + len(self._smaller or ()))
 
     def run(self, source: str, split: Split, step: Callable[[], object]) -> tuple[Evaluation, dict[ModelKind, Scored]]:
         """`step` is called after each of `fits`."""
-        results, scored, estimates = {}, {}, {}
-        for kind in KINDS:
-            scored[kind], estimates[kind], curve = self._try(kind, step)
+        results, scored = {}, {}
+        for kind in self._kinds:
+            scored[kind], curve = self._try(kind, step)
             results[kind] = self._result(scored[kind], curve)
         train, test = class_counts(self._train), class_counts(self._parts.test)
-        notes = list(map(str, sample_advice(train.spam, train.ham, estimates["weighted"])))
-        return Evaluation(source, split, train, test, self._parts.repeats, results, notes), scored
+        notes, tag_at = list(map(str, sample_advice(train.spam, train.ham))), self._config.policy.tag_at
+        return Evaluation(source, split, train, test, self._parts.repeats, tag_at, results, notes), scored
 
-    def _try(self, kind: ModelKind, step: Callable[[], object]) -> tuple[Scored, Estimate | None, list[CurvePoint]]:
-        messages = (self._messages[entry.digest] for entry in self._train)
-        training = TrainingSet(labels_of(self._train), messages, kind, self._config.learning.spam_prior)
-        build = training.build(step=step)
-        model = build.model
-        tokens = [model.classifier.tokenize(self._messages[entry.digest]) for entry in self._parts.test]
+    def _try(self, kind: ModelKind, step: Callable[[], object]) -> tuple[Scored, list[CurvePoint]]:
+        messages = (self._messages[entry.identity] for entry in self._train)
+        training = TrainingSet(examples_of(self._train), messages, kind, self._config.learning.spam_prior)
+        model = training.build(step=step).model
+        tokens = [model.classifier.tokenize(self._messages[entry.identity]) for entry in self._parts.test]
         whole = self._score(model, tokens)
         if self._smaller is None:
-            return whole, build.estimate, []
+            return whole, []
         curve = [
             _curve_point(len(chosen), self._score(training.build(chosen, step).model, tokens))
             for chosen in self._smaller
         ]
-        return whole, build.estimate, [*curve, _curve_point(len(self._train), whole)]
+        return whole, [*curve, _curve_point(len(self._train), whole)]
 
     def _score(self, model: Model, tokens: Sequence[Tokens]) -> Scored:
         test = self._parts.test
-        verdicts = [model.judge(self._messages[entry.digest], own) for entry, own in zip(test, tokens, strict=True)]
+        verdicts = [model.judge(self._messages[entry.identity], own) for entry, own in zip(test, tokens, strict=True)]
         return Scored(
             model,
             is_spam=np.array([entry.spam for entry in test]),
-            called_spam=np.array([model.reports_spam(verdict) for verdict in verdicts]),
+            called_spam=np.array([model.reports_spam(verdict, self._config.policy.tag_at) for verdict in verdicts]),
             points=np.array([verdict.score for verdict in verdicts]),
             log_odds=np.array([verdict.log_odds for verdict in verdicts]),
             joint_log_ham=np.array([model.classifier.joint_log_ham(own) for own in tokens]),
@@ -187,8 +207,8 @@ class Experiment:
             recall=share(caught, missed.total),
             f1=metrics.f1(caught, flagged.count + missed.count),
             auc_error=metrics.auc_error_interval(*scored.classes),
-            missed_at_1_in_1000=metrics.missed_at(*scored.classes, one_in=1000),
-            missed_at_1_in_100=metrics.missed_at(*scored.classes, one_in=100),
+            missed_at_1_in_1000=metrics.missed_at(*scored.levels, one_in=1000),
+            missed_at_1_in_100=metrics.missed_at(*scored.levels, one_in=100),
             can_enforce=scored.model.scale.can_enforce,
             thresholds=self._thresholds(scored),
             worst_flagged=self._worst(scored, spam=False),
@@ -197,25 +217,27 @@ class Experiment:
         )
 
     def _thresholds(self, scored: Scored) -> list[Threshold]:
-        configured = filter(None, (self._config.policy.quarantine_at, self._config.policy.reject_at))
+        configured = filter(None, self._config.policy.levels_for())
         return [
             Threshold(
                 points,
                 ham_rejected=_share_of(scored.points[~scored.is_spam] >= points),
                 spam_rejected=_share_of(scored.points[scored.is_spam] >= points),
-                expected_ham_share=risk(points),
-                extrapolated=scored.model.scale.is_extrapolated(points),
+                expected_ham_share=risk(points) if points >= TAG_AT else None,
+                extrapolated=points >= TAG_AT and scored.model.scale.is_extrapolated(points),
             )
-            for points in sorted({*THRESHOLDS, *configured})
+            for points in sorted({*LEVELS, *configured})
         ]
 
     def _worst(self, scored: Scored, spam: bool) -> list[Mistake]:
         """List one class's mistakes, the most confident first."""
         wrong = np.flatnonzero((scored.is_spam == spam) & (scored.called_spam != spam)).tolist()
         mistakes = []
-        for at in sorted(wrong, key=scored.log_odds.__getitem__, reverse=not spam)[:MAX_MISTAKES]:
+        for at in sorted(wrong, key=lambda at: (scored.points[at], scored.log_odds[at]), reverse=not spam)[
+            :MAX_MISTAKES
+        ]:
             entry = self._parts.test[at]
-            subject = self._messages[entry.digest].subject
+            subject = self._messages[entry.identity].subject
             mistakes.append(Mistake(entry.name, subject, float(scored.points[at]), float(scored.log_odds[at])))
         return mistakes
 

@@ -1,14 +1,15 @@
 """The report's plots, as SVG. They show numbers only, never text from mail."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from milterd.bayes import ModelKind
-from milterd.bayes.metrics import Scores, trade_off
-from milterd.bayes.scale import TAG_AT
+from milterd.bayes.metrics import Scores
+from milterd.bayes.scale import POINTS_PER_DECADE, TAG_AT, Scale
 from milterd.evaluation.chart import INK, Axis, Panel, count_axis, figure, linear_axis, share_axis, signed_log_axis
-from milterd.evaluation.measure import Evaluation, Scored
+from milterd.evaluation.measure import LOWEST_LEVEL, Evaluation, Scored
 
 Models = Mapping[ModelKind, Scored]
 
@@ -20,15 +21,16 @@ _KIND_COLOURS = {"weighted": "#0b7a66", "textbook": "#9a86b8"}
 
 def _trade_off(evaluation: Evaluation, models: Models) -> str:
     test = evaluation.test
-    panel = Panel("", share_axis("Ham misfiled", test.ham), share_axis("Spam missed", test.spam), 1, 400)
+    panel = Panel("", share_axis("Ham flagged", test.ham), share_axis("Spam missed", test.spam), 1, 400)
     for kind, scored in models.items():
-        panel.line(*trade_off(*scored.classes), _KIND_COLOURS[kind])
-        panel.dots(scored.ham_flagged.value, scored.spam_missed.value, _KIND_COLOURS[kind], size=13)
-    return figure([panel], _KIND_COLOURS)
+        levels = np.append(np.unique(scored.points.clip(LOWEST_LEVEL)), evaluation.tag_at)
+        panel.line(*scored.mistakes_at(np.sort(levels)), _KIND_COLOURS[kind])
+        panel.dots(*scored.mistakes_at(levels[-1:]), _KIND_COLOURS[kind], size=13)
+    return figure([panel], {kind: _KIND_COLOURS[kind] for kind in models})
 
 
 def _histograms(evaluation: Evaluation, models: Models) -> str:
-    top = max(2 * TAG_AT, *(scored.points.max() + 2 for scored in models.values()))
+    top = max(2 * evaluation.tag_at, *(scored.points.max() + 2 for scored in models.values()))
     edges = np.arange(0, top, 0.5 if top < 30 else 1)
     up = count_axis("Messages", max(evaluation.test.ham, evaluation.test.spam))
     panels = []
@@ -36,7 +38,7 @@ def _histograms(evaluation: Evaluation, models: Models) -> str:
         panel = Panel(kind, linear_axis("Points", 0, top), up, len(models), 310)
         for label, colour in _CLASS_COLOURS.items():
             panel.bars(edges, np.histogram(scored.points[scored.is_spam == (label == "spam")], edges)[0], colour)
-        panel.dashed_line([TAG_AT, TAG_AT], [up.low, up.high])
+        panel.dashed_line([evaluation.tag_at] * 2, [up.low, up.high])
         panels.append(panel)
     return figure(panels, _CLASS_COLOURS)
 
@@ -54,11 +56,16 @@ def _scatter(title: str, scored: Scored, up: Axis, values: Scores, boundary: Sco
     return panel
 
 
-def _joints(models: Models) -> str:
+def _log_odds_at(scale: Scale, points: float) -> float:
+    decades = (points - TAG_AT) / POINTS_PER_DECADE if points >= TAG_AT else math.log(points / TAG_AT)
+    return scale.threshold + decades * scale.decade
+
+
+def _joints(evaluation: Evaluation, models: Models) -> str:
     above, below = [], []
     for kind, scored in models.items():
         ham, log_odds = scored.joint_log_ham, scored.log_odds
-        level = np.full(2, scored.model.scale.threshold if kind == "weighted" else 0.0)
+        level = np.full(2, _log_odds_at(scored.model.scale, evaluation.tag_at) if kind == "weighted" else 0.0)
         diagonal = level + np.array([ham.min(), ham.max()])
         shown = np.concatenate((ham + log_odds, diagonal))
         up = linear_axis("Joint log-probability with spam", shown.min(), shown.max())
@@ -80,7 +87,7 @@ def _learning_curve(evaluation: Evaluation) -> str:
         for panel, values in zip(panels, zip(*rows, strict=True), strict=True):
             panel.line(sizes, values, _KIND_COLOURS[kind])
             panel.dots(sizes, values, _KIND_COLOURS[kind], size=8)
-    return figure(panels, _KIND_COLOURS)
+    return figure(panels, {kind: _KIND_COLOURS[kind] for kind in evaluation.models})
 
 
 def draw_plots(evaluation: Evaluation, models: Models) -> dict[str, str]:
@@ -88,6 +95,6 @@ def draw_plots(evaluation: Evaluation, models: Models) -> dict[str, str]:
     return {
         "trade_off": _trade_off(evaluation, models),
         "histograms": _histograms(evaluation, models),
-        "joints": _joints(models),
+        "joints": _joints(evaluation, models),
         "learning_curve": _learning_curve(evaluation),
     }

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from milterd.bayes.scale import MIN_SAMPLES
 from milterd.errors import MilterdError
-from milterd.samples.reports import Rank
-from milterd.samples.samples import Counts, Entry
+from milterd.models.building import class_counts
+from milterd.samples.samples import Entry
 
 Split = Literal["future", "holdout"]
 
@@ -18,11 +18,6 @@ class Parts(NamedTuple):
     test: list[Entry]
     repeats: int = 0
     """Messages left out of the training part because the test part has them too."""
-
-
-def class_counts(entries: Sequence[Entry]) -> Counts:
-    spam = sum(entry.spam for entry in entries)
-    return Counts(spam, len(entries) - spam)
 
 
 def by_class(entries: Sequence[Entry]) -> list[list[Entry]]:
@@ -37,7 +32,7 @@ def distinct(entries: Iterable[Entry]) -> list[Entry]:
     """Collapse copies as `train` does: the first stands."""
     first: dict[str, Entry] = {}
     for entry in entries:
-        first.setdefault(entry.digest, entry)
+        first.setdefault(entry.identity, entry)
     return list(first.values())
 
 
@@ -45,8 +40,8 @@ def split_index(entries: Sequence[Entry], listed: int, split: Split) -> Parts:
     """Cut by position among the `listed` messages of an index, so that any other tool can test on the same ones."""
     test = [entry for entry in entries if _is_tested(split, entry.position, listed)]
     train = distinct(entry for entry in entries if not _is_tested(split, entry.position, listed))
-    tested = {entry.digest for entry in test}
-    unseen = [entry for entry in train if entry.digest not in tested]
+    tested = {entry.identity for entry in test}
+    unseen = [entry for entry in train if entry.identity not in tested]
     return Parts(unseen, test, len(train) - len(unseen))
 
 
@@ -57,18 +52,18 @@ def split_classes(entries: Sequence[Entry], split: Split) -> Parts:
     enough mail trained in bulk. In the future split, those that came after their class's cut are not used at all.
     """
     entries = distinct(entries)
-    fair = [entry for entry in entries if entry.bulk and entry.rank == Rank.ADMIN]
+    fair = [entry for entry in entries if entry.bulk and entry.is_trusted]
     if min(map(len, by_class(fair))) < MIN_SAMPLES:
         fair = entries
     tested = {
-        entry.digest
+        entry.identity
         for members in by_class(fair)
         for number, entry in enumerate(members)
         if _is_tested(split, number, len(members))
     }
     parts, past_the_cut = Parts([], []), set[bool]()
     for entry in entries:
-        if entry.digest in tested:
+        if entry.identity in tested:
             parts.test.append(entry)
             past_the_cut.add(entry.spam)
         elif split == "holdout" or entry.spam not in past_the_cut:
@@ -86,5 +81,5 @@ def require_enough(parts: Parts, split: Split) -> None:
     raise MilterdError(
         f"the {split} split leaves {train.spam:,} spam and {train.ham:,} ham to train on, and {test.spam:,} spam and "
         f"{test.ham:,} ham to test on, but each must be {MIN_PER_PART} or more",
-        f"{fix}",
+        fix,
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from milterd.bayes.metrics import Interval, Share
-from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, MIN_SAMPLES, TAG_AT
+from milterd.bayes.scale import MIN_HAM_TO_ENFORCE
 from milterd.evaluation.measure import Evaluation, Mistake
 from milterd.text import counted
 
@@ -16,8 +16,8 @@ _MEASURES = {
     "Recall": "recall",
     "F1": "f1",
     "1 - AUC": "auc_error",
-    "Spam missed at 0.1% ham misfiled": "missed_at_1_in_1000",
-    "Spam missed at 1% ham misfiled": "missed_at_1_in_100",
+    "Spam missed at 0.1% ham flagged": "missed_at_1_in_1000",
+    "Spam missed at 1% ham flagged": "missed_at_1_in_100",
 }
 _SUBJECT_CHARACTERS = 60
 
@@ -56,9 +56,14 @@ def introduction(evaluation: Evaluation) -> list[str]:
     ]
     if evaluation.repeats:
         lines.append(f"Left out of training: {counted(evaluation.repeats, 'message')} that the test part also holds.")
-    if min(train.spam, train.ham) < MIN_SAMPLES:
-        lines.append(f"The daemon would not act on these models: it needs {MIN_SAMPLES} samples of each class.")
     return lines
+
+
+def coverage(evaluation: Evaluation) -> str:
+    return (
+        "These figures cover mail like the samples, judged by content alone. Of spam that is new to a site, "
+        f"about {evaluation.new_spam_missed:.0%} passes at the default level."
+    )
 
 
 def confusion(evaluation: Evaluation) -> Table:
@@ -67,7 +72,7 @@ def confusion(evaluation: Evaluation) -> Table:
         heading += [f"{kind}: spam", f"{kind}: ham"]
         spam += [f"{result.confusion.spam_caught:,}", f"{result.confusion.spam_missed:,}"]
         ham += [f"{result.confusion.ham_flagged:,}", f"{result.confusion.ham_passed:,}"]
-    note = f"The weighted model says spam from {TAG_AT} points; the textbook model, when spam is the likelier class."
+    note = "The textbook model says spam when that is the likelier class." if "textbook" in evaluation.models else ""
     return Table("Confusion matrix", heading, [spam, ham], note)
 
 
@@ -82,27 +87,27 @@ def measures(evaluation: Evaluation) -> Table:
     return Table("Measures", heading, rows)
 
 
-def thresholds(evaluation: Evaluation) -> Table:
+def levels(evaluation: Evaluation) -> Table:
     result = evaluation.models["weighted"]
     rows = [
         [
-            f"{row.points:.1f}",
+            f"{row.points:g}" + (" (tag_at)" if row.points == evaluation.tag_at else ""),
             tally(row.ham_rejected),
             bounds(row.ham_rejected),
-            percent(row.expected_ham_share) + (" (extrapolated)" if row.extrapolated else ""),
-            tally(row.spam_rejected),
-            percent(row.spam_rejected.value),
+            (percent(row.expected_ham_share) if row.expected_ham_share else "-") + " (extrapolated)" * row.extrapolated,
+            f"{row.spam_rejected.total - row.spam_rejected.count:,} of {row.spam_rejected.total:,}",
+            percent(1 - row.spam_rejected.value),
         ]
         for row in result.thresholds
     ]
-    heading = ["reject_at", "ham rejected", "95% interval", "aimed at", "spam rejected", "share"]
+    heading = ["points", "ham flagged", "95% interval", "aimed at", "spam missed", "share"]
     caveat = f"With under {MIN_HAM_TO_ENFORCE:,} distinct ham samples, the daemon would only tag."
-    return Table("What rejecting would have cost (weighted model)", heading, rows, "" if result.can_enforce else caveat)
+    return Table("What each level would have done", heading, rows, "" if result.can_enforce else caveat)
 
 
 def _mistakes(what: str, listed: Sequence[Mistake], total: int, option: str) -> Table:
     rows = [[f"{mistake.score:.1f}", mistake.source, mistake.subject[:_SUBJECT_CHARACTERS]] for mistake in listed]
-    title = f"{what} (weighted model): " + (f"the worst {len(rows)} of {total:,}" if total > len(rows) else str(total))
+    title = f"{what}: " + (f"the worst {len(rows)} of {total:,}" if total > len(rows) else str(total))
     note = f"If a label is wrong, correct it at its source, or in the store with `milterd learn {option}`."
     return Table(title, ["points", "message", "subject"], rows, note if rows else "")
 

@@ -1,4 +1,4 @@
-"""Keep a worker on the store's current generation. One that fails its checks is refused, and the old one stays."""
+"""Keep a worker on the store's current generation, or else the starter. One that fails its checks is refused."""
 
 import logging
 import math
@@ -8,10 +8,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from milterd.filtering.counters import Counters
-from milterd.models.generations import Generation, load_generation
+from milterd.models.generations import Generation, load_generation, load_starter
 from milterd.models.manifests import ModelError, current_folder, generation_ids, read_manifest
 from milterd.storage.layout import Store
 from milterd.storage.presence import Sign
@@ -30,20 +28,13 @@ class ModelSource:
     def __init__(self, store: Store, counters: Counters) -> None:
         self.generation: Generation | None = None
         self.fault = ""
-        """Why there is no generation, if it is not for want of training."""
-        self.samples = (0, 0)
-        """The store's spam and ham, for saying "not ready"."""
+        """Why there is no generation."""
         self._store, self._counters = store, counters
         self._folder: Path | None = None
         self._seen: object = None
         self._retry_at = math.inf
         self._no_model, self._older_model = Sign(store, "no-model"), Sign(store, "older-model")
         self._check()
-
-    @property
-    def is_ready(self) -> bool:
-        generation = self.generation
-        return generation is not None and generation.manifest.ready
 
     def follow(self) -> None:
         changed = threading.Event()
@@ -66,9 +57,6 @@ class ModelSource:
         return "absent"
 
     def _check(self) -> None:
-        if not self.is_ready:
-            with suppress(OSError, msgspec.DecodeError):
-                self.samples = msgspec.json.decode(self._store.counts.read_bytes(), type=tuple[int, int])
         signature = self._signature()
         is_new, self._seen = signature != self._seen, signature
         # A load may fail for a cause that the files do not show, such as a permission or a lack of memory.
@@ -90,10 +78,10 @@ class ModelSource:
                 log.error("refused the current model: %s; %s", printable(error), outcome, exc_info=unexpected)
             if not kept:
                 self._fall_back(folder)
-        self._counters.set_ready(self.is_ready)
-        has_refused = self._retry_at != math.inf
-        self._no_model.show(has_refused and not self.is_ready)
-        self._older_model.show(has_refused and self.is_ready)
+        has_model, has_refused = self.generation is not None, self._retry_at != math.inf
+        self._counters.set_ready(has_model)
+        self._no_model.show(not has_model)
+        self._older_model.show(has_refused and has_model)
 
     def _fall_back(self, refused: Path | None) -> None:
         with suppress(OSError):
@@ -106,8 +94,6 @@ class ModelSource:
         self.fault, self.generation = "no model can be read", None
 
     def _use(self, folder: Path | None) -> None:
-        generation = load_generation(folder) if folder else None
+        generation = load_generation(folder) if folder and read_manifest(folder).ready else load_starter()
         self.generation, self._folder, self.fault = generation, folder, ""
-        if generation:
-            self.samples = (generation.manifest.spam, generation.manifest.ham)
-            log.info("using model %s", generation.manifest.id)
+        log.info("using model %s", generation.manifest.id)

@@ -4,13 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from milterd.bayes.build import Build, Label
+from milterd.bayes.build import Build
 from milterd.bayes.scale import MIN_SAMPLES, Estimate
 from milterd.models.manifests import Manifest
-from milterd.samples.reports import Rank
-from milterd.samples.samples import Entry
+from milterd.samples.samples import Counts, Entry
 
-MISLABELLED = "the ham samples probably hold spam"
 _SIMILAR_SIZE = 0.05
 
 
@@ -22,9 +20,13 @@ def _clear_rise(mistake: str, before: float, wrong: int, samples: int, least: fl
     return f"it {mistake.format(f'{after:.2%}')}, against {before:.2%} before"
 
 
+def _is_telling(estimate: Estimate) -> bool:
+    return min(estimate.spam, estimate.ham) >= MIN_SAMPLES
+
+
 def objection(active: Estimate | None, candidate: Estimate | None, of_users: bool = False) -> str:
     """Say how the candidate is clearly worse on trusted mail, if it is."""
-    if not active or not candidate or min(active.spam, active.ham) < MIN_SAMPLES:
+    if not active or not candidate or not _is_telling(active):
         return ""
     rises = [
         ("flags {} of trusted ham", active.flagged_share, candidate.ham_flagged, candidate.ham, 0.003),
@@ -57,23 +59,19 @@ def is_on_fewer_samples(earlier: Estimate | None, now: Estimate | None) -> bool:
     return bool(earlier and now and min(_growths(earlier, now)) <= -_SIMILAR_SIZE)
 
 
-def useless(active: Manifest | None, candidate: Estimate | None, kind: str) -> str:
-    """Say so if the candidate would replace a working model, and catches next to nothing or under a third as much."""
-    if not active or not active.ready or not candidate:
+def useless(in_service: Estimate | None, candidate: Estimate | None) -> str:
+    """Say so if the candidate catches next to nothing, or under a third as much as the model in service."""
+    if not candidate or not _is_telling(candidate):
         return ""
-    before = active.estimate if active.kind == kind and not is_on_fewer_samples(active.estimate, candidate) else None
-    has_collapsed = before and 3 * (1 - candidate.missed_share) < 1 - before.missed_share
-    if has_collapsed or candidate.catches_next_to_nothing:
-        return f"it would miss {candidate.missed_share:.0%} of spam, so {MISLABELLED}"
+    caught_before = 1 - in_service.missed_share if in_service and _is_telling(in_service) else 0
+    if candidate.catches_next_to_nothing or 3 * (1 - candidate.missed_share) < caught_before:
+        return f"it would miss {candidate.missed_share:.0%} of spam, so the ham samples probably hold spam"
     return ""
 
 
-def lost_samples(active: Manifest, labels: Sequence[Label]) -> str:
-    """Say so if most samples have gone, as with a lost database: a new label must not then switch filtering off."""
-    spam = sum(label.spam for label in labels)
-    if active.ready and min(spam, len(labels) - spam) < MIN_SAMPLES // 2 and active.origin != "import":
-        return f"only {spam} spam and {len(labels) - spam} ham samples are left, too few to replace the model"
-    return ""
+def has_lost_samples(active: Manifest, left: Counts) -> bool:
+    """Tell whether most samples have gone, as with a lost database. A new label must not then undo all training."""
+    return not active.tags_only and active.origin != "import" and min(left.spam, left.ham) < MIN_SAMPLES // 2
 
 
 def suspects(entries: Sequence[Entry], build: Build) -> list[str]:
@@ -81,7 +79,7 @@ def suspects(entries: Sequence[Entry], build: Build) -> list[str]:
     dissent: Counter[str] = Counter()
     for position, log_odds in build.unseen_log_odds.items():
         entry = entries[position]
-        if entry.rank != Rank.ADMIN:
+        if not entry.is_trusted:
             probability = build.model.scale.probability(log_odds)
             dissent[entry.reporter] += round(100 * (1 - probability if entry.spam else probability))
     return [name for name, _ in dissent.most_common()]

@@ -1,21 +1,27 @@
-"""Bring a textbook model in from probability files, and make one to write out."""
+"""Export a model, and import an export or an outside program's probability files."""
 
 import logging
+import tempfile
 from pathlib import Path
 
-from milterd.bayes.build import Build, TrainingSet
+from msgspec.structs import replace
+
+from milterd.bayes import STARTER
+from milterd.bayes.build import Build, calibrated
 from milterd.bayes.model import Model
-from milterd.bayes.scale import MIN_SAMPLES, Scale
-from milterd.bayes.textbook import Textbook
+from milterd.bayes.scale import MIN_SAMPLES
+from milterd.bayes.starter import written_mail
+from milterd.bayes.textbook import Textbook, TextbookFitter
 from milterd.config import Config
-from milterd.errors import MilterdError
-from milterd.models.building import Snapshot, labels_of
-from milterd.models.generations import load_current
-from milterd.models.manifests import Manifest, ModelError
-from milterd.models.probability_files import READY, probability_files, read_probability_files
+from milterd.models.building import can_build, examples_of
+from milterd.models.generations import load_generation
+from milterd.models.manifests import Manifest, ModelError, current_folder
+from milterd.models.probability_files import READY, content_hash, probability_files, read_file, read_probability_files
 from milterd.models.publishing import publish, save
+from milterd.models.registry import MAX_ARCHIVE_MIB, Pin, packed, unpack
 from milterd.samples import samples
-from milterd.samples.reports import Rank
+from milterd.samples.samples import Counts
+from milterd.samples.selection import within_bounds
 from milterd.storage.files import write_file
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
@@ -24,47 +30,78 @@ from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
-_MAX_CALIBRATION_SAMPLES = 4000  # An import must be in service within moments.
+_CALIBRATION_SAMPLES = 2000  # Of each class. An import must be in service within moments.
 
 
-def textbook_from_samples(site: Site) -> Textbook:
-    snapshot = Snapshot(site, "textbook")
-    classifier = snapshot.training.build().model.classifier if snapshot.training else None
-    if not isinstance(classifier, Textbook):
-        raise MilterdError(f"the store {site.store.path} lacks spam or ham samples", "run `milterd train` first")
-    return classifier
+def _whole_model(folder: Path) -> Path:
+    """An export names its generation after its probability files, so a program that changes them leaves it behind."""
+    return folder / f"model-{content_hash(folder)}.zip"
 
 
-def export_model(config: Config, folder: Path) -> int:
-    """Write the probability files of the model in service, or else of the samples. Returns the number of words."""
-    classifier = load_current(Store(config.store)).model.classifier
-    if not isinstance(classifier, Textbook):
-        classifier = textbook_from_samples(Site.existing(config))
+def _count_words(config: Config, has_samples: bool) -> Textbook:
+    """Fit a textbook model to the samples or, unless they have both classes, to the mail that ships."""
+    mail = written_mail()
+    if has_samples:
+        with Site.existing(config).database.reading() as connection:
+            if can_build("textbook", entries := within_bounds(samples.entries(connection))):
+                mail = list(zip((entry.spam for entry in entries), samples.messages(connection, entries), strict=True))
+    is_spam, messages = zip(*mail, strict=True)
+    prior = config.learning.spam_prior or sum(is_spam) / len(mail)
+    return TextbookFitter(messages, is_spam).fit(range(len(mail)), prior)
+
+
+def export_model(config: Config, folder: Path) -> Manifest:
+    """Write the current model whole, and probability files beside it."""
+    source = current_folder(Store(config.store)) or STARTER
+    generation, archive = load_generation(source), packed(source)
+    classifier = generation.model.classifier
+    words = classifier if isinstance(classifier, Textbook) else _count_words(config, source != STARTER)
     with as_caller(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        for name, content in probability_files(classifier).items():
+        for earlier in folder.glob(f"model-{'[0-9a-f]' * 16}.zip"):
+            earlier.unlink()
+        for name, content in probability_files(words).items():
             write_file(folder / name, content)
-    return len(classifier.vocabulary.words)
+        write_file(_whole_model(folder), archive)
+    return generation.manifest
+
+
+def _unpacked(archive: bytes, path: Path) -> tuple[Build, Counts]:
+    with tempfile.TemporaryDirectory(prefix="milterd-import-") as scratch:
+        try:
+            unpack(archive, Path(scratch, path.name))
+            generation = load_generation(Path(scratch, path.name))
+        except ModelError as error:
+            cause = error.cause.replace(scratch, str(path.parent))
+            raise ModelError(cause, "export it again, with a milterd no newer than this one") from None
+    manifest = generation.manifest
+    return Build(generation.model, manifest.estimate, {}), Counts(manifest.spam, manifest.ham)
+
+
+def _calibrated(site: Site, classifier: Textbook) -> tuple[Build, Counts]:
+    """Take the more cautious scale: that of the mail that ships, or that of the admin's newest samples."""
+    shipped = calibrated(classifier, [], [])
+    with site.database.reading() as connection:
+        trusted = [entry for entry in samples.entries(connection) if entry.is_trusted]
+        spam, ham = (
+            [each for each in trusted if each.spam == label][-_CALIBRATION_SAMPLES:] for label in (True, False)
+        )
+        if min(len(spam), len(ham)) < MIN_SAMPLES:
+            return shipped, Counts()
+        own = calibrated(classifier, examples_of(spam + ham), list(samples.messages(connection, spam + ham)))
+    scale = replace(own.model.scale, threshold=max(own.model.scale.threshold, shipped.model.scale.threshold))
+    # The program may have learned from these very samples, so they give no estimate of its mistakes.
+    return Build(Model(classifier, scale), None, {}), Counts(len(spam), len(ham))
 
 
 def import_model(site: Site, folder: Path) -> Manifest:
-    """Activate probability files, calibrated on the trusted samples if there are enough."""
     with as_caller(folder):
-        classifier = read_probability_files(folder)
+        classifier, path = read_probability_files(folder), _whole_model(folder)
+        archive = read_file(path, MAX_ARCHIVE_MIB) if path.exists() else None
     with site.database.lock("trainer"):
-        with site.database.reading() as connection:
-            trusted = [entry for entry in samples.entries(connection) if entry.rank == Rank.ADMIN]
-            classes = [[entry for entry in trusted if entry.spam == spam] for spam in (True, False)]
-            entries = [entry for members in classes for entry in members[-_MAX_CALIBRATION_SAMPLES // 2 :]]
-            if min(map(len, classes)) < MIN_SAMPLES:
-                entries = []
-            messages = list(samples.messages(connection, entries))
-        build = Build(Model(classifier, Scale()), None, {})
-        if entries:
-            log_odds = (classifier.log_odds(classifier.tokenize(message)) for message in messages)
-            build = TrainingSet(labels_of(entries), messages).calibrated(classifier, dict(enumerate(log_odds)))
-        manifest = save(site, build, labels_of(entries), "import")
-        publish(site, active=manifest.id, pinned="an imported model is in service")
+        build, counts = _calibrated(site, classifier) if archive is None else _unpacked(archive, path)
+        manifest = save(site, build, counts, "import")
+        publish(site, active=manifest.id, pinned=Pin.IMPORT)
         return manifest
 
 

@@ -1,5 +1,6 @@
 """The textbook model's exchange form: text files of one number a line, beside the vocabulary."""
 
+import hashlib
 import math
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from milterd.models.manifests import ModelError
 VOCABULARY, PRIOR = "vocabulary.txt", "prior.txt"
 PROBABILITIES = ("prob-spam.txt", "prob-ham.txt", "prob-all.txt")
 READY = "ready"
-MAX_FILE_BYTES = 32 << 20
+_MAX_FILE_MIB = 32
 
 
 def probability_files(classifier: Textbook) -> dict[str, bytes]:
@@ -20,18 +21,28 @@ def probability_files(classifier: Textbook) -> dict[str, bytes]:
     return {name: "".join(f"{line}\n" for line in content).encode() for name, content in lines.items()}
 
 
+def read_file(path: Path, most_mib: int) -> bytes:
+    try:
+        if path.stat().st_size > most_mib << 20 or not path.is_file():
+            raise ModelError(f"{path} is not a plain file of at most {most_mib} MiB", "use a smaller model")
+        return path.read_bytes()
+    except OSError as error:
+        fix = "`milterd model export` shows the files needed"
+        raise ModelError(f"cannot read {path}: {error.strerror}", fix) from None
+
+
 def _lines(path: Path) -> list[tuple[int, str]]:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES or not path.is_file():
-            raise ModelError(f"{path} is not a plain file of at most 32 MiB", "use a smaller vocabulary")
-        text = path.read_text("utf-8-sig")
-    except OSError as error:
-        raise ModelError(
-            f"cannot read {path}: {error.strerror}", "`milterd model export` shows the files needed"
-        ) from None
+        text = read_file(path, _MAX_FILE_MIB).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ModelError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
-    return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+
+def content_hash(folder: Path) -> str:
+    """Saving the files again with other line ends leaves the result the same."""
+    lines = [line for name in (VOCABULARY, *PROBABILITIES, PRIOR) for _, line in _lines(folder / name)]
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
 
 
 def _numbers(path: Path, expected: int) -> list[float]:

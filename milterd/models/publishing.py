@@ -2,62 +2,52 @@
 
 import secrets
 import time
-from collections.abc import Sequence
 
-from milterd.bayes.build import Build, Label
+from milterd.bayes.build import Build
 from milterd.bayes.textbook import Textbook
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.generations import load_generation, write_generation
 from milterd.models.manifests import Manifest, Origin
-from milterd.models.registry import prune_generations, read_learning, share_generation, update_learning
+from milterd.models.registry import Pin, prune_generations, read_learning, share_generation, update_learning
+from milterd.samples.samples import Counts
 from milterd.storage.site import Site
 
+_NONE_HELD_BACK = {"candidate": "", "held_back": "", "is_candidate_useless": False}
 
-def describe(
-    build: Build, labels: Sequence[Label], origin: Origin, fingerprint: str = "", held_back: bool = False
+
+def save(
+    site: Site, build: Build, counts: Counts, origin: Origin, fingerprint: str = "", held_back: bool = False
 ) -> Manifest:
-    now, spam = time.time(), sum(label.spam for label in labels)
-    return Manifest(
+    now = time.time()
+    manifest = Manifest(
         tokenizer=TOKENIZER_VERSION,
         id=f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 256):02x}{secrets.token_hex(1)}",
         created=now,
         kind="textbook" if isinstance(build.model.classifier, Textbook) else "weighted",
         origin=origin,
-        spam=spam,
-        ham=len(labels) - spam,
+        spam=counts.spam,
+        ham=counts.ham,
         spam_prior=build.model.classifier.spam_prior,
         scale=build.model.scale,
         estimate=build.estimate,
         fingerprint=fingerprint,
         held_back=held_back,
     )
-
-
-def save(
-    site: Site,
-    build: Build,
-    labels: Sequence[Label],
-    origin: Origin,
-    fingerprint: str = "",
-    held_back: bool = False,
-) -> Manifest:
-    manifest = describe(build, labels, origin, fingerprint, held_back)
     manifest = write_generation(site.store.generations / manifest.id, build.model.classifier, manifest)
     share_generation(site, manifest.id)
     return manifest
 
 
-def publish(site: Site, candidate: str = "", held_back: str = "", **changes: object) -> None:
+def publish(site: Site, **changes: object) -> None:
+    """Record the end of a build. It supersedes any earlier one that failed or was held back."""
     superseded = read_learning(site).candidate
-    update_learning(site, candidate=candidate, held_back=held_back, last_error="", **changes)
+    update_learning(site, **_NONE_HELD_BACK | changes, last_error="")
     prune_generations(site, also=superseded)
 
 
-def switch_to(site: Site, generation: str, pinned: str) -> None:
+def switch_to(site: Site, generation: str, pinned: Pin) -> None:
     """Activate a generation that is in the store."""
     manifest = load_generation(site.store.generations / generation).manifest
-    learning = read_learning(site)
-    accepted = (
-        {"candidate": "", "held_back": "", "benchmark": manifest.estimate} if generation == learning.candidate else {}
-    )
+    is_accepted = generation == read_learning(site).candidate
+    accepted = _NONE_HELD_BACK | {"benchmark": manifest.estimate} if is_accepted else {}
     update_learning(site, active=generation, pinned=pinned, **accepted)

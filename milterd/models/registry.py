@@ -5,7 +5,9 @@ import logging
 import os
 import time
 import zipfile
+import zlib
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 
 import msgspec
@@ -15,7 +17,15 @@ from milterd.bayes import ModelKind
 from milterd.bayes.scale import Estimate
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.models.manifests import ModelError, checked_manifest, generation_ids, make_current, remove_generation
+from milterd.mail.message import TOKENIZER_VERSION
+from milterd.models.manifests import (
+    ModelError,
+    checked_manifest,
+    damaged,
+    generation_ids,
+    make_current,
+    remove_generation,
+)
 from milterd.storage.database import metadata
 from milterd.storage.files import appearing, file_lock, write_file
 from milterd.storage.layout import Store
@@ -24,6 +34,7 @@ from milterd.storage.state import Value
 
 log = logging.getLogger(__name__)
 
+MAX_ARCHIVE_MIB = 512
 _RECHECK_SECONDS = 60
 _checked: dict[Path, object] = {}
 """The `_signature` that each local copy had when this process last checked or fetched it."""
@@ -36,22 +47,44 @@ shared_generations = sa.Table(
 )
 
 
+class Pin(StrEnum):
+    """Why corrections do not replace the active model."""
+
+    NONE = ""
+    ROLLBACK = "rolled back to an earlier model"
+    IMPORT = "an imported model is in service"
+    LOST_SAMPLES = "the samples that are left are too few to replace the model"
+
+    @classmethod
+    def _missing_(cls, stored: object) -> "Pin":
+        """Stores of 0.2.0 and earlier have a generation or counts in two of these sentences."""
+        return cls.ROLLBACK if str(stored).startswith("rolled back") else cls.LOST_SAMPLES
+
+
 class Learning(msgspec.Struct):
     active: str = ""
+    """The generation in service. With none, the starter serves."""
     kind: ModelKind = "weighted"
-    pinned: str = ""
-    """Why corrections do not replace the active model."""
+    pinned: Pin = Pin.NONE
     built_revision: int = 0
+    tokenizer: int = 0
+    """The version that read the samples for the last build."""
     last_build: float | None = None
     last_error: str = ""
     candidate: str = ""
     """A generation that the gate held back,"""
     held_back: str = ""
     """and why."""
+    is_candidate_useless: bool = False
     benchmark: Estimate | None = None
     """Of the admin's samples alone, or of the last model that the admin accepted. Users' labels are judged by it."""
     unused_labels: int = 0
     """Users' labels beyond their bounds."""
+
+    def needs_build(self, revision: int) -> bool:
+        """Labels have changed since the last build, or an upgrade reads them in a new way."""
+        is_outdated = revision > 0 and self.tokenizer < TOKENIZER_VERSION
+        return not self.pinned and (revision != self.built_revision or is_outdated)
 
 
 LEARNING = Value("learning", Learning())
@@ -85,12 +118,31 @@ def update_learning(site: Site, **changes: object) -> None:
     follow_site(site)
 
 
-def add_shared_generation(connection: sa.Connection, store: Store, generation: str) -> None:
+def packed(folder: Path) -> bytes:
+    """Return a generation as a ZIP archive."""
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for path in (store.generations / generation).iterdir():
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+        for path in folder.iterdir():
             archive.write(path, path.name)
-    connection.execute(shared_generations.insert().values(id=generation, archive=buffer.getvalue()))
+    return buffer.getvalue()
+
+
+def unpack(content: bytes, folder: Path) -> None:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive, appearing(folder) as partial:
+            if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_MIB << 20:
+                raise damaged(folder, f"it unpacks to over {MAX_ARCHIVE_MIB} MiB")
+            for member in archive.infolist():
+                if not member.is_dir():
+                    write_file(partial / Path(member.filename).name, archive.read(member))
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise damaged(folder, str(error)) from None
+
+
+def add_shared_generation(connection: sa.Connection, store: Store, generation: str) -> None:
+    connection.execute(
+        shared_generations.insert().values(id=generation, archive=packed(store.generations / generation))
+    )
 
 
 def share_generation(site: Site, generation: str) -> None:
@@ -104,13 +156,8 @@ def _shared_ids(connection: sa.Connection) -> set[str]:
 
 
 def _fetch(connection: sa.Connection, site: Site, generation: str) -> None:
-    packed = connection.scalar(sa.select(shared_generations.c.archive).where(shared_generations.c.id == generation))
-    with (
-        zipfile.ZipFile(io.BytesIO(packed or b"")) as archive,
-        appearing(site.store.generations / generation) as folder,
-    ):
-        for name in archive.namelist():
-            write_file(folder / name.rpartition("/")[2], archive.read(name))
+    archive = connection.scalar(sa.select(shared_generations.c.archive).where(shared_generations.c.id == generation))
+    unpack(archive or b"", site.store.generations / generation)
 
 
 def _signature(folder: Path) -> object:

@@ -6,7 +6,7 @@ from milterd.errors import MilterdError
 from milterd.models import trainer
 from milterd.models.manifests import Manifest, current_folder, list_manifests
 from milterd.models.publishing import switch_to
-from milterd.models.registry import Learning, follow_site, read_learning, update_learning
+from milterd.models.registry import Learning, Pin, follow_site, read_learning, update_learning
 from milterd.storage.site import Site
 
 
@@ -43,7 +43,7 @@ def roll_back(site: Site, generation: str | None = None) -> str:
                 )
         if all(manifest.id != generation for manifest, _ in known):
             raise MilterdError(f"there is no generation {generation!r}", "`milterd model list` shows them")
-        switch_to(site, generation, pinned=f"rolled back to {generation}")
+        switch_to(site, generation, Pin.ROLLBACK)
     return generation
 
 
@@ -54,14 +54,14 @@ def accept(site: Site) -> str:
         candidate = read_learning(site).candidate
         if not candidate:
             raise MilterdError("no generation is held back", "`milterd model list` shows them all")
-        switch_to(site, candidate, pinned="")
+        switch_to(site, candidate, Pin.NONE)
     return candidate
 
 
 def resume(site: Site) -> Learning:
     """Lift a rollback or an import, and rebuild from the stored samples."""
     with site.database.lock("trainer"):
-        update_learning(site, pinned="")
+        update_learning(site, pinned=Pin.NONE)
     trainer.apply_corrections(site)
     learning = read_learning(site)
     if learning.pinned:

@@ -7,12 +7,11 @@ from milterd.bayes import ModelKind
 from milterd.bayes.build import Build, TrainingSet
 from milterd.bayes.scale import Estimate
 from milterd.models import gate
-from milterd.models.building import Snapshot
+from milterd.models.building import BuildInput, can_build, class_counts
 from milterd.models.manifests import Manifest, ModelError, Origin, current_manifest
-from milterd.models.publishing import publish
-from milterd.models.registry import follow_site, prune_generations, read_learning, update_learning
+from milterd.models.publishing import publish, save
+from milterd.models.registry import Pin, follow_site, prune_generations, read_learning, update_learning
 from milterd.samples import samples
-from milterd.samples.reports import Rank
 from milterd.samples.selection import aged_out
 from milterd.storage.site import Site
 from milterd.text import counted, printable
@@ -23,7 +22,7 @@ _MAX_SUSPECTS = 3
 
 
 def train(site: Site, kind: ModelKind | None, step: Callable[[], object] = lambda: None) -> Manifest | None:
-    """Build and activate a model as the admin has asked. Returns the model in service, or None if a class is empty."""
+    """Build and activate a model as the admin has asked. Returns the model in service, or None if it built none."""
     with site.database.lock("trainer"):
         return build_and_publish(site, kind, step)
 
@@ -35,11 +34,11 @@ def build_and_publish(
 
     The admin's own labels are held back only if they make a useless model or, `unattended`, a clearly worse one.
     """
-    snapshot, active = _begin(site, kind)
-    if not snapshot.training:
-        update_learning(site, **snapshot.progress())
+    inputs, active = _begin(site, kind)
+    if not inputs.training:
+        update_learning(site, **inputs.progress())
         return None
-    _publish_through_gate(site, snapshot, snapshot.training, active, "train", unattended, step)
+    _publish_through_gate(site, inputs, inputs.training, active, "train", unattended, step)
     return current_manifest(site.store)
 
 
@@ -52,7 +51,7 @@ def age_out(site: Site) -> int:
         return 0
     with site.database.writing() as connection:
         leaving = aged_out(samples.entries(connection), limit)
-        samples.remove(connection, [entry.digest for entry in leaving])
+        samples.remove(connection, [entry.identity for entry in leaving])
     log.info("%s aged out, to keep to learning.max_samples", counted(len(leaving), "sample"))
     return len(leaving)
 
@@ -66,17 +65,16 @@ def tidy(site: Site) -> None:
                 age_out(site)
 
 
-def _begin(site: Site, kind: ModelKind | None) -> tuple[Snapshot, Manifest | None]:
+def _begin(site: Site, kind: ModelKind | None) -> tuple[BuildInput, Manifest | None]:
     """Put the samples in order for a build. Returns them, and the model in service if it is sound."""
     follow_site(site)
-    samples.hand_over_reports(site)
     try:
         active = current_manifest(site.store, check=True)
     except ModelError:
         active = None
     age_out(site)
     samples.read_again(site)
-    return Snapshot(site, kind or read_learning(site).kind), active
+    return BuildInput(site, kind or read_learning(site).kind), active
 
 
 def apply_corrections(site: Site, wait: bool = True) -> None:
@@ -87,81 +85,81 @@ def apply_corrections(site: Site, wait: bool = True) -> None:
         if read_learning(site).pinned:
             follow_site(site)
             return
-        snapshot, active = _begin(site, None)
-        if active and active.fingerprint == snapshot.fingerprint(range(len(snapshot.labels))):
-            publish(site, **snapshot.progress())
-        elif active and (reason := gate.lost_samples(active, snapshot.labels)):
-            log.warning("keeping model %s: %s", active.id, reason)
-            publish(site, pinned=reason, **snapshot.progress())
-        elif snapshot.training:
-            _publish_through_gate(site, snapshot, snapshot.training, active, "corrections", unattended=True)
+        inputs, active = _begin(site, None)
+        if active and active.fingerprint == inputs.fingerprint(range(len(inputs.examples))):
+            publish(site, **inputs.progress())
+        elif active and gate.has_lost_samples(active, class_counts(inputs.entries)):
+            log.warning("keeping model %s: %s", active.id, Pin.LOST_SAMPLES)
+            publish(site, pinned=Pin.LOST_SAMPLES, **inputs.progress())
+        elif inputs.training:
+            _publish_through_gate(site, inputs, inputs.training, active, "corrections", unattended=True)
         else:
-            publish(site, active="", **snapshot.progress())
+            publish(site, active="", **inputs.progress())
 
 
-def _selections(snapshot: Snapshot, suspects: list[str]) -> Iterator[tuple[str, list[int]]]:
+def _selections(inputs: BuildInput, suspects: list[str]) -> Iterator[tuple[str, list[int]]]:
     """Yield who is left out and the samples that remain: one suspect, then more, and at last every user."""
     for number in sorted({*range(1, min(len(suspects), _MAX_SUSPECTS) + 1), len(suspects)} - {0}):
         left_out = set(suspects[:number])
-        chosen = [
-            at
-            for at, entry in enumerate(snapshot.entries)
-            if entry.rank == Rank.ADMIN or entry.reporter not in left_out
-        ]
-        if len({snapshot.labels[at].spam for at in chosen}) == 2:
+        chosen = [at for at, entry in enumerate(inputs.entries) if entry.is_trusted or entry.reporter not in left_out]
+        if can_build(inputs.kind, [inputs.entries[at] for at in chosen]):
             yield ", ".join(map(printable, suspects[:number])) if number <= _MAX_SUSPECTS else "all users", chosen
 
 
-def _benchmark(site: Site, snapshot: Snapshot, training: TrainingSet, whole: Build) -> Estimate | None:
+def _benchmark(site: Site, inputs: BuildInput, training: TrainingSet, whole: Build) -> Estimate | None:
     """Estimate the admin's samples alone. The model in service would not do, as a trickle of bad labels moves it."""
-    trusted = [at for at, label in enumerate(snapshot.labels) if label.trusted]
-    if len(trusted) == len(snapshot.labels) or not whole.estimate:
+    trusted = [at for at, entry in enumerate(inputs.entries) if entry.is_trusted]
+    if len(trusted) == len(inputs.examples) or not whole.estimate:
         return whole.estimate
     learning = read_learning(site)
-    if learning.kind == snapshot.kind and gate.is_on_similar_samples(learning.benchmark, whole.estimate):
+    if learning.kind == inputs.kind and gate.is_on_similar_samples(learning.benchmark, whole.estimate):
         return learning.benchmark
     return training.build(trusted).estimate
 
 
 def _publish_through_gate(
     site: Site,
-    snapshot: Snapshot,
+    inputs: BuildInput,
     training: TrainingSet,
     active: Manifest | None,
     origin: Origin,
     unattended: bool,
     step: Callable[[], object] = lambda: None,
 ) -> None:
-    everything = range(len(snapshot.labels))
+    everything = range(len(inputs.examples))
     build = training.build(step=step)
-    benchmark = _benchmark(site, snapshot, training, build)
-    in_service = None
-    if unattended and active and active.origin != "import" and active.kind == snapshot.kind:
-        in_service = None if gate.is_on_fewer_samples(active.estimate, build.estimate) else active.estimate
+    benchmark = _benchmark(site, inputs, training, build)
+    in_service = active.estimate if active and active.origin != "import" and active.kind == inputs.kind else None
+    if gate.is_on_fewer_samples(in_service, build.estimate):
+        in_service = None
 
     def objection(build: Build, chosen: Sequence[int]) -> str:
-        has_user_labels = not all(snapshot.labels[at].trusted for at in chosen)
-        by_users = gate.objection(benchmark, build.estimate, of_users=True) if has_user_labels else ""
+        has_user_labels = not all(inputs.entries[at].is_trusted for at in chosen)
         return (
-            by_users
-            or gate.objection(in_service, build.estimate)
-            or gate.useless(active, build.estimate, snapshot.kind)
+            gate.useless(in_service, build.estimate)
+            or gate.objection(benchmark if has_user_labels else None, build.estimate, of_users=True)
+            or gate.objection(in_service if unattended else None, build.estimate)
         )
 
+    def store(build: Build, chosen: Sequence[int], held_back: bool = False) -> Manifest:
+        counts = class_counts([inputs.entries[at] for at in chosen])
+        return save(site, build, counts, origin, inputs.fingerprint(chosen), held_back)
+
     reason = objection(build, everything)
-    whole = snapshot.save(site, build, everything, origin, held_back=bool(reason))
-    changes = {**snapshot.progress(), "pinned": "", "benchmark": benchmark}
+    whole = store(build, everything, held_back=bool(reason))
+    changes = {**inputs.progress(), "pinned": Pin.NONE, "benchmark": benchmark}
     if not reason:
         publish(site, active=whole.id, **changes)
         log.info("published model %s, from %d spam and %d ham", whole.id, whole.spam, whole.ham)
         return
-    for names, chosen in _selections(snapshot, gate.suspects(snapshot.entries, build)):
-        if not (active and active.fingerprint == snapshot.fingerprint(chosen)):
+    changes["is_candidate_useless"] = bool(gate.useless(in_service, build.estimate))
+    for names, chosen in _selections(inputs, gate.suspects(inputs.entries, build)):
+        if not (active and active.fingerprint == inputs.fingerprint(chosen)):
             build = training.build(chosen)
             if objection(build, chosen):
                 continue
-            changes["active"] = snapshot.save(site, build, chosen, origin).id
+            changes["active"] = store(build, chosen).id
         reason += f"; the model in service leaves out the labels from {names}"
         break
-    publish(site, whole.id, reason, **changes)
+    publish(site, candidate=whole.id, held_back=reason, **changes)
     log.warning("held back model %s: %s", whole.id, reason)

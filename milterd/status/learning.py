@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from milterd.bayes.advice import sample_advice
 from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, MIN_SAMPLES
-from milterd.filtering.policy import not_ready_reason
 from milterd.models.manifests import Manifest
 from milterd.models.registry import Learning
 from milterd.samples.samples import Counts
@@ -12,26 +11,23 @@ from milterd.status.notes import Note
 from milterd.text import counted
 
 
-def model_notes(manifest: Manifest | None, counts: Counts) -> Iterator[Note]:
-    estimate = manifest.estimate if manifest else None
-    if manifest and manifest.ready:
-        if not manifest.scale.can_enforce:
-            yield Note(
-                f"the model rests on {manifest.scale.distinct_ham:,} distinct ham samples",
-                f"below {MIN_HAM_TO_ENFORCE:,}, rejecting and holding fall back to tagging",
-            )
-    elif estimate and estimate.catches_next_to_nothing:
+def model_notes(manifest: Manifest, counts: Counts) -> Iterator[Note]:
+    """`manifest` is that of the store's current model, or the starter's."""
+    if not manifest.ready:
+        fix = f"it needs {MIN_SAMPLES} samples of each class, with no spam among the ham: see `milterd train --dry-run`"
+        yield Note(f"the starter model is in use, since {manifest.id} is not fit to tag mail", fix)
+    elif manifest.tags_only:
+        learned = f", adjusted by {counted(taught, 'sample')}," if (taught := manifest.spam + manifest.ham) else ""
         yield Note(
-            f"the model would miss {estimate.missed_share:.0%} of spam, as when the ham holds spam, so it is not used",
-            "take that training back with `milterd train --undo`, and check the folders with `train --dry-run`",
-            "not ready",
+            f"the starter model{learned} is in use: it only tags, and leaves another filter's headers in place",
+            f"`milterd train` with {MIN_SAMPLES} or more samples of each class gives the site its own",
         )
-    elif min(counts.spam, counts.ham) >= MIN_SAMPLES:
-        yield Note("no model is ready, though there are samples enough", "run `milterd train`", "not ready")
-    else:
-        fix = "mail gets only X-Milterd until `milterd train` has them"
-        yield Note(not_ready_reason(counts.spam, counts.ham), fix, "not ready")
-    for advice in sample_advice(counts.spam, counts.ham, estimate):
+    elif not manifest.scale.can_enforce:
+        yield Note(
+            f"the model's points were measured on {manifest.scale.distinct_ham:,} distinct ham samples",
+            f"below {MIN_HAM_TO_ENFORCE:,}, rejecting and holding fall back to tagging",
+        )
+    for advice in sample_advice(counts.spam, counts.ham):
         yield Note(advice.cause, advice.fix)
 
 

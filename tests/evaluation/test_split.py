@@ -26,8 +26,8 @@ def test_an_index_is_cut_by_line_number_even_if_a_line_is_unreadable():
 
 def test_copies_in_an_index_collapse_in_training_and_never_leak_into_the_test():
     listed = entries([False] * 10)
-    listed[2] = listed[2]._replace(digest="d0", spam=True)
-    listed[9] = listed[9]._replace(digest="d1")
+    listed[2] = listed[2]._replace(identity="d0", spam=True)
+    listed[9] = listed[9]._replace(identity="d1")
 
     parts = split_index(listed, 10, "future")
 

@@ -18,5 +18,5 @@ def test_a_load_that_failed_is_tried_again_although_the_files_have_not_changed(t
 
     source.follow()
 
-    wait_until(lambda: source.is_ready)
+    wait_until(lambda: source.generation)
     assert (source.fault, counters.totals()["reload_failures"]) == ("", 1)

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from milterd.bayes.scale import TAG_AT, Estimate
 from milterd.config import Config, LearningConfig
+from milterd.corrections import applying
 from milterd.filtering.counters import Counters
 from milterd.filtering.model_source import ModelSource
 from milterd.mailboxes.folders import find_messages
@@ -38,7 +39,7 @@ def test_a_correction_catches_a_near_copy(small_site):
 
 @pytest.mark.parametrize(
     "take_back",
-    [lambda small_site: teach(small_site, None, MISSED), lambda small_site: samples.undo(small_site, "bob")],
+    [lambda small_site: teach(small_site, None, MISSED), lambda small_site: applying.undo(small_site, "bob")],
     ids=["forget", "undo"],
 )
 def test_taking_a_label_back_gives_exactly_the_earlier_scores(small_site, take_back):
@@ -84,7 +85,7 @@ def test_a_trickle_of_bad_labels_is_held_back_too(small_site):
 def test_undoing_the_bad_reporter_clears_what_was_held_back(small_site):
     poison(small_site)
     trainer.apply_corrections(small_site)
-    samples.undo(small_site, "mallory")
+    applying.undo(small_site, "mallory")
     trainer.apply_corrections(small_site)
     assert site_status(small_site).held_back is None
     assert len(generation_ids(small_site.store)) == 1
@@ -110,7 +111,7 @@ def test_training_again_does_not_let_held_back_labels_in(small_site):
 
 def test_losing_the_samples_does_not_switch_filtering_off(small_site):
     with small_site.database.writing() as connection:
-        samples.remove(connection, [entry.digest for entry in samples.entries(connection)])
+        samples.remove(connection, [entry.identity for entry in samples.entries(connection)])
     teach(small_site, True, MISSED)
 
     trainer.apply_corrections(small_site)

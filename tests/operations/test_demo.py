@@ -1,4 +1,4 @@
-"""The committed demonstration model, and what the scripts say on a machine that they cannot use."""
+"""The demonstration, and what the scripts say on a machine that they cannot use."""
 
 import os
 import subprocess
@@ -10,7 +10,6 @@ DEMO = CHECKOUT / "scripts/demo.py"
 
 
 def test_the_demo_tags_its_spam_and_passes_its_ham():
-    """If the tokenizer has changed, run scripts/build-demo-model."""
     _, spam, ham, _ = output_of(sys.executable, DEMO).split("\n\n")
     assert spam.startswith("SPAM: spam.eml")
     assert "+ X-Spam-Status: Yes" in spam
@@ -23,11 +22,6 @@ def test_the_demo_names_a_file_that_it_cannot_read(tmp_path):
     assert result.returncode == 1
     assert result.stderr.startswith("demo: ")
     assert "gone.eml" in result.stderr
-
-
-def test_the_demo_model_is_small():
-    files = (CHECKOUT / "model_store/demo/generations").glob("*/*")
-    assert 0 < sum(file.stat().st_size for file in files) <= 3_000_000
 
 
 def test_an_unusable_python_is_refused_with_the_fix():
