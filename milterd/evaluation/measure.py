@@ -21,7 +21,7 @@ from milterd.models.building import class_counts, examples_of
 from milterd.samples.samples import Counts, Entry
 from milterd.samples.selection import aged_out, within_bounds
 
-LOWEST_LEVEL = 1.0  # The settings allow no lower `tag_at`.
+_LOWEST_LEVEL = 1.0  # The settings allow no lower `tag_at`.
 LEVELS = (2.0, 3.0, 4.0, TAG_AT, 6.0, 8.0, 10.0, 15.0, 20.0)
 MAX_MISTAKES = 10
 _CURVE_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)  # Together, they cost about as much as the whole.
@@ -109,14 +109,9 @@ class Scored(NamedTuple):
 
     @property
     def levels(self) -> tuple[Scores, Scores]:
-        """The highest level that flags each spam, and each ham. Spam that no level flags ranks below all ham."""
-        spam = self.points[self.is_spam]
-        return np.where(spam >= LOWEST_LEVEL, spam, -1), self.points[~self.is_spam]
-
-    def mistakes_at(self, levels: Scores) -> tuple[Scores, Scores]:
-        """Return the shares of ham flagged and of spam missed with `tag_at` at each of the levels."""
-        is_flagged = self.points >= levels[:, None]
-        return is_flagged[:, ~self.is_spam].mean(1), 1 - is_flagged[:, self.is_spam].mean(1)
+        """The highest `tag_at` that flags each spam, and each ham, or 0 if none does."""
+        levels = np.where(self.points >= _LOWEST_LEVEL, self.points, 0)
+        return levels[self.is_spam], levels[~self.is_spam]
 
     @property
     def ham_flagged(self) -> Share:

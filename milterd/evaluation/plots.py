@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from milterd.bayes import ModelKind
-from milterd.bayes.metrics import Scores
+from milterd.bayes.metrics import Scores, trade_off
 from milterd.bayes.scale import POINTS_PER_DECADE, TAG_AT, Scale
 from milterd.evaluation.chart import INK, Axis, Panel, count_axis, figure, linear_axis, share_axis, signed_log_axis
-from milterd.evaluation.measure import LOWEST_LEVEL, Evaluation, Scored
+from milterd.evaluation.measure import Evaluation, Scored
 
 Models = Mapping[ModelKind, Scored]
 
@@ -23,9 +23,10 @@ def _trade_off(evaluation: Evaluation, models: Models) -> str:
     test = evaluation.test
     panel = Panel("", share_axis("Ham flagged", test.ham), share_axis("Spam missed", test.spam), 1, 400)
     for kind, scored in models.items():
-        levels = np.append(np.unique(scored.points.clip(LOWEST_LEVEL)), evaluation.tag_at)
-        panel.line(*scored.mistakes_at(np.sort(levels)), _KIND_COLOURS[kind])
-        panel.dots(*scored.mistakes_at(levels[-1:]), _KIND_COLOURS[kind], size=13)
+        flagged, missed = trade_off(*scored.levels)
+        panel.line(flagged[:-1], missed[:-1], _KIND_COLOURS[kind])  # No level flags all mail.
+        in_use = next(row for row in evaluation.models[kind].thresholds if row.points == evaluation.tag_at)
+        panel.dots(in_use.ham_rejected.value, 1 - in_use.spam_rejected.value, _KIND_COLOURS[kind], size=13)
     return figure([panel], {kind: _KIND_COLOURS[kind] for kind in models})
 
 

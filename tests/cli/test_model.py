@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.made_up import case
+from tests.made_up import CASES, case
 from tests.rigs.daemon import json_lines, run_milterd
 
 
@@ -37,15 +37,19 @@ def test_a_damaged_model_shows_in_status_and_is_replaced_by_the_next_build(milte
     assert scored(milterd)["spam"]
 
 
-def test_exported_files_import_to_the_same_joints(milterd, tmp_path):
-    milterd("model", "export", tmp_path / "files")
-    milterd("train", "--model", "textbook")
-    trained = scored(milterd)
+def test_a_copy_gives_the_same_scores_and_an_edited_one_is_the_editors(milterd, tmp_path):
+    def scores(*store):
+        lines = json_lines((run_milterd if store else milterd)("score", "--json", *store, CASES).stdout)
+        return [line | {"model": ""} for line in lines]
 
-    milterd("model", "import", tmp_path / "files")
+    elsewhere, files = ("--store", tmp_path / "elsewhere"), tmp_path / "files"
+    milterd("model", "export", files)
+    assert "(weighted)" in run_milterd("model", "import", files, *elsewhere).stdout
+    assert scores(*elsewhere) == scores()
 
-    assert scored(milterd)["model"] != trained["model"]
-    assert scored(milterd)["joint_log_spam"] == pytest.approx(trained["joint_log_spam"])
+    (files / "prior.txt").write_text("0.25\n")
+    assert "(textbook) is active, and only tags" in run_milterd("model", "import", files, *elsewhere).stdout
+    assert scores(*elsewhere) != scores()
 
 
 @pytest.fixture
@@ -71,6 +75,7 @@ def test_files_written_by_hand_make_a_ready_model_that_only_tags(easy_money):
     status = json.loads(run_milterd("status", "--json", *store).stdout)
 
     assert (verdict["spam"], verdict["probability"]) == (True, pytest.approx(10 / 13))
+    assert run_milterd("score", *store, stdin=b"\neasy money").stdout.startswith("ham ")  # The daemon passes it.
     assert (status["ready"], status["can_enforce"]) == (True, False)
 
 

@@ -9,6 +9,9 @@ import pytest
 from tests import made_up
 from tests.made_up import CASES, GTUBE, case
 from tests.rigs.daemon import MILTERD, json_lines, run_milterd
+from tests.rigs.machine import CHECKOUT
+
+DEMO_MAIL = CHECKOUT / "scripts/demo-mail"
 
 
 def test_score_gives_the_documented_fields_in_input_order(milterd):
@@ -30,6 +33,22 @@ def test_one_unreadable_file_does_not_stop_the_rest(milterd, tmp_path):
     result = milterd("score", tmp_path / "missing\x1b[2J", CASES / "14-from-line.mbox", check=False)
     assert (result.returncode, len(result.stdout.splitlines())) == (1, 2)
     assert "missing\\x1b[2J: No such file" in result.stderr
+
+
+def test_score_and_explain_use_the_starter_where_there_is_no_store(tmp_path):
+    store = ("--store", tmp_path / "none")
+    result = run_milterd("score", *store, DEMO_MAIL / "spam.eml", DEMO_MAIL / "ham.eml")
+    assert [line[:4] for line in result.stdout.splitlines()] == ["spam", "ham "]
+    assert "the starter's scores" in result.stderr
+    assert "on model starter" in run_milterd("explain", *store, DEMO_MAIL / "spam.eml").stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_score_says_spam_only_from_the_sites_level(milterd, tmp_path):
+    (tmp_path / "milterd.yaml").write_text("policy: {tag_at: 49}\n")
+    score = ("score", "--config", tmp_path / "milterd.yaml", case("00-base-spam"))
+    assert milterd(*score).stdout.startswith("ham ")
+    assert json.loads(milterd(*score, "--json").stdout)["spam"] is False
 
 
 def test_gtube_has_the_highest_score(milterd):
@@ -65,7 +84,7 @@ def test_a_maildirs_junk_is_not_trained_as_ham(tmp_path):
 
     assert json.loads(result.stdout)["samples"] == {"spam": 1, "ham": 1}
     assert ".Trash: it holds deleted mail" in result.stderr
-    assert "not ready: 1 spam and 1 ham" in result.stderr
+    assert "the starter model, adjusted by 2 samples, is in use" in result.stderr
 
 
 def test_a_message_given_as_both_keeps_its_first_label(milterd, tmp_path):
@@ -84,7 +103,7 @@ def test_training_twice_adds_nothing(milterd, small_original):
 
 def test_status_does_not_make_a_store(tmp_path):
     status = json.loads(run_milterd("status", "--store", tmp_path, "--json").stdout)
-    assert (status["ready"], status["samples"], list(tmp_path.iterdir())) == (False, {"spam": 0, "ham": 0}, [])
+    assert (status["ready"], status["samples"], list(tmp_path.iterdir())) == (True, {"spam": 0, "ham": 0}, [])
 
 
 def test_the_store_is_private(store):
@@ -102,7 +121,6 @@ def test_a_terminal_gets_a_progress_bar(store, small_original):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        (["score", case("04")], "run `milterd train`"),
         (["train"], "give --spam and --ham"),
         (["train", "--index", case("04")], "line 1"),
         (["train", "--spam", "/no/such"], "cannot read /no/such"),

@@ -44,7 +44,7 @@ def index(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(index):
     folder = index.parent
-    (folder / "milterd.yaml").write_text("store: no-store\npolicy: {reject_at: 12.5}\n")
+    (folder / "milterd.yaml").write_text("store: no-store\npolicy: {tag_at: 7, reject_at: 12.5}\n")
     options = ["--config", folder / "milterd.yaml", "--report", folder / "report.html", "--json"]
     return json.loads(run_milterd("evaluate", "--index", index, *options).stdout)
 
@@ -52,7 +52,7 @@ def run(index):
 @pytest.mark.parametrize("kind", ["weighted", "textbook"])
 def test_figures_are_scikit_learns_for_train_then_score(run, index, tmp_path, kind):
     train, test = corpora.split(corpora.read_index(index), "future")
-    store = ["--store", tmp_path / "store"]
+    store = ["--config", index.parent / "milterd.yaml", "--store", tmp_path / "store"]
     run_milterd("train", *store, "--model", kind, "--index", corpora.write_index(tmp_path / "train", train))
     scored = run_milterd("score", *store, "--json", "--index", corpora.write_index(tmp_path / "test", test))
     lines, truth = json_lines(scored.stdout), [entry.is_spam for entry in test]
@@ -67,6 +67,10 @@ def test_figures_are_scikit_learns_for_train_then_score(run, index, tmp_path, ki
     for row in result["thresholds"]:
         rejected = [spam for spam, line in zip(truth, lines, strict=True) if line["score"] >= row["points"]]
         assert (row["spam_rejected"]["count"], row["ham_rejected"]["count"]) == (sum(rejected), rejected.count(False))
+    # With so little ham, "at 0.1%" is what the lowest tag_at above all of it would miss.
+    highest_ham = max(0.9, *(line["score"] for spam, line in zip(truth, lines, strict=True) if not spam))
+    missed = sum(line["score"] <= highest_ham for spam, line in zip(truth, lines, strict=True) if spam)
+    assert result["missed_at_1_in_1000"]["count"] == missed
 
 
 def test_wrong_labels_are_named_and_no_store_is_made(run, index):
@@ -74,7 +78,7 @@ def test_wrong_labels_are_named_and_no_store_is_made(run, index):
 
     assert result["worst_flagged"][0]["source"] == str(index.parent / HOSTILE)
     assert result["worst_missed"][0]["source"] == str(index.parent / "not-spam")
-    assert 12.5 in [row["points"] for row in result["thresholds"]]
+    assert {3, 7, 12.5} < {row["points"] for row in result["thresholds"]}
     assert [point["samples"] for point in result["learning_curve"]] == [70, 141]
     assert not (index.parent / "no-store").exists()
 
@@ -86,6 +90,8 @@ def test_the_report_is_private_self_contained_and_keeps_names_as_text(run, index
 
     assert stat.S_IMODE(report.stat().st_mode) == 0o600
     assert "<img src=x onerror=alert(1)>\\x1b[2J" in page.text
+    assert "The level in use is 7.0 points" in page.text
+    assert page.text.index("7 (tag_at)") < page.text.index("The error trade-off") < page.text.index("Confusion matrix")
     assert "script" not in dict(page.tags)
     assert addresses == []
     plots = [ElementTree.fromstring(plot) for plot in re.findall("<svg.*?</svg>", report.read_text())]
@@ -103,6 +109,8 @@ def test_folders_are_cut_by_delivery_time_and_the_text_is_safe_for_a_terminal(in
     result = run_milterd("evaluate", "--store", tmp_path / "none", *folders, check=False)
 
     assert "Tested on 15 spam and 15 ham" in result.stdout
+    assert "Of spam that is new to a site" in result.stdout
+    assert "textbook" not in result.stdout
     assert "alert(1)>\\x1b[2J" in result.stdout
     assert "\x1b" not in result.stdout
     assert result.returncode == 1

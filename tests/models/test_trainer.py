@@ -1,3 +1,6 @@
+import json
+
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -8,9 +11,8 @@ from milterd.filtering.counters import Counters
 from milterd.filtering.model_source import ModelSource
 from milterd.mailboxes.folders import find_messages
 from milterd.models import gate, switching, trainer
-from milterd.models.importing import textbook_from_samples
 from milterd.models.manifests import generation_ids
-from milterd.models.registry import read_learning
+from milterd.models.registry import Learning, Pin, read_learning
 from milterd.samples import samples
 from milterd.status import site_status
 from milterd.storage.site import Site
@@ -75,11 +77,16 @@ def test_one_bad_reporter_is_left_out_and_the_others_are_heard(small_site):
     assert "leaves out the labels from mallory" in site_status(small_site).held_back
 
 
-def test_a_trickle_of_bad_labels_is_held_back_too(small_site):
-    for first in range(800, 950, 25):
-        teach(small_site, True, *(made_up.message(False, number) for number in range(first, first + 25)), by="mallory")
+@pytest.mark.parametrize("names", [1, 15])
+def test_a_slow_trickle_of_bad_labels_is_held_back_before_it_does_harm(small_site, names):
+    """Each build is hardly worse than the one before it, so only the model of the admin's samples shows the drift."""
+    good = [made_up.message(False, number) for number in range(2000, 2100)]
+    for turn, first in enumerate(range(800, 950, 10)):
+        bad = [made_up.message(False, number) for number in range(first, first + 10)]
+        teach(small_site, True, *bad, by=f"mallory{turn % names}")
         trainer.apply_corrections(small_site)
-    assert "leaves out the labels from mallory" in site_status(small_site).held_back
+        assert max(verdict.score for verdict in verdicts(small_site, *good)) < TAG_AT
+    assert "leaves out the labels from" in site_status(small_site).held_back
 
 
 def test_undoing_the_bad_reporter_clears_what_was_held_back(small_site):
@@ -117,7 +124,7 @@ def test_losing_the_samples_does_not_switch_filtering_off(small_site):
     trainer.apply_corrections(small_site)
 
     assert site_status(small_site).ready
-    assert "too few to replace the model" in site_status(small_site).pinned
+    assert read_learning(small_site).pinned is Pin.LOST_SAMPLES
 
 
 def test_the_gate_ignores_noise():
@@ -154,12 +161,6 @@ def test_three_hundred_good_messages_called_spam_do_little_harm(corpus_store, na
     assert sum(verdict.score >= TAG_AT for verdict in verdicts(site, *spam)) / len(spam) > 0.85
 
 
-def test_exporting_a_model_removes_no_sample(small_site):
-    small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200))
-    textbook_from_samples(small_site)
-    assert len(entries(small_site)) == 260
-
-
 def test_a_workers_last_resort_is_never_a_model_that_was_held_back(small_site):
     trained = read_learning(small_site).active
     poison(small_site)
@@ -192,13 +193,26 @@ def test_a_model_that_catches_next_to_nothing_does_not_replace_a_good_one(small_
     assert "the ham samples probably hold spam" in site_status(small_site).held_back
 
 
-def test_a_first_model_that_catches_next_to_nothing_is_not_ready(site):
+def test_a_first_model_that_catches_next_to_nothing_leaves_the_starter_in_service(site):
     fill(site)
     spam_as_ham(site)
     trainer.train(site, None)
-    status = site_status(site)
-    assert not status.ready
-    assert any("train --undo" in str(note) for note in status.notes)
+    assert read_learning(site).is_candidate_useless
+    assert ModelSource(site.store, Counters()).generation.manifest.id == "starter"
+    assert any("train --undo" in str(note) for note in site_status(site).notes)
+
+
+@pytest.mark.parametrize(
+    ("stored", "pin"),
+    [
+        ("", Pin.NONE),
+        ("rolled back to 20260101-120000-00aa", Pin.ROLLBACK),
+        ("an imported model is in service", Pin.IMPORT),
+        ("only 3 spam and 0 ham samples are left, too few to replace the model", Pin.LOST_SAMPLES),
+    ],
+)
+def test_what_a_release_stored_as_a_sentence_is_read_as_a_pin(stored, pin):
+    assert msgspec.json.decode(json.dumps({"pinned": stored}), type=Learning).pinned is pin
 
 
 def test_a_rescue_from_a_junk_folder_that_was_trained_clears_the_next_such_mail(small_site):
