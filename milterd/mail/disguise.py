@@ -108,12 +108,12 @@ def plain_words(text: str, disguises: set[str], budget: Budget | None = None) ->
             disguises.add(disguise)
     if budget:
         budget.left -= _STEPS_PER_WORD * len(plain) + len("".join(plain)) // 4 + len("".join(plain.values()))
-    return list(filter(None, map(plain.get, words, words)))
+    return list(filter(None, map(plain.get, words, words))) if plain else words
 
 
 def plain_text(text: str, disguises: set[str]) -> str:
     """Return the plain words of a text with single spaces between them."""
-    if not text.isascii():
+    if not (text := text.replace("\xa0", " ")).isascii():
         return " ".join(plain_words(text, disguises))
     # Cutting only where spaces repeat makes far fewer pieces than cutting at every word.
     stretches = text.encode().translate(_TO_SPACES).decode().split("  ")

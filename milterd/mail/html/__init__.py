@@ -1,5 +1,5 @@
 """HTML and CSS to the text that a reader sees.
 
-turbohtml builds the tree and matches selectors. `sheet` finds the rules for each element, `properties` reads their
-values, `style` works out how visible these leave its text, and `page` collects the text.
+turbohtml builds the tree and matches selectors. `looks` finds the elements that could hide text, with the rules that
+`sheet` gives them. `style` works out how visible these leave the text, and `page` collects it.
 """

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from milterd.mail.caching import cached_large
 from milterd.mail.html.properties import ALIASES, INHERITED, READERS, SHORTHANDS, Value
 from milterd.mail.html.syntax import SPACE, lower
-from milterd.mail.html.values import DOUBTFUL, SHOWN, UnknownValueError
+from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, UnknownValueError
 
 NEVER, ELSEWHERE, PERHAPS, ALWAYS = range(4)
 """When a rule applies. ELSEWHERE is only for some readers, such as those with a phone or in dark mode."""
@@ -61,8 +61,8 @@ def _declaration(text: str) -> Declarations:
     name, _, written = text.partition(":")
     name, written = lower(name.strip(SPACE)), written.strip(SPACE)
     name = ALIASES.get(name, name)
-    if name.startswith(("--", "animation")) or name == "content":
-        return (Declaration(False, "--" if name[0] == "-" else name, written[: None if name == "content" else 100]),)
+    if name.startswith(("--", "animation")):  # Of a variable, we note only that one is set.
+        return (Declaration(False, "--" if name[0] == "-" else name[:30], written[:_MAX_VALUE]),)
     value, important = _IMPORTANT.subn("", lower(written))
     if not (name in READERS or name in SHORTHANDS) or not (value := value.rstrip(SPACE)) or "!" in value:
         return ()
@@ -85,7 +85,7 @@ def declarations(masked_text: str) -> Declarations:
 def under_condition(found: Declarations, when: int) -> Declarations:
     """A rule that applies only for some readers can reveal text, but does not hide it from the rest."""
     if when == ELSEWHERE:
-        revealing = [it for it in found if it.name in READERS and it.value not in (0, "none")]
+        revealing = [it for it in found if it.name in READERS and it.value not in (HIDDEN, "none")]
         return tuple([Declaration(it.is_important, it.name, SHOWN, False) for it in revealing])
     return found if when == ALWAYS else tuple([it._replace(is_certain=False) for it in found])
 

@@ -38,6 +38,7 @@ DEFAULTS: dict[str, Declarations] = dict.fromkeys(_IN_DOUBT.split(), (Declaratio
 DEFAULTS |= dict.fromkeys(("iframe", "template"), (Declaration(False, DRAWN, HIDDEN),))
 for _style, _names in _STYLES.items():
     DEFAULTS |= {name: DEFAULTS.get(name, ()) + declarations(_style) for name in _names.split()}
+BLOCKS = f"{_STYLES['display:block']} {_STYLES['display:table']}".split()
 
 
 def presentation(element: Element) -> str:

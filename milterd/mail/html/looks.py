@@ -1,6 +1,8 @@
 """Finds the few elements that could hide text, and works out styles only for those and for what surrounds them."""
 
 from collections.abc import Sequence
+from itertools import takewhile
+from typing import cast
 
 from turbohtml import Document, Element
 
@@ -39,7 +41,7 @@ def _unruled_effects(look: str) -> Effects:
 def _size(document: Document, length: int, budget: Budget) -> int:
     """Pay for a page's elements and for the length of their attributes, and return the price."""
     before = budget.left
-    budget.spend((elements := int(document.xpath("count(//*)"))) + length // 200)  # type: ignore[arg-type]
+    budget.spend((elements := int(cast(float, document.xpath("count(//*)")))) + length // 200)
     if elements * length > _SAFE_CHARACTERS:  # Each time that an element is reopened, its attributes come again.
         for element in document.iter_elements(_FORMATTING):
             budget.spend(sum([20 + len(element.attr(name) or "") for name in element.attrs]) // 100)
@@ -71,24 +73,22 @@ class Looks:
         }
         """Inside an element whose style is plain, only these can have one that is not."""
 
-    def style(self, element: Element, parent: Style | None) -> Style:
-        """The parent's style is worked out too if it is not given."""
-        if not parent:
-            chain = []
-            for ancestor in element.ancestors:
-                if parent := self._styles.get(ancestor):
-                    break
-                chain.append(ancestor)
-            for ancestor in reversed(chain):
-                parent = self.style(ancestor, parent)
+    def style_around(self, element: Element) -> Style:
+        """Work out the parent's style, where it was not needed until now."""
+        unknown = list(takewhile(lambda ancestor: ancestor not in self._styles, element.ancestors))
+        style = self._styles[(unknown[-1] if unknown else element).parent]
+        for ancestor in reversed(unknown):
+            style = self.style(cast(Element, ancestor), style)
+        return style
+
+    def style(self, element: Element, parent: Style) -> Style:
         tag, rules = element.tag, self.sheet.matched.get(element, ())
         if tag == "a" and element.attr("href") is None:
             tag = "span"
         hints, inline = presentation(element), element.attr("style") or ""
         key = (parent, tag, hints, inline, *rules)
-        if element in self._reopened:
-            style = inherit(parent, _UNKNOWN)
-        elif not (style := self._known.get(key)):
+        style = inherit(parent, _UNKNOWN) if element in self._reopened else self._known.get(key)
+        if not style:
             style = self._known[key] = inherit(parent, self._effects(tag, hints, inline, rules))
         self._styles[element] = style
         return style

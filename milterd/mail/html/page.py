@@ -8,16 +8,15 @@ import turbohtml
 from turbohtml import Comment, Element, Text
 
 from milterd.mail.budget import Budget, TooComplexError
-from milterd.mail.html.elements import DEFAULTS
+from milterd.mail.html.elements import BLOCKS
 from milterd.mail.html.looks import Looks
-from milterd.mail.html.style import Style, effects, inherit
+from milterd.mail.html.style import Style
 from milterd.mail.html.syntax import lower
 from milterd.mail.html.values import DOUBTFUL, SHOWN
 
 CELL, BREAK, PARAGRAPH, HALF_LINE = "\x1c", "\x1d", "\x1e", "\x1f"
 """These stand at each end of a cell, a block, a paragraph and a line break. Python takes them for white space."""
-_BY_KIND = {tag: inherit(Style(), effects(tag, declared)) for tag, declared in DEFAULTS.items()}
-_EDGES = {tag: BREAK for tag, style in _BY_KIND.items() if style.is_block} | {"td": CELL, "th": CELL, "br": HALF_LINE}
+_EDGES = dict.fromkeys(BLOCKS, BREAK) | {"td": CELL, "th": CELL, "br": HALF_LINE}
 _EDGES |= dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6", "p", "pre", "blockquote"), PARAGRAPH)
 
 MAX_TAGS, MAX_DEPTH = 12_000, 400
@@ -86,25 +85,23 @@ class Page:
             if rest and _RESTYLES.search(rest):
                 raise TooComplexError
             is_quirky = not _MODERN_DOCTYPE.match(html, 0, 300)
-            self._looks = Looks(document, len(html), is_quirky, budget)
-            self._add_children(document, None, MAX_DEPTH)
-            for text in filter(_WORD.search, self._looks.sheet.generated):
+            looks = Looks(document, len(html), is_quirky, budget)
+            self._add_children(document, None, looks, MAX_DEPTH)
+            for text in filter(_WORD.search, looks.sheet.generated):
                 self._add_doubtful(BREAK + text + BREAK)
         except TooComplexError:
             self.pieces, self.links, self.pictures, self._doubtful = [], [], [], []
             self._add_unread(document)
-        finally:
-            vars(self).pop("_looks", None)  # It holds the tree, and a message may have a thousand pages.
         if rest:
             self.is_complete = False
             self._add_markup(rest)
 
-    def _add_children(self, element: Any, style: Style | None, depth: int) -> None:
+    def _add_children(self, element: Any, style: Style | None, looks: Looks, depth: int) -> None:
         """This runs for every node, so it does the least that it can. The style is None where it is plain."""
         if not depth:
             self._add_unread(element)
             return
-        add, suspects = self.pieces.append, self._looks.suspects
+        add, suspects = self.pieces.append, looks.suspects
         for child in element:
             kind = type(child)
             if kind is Text:
@@ -119,15 +116,15 @@ class Page:
                 elif style and not style.displayed:
                     edge = None
                 else:
-                    inner = self._looks.style(child, style)
+                    inner = looks.style(child, style or looks.style_around(child))
                     edge = _EDGES.get(tag, BREAK) if inner.is_block else None
                     inner = None if inner.is_plain else inner
                 if edge:
                     add(edge)
                 if tag in _NOTABLE:
-                    self._add_notable(child, tag, inner, depth - 1)
+                    self._add_notable(child, tag, inner, looks, depth - 1)
                 else:
-                    self._add_children(child, inner, depth - 1)
+                    self._add_children(child, inner, looks, depth - 1)
                 if edge:
                     add(edge)
             elif kind is Comment:
@@ -155,17 +152,16 @@ class Page:
             self._hidden.append(text)
             self.pieces.append(" " if style.leaves_gap else "")
 
-    def _add_notable(self, element: Element, tag: str, style: Style | None, depth: int) -> None:
+    def _add_notable(self, element: Element, tag: str, style: Style | None, looks: Looks, depth: int) -> None:
         value, start, sight = element.attr, len(self.pieces), style.picture_sight if style else SHOWN
         if tag in _LINKING:
             pictures, doubtful = len(self.pictures), len(self._doubtful)
-            self._add_children(element, style, depth)
+            self._add_children(element, style, looks, depth)
             if (not style or style.displayed) and (target := value(_LINKING[tag]) or value("xlink:href")):
                 # A link is surely shown only if something in it is.
                 inside = self.pieces[start : start + _MAX_LINK_PIECES] if len(self._doubtful) == doubtful else ()
-                is_seen = sight == SHOWN and (
-                    len(self.pictures) > pictures or any(map(str.strip, inside)) or tag == "area"
-                )
+                is_filled = len(self.pictures) > pictures or any(map(str.strip, inside)) or tag == "area"
+                is_seen = is_filled and sight == SHOWN
                 self.links.append(Link(target, SHOWN if is_seen else DOUBTFUL, start, len(self.pieces), tag == "form"))
         elif tag == "noscript":  # It is parsed as text, since some programs do so.
             self._add_markup(element.text)

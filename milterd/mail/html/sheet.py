@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from turbohtml import Document, Element, Namespace
@@ -20,6 +21,8 @@ _STYLE_ELEMENT = re.compile(r"<style[^<>]*+>(.*?)(?:</style|\Z)", re.IGNORECASE 
 _SHORT_AND_LASTING = re.compile(
     r"([-\w]+)(?: (?:[0-2]?\.?[0-9]s|[0-9]{1,3}ms|linear|ease[-inout]*)){1,3} (?:forwards|both)"
 )
+_CONTENT = re.compile(r"(?<![-\w])content\s*:([^;]*)", re.IGNORECASE)
+_CLASS_OR_ID = re.compile(r"[.#]([-\w]++)")
 _DEEP = ">".join(60 * "*")
 
 
@@ -78,13 +81,14 @@ class Sheet:
         self.matched: defaultdict[Element, list[int]] = defaultdict(list)
         """The indexes of each element's rules, the weakest first."""
         self._frames: defaultdict[str, list[tuple[_Block, Declarations]]] = defaultdict(list)
-        self._budget = budget
+        self._document, self._budget = document, budget
         ranked: list[tuple[tuple[int, int, int], int, str]] = []
-        for block, body in self._read(document):
+        for block, body in self._read():
+            if not (block.animation or self._may_be_in_use(block.selectors)):
+                continue
             budget.spend(price(body))
             found = declarations(body)
-            contents = [str(declared.value) for declared in found if declared.name == "content"]
-            self.generated += ["".join(text.split('"')[1::2]).translate(UNMASK) for text in contents]
+            self.generated += ["".join(text.split('"')[1::2]).translate(UNMASK) for text in _CONTENT.findall(body)]
             if block.animation:
                 self._frames[block.animation].append((block, found))
             elif found:
@@ -102,8 +106,20 @@ class Sheet:
             for element in elements:
                 self.matched[element].append(number)
 
-    def _read(self, document: Document) -> Iterator[tuple[_Block, str]]:
-        for element in document.iter_elements(("body", "style", "noscript")):
+    @cached_property
+    def _names(self) -> set[str]:
+        values = [f"{it.attr('class')} {it.attr('id')}" for it in self._document.select("[class],[id]")]
+        return set(" ".join(set(values)).lower().split())
+
+    def _may_be_in_use(self, selectors: str) -> bool:
+        """Templates bring many rules for classes that the page lacks. This is much quicker than reading them."""
+        self._budget.spend(1 + len(selectors) // 16 + selectors.count(","))
+        if "(" in selectors or "[" in selectors or not selectors.isascii():
+            return True
+        return any(map(self._names.issuperset, map(_CLASS_OR_ID.findall, selectors.lower().split(","))))
+
+    def _read(self) -> Iterator[tuple[_Block, str]]:
+        for element in self._document.iter_elements(("body", "style", "noscript")):
             sheets, when = [], media(element.attr("media") or "")
             if element.namespace is Namespace.MATHML or element.closest("template"):
                 continue
