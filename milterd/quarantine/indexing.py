@@ -24,11 +24,11 @@ from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import split_message
 from milterd.quarantine import index
 from milterd.quarantine.claims import settle_abandoned
-from milterd.quarantine.domains import shows_own_domain
 from milterd.quarantine.index import BATCH, BLOCKED_RANK, IS_CLOSED, IS_HELD, contents, copies, families, held
 from milterd.quarantine.search import recipient_columns, search_text
 from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, damaged_folder, parse_held
 from milterd.quarantine.summaries import Summary, summarise
+from milterd.senders.own_domains import shows_own_domain
 from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError
 from milterd.storage.files import file_lock, finished_files, make_directory, write_file

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from milterd.bayes.explain import Evidence, explanation
 from milterd.decisions import history
+from milterd.decisions.adjustments import DOUBTS
 from milterd.errors import MilterdError
 from milterd.mail.display import Display, display
 from milterd.mail.headers import header_text
@@ -65,7 +66,10 @@ def _reasons(reviewer: Reviewer, entry: HeldMessage, envelope: HeldEnvelope) -> 
     for recipient in entry.chosen:
         for adjustment in envelope.outcomes[recipient].adjustments if recipient in envelope.outcomes else ():
             change = f" Points: {adjustment.change:+.1f}." if adjustment.change and reviewer.sees_all else ""
-            recipients_of[adjustment.sentence + change].append(recipient)
+            sentence = adjustment.sentence
+            if reviewer.is_recipient and (jargon := DOUBTS.get(adjustment.proof)):
+                sentence = sentence.replace(jargon, "nothing proves who sent this message")
+            recipients_of[sentence + change].append(recipient)
     return [
         sentence if recipients == entry.chosen else f"For {', '.join(recipients)}: {sentence}"
         for sentence, recipients in recipients_of.items()

@@ -1,5 +1,6 @@
 """Turn a reviewer's scope and a filter into SQL conditions on messages and on their copies."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from milterd.decisions.records import reference_time
+from milterd.decisions.records import RANDOM_BITS, reference_time
 from milterd.errors import MilterdError
 from milterd.mail.addresses import canonical, domain_of, mailbox_of
 from milterd.quarantine.index import BLOCKED_RANK, FATES, checked_id, copies, held
@@ -146,8 +147,8 @@ def _message_conditions(wanted: Filter) -> list[Condition]:
         conditions.append(held.c.score >= wanted.min_score)
     if wanted.max_score is not None:
         conditions.append(held.c.score <= wanted.max_score)
-    if wanted.since:
-        conditions.append(held.c.time >= wanted.since)
+    if wanted.since:  # An ID begins with its time, and has an index.
+        conditions.append(held.c.id >= f"{math.ceil(wanted.since * 1000) << RANDOM_BITS:016x}")
     if wanted.before:
         conditions.append(held.c.time < wanted.before)
     if wanted.family:

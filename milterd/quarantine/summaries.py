@@ -16,7 +16,7 @@ from milterd.quarantine.spool import HeldEnvelope
 MAX_SHOWN_CHARACTERS = 200
 _MAX_REPLY_ADDRESSES = 3
 _DANGERS = {
-    "forged": "Probably forged: the owner of this address's domain does not vouch for the message.",
+    "forged": "Probably forged: its domain does not vouch for this message.",
     "own-name": "Probably forged: it came from outside, in the name of an address here.",
     "protected-name": "It bears the name of someone here, but not their address.",
     "look-alike": "Its address only looks like one of ours.",
@@ -54,8 +54,8 @@ class Summary(msgspec.Struct, array_like=True, frozen=True):
 
     @property
     def name(self) -> str:
-        name = self.author.rpartition("<")[0] or self.author.replace(self.author_address, "")
-        return "" if name == self.author_address else name.strip(' "<>()')
+        name = self.author.rpartition("<")[0] or self.author.replace(self.author_address, "").strip(" <>()")
+        return name.strip(' "')
 
     @property
     def is_proved(self) -> bool:

@@ -36,7 +36,7 @@ def front_page() -> str | Response:
     # The mail of a like address must not take the place of what has just been dealt with.
     if not (page.rows or outcome or place.in_part) and "@" in place.q:
         return redirect(place.url(in_part="yes"))
-    since = place.filter._replace(up_to="", since=reference_time(up_to) + 0.001)
+    since = place.filter._replace(up_to="", since=reference_time(up_to) + 0.0005)
     return render_template(
         "mine.html" if g.link else "queue.html",
         place=place,

@@ -3,7 +3,6 @@
 import os
 import re
 import threading
-import time
 from contextlib import contextmanager
 
 from selenium import webdriver
@@ -127,12 +126,13 @@ class Browser(webdriver.Chrome):
         )
         with self.loading():
             touch()
-            second = time.monotonic() + again_after
         if again_after:
-            # On a slow machine the second touch comes just after the page, which is the worst time for it.
-            time.sleep(max(second - time.monotonic(), 0))
+            # The page is shown as it would be by then if it had come at once, however slow this machine is.
+            rewind = "document.getAnimations().forEach(one => { one.pause(); one.currentTime = arguments[0] })"
+            self.execute_script(rewind, 1000 * again_after)
+            self.execute_script("addEventListener('click', (event) => (window.hit = event.target.localName), true)")
             touch()
-            time.sleep(0.2)
+            wait_until(lambda: self.execute_script("return window.hit"), "the second touch", timeout=10)
             assert self.execute_script("return document.getElementById('busy').hidden")
 
     def follow_key(self, key):
