@@ -41,7 +41,7 @@ from milterd.text import counted, local_time
 _EVIDENCE_SHOWN = 10
 _DOMAINS_SHOWN = 5
 _COPY_FIELDS = ("recipient", "state", "closed", "closed_by", "is_blocked", "doubted")
-_RESULT_FIELDS = ("id", "ok", "learned", "note", "changed", "recipients", "trouble")
+_RESULT_FIELDS = ("id", "ok", "learned", "note", "recipients", "trouble")
 
 
 def _admin() -> Reviewer:
@@ -211,7 +211,8 @@ def _say_result(choice: Choice, result: Result, as_json: bool) -> None:
         summary, rules = result.entry and result.entry.summary, result.effect.rules if result.effect else ()
         fields |= {name: getattr(summary, name, "") for name in ("subject", "author", "author_address")}
         fields["allowed"] = next((rule.sender for rule in rules if rule.kind == "allow"), "")
-        fields["is_partial"] = result.changed and any(copy.state == "held" for copy in result.others)
+        fields["changed"] = bool(result.changed)
+        fields["is_partial"] = fields["changed"] and any(copy.state == "held" for copy in result.others)
         say_json(fields)
     elif result.ok:
         is_one_of_several = result.changed and result.others
@@ -220,7 +221,7 @@ def _say_result(choice: Choice, result: Result, as_json: bool) -> None:
         taught = f", and {result.effect.told(choice == 'confirm')}" if result.effect else ""
         say(f"{result.id}: {FATE_OF[choice]}{whom}{taught}{note and f' ({note})'}")
     if not result.ok:
-        reached = f"released for {', '.join(result.recipients)}, but not for the rest: " * result.changed
+        reached = f"released for {', '.join(result.recipients)}, but not for the rest: " if result.changed else ""
         warn(f"{result.id}: {reached}{result.note}" + "; --again sends it anyway" * (result.trouble == "in doubt"))
 
 

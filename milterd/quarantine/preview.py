@@ -32,6 +32,7 @@ class Preview(NamedTuple):
     """All of its text is the sender's: escape it for wherever it is shown."""
 
     envelope: HeldEnvelope
+    """It names every recipient, also those outside the reviewer's scope."""
     summary: Summary
     headers: list[tuple[str, str]]
     display: Display
@@ -86,7 +87,7 @@ def preview(site: Site, reviewer: Reviewer, entry: HeldMessage) -> Preview:
         headers = [(name, value) for name, value in headers if name.lower() in _HEADERS_FOR_ALL]
     return Preview(
         envelope=envelope,
-        summary=replace(summarise(envelope, outline), dangers=entry.summary.dangers),
+        summary=summarise(envelope, outline),
         headers=[(name[:100], header_text(value, charset=outline.charset)) for name, value in headers[:MAX_LISTED]],
         display=display(outline),
         attachments=[(part.filename[-200:], part.type) for part in outline.parts if part.is_attachment][:MAX_LISTED],

@@ -271,8 +271,8 @@ def problems(site: Site, reviewer: Reviewer) -> list[str]:
     return list(filter(None, (catch_up(site), damage_note(site.store)))) if reviewer.sees_all else []
 
 
-def read_whole(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
-    """Return a held message's envelope and bytes. The envelope names every recipient, so it is not for showing."""
+def read(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
+    """Return a held message's envelope and bytes. The envelope names every recipient, also those outside the scope."""
     if entry.state != "held":
         raise MilterdError(f"{entry.id} is no longer held: it was {index.describe_fate(entry)}")
     with site.database.reading() as connection:
@@ -286,12 +286,6 @@ def read_whole(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
     except (OSError, MilterdError) as error:
         cause = getattr(error, "strerror", error)
         raise MilterdError(f"the spool file {path} is damaged ({cause})", "restore it, or delete the message") from None
-
-
-def read(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
-    """Return a held message's envelope, without the recipients that the entry leaves out, and its bytes."""
-    envelope, message = read_whole(site, entry)
-    return envelope.narrowed({copy.position for copy in entry.copies}), message
 
 
 def original(site: Site, reference: str) -> bytes | None:

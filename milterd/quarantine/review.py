@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -53,8 +54,8 @@ class Result(NamedTuple):
     """The message as it stood when the choice was made, if it could be looked up."""
     ok: bool
     """Every chosen copy now has the fate that was asked for, whoever gave it."""
-    recipients: Sequence[str] = ()
-    """Those whose copies this very call gave their fate."""
+    changed: Sequence[Copy] = ()
+    """The copies that this very call gave their fate."""
     trouble: Trouble = ""
     note: str = ""
     """Why not, or what else the person should know."""
@@ -62,24 +63,18 @@ class Result(NamedTuple):
     """What the choice did to the model's labels and to the rules."""
 
     @property
-    def changed(self) -> bool:
-        return bool(self.recipients)
+    def recipients(self) -> list[str]:
+        return [copy.recipient for copy in self.changed]
 
     @property
     def learned(self) -> bool:
         return self.effect is not None and self.effect.teaches
 
     @property
-    def addresses(self) -> list[str]:
-        """List the canonical addresses of the `recipients`."""
-        visible, own = self.entry.copies if self.entry else [], set(self.recipients)
-        return list(dict.fromkeys(copy.address for copy in visible if copy.recipient in own))
-
-    @property
     def others(self) -> list[Copy]:
         """List the other copies that were held, as far as the reviewer may see them."""
-        visible, own = self.entry.copies if self.entry else [], set(self.recipients)
-        return [copy for copy in visible if copy.state != "delivered" and copy.recipient not in own]
+        visible, own = self.entry.copies if self.entry else [], set(self.changed)
+        return [copy for copy in visible if copy.state != "delivered" and copy not in own]
 
     def noted(self, note: str) -> "Result":
         return self._replace(note="; ".join(filter(None, (self.note, note))))
@@ -99,7 +94,7 @@ def describe_copies(copies: Iterable[Copy]) -> str:
 
 
 def _release_result(entry: HeldMessage, marks: bytearray, receipt: Receipt, fault: str) -> Result:
-    reached = [copy.recipient for copy in entry.chosen_copies if marks[copy.position] == Mark.DELIVERED]
+    reached = [copy for copy in entry.chosen_copies if marks[copy.position] == Mark.DELIVERED]
     if len(reached) == len(entry.chosen):
         note = fault and f"it was delivered, and the lists will show that once this is mended: {fault}"
         return Result(entry.id, entry, True, reached, "fault" if fault else "", note)
@@ -127,60 +122,54 @@ class _BusyError(Exception):
     """Another reviewer has claimed one of the chosen copies."""
 
 
+@dataclass
 class Review:
-    """One action of one reviewer.
+    """One action of one reviewer."""
 
-    With `allow`, releasing also allows the sender for those who got the message. With `undoable`, deleting and
-    confirming keep the file for UNDO_SECONDS. A copy that may have been delivered is sent again only if that doubt
-    arose before the time `again`, when the reviewer was told of it.
-    """
-
-    def __init__(
-        self,
-        site: Site,
-        reviewer: Reviewer,
-        choice: Choice,
-        allow: bool = False,
-        undoable: bool = False,
-        again: float = 0,
-    ) -> None:
-        self._site, self._reviewer, self._choice, self._allow, self._again = site, reviewer, choice, allow, again
-        self.moment = time.time()
-        """`undoing.undo` knows the action by this."""
-        self._keep_until = self.moment + undoing.UNDO_SECONDS if undoable else 0
-        self._patience = PATIENCE_SECONDS
-        self._stopped = ""
-        """A fault that the remaining messages would only wait for too."""
+    site: Site
+    reviewer: Reviewer
+    choice: Choice
+    allow: bool = False
+    """Releasing also allows the sender, for those who get the message."""
+    undoable: bool = False
+    again: float = 0
+    """When the reviewer was told of copies that may have been delivered. A later doubt still stops a release."""
+    moment: float = field(default_factory=time.time)
+    """`undoing.undo` knows the action by this."""
+    _waited: float = 0
+    _stopped: str = ""
+    """A fault that the remaining messages would only wait for too."""
 
     def run(self, selection: Selection, limit: int | None = None) -> Iterator[Result]:
         """Decide each selected message. One that fails stays held, and does not stop the rest."""
-        site, wanted = self._site, selection.wanted._replace(state="held")
-        ids = queries.selected_ids(site, self._reviewer, selection, limit)
-        if self._choice != "release":
+        site, wanted = self.site, selection.wanted._replace(state="held")
+        ids = queries.selected_ids(site, self.reviewer, selection, limit)
+        if self.choice != "release":
             for batch in batches(ids, _BATCH):
                 yield from self._patiently(self._remove, wanted, batch)
             return
         settle_abandoned(site)  # What a failed try delivered must be on record before anything is sent again.
         config = site.config.quarantine
         with closing(SmtpClient(config.smtp)) as usual, closing(SmtpClient(config.smtp_without_bcc)) as without_bcc:
-            for held_id in ids:
-                if self._stopped:
-                    yield Result(held_id, None, False, trouble="fault", note=self._stopped)
-                else:
-                    listeners = usual, without_bcc if config.smtp_without_bcc else usual
-                    yield self._patiently(self._release, wanted, held_id, *listeners)
+            listeners, waiting = (usual, without_bcc if config.smtp_without_bcc else usual), ids[::-1]
+            while waiting and not self._stopped:
+                yield self._patiently(self._release, wanted, waiting.pop(), *listeners)
+        entries = {}
+        with suppress(DatabaseError):
+            entries = {one.id: one for one in queries.selected(site, self.reviewer, Selection(waiting, wanted=wanted))}
+        yield from (Result(rest, entries.get(rest), False, (), "fault", self._stopped) for rest in waiting[::-1])
 
     def _patiently(self, step: Callable[..., T], *arguments: object) -> T:
         """Repeat a step that meets another reviewer's claim, so as to report how that reviewer's work ended."""
         while True:
             with suppress(_BusyError):
                 return step(*arguments)
-            self._patience -= _PAUSE_SECONDS
+            self._waited += _PAUSE_SECONDS
             time.sleep(_PAUSE_SECONDS)
 
     def _sort_out(self, connection: sa.Connection, wanted: Filter, ids: Sequence[str]) -> list[HeldMessage | Result]:
         """Return the entry of each message that is free to be decided, and the result of each other."""
-        entries = {one.id: one for one in queries.load(self._site, connection, Search(self._reviewer, wanted), ids)}
+        entries = {one.id: one for one in queries.load(self.site, connection, Search(self.reviewer, wanted), ids)}
         busy = claimants(connection, ids)
 
         def sorted_out(held_id: str) -> HeldMessage | Result:
@@ -189,14 +178,14 @@ class Review:
             if entry.state != "held":
                 fates = {describe_fate(copy) for copy in entry.chosen_copies}
                 note = f"already {fates.pop()}" if len(fates) == 1 else describe_copies(entry.chosen_copies)
-                is_as_asked = all(copy.state == FATE_OF[self._choice] for copy in entry.chosen_copies)
+                is_as_asked = all(copy.state == FATE_OF[self.choice] for copy in entry.chosen_copies)
                 return Result(held_id, entry, is_as_asked, (), "decided", note)
             if others := [busy[key] for key in _keys([entry]) if key in busy]:
-                if self._patience > 0:
+                if self._waited < PATIENCE_SECONDS:
                     raise _BusyError
-                note = f"it is being dealt with by {self._reviewer.name_for(others[0])}"
+                note = f"it is being dealt with by {self.reviewer.name_for(others[0])}"
                 return Result(held_id, entry, False, (), "decided", note)
-            if self._choice == "release" and entry.doubted > self._again:
+            if self.choice == "release" and entry.doubted > self.again:
                 note = f"it may have been delivered at {local_time(entry.doubted)}, when the mail server did not answer"
                 return Result(held_id, entry, False, (), "in doubt", note)
             return entry
@@ -204,33 +193,35 @@ class Review:
         return list(map(sorted_out, ids))
 
     def _remove(self, wanted: Filter, ids: Sequence[str]) -> list[Result]:
-        site, lessons = self._site, {}
-        if self._choice == "confirm":  # Closing a message may remove its file.
+        site, lessons = self.site, {}
+        if self.choice == "confirm":  # Closing a message may remove its file.
             with site.database.reading() as connection:
                 found = self._sort_out(connection, wanted, ids)
             lessons = {entry.id: self._correction(entry) for entry in found if isinstance(entry, HeldMessage)}
         with indexing.closing(site) as connection:
             found = self._sort_out(connection, wanted, ids)
             keys = _keys(entry for entry in found if isinstance(entry, HeldMessage))
-            fate = FATE_OF[self._choice]
-            index.close_copies(connection, keys, fate, self._reviewer.name, self.moment, self._keep_until)
-        results = [Result(one.id, one, True, one.chosen) if isinstance(one, HeldMessage) else one for one in found]
+            keep_until = self.moment + undoing.UNDO_SECONDS if self.undoable else 0
+            index.close_copies(connection, keys, FATE_OF[self.choice], self.reviewer.name, self.moment, keep_until)
+        results = [
+            Result(one.id, one, True, one.chosen_copies) if isinstance(one, HeldMessage) else one for one in found
+        ]
         return self._teach(results, lessons)
 
     def _release(self, wanted: Filter, held_id: str, usual: SmtpClient, without_bcc: SmtpClient) -> Result:
-        site, entry, marks, receipt, fault = self._site, None, bytearray(), Receipt([], {}), ""
+        site, entry, marks, receipt, fault = self.site, None, bytearray(), Receipt([], {}), ""
         try:
             with site.database.reading() as connection:
                 (found,) = self._sort_out(connection, wanted, [held_id])
             if isinstance(found, Result):
                 return found
-            envelope, message = queries.read_whole(site, entry := found)
+            envelope, message = queries.read(site, entry := found)
             with new_claim(site, len(envelope.recipients)) as claim:
                 with site.database.writing() as connection:
                     (found,) = self._sort_out(connection, wanted, [held_id])
                     if isinstance(found, Result):
                         return found
-                    claim.take(connection, _keys([entry := found]), self._reviewer.name)
+                    claim.take(connection, _keys([entry := found]), self.reviewer.name)
                 marks = claim.marks
                 try:
                     # When others got the message at once, the mail server made its BCC copies for everyone.
@@ -253,21 +244,21 @@ class Review:
 
     def _correction(self, entry: HeldMessage, message: bytes = b"") -> Correction | str:
         """Return what the choice says about a message, or why the message cannot be read."""
-        is_spam, sample = self._choice == "confirm", None
+        is_spam, sample = self.choice == "confirm", None
         # A recipient's release is as good as a rescue from Junk, unless they were warned of the message.
-        is_rescue = self._reviewer.is_recipient and not (is_spam or entry.summary.cautions)
+        is_rescue = self.reviewer.is_recipient and not (is_spam or entry.summary.cautions)
         try:
-            message = message or queries.read_whole(self._site, entry)[1]
+            message = message or queries.read(self.site, entry)[1]
             with suppress(UnlearnableError):
                 sample = Sample.of(split_message(message), f"held message {entry.id}", int(entry.time))
-            marks = read_saved_marks(self._site.config, message, verify=False)
+            marks = read_saved_marks(self.site.config, message, verify=False)
         except Exception as error:
             return _cause(error)
         return Correction(
             sample=sample,
             spam=is_spam,
-            reporter=self._reviewer.reporter,
-            way=Way.ALLOW if self._allow else Way.MOVE if is_rescue else Way.LABEL,
+            reporter=self.reviewer.reporter,
+            way=Way.ALLOW if self.allow else Way.MOVE if is_rescue else Way.LABEL,
             marks=replace(marks, is_signed=entry.summary.is_proved),
             origin=undoing.label_origin(entry.id, self.moment) if is_spam else "",
             reference=entry.id,
@@ -278,11 +269,11 @@ class Review:
         by_id, corrections = {result.id: result for result in results}, []
         for result in results:
             if result.changed and isinstance(lesson := lessons.get(result.id), Correction):
-                corrections.append(replace(lesson, recipients=result.addresses))
+                corrections.append(replace(lesson, recipients=[copy.address for copy in result.changed]))
             elif result.changed and lesson:
                 by_id[result.id] = result.noted(f"not learned: {lesson}")
         try:
-            effects = apply(self._site, corrections) if corrections else []
+            effects = apply(self.site, corrections) if corrections else []
             for correction, effect in zip(corrections, effects, strict=True):
                 by_id[correction.reference] = by_id[correction.reference]._replace(effect=effect)
         except Exception as error:

@@ -5,7 +5,7 @@ A spool file is one line of JSON, the envelope, and then the message exactly as 
 
 import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -66,18 +66,6 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
     def is_blocked_for(self, recipient: str) -> bool:
         outcome = self.outcomes.get(recipient)
         return outcome is not None and any(adjustment.code == "blocked" for adjustment in outcome.adjustments)
-
-    def narrowed(self, positions: Container[int]) -> "HeldEnvelope":
-        """Return the envelope with only the recipients at these positions."""
-        kept = {recipient for position, recipient in enumerate(self.everyone) if position in positions}
-        return msgspec.structs.replace(
-            self,
-            recipients={to: options for to, options in self.recipients.items() if to in kept},
-            delivered_to=[to for to in self.delivered_to if to in kept],
-            mailers={to: mailer for to, mailer in self.mailers.items() if to in kept},
-            resolved={to: address for to, address in self.resolved.items() if to in kept},
-            outcomes={to: outcome for to, outcome in self.outcomes.items() if to in kept},
-        )
 
 
 def bytes_held(store: Store) -> int:

@@ -78,8 +78,9 @@ def _success(choice: Choice, changed: list[Result], undo_url: str) -> Notice:
     elif learned := sum(result.learned for result in changed):
         text += f"; learned {learned:,} as {'spam' if choice == 'confirm' else 'ham'}"
     if choice == "release" and len(changed) == 1 and first.entry and not g.link:
-        rules = rules_in_force(first.entry.summary.author_address, first.addresses)
-        offer = None if all(rule and rule.kind == "allow" for rule in rules) else (first.entry, first.addresses)
+        addresses = [copy.address for copy in first.changed]
+        rules = rules_in_force(first.entry.summary.author_address, addresses)
+        offer = None if all(rule and rule.kind == "allow" for rule in rules) else (first.entry, addresses)
     return Notice("good", text.removesuffix(".") + ".", (), _subject(_entries(changed)), undo_url, offer)
 
 
@@ -96,14 +97,15 @@ def _notes(choice: Choice, results: list[Result]) -> Iterator[Notice]:
     alike = defaultdict[tuple[bool, bool, bool, str], list[Result]](list)
     for result in results:
         if note := _note(result):
-            alike[result.changed, result.ok, result.trouble == "in doubt", note].append(result)
+            alike[bool(result.changed), result.ok, result.trouble == "in doubt", note].append(result)
     for (changed, ok, is_in_doubt, note), some in sorted(alike.items())[:_NOTES_SHOWN]:
         messages = counted(len(some), "message")
         opening = f"For {messages}" if changed else f"Left {messages} alone" if ok else f"Could not {choice} {messages}"
         text = f"{f'No answer about {messages}' if is_in_doubt else opening}: {note}."
         yield Notice("note" if ok else "bad", text, () if ok else _entries(some), _subject(_entries(some)))
-    if left := sum(len(some) for _, some in sorted(alike.items())[_NOTES_SHOWN:]):
-        yield Notice("note", f"There is more to say of {counted(left, 'other message')}. Open each to see its copies.")
+    if left := [result for _, some in sorted(alike.items())[_NOTES_SHOWN:] for result in some]:
+        text = f"There is more to say of {counted(len(left), 'other message')}. Open each to see its copies."
+        yield Notice("note", text, _entries([result for result in left if not result.ok]))
 
 
 def _carry_out(choice: Choice, selection: Selection, place: Place) -> None:

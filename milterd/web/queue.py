@@ -38,7 +38,7 @@ def front_page() -> str | Response:
         return redirect(place.url(in_part="yes"))
     since = place.filter._replace(up_to="", since=reference_time(up_to) + 0.0005)
     return render_template(
-        "mine.html" if g.link else "queue.html",
+        "list.html",
         place=place,
         here=place._replace(through=page.next or "", up_to=up_to if page.next or place.after else ""),
         page=page,

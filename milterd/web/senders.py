@@ -30,7 +30,7 @@ PAGE = 100
 MAX_RECIPIENTS = 20
 """For a message with more recipients, the page offers no rule: one for their domain serves better."""
 _KINDS: tuple[Kind, ...] = ("allow", "block")
-_WHAT_TO_DO = "Open one of their held messages and choose Always allow, which also trusts the server that sent it."
+_WHAT_TO_DO = "open a message of theirs and choose Always allow, which trusts the server that sent it."
 
 
 def _is_one_address(text: str) -> bool:
@@ -106,10 +106,10 @@ def _doubt_about(rule: Rule) -> str:
         queries.find(g.site, g.reviewer, wanted._replace(state=state), "time", 1) for state in ("held", "released")
     )
     if not (newest := next(filter(None, found), None)):
-        return f"This works only if their mail carries proof of who sent it. If it is held all the same: {_WHAT_TO_DO}"
+        return f"This works only if their mail carries proof of who sent it. If it is still held, {_WHAT_TO_DO}"
     if newest[0].summary.is_proved:
         return ""
-    return f"But their mail carries no proof of who sent it, so it will still be held. {_WHAT_TO_DO}"
+    return f"But their mail carries no proof of who sent it, so it will still be held. To mend that, {_WHAT_TO_DO}"
 
 
 def _set_rule(sender: str, recipient: str) -> None:

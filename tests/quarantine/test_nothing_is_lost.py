@@ -109,7 +109,7 @@ def test_releasing_on_a_full_disk_delivers_once_and_says_so(small_disk, listener
     claimed = 0
     for _ in range(4):
         with suppress(MilterdError):
-            claimed += sum(result.changed for result in decide(site, "release", held_id))
+            claimed += sum(len(result.changed) for result in decide(site, "release", held_id))
     assert len(listener.received) == claimed == (moment != "before the release")
 
     (small_disk / "filler").unlink()

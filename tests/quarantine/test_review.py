@@ -198,7 +198,8 @@ def test_a_listener_that_is_down_or_unset_is_named(tmp_path, listener):
     site = open_site(tmp_path, listener=listener)
     ids = [put(site), put(site)]
 
-    assert all("check that the mail server listens" in result.note for result in decide(site, "release", *ids))
+    results = decide(site, "release", *ids)
+    assert [result.entry.id for result in results if "check that the mail server listens" in result.note] == ids
     assert "quarantine.smtp is not set" in decide(open_site(tmp_path), "release", *ids)[1].note
     assert set(listed(site)) == set(ids)
 

@@ -70,17 +70,6 @@ def _is_private(client: str) -> bool:
     return any(address in ipaddress.ip_network(network) for network in _PRIVATE_NETWORKS)
 
 
-def _folded(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text).casefold()
-
-
-def _recipient_columns(recipient: str) -> tuple[str, str, str, str]:
-    stored = recipient.replace("\0", "\ufffd")
-    plain = stored.lower().replace('"', "").rstrip(".")
-    user, at, domain = plain.rpartition("@") if "@" in plain else (plain, "", "")
-    return stored, _folded(recipient), ((user.partition("+")[0] or user) + at + domain)[:500], (at + domain)[:500]
-
-
 def _from_outsiders(connection: sa.Connection, rows: Sequence[sa.Row[Any]]) -> set[str]:
     """Find the messages that show their recipients' domains to be the site's own. Each one's decision has its client.
 
@@ -96,14 +85,15 @@ def _convert(row: sa.Row[Any], is_own: bool) -> tuple[dict[str, object], list[tu
     sender, recipients, author, subject, queue_id, host, released_to = msgspec.msgpack.decode(row.summary)
     search = row.search.partition(" \x03")[0]
     # The search text has the envelope's sender and the address in From, which are one entry if they are the same.
-    others = [address for address in re.findall("\x01(.*?)\x02", search) if address != _folded(sender)]
+    others = [address for address in re.findall("\x01(.*?)\x02", search) if address != sender.casefold()]
     summary = msgspec.msgpack.encode([sender, author, others[0] if others else sender, subject, queue_id, host])
     copies: list[tuple[object, ...]] = []
     for position, recipient in enumerate(recipients):
         fate = row.state, row.closed, row.closed_by
         if recipient in released_to and row.state != "released":  # Who released it, and when, was not recorded.
             fate = "released", row.time, ""
-        copies.append((row.id, position, *_recipient_columns(recipient), is_own, *fate, None))
+        # Revision 0010 fills in the forms in which the recipient is compared.
+        copies.append((row.id, position, recipient.replace("\0", "\ufffd"), "", "", "", is_own, *fate, None))
     return {"id": row.id, "search": search, "summary": summary}, copies
 
 
