@@ -142,6 +142,8 @@ def _in_order(search: Search, order: Order) -> sa.Select[str, str, float]:
 
 
 def _count(connection: sa.Connection, search: Search) -> int:
+    if search.wanted == EVERYTHING_HELD and not search.reviewer.sees_all:  # The copies' own index is enough for this.
+        return connection.scalar(sa.select(sa.func.count(copies.c.id.distinct())).where(search.is_wanted)) or 0
     return connection.scalar(sa.select(sa.func.count()).select_from(held).where(*search.messages)) or 0
 
 

@@ -115,7 +115,7 @@ def _word(text: str, in_part: bool) -> _Word:
     user, at, domain = folded(text).rpartition("@")
 
     def has_pieces(column: sa.ColumnElement[str]) -> Condition:
-        return sa.and_(*(column.contains(piece, autoescape=True) for piece in (domain, user or at) if piece), sa.true())
+        return sa.and_(*(column.contains(piece, autoescape=True) for piece in (user or at, domain) if piece), sa.true())
 
     columns = held.c.search, copies.c.search
     if in_part or not at:
@@ -124,7 +124,11 @@ def _word(text: str, in_part: bool) -> _Word:
     start = _ADDRESS_STARTS + re.escape(user) + r"(\+[^@ ]*)?@" if user else r"@([\w-]+\.)*"
     pattern = start + re.escape(domain) + (_ADDRESS_ENDS if is_whole else "")
     # The plain comparisons come first because they are many times quicker.
-    in_message, in_recipient = (has_pieces(column) & column.regexp_match(pattern) for column in columns)
+    is_sender = held.c.search.contains(
+        f"{_BEFORE_SENDER if user else ''}{user}@{domain}{_AFTER_SENDER}", autoescape=True
+    )
+    in_message = has_pieces(columns[0]) & (is_sender | columns[0].regexp_match(pattern))
+    in_recipient = has_pieces(columns[1]) & columns[1].regexp_match(pattern)
     return _Word(in_message, _is_for(text) if is_whole else in_recipient, True)
 
 
@@ -180,7 +184,7 @@ class Search:
         # All of one person's mail is for their own address, so a piece of that would find it all.
         sought = 0 if [name[0] == "@" for name in reviewer.scope.names] == [False] else _MAX_RECIPIENT_WORDS
         words, further_words = all_words[:sought], all_words[sought:]
-        self.reviewer = reviewer
+        self.reviewer, self.wanted = reviewer, wanted
         self.is_visible = in_scope(reviewer)
         """This condition holds for the copies that the reviewer may see."""
         self.is_addressed = self.is_visible
