@@ -44,6 +44,10 @@ def test_bulk_forms(site, run, listener):
     assert run("release", "--to", "BOB@example.test").stdout == f"{for_bob}: released, and learned as ham\n"
     run("delete", "-", stdin=f"\ufeff{piped.upper()}\r\n\r\n".encode())
     assert listed(site) == [last]
+    listener.refuse("postmaster", "550 no such user")
+    refused = run("digest", check=False)
+    assert refused.returncode == 1 and "the digest for postmaster failed: 550" in refused.stderr
+    listener.accept_all()
     assert json.loads(run("digest", "--json").stdout) == {"listed": 1}
     run("delete", "--all")
     assert (listed(site), len(listener.received)) == ([], 2)

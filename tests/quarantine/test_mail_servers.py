@@ -85,10 +85,10 @@ def test_postfix_makes_each_bcc_copy_of_partly_held_mail_once(trained_store):
         assert [len(postfix.delivered(f"{name}@{DOMAIN}")) for name in ("ann", "archive", "bobs-deputy")] == [1, 2, 2]
 
 
-def test_sendmail_delivers_released_mail_and_does_not_hold_it_again(trained_store, listener):
+def test_sendmail_delivers_released_mail_and_does_not_hold_it_again(trained_store):
     port = free_port()
     with (
-        Milterd(trained_store, holding(f"{LOOPBACK}:{port}", digest_smtp=listener.address), tcp=True) as daemon,
+        Milterd(trained_store, holding(f"{LOOPBACK}:{port}"), tcp=True) as daemon,
         Sendmail(daemon.address, release_port=port) as sendmail,
     ):
         assert sendmail.send(AWKWARD).code == 250
@@ -101,10 +101,6 @@ def test_sendmail_delivers_released_mail_and_does_not_hold_it_again(trained_stor
         assert b"X-Tight:none\nX-Wide:   three\n\tfolded\n" in copy and b"(milterd)" in copy
         assert not re.search(rb"(?im)^x-(spam|milterd)", copy)
         assert held_by(daemon) == []
-
-        sendmail.send(made_up.GTUBE)
-        daemon.run("quarantine", "digest")
-        assert [b"Quarantine digest" in mail.data for mail in listener.received] == [True]
 
 
 def test_a_large_message_is_held_whole_and_one_over_a_limit_is_tagged(trained_store, listener):

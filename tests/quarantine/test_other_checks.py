@@ -4,18 +4,21 @@ import re
 import shutil
 import signal
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from milterd.quarantine.digest import send_digests
 from tests import made_up
-from tests.quarantine.support import decide, documented_listener, listed, open_site, postfix_site, put, states
+from tests.quarantine.support import MANUAL, decide, documented_listener, listed, open_site, postfix_site, put, states
 from tests.rigs import packages
 from tests.rigs.machine import LOOPBACK, free_port, need_program, output_of, public_directory
 from tests.rigs.mta import DOMAIN, RECIPIENT, wire_form
 from tests.rigs.postfix import Postfix
 from tests.rigs.processes import Server, accepts_connections
+from tests.rigs.sendmail import Sendmail
 
 # GTUBE is always held, whatever the model has learned from the releases of other tests.
 SPAM = made_up.GTUBE
@@ -117,6 +120,23 @@ def test_a_released_forgery_is_not_signed_though_local_mail_is(servers, site, ho
 
     assert b"DKIM-Signature" not in postfix.wait_for_mail(f"fooled@{DOMAIN}")[0]
     assert b"DKIM-Signature" in postfix.wait_for_mail(f"local@{DOMAIN}")[0]
+
+
+def test_sendmail_signs_digests_and_no_released_forgery(tmp_path):
+    port = free_port()
+    line = re.search(r"DAEMON_OPTIONS\(`Name=digests.*", MANUAL.read_text())[0].replace("10028", str(port))
+    with OpenDkim() as signer:
+        mc = f"MAIL_FILTER(`opendkim', `S=inet:{signer.port}@{LOOPBACK}')\n{line}"
+        with Sendmail((LOOPBACK, free_port()), mc=mc) as sendmail:
+            listeners = {"smtp": f"{LOOPBACK}:{sendmail.release_port}", "digest_smtp": f"{LOOPBACK}:{port}"}
+            site = open_site(tmp_path, web_url=PAGE, digest_to=(), **listeners)
+            put(site, FORGERY)
+
+            send_digests(site, time.time())
+            decide(site, "release")
+
+            arrived = sendmail.wait_for_mail(RECIPIENT, 2)
+    assert {(b"held as spam" in mail, b"DKIM-Signature" in mail) for mail in arrived} == {(True, True), (False, False)}
 
 
 def test_access_tables_redirect_and_filter_released_mail(servers, site, hold):

@@ -261,6 +261,17 @@ def test_releasing_allows_the_sender_only_for_those_who_got_it(one_site):
         assert list(result.effect.rules) == list_rules(connection)
 
 
+def test_one_recipients_release_allows_the_sender_for_them_and_teaches_the_model_only_with_a_second(one_site):
+    held_id = put(one_site, made_up.compose("jo@shop.example", "offer", "x"), to=[ANN, BOB], proof="dkim")
+
+    (first,), (second,) = (decide(one_site, "release", held_id, reviewer=Reviewer.recipient(to)) for to in (ANN, BOB))
+
+    assert (first.learned, second.learned) == (False, True)
+    assert [(rule.kind, rule.sender, rule.recipient) for rule in first.effect.rules] == [
+        ("allow", "jo@shop.example", ANN)
+    ]
+
+
 def test_the_latest_choice_about_any_copy_is_the_label_in_force(one_site):
     put(one_site, to=[ANN, BOB, CY, "dan@example.test"])
     for choice, recipient in (("confirm", ANN), ("confirm", BOB), ("release", CY), ("confirm", "dan@example.test")):
