@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections import Counter
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 import msgspec
@@ -27,16 +27,17 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.quarantine import digest_faults, links, queries
-from milterd.quarantine.digest import send_digests
 from milterd.quarantine.domains import other_domains
-from milterd.quarantine.index import FATES, HeldMessage, describe_fate
+from milterd.quarantine.index import FATE_OF, FATES, Choice, HeldMessage, describe_copies, describe_fate
 from milterd.quarantine.queries import Selection
-from milterd.quarantine.review import FATE_OF, Choice, Result, Review, describe_copies
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Order
 from milterd.storage.site import Site
 from milterd.system.processes import start_logging
 from milterd.text import counted, local_time
+
+if TYPE_CHECKING:
+    from milterd.quarantine.review import Result
 
 _EVIDENCE_SHOWN = 10
 _DOMAINS_SHOWN = 5
@@ -205,7 +206,7 @@ def _selection(wanted: Filter, ids: tuple[str, ...], everything: bool) -> Select
     return Selection(given, wanted=wanted)
 
 
-def _say_result(choice: Choice, result: Result, as_json: bool) -> None:
+def _say_result(choice: Choice, result: "Result", as_json: bool) -> None:
     if as_json:
         fields = {name: getattr(result, name) for name in _RESULT_FIELDS}
         summary, rules = result.entry and result.entry.summary, result.effect.rules if result.effect else ()
@@ -244,6 +245,8 @@ def _add_choice(choice: Choice, summary: str) -> click.Command:
         allow: bool = False,
         again: bool = False,
     ) -> None:
+        from milterd.quarantine.review import Review
+
         admin, selection = _admin(), _selection(wanted, ids, everything)
         chosen = queries.selected_ids(site, admin, selection)
         if dry_run or not chosen:
@@ -277,6 +280,8 @@ _add_choice("delete", "Remove held mail, and learn nothing.")
 @site_options
 def digest(config: Config, as_json: bool) -> None:
     """Send the digests now, of the held mail that none has listed yet."""
+    from milterd.quarantine.digest import send_digests
+
     sent = send_digests(site := _open(config), time.time())
     with site.database.reading() as connection:
         others = other_domains(config, connection) if config.web.url else []

@@ -13,12 +13,11 @@ from milterd.config import QuarantineConfig
 from milterd.mail.addresses import domain_of
 from milterd.mail.readable import readable
 from milterd.quarantine.expiry import readers
-from milterd.quarantine.index import HeldMessage
+from milterd.quarantine.index import HeldMessage, some_of
 from milterd.quarantine.links import LINK_DAYS
 from milterd.quarantine.summaries import Summary
 from milterd.text import counted, local_time, printable
 
-_RECIPIENTS_SHOWN = 5
 _MAX_FIELD_CHARACTERS = 70
 # Mail programs make a link of anything like a URL, a host name or a network path, also in plain text.
 _AFTER_SCHEME = re.compile(r"(?<=[a-z]:)(?=\S)|(?<=\\)(?=\\)", re.IGNORECASE)
@@ -85,13 +84,11 @@ def new_digest(author: str, recipients: list[str], subject: str, text: str, now:
 
 
 def _admins_item(entry: HeldMessage) -> str:
-    recipients = ", ".join(map(_address, entry.chosen[:_RECIPIENTS_SHOWN]))
-    more = len(entry.chosen) - _RECIPIENTS_SHOWN
     author = "\n           ".join([_author(entry.summary), *_remarks(entry.summary)])
     return (
         f"{entry.id}  {entry.score:.1f} points  {local_time(entry.time)}\n"
         f"  From:    {author}\n"
-        f"  To:      {recipients}{f', and {more:,} more' if more > 0 else ''}\n"
+        f"  To:      {some_of(list(map(_address, entry.chosen)))}\n"
         f"  Subject: {_shortened(entry.summary.subject)}\n"
     )
 

@@ -5,6 +5,7 @@ are the truth, and the index can be made again from them. Rows outlive their mes
 host that held the message has removed its file.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar, get_args
 
@@ -20,6 +21,9 @@ T = TypeVar("T")
 
 Fate = Literal["released", "confirmed", "deleted", "expired"]
 FATES: tuple[Fate, ...] = get_args(Fate)
+Choice = Literal["release", "confirm", "delete"]
+FATE_OF: dict[Choice, Fate] = {"release": "released", "confirm": "confirmed", "delete": "deleted"}
+_RECIPIENTS_NAMED = 3
 BATCH = 500
 BLOCKED_RANK = 1000
 """It is added to the points of a blocked sender's mail, which a list then shows last."""
@@ -163,6 +167,19 @@ def checked_id(text: str) -> str:
 
 def describe_fate(closed: HeldMessage | Copy) -> str:
     return f"{closed.state} by {closed.closed_by}" if closed.closed_by else closed.state
+
+
+def some_of(recipients: Sequence[str]) -> str:
+    more = len(recipients) - _RECIPIENTS_NAMED
+    return ", ".join(recipients[:_RECIPIENTS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def describe_copies(copies: Iterable[Copy]) -> str:
+    """Say what became of each copy, and who decided it."""
+    alike = defaultdict[str, list[str]](list)
+    for copy in copies:
+        alike["still held" if copy.state == "held" else f"already {describe_fate(copy)}"].append(copy.recipient)
+    return "; ".join(f"{fate} for {some_of(recipients)}" for fate, recipients in alike.items())
 
 
 def usage(connection: sa.Connection) -> tuple[int, int]:

@@ -6,7 +6,6 @@ release it at the same moment, one delivers it and the other is told who did.
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -22,7 +21,16 @@ from milterd.errors import MilterdError
 from milterd.mail.outline import split_message
 from milterd.quarantine import index, indexing, queries, undoing
 from milterd.quarantine.claims import Mark, claimants, new_claim, settle_abandoned
-from milterd.quarantine.index import Copy, CopyKey, Fate, HeldMessage, batches, describe_fate
+from milterd.quarantine.index import (
+    FATE_OF,
+    Choice,
+    Copy,
+    CopyKey,
+    HeldMessage,
+    batches,
+    describe_copies,
+    describe_fate,
+)
 from milterd.quarantine.queries import Selection
 from milterd.quarantine.release import deliver
 from milterd.quarantine.reviewers import Reviewer
@@ -37,15 +45,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-Choice = Literal["release", "confirm", "delete"]
 Trouble = Literal["", "decided", "in doubt", "refused", "fault"]
 """Someone else was first, the copy may have been delivered, the mail server will never take it, or something failed."""
-FATE_OF: dict[Choice, Fate] = {"release": "released", "confirm": "confirmed", "delete": "deleted"}
 PATIENCE_SECONDS = 5.0
 """In all, a review waits this long for other reviewers to finish with its messages."""
 _PAUSE_SECONDS = 0.2
 _BATCH = 100
-_RECIPIENTS_NAMED = 3
 
 
 class Result(NamedTuple):
@@ -78,19 +83,6 @@ class Result(NamedTuple):
 
     def noted(self, note: str) -> "Result":
         return self._replace(note="; ".join(filter(None, (self.note, note))))
-
-
-def some_of(recipients: Sequence[str]) -> str:
-    more = len(recipients) - _RECIPIENTS_NAMED
-    return ", ".join(recipients[:_RECIPIENTS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def describe_copies(copies: Iterable[Copy]) -> str:
-    """Say what became of each copy, and who decided it."""
-    alike = defaultdict[str, list[str]](list)
-    for copy in copies:
-        alike["still held" if copy.state == "held" else f"already {describe_fate(copy)}"].append(copy.recipient)
-    return "; ".join(f"{fate} for {some_of(recipients)}" for fate, recipients in alike.items())
 
 
 def _release_result(entry: HeldMessage, marks: bytearray, receipt: Receipt, fault: str) -> Result:

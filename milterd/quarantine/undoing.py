@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from milterd.corrections.applying import take_back
 from milterd.errors import MilterdError
 from milterd.quarantine.index import batches, copies, held
 from milterd.quarantine.reviewers import Reviewer
@@ -31,6 +30,7 @@ def is_undoable(reviewer: Reviewer) -> sa.ColumnElement[bool]:
 
 def undo(site: Site, reviewer: Reviewer, moment: float, only: Sequence[str] = ()) -> list[str]:
     """Hold again what the reviewer closed at that moment, or `only` those messages of it. Returns their IDs."""
+    from milterd.corrections.applying import take_back  # Listing held mail is spared its libraries.
 
     def in_time(connection: sa.Connection) -> list[str]:
         query = sa.select(held.c.id).join(copies, held.c.id == copies.c.id).where(is_undoable(reviewer), *these)

@@ -11,9 +11,9 @@ from flask import Blueprint, abort, g, redirect, render_template, request
 from werkzeug.wrappers import Response
 
 from milterd.quarantine import queries, undoing
-from milterd.quarantine.index import HeldMessage, checked_id
+from milterd.quarantine.index import FATE_OF, Choice, HeldMessage, checked_id, describe_copies, some_of
 from milterd.quarantine.queries import Selection
-from milterd.quarantine.review import FATE_OF, Choice, Result, Review, describe_copies, some_of
+from milterd.quarantine.review import Result, Review
 from milterd.text import counted, printable
 from milterd.web.access import route_for_all
 from milterd.web.notices import Notice, memory, tell

@@ -178,7 +178,7 @@ def test_digests_reach_the_sites_own_domains_and_no_other(servers, hold):
     daemon, postfix = servers
     hold(SPAM, "flo", "sales@alias.test", "stranger@elsewhere.test", client="192.0.2.99")
 
-    assert "recipients at @elsewhere.test get no digest" in daemon.run("quarantine", "digest").stderr
+    assert "recipients at @elsewhere.test get no digest" in daemon.run("quarantine", "digest", check=False).stderr
 
     for name in ("flo", "cy"):
         (digest,) = postfix.wait_for_mail(f"{name}@{DOMAIN}")

@@ -92,8 +92,9 @@ def test_a_link_that_is_cut_has_a_mark(site, browser, url):
 
 def test_the_evidence_is_in_words_and_outlives_its_model(site, browser, url):
     raw, generation = made_up.case("00-base-spam").read_bytes(), load_current(site.store)
-    evidence = explanation(generation.model, read_outline(split_message(raw))).evidence[:MAX_EVIDENCE]
-    kept, old = put(site, raw, evidence=evidence), put(site, raw, model=generation.manifest.id)
+    found = explanation(generation.model, read_outline(split_message(raw)))
+    kept = put(site, raw, evidence=found.evidence[:MAX_EVIDENCE], notes=found.notes)
+    old = put(site, raw, model=generation.manifest.id)
     browser.visit(f"{url}/message/{old}")
     before = browser.one("#why").text
     (site.store.generations / generation.manifest.id).rename(site.store.generations / "20990101-000000-abcd")

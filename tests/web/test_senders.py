@@ -95,7 +95,7 @@ def test_each_recipient_sees_only_their_own_reasons(site, admin):
     anns = unescape(admin.get(f"/{links.link_for(site, ANN).removeprefix(WEB_URL)}message/{held_id}").text)
 
     assert f"For {ANN}: {ignored.sentence}" in admins and f"For {BOB}: {blocked.sentence} Points: +2.5." in admins
-    assert ignored.sentence in anns and BOB not in anns and "blocked" not in anns
+    assert "did not count: nothing proves who sent this message" in anns and BOB not in anns and "blocked" not in anns
 
 
 @pytest.mark.parametrize(
