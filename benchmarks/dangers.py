@@ -21,6 +21,7 @@ from tests.rigs.machine import CHECKOUT
 
 HAM_CORPORA = ("spamassassin", "enron", "list", "spanish", "bounces", "notices")
 STORIES = ("own-address", "display-name", "attachment", "fake-bounce")
+EVERY_HOST_EXISTS = "address=/#/198.51.100.7"  # rspamd gives points for a host that has no address.
 FOLDER = CHECKOUT / "tests/cases/stories"
 
 
@@ -60,7 +61,7 @@ def stories(bench):
     cases = [case for case in json.loads((FOLDER / "cases.json").read_text()) if case["name"] in STORIES]
     policy = {name: value for case in cases for name, value in case.get("config", {}).get("policy", {}).items()}
     with (
-        Dnsmasq({}, (FOLDER / "dns.conf").read_text()) as dns,
+        Dnsmasq({}, (FOLDER / "dns.conf").read_text() + EVERY_HOST_EXISTS) as dns,
         Milterd(bench.store, {"policy": policy, "dns": {"nameservers": [dns.nameserver]}}) as milterd,
         StockRspamd(bench.redis, dns) as rspamd,
     ):

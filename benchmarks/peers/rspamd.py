@@ -8,11 +8,10 @@ import json
 import os
 import shutil
 import socket
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from tests.rigs import debian13
 from tests.rigs.daemon import Milter
-from tests.rigs.dns import Dnsmasq
 from tests.rigs.machine import Unavailable, need_program
 from tests.rigs.processes import Server, accepts_connections
 
@@ -71,6 +70,11 @@ def debian_root():
     return debian13.root_with("rspamd", "redis-server")
 
 
+def _offline(command):
+    script = f'{need_program("ip", "iproute2")} link set lo up && exec "$@" 3<&0'
+    return ["unshare", "--net", "sh", "-c", script, "sh", *command]
+
+
 class Redis(Server):
     """Holds rspamd's model, in memory only."""
 
@@ -121,9 +125,10 @@ class Rspamd(Milter):
     def command(self):
         folders = [f"--var={name}={self.directory}" for name in ("LOCAL_CONFDIR", "DBDIR", "RUNDIR", "LOGDIR")]
         rspamd = ["rspamd", "--no-fork", "-u", USER, "-g", USER, "-c", self.directory / "rspamd.conf", *folders]
-        offline = f'{need_program("ip", "iproute2")} link set lo up && exec "$@" 3<&0'
-        in_root = debian13.inside(self._root, rspamd, [self.directory, self.redis.directory])
-        return ["unshare", "--net", "sh", "-c", offline, "sh", *in_root]
+        return self._isolated(debian13.inside(self._root, rspamd, [self.directory, self.redis.directory]))
+
+    def _isolated(self, command):
+        return _offline(command)
 
     def spawn_options(self):
         # To be reached over TCP from outside its namespace, it inherits a listener as if from systemd.
@@ -137,11 +142,11 @@ class Rspamd(Milter):
             self._listener.close()
         return super().stop()
 
-    def _post(self, path, raw):
+    def _post(self, path, raw, headers=None):
         with closing(http.client.HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.connect(str(self.directory / "controller.sock"))
-            connection.request("POST", path, raw)
+            connection.request("POST", path, raw, headers or {})
             return json.loads(connection.getresponse().read() or "{}")
 
     def train(self, entries):
@@ -152,25 +157,22 @@ class Rspamd(Milter):
         if min(learned.values()) < MIN_LEARNS:
             raise Unavailable(f"rspamd needs to learn {MIN_LEARNS} of each class, but learned {learned}")
 
-    def symbols(self, raw):
-        return self._post("/checkv2", raw).get("symbols", {})
+    def symbols(self, raw, **envelope):
+        return self._post("/checkv2", raw, envelope).get("symbols", {})
 
     def probability(self, raw):
         symbol = self.symbols(raw).get("PROBABILITY")
         return float(symbol["options"][0]) if symbol else 0.5
 
 
-class _Neighbour(Dnsmasq):
-    """The twin of a name server, inside the network namespace of a process."""
+class _Neighbour(Server):
+    """The twin of a name server, in an empty network namespace that rspamd then joins."""
 
-    def __init__(self, dnsmasq, pid):
-        self._original, self._pid = dnsmasq, pid
-
-    def prepare(self):
-        pass
+    def __init__(self, dnsmasq):
+        self._original = dnsmasq
 
     def command(self):
-        return ["nsenter", f"--net=/proc/{self._pid}/ns/net", *self._original.command()]
+        return _offline(self._original.command())
 
     def is_ready(self):
         return "started" in self.log
@@ -192,10 +194,19 @@ class StockRspamd(Rspamd):
             **{f"local.d/{name}.conf": "enabled = false;\n" for name in ("rbl", "fuzzy_check", "asn", "greylist")},
         }
 
+    def _isolated(self, command):
+        return ["nsenter", f"--net=/proc/{self._neighbour.process.pid}/ns/net", *command]
+
     def __enter__(self):
-        super().__enter__()
-        self._cleanup.enter_context(_Neighbour(self._dnsmasq, self.process.pid))
+        with ExitStack() as stack:
+            self._neighbour = stack.enter_context(_Neighbour(self._dnsmasq))
+            super().__enter__()
+            self._neighbours_cleanup = stack.pop_all()
         return self
+
+    def __exit__(self, *_):
+        with self._neighbours_cleanup:
+            super().__exit__()
 
 
 def verdicts(training, test, _folder):

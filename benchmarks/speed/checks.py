@@ -20,6 +20,7 @@ from tests.senders.support import mail_from
 
 MESSAGES = 400
 COMPILE_SECONDS = 25  # rspamd compiles the patterns of its rules in the background.
+PROVED = {"R_DKIM_ALLOW", "R_SPF_ALLOW", "DMARC_POLICY_ALLOW"}
 SLOW_SECONDS = 0.1
 
 
@@ -65,8 +66,8 @@ def signed_mail(bench):
         ):
             time.sleep(COMPILE_SECONDS)
             ours, theirs = _FromItsDomain(milterd), _FromItsDomain(rspamd)
-            is_ours_checking = "forged" in ours.send(forgery).header("X-Milterd")
-            if not (is_ours_checking and "R_DKIM_ALLOW" in rspamd.symbols(_signed_by(domains[0], HAM))):
+            symbols = rspamd.symbols(_signed_by(domains[1], HAM), IP="192.0.2.25", From=f"a@{domains[1]}")
+            if not (set(symbols) >= PROVED and "forged" in ours.send(forgery).header("X-Milterd")):
                 raise RuntimeError(f"a filter does not verify senders:\n{milterd.log[-1000:]}\n{rspamd.log[-1000:]}")
             entrants = milterd_entrant(milterd, partial(scored, ours)), rspamd_entrant(rspamd, theirs.send)
             race(1, mails, *entrants)

@@ -98,13 +98,16 @@ class Checks:
         dangers: bool,
     ) -> Findings:
         """It never raises, and runs nothing but plain Python on the caller's thread. The wait is taken off `limit`."""
-        config, authors, addressed = self._config, authors_of(headers), addressed_domains(envelope)
+        config = self._config
+        seeks_listing = dangers and bool(config.dns.client_blocklists or config.dns.domain_blocklists)
+        if not (proof or seeks_listing or (dangers and config.policy.tag_forgeries)):
+            return Findings()
+        authors, addressed = authors_of(headers), addressed_domains(envelope)
         source = origin(envelope, headers, config.policy.relays)
         domains = list(filter(is_domain, dict.fromkeys(map(domain_of, authors))))[:_MAX_FROM_DOMAINS]
         own = {domain: self._own.above(domain, addressed) for domain in domains}
         # Without the client, SPF cannot be asked, and mail that it alone proves would look forged.
         seeks_forgery = dangers and config.policy.tag_forgeries and bool(source.address)
-        seeks_listing = dangers and bool(config.dns.client_blocklists or config.dns.domain_blocklists)
         if not (proof or seeks_listing or (seeks_forgery and self._may_need_proof(own))):
             return Findings()
         inquiry = _Inquiry(

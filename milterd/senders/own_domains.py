@@ -34,7 +34,8 @@ def shows_own_domain(client: str, mailer: str = "", relays: Sequence[str] = ()) 
     """
     if mailer.lower() not in ("", "relay"):
         return mailer.lower() in MAILBOX_MAILERS
-    return not is_in_networks(client, PRIVATE_NETWORKS) or is_in_networks(client, relays)
+    # Mail from loopback is scanned only where the admin has said that it is outside mail.
+    return not is_in_networks(client, PRIVATE_NETWORKS) or is_in_networks(client, (*relays, "127.0.0.0/8", "::1"))
 
 
 def addressed_domains(envelope: Envelope) -> dict[str, str]:
