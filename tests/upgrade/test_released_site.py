@@ -74,13 +74,15 @@ def assert_same_fields(now, before, but=()):
 def check_history(old):
     for now, before in zip(json_lines(old.run("model", "list", "--json")), old.said["models"], strict=True):
         assert_same_fields(now, before, but=["estimate"])
+        before["estimate"].pop("lacking", None)  # This was advice on the samples, and no measurement.
         assert_same_fields(now["estimate"], before["estimate"])
     for term in (ANN, "@example.test"):
         waiting, *traced = json_lines(old.run("trace", term, "--json"))
         assert waiting["queue_id"] == "WAITING"
-        for now, before in zip(traced, old.said["trace"], strict=False):
-            assert_same_fields(now, before)
-        assert len(traced) >= len(old.said["trace"]) == 5
+        by_reference = {line["reference"]: line for line in traced}
+        for before in old.said["trace"]:
+            assert_same_fields(by_reference[before["reference"]], before)
+        assert len(old.said["trace"]) >= 5
 
 
 def check_held_mail(old):
