@@ -36,6 +36,7 @@ def without_syntax(address: str) -> str:
     return kept
 
 
+@lru_cache(1024)  # A message's few addresses are asked for at each of its steps.
 def canonical(address: str) -> str:
     """Return an address, a bare name or an @domain in lower case, with its domain as DNS spells it."""
     plain = (without_syntax(address) if _SYNTAX.search(address) else address).lower().rstrip(".")

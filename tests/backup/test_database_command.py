@@ -23,8 +23,8 @@ from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter
 from milterd.senders import correspondents, rules
 from milterd.senders.activity import Sent
+from milterd.senders.published import about
 from milterd.senders.rule import Rule
-from milterd.senders.snapshot import Snapshot
 from milterd.storage import SCHEMA_VERSION
 from milterd.storage.database import metadata
 from milterd.storage.layout import Store
@@ -250,8 +250,8 @@ def test_restoring_over_a_damaged_database_keeps_the_mail_held_since_the_backup(
 
 def test_after_a_restore_workers_read_the_restored_rules_and_correspondents(used, used_original):
     def published():
-        (snapshot := Snapshot(Store(used.store))).refresh()
-        return snapshot.rules.count, sum(file.count for file in snapshot.hash_files)
+        rules, *sent = (about(Store(used.store), name).rows for name in ("rules", "sent", "sent-lately"))
+        return rules, sum(sent)
 
     def publish():
         rules.publish_rules(opened)
