@@ -8,6 +8,7 @@ from milterd.corrections import applying, regulars
 from milterd.decisions import corrected, history
 from milterd.mail.addresses import canonical
 from milterd.quarantine.erasing import erase_held
+from milterd.outgoing.sharing import erase_login
 from milterd.samples import samples, tables
 from milterd.senders import aliases, correspondents, rules
 from milterd.senders.rule import one_mailbox
@@ -51,6 +52,8 @@ def erase_user(site: Site, address: str) -> Erased:
         )
         removed = rules.delete_rules(connection, recipient.in_(names) | is_extension)
         sent, decisions = correspondents.erase_hashes(connection, user), history.erase_decisions(connection, user)
+    for login in names:
+        erase_login(site, login)
     if not site.database.shared:
         with site.database.connect() as connection:  # SQLite's log still holds the old pages.
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
