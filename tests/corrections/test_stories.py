@@ -38,6 +38,9 @@ In issue {number}: pruning roses before the frost, which bulbs to plant now, and
 autumn meeting is on Thursday in the library.
 
 You get this because you subscribed at http://news.example/."""
+PATCH = """> It seems that the rpm does not build since the kernel changed. Has anyone else seen this?
+
+I think the problem is in the perl script. I wrote a patch, which works for me on Debian. It is now in cvs."""
 NOTICE = """{name} sent you a document to review and sign.
 
 Hello, could you look over the attached agreement when you have a moment? I think it has the changes that we discussed.
@@ -154,8 +157,7 @@ def test_a_move_holds_at_every_address_of_a_catch_all(mail):
 
 def test_one_rescue_mends_a_route_and_a_junked_forgery_teaches_nothing(mail):
     def post(author, user, client=OTHER_CLIENT):
-        text = f"I wrote a patch for the build problem that we discussed on the list. It works for me.\n\n{author}"
-        return mail.folder_of(letter(f"{author}@strict.example", "Re: build problem", text), user, client=client)
+        return mail.folder_of(letter(f"{author}@strict.example", "Re: build problem", PATCH), user, client=client)
 
     assert post("first", ELI) == "Junk"
     mail.move_newest("Junk", "INBOX", ELI)
@@ -167,7 +169,7 @@ def test_one_rescue_mends_a_route_and_a_junked_forgery_teaches_nothing(mail):
 def test_a_migration_makes_no_rules(mail):
     user = "moving@example.test"
     for number in range(MIGRATION_COPIES + 2):
-        assert mail.folder_of(letter(f"{number}@friends.example", "Lunch", "Shall we meet on Friday?"), user) == "INBOX"
+        assert mail.folder_of(letter(f"{number}@friends.example", "Re: build problem", PATCH), user) == "INBOX"
     *kept, junked = mail.dovecot.messages(user)
 
     def copy_the_mailbox():
@@ -180,7 +182,7 @@ def test_a_migration_makes_no_rules(mail):
 
 def test_wide_blocks_hold_for_subdomains_and_for_a_network(mail):
     def folder_of(author, client=OTHER_CLIENT):
-        return mail.folder_of(letter(author, "Lunch", "Shall we meet on Monday?"), CY, client=client)
+        return mail.folder_of(letter(author, "Re: build problem", PATCH), CY, client=client)
 
     mail.daemon.run("senders", "block", "-", stdin=b"@*.flock.example\n203.0.113.0/24\n")
     mail.daemon.wait_until(lambda: folder_of("a@new.flock.example") == "Junk", "the rule")

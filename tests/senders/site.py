@@ -8,7 +8,7 @@ from tests.senders.support import OTHER_CLIENT, header, reason
 ANN, BOB, CY = "ann@example.test", "bob@example.test", "cy@other.test"
 MAIN_CF = """\
 virtual_mailbox_domains = example.test other.test
-transport_maps = inline:{ customer.example=discard:, shop.example=discard: }
+transport_maps = inline:{ customer.example=discard:, shop.example=discard:, supplier.example=discard: }
 smtpd_reject_unlisted_recipient = no"""
 
 
@@ -45,7 +45,7 @@ class MailSite:
     def move(self, copy, label, user):
         """Report a move as Dovecot does, and wait until its rule is made."""
         assert b"successfully" in self.daemon.spamc(copy, "-L", label, "-u", user).stdout
-        self.daemon.wait_until(lambda: not any(self.daemon.store.glob("outbox/[clm]*/*")), "the move")
+        self.daemon.wait_until(lambda: not any(self.daemon.store.glob("outbox/corrections/*")), "the move")
 
     def rules(self, user):
         listed = json_lines(self.daemon.run("senders", "list", "--for", user, "--json").stdout)

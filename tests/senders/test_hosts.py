@@ -61,7 +61,7 @@ def test_two_hosts_share_them_through_an_outage_an_erasure_and_a_restore(trained
         server.start()
         first.wait_until(lambda: reason_for(first, "new@shop.example", BOB), "the other host to hear of it")
 
-        assert "1 rule " in first.run("senders", "erase", "Ann@Example.test").stdout
+        assert "1 rule," in first.run("senders", "erase", "Ann@Example.test").stdout
         for host in (first, second):
             wait_for(NOTHING, host, ANN)
             wait_for(EVERYTHING, host, BOB)

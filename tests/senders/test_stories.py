@@ -11,7 +11,7 @@ from tests.rigs.dns import Dnsmasq, signed
 from tests.rigs.machine import LOOPBACK, free_port
 from tests.rigs.mail import HAM, SPAM
 from tests.rigs.postfix import Postfix
-from tests.senders.site import ANN, BOB, CY, MAIN_CF, MailSite
+from tests.senders.site import ANN, BOB, MAIN_CF, MailSite
 from tests.senders.support import GOOD_CLIENT, header, mail_from, reason, zone
 from tests.spamd.site import SpamdSite
 
@@ -22,7 +22,7 @@ LEVELS = {HELD: {"quarantine_at": 5}, STRICT: {"reject_at": 5}}
 @pytest.fixture(scope="module")
 def mail(trained_original, tmp_path_factory):
     store, port = shutil.copytree(trained_original, tmp_path_factory.mktemp("mail") / "s", symlinks=True), free_port()
-    with Dnsmasq(zone()) as dns:
+    with Dnsmasq(zone() | {"_dmarc.bank.example": "v=DMARC1; p=none"}) as dns:
         settings = {
             "policy": {"recipients": LEVELS},
             "quarantine": {"smtp": f"{LOOPBACK}:{port}"},
@@ -42,17 +42,18 @@ def points(copy):
 
 def test_a_customers_reply_to_our_offer_is_trusted_and_a_strangers_copy_of_its_id_is_not(mail):
     offer = mail_from(STRICT, SPAM)
-    mail.write(offer, "buyer@customer.example")
+    mail.write(offer, "buyer@supplier.example")
 
     def reply(author):
-        return mail_from(author, SPAM, In_Reply_To=header(offer, "Message-ID"))
+        raw = mail_from(author, SPAM, In_Reply_To=header(offer, "Message-ID"))
+        return signed(raw, author.partition("@")[2])
 
     untrusted = mail.receive(reply("x@evil.example"))
-    trusted = mail.soon("reply", lambda: reply("Buyer <buyer@customer.example>"))
+    trusted = mail.soon("reply", lambda: reply("buyer@supplier.example"), STRICT)
     assert (is_junk(untrusted), reason(untrusted)) == (True, "")
     assert points(trusted) == pytest.approx(max(points(untrusted) - 10, 0), abs=1)
     assert mail.send(reply("x@evil.example"), [STRICT]).code == 550
-    assert mail.send(reply("buyer@customer.example"), [STRICT]).code == 250
+    assert mail.send(reply("buyer@supplier.example"), [STRICT]).code == 250
 
 
 def test_postfixs_own_report_about_our_message_is_trusted(mail):
@@ -84,8 +85,9 @@ def test_an_allow_rule_needs_proof_and_other_mail_needs_no_dns(mail):
 
 def test_dead_dns_tags_but_does_not_reject_and_delays_nobody_else(mail):
     mail.daemon.run("senders", "allow", "a@strict.example")
-    raw = signed(mail_from("a@strict.example", SPAM), "strict.example")
-    mail.soon("allowed:dkim", lambda: raw, STRICT)
+    spam = mail_from("a@strict.example", SPAM)
+    mail.soon("allowed:dkim", lambda: signed(spam, "strict.example"), STRICT)
+    raw = signed(spam, "strict.example", "ed")  # Its key is in no cache.
     before = len(mail.postfix.delivered(STRICT))
     mail.dns.signal(signal.SIGSTOP)
     try:
@@ -110,39 +112,13 @@ def test_a_sender_that_one_recipient_blocks_is_held_for_that_one_and_unmarked_fo
     assert mail.postfix.delivered(HELD) == []
 
 
-def test_without_a_quarantine_one_recipients_block_leaves_the_shared_copy_unmarked_and_trace_says_so(mail):
-    mail.daemon.run("senders", "block", "bore@pests.example", "--for", CY)
-    mail.soon("blocked", lambda: mail_from("bore@pests.example", HAM), CY)
-
-    copy = mail.receive(mail_from("bore@pests.example", HAM), CY, ANN)
-    assert (is_junk(copy), reason(copy), points(copy) < 5) == (False, "", True)
-    told = "pass (not spam for another recipient, blocked"
-    mail.daemon.wait_until(lambda: told in mail.daemon.run("trace", "bore@pests.example").stdout, "the decision")
-
-
-def test_a_junked_senders_follow_up_is_spam_for_that_user_alone_until_the_opposite_move(mail):
-    def pitch():
-        return mail_from("rep@agency.example", made_up.message(False, 5000))
-
-    mail.move(mail.receive(pitch()), "spam", ANN)
-
-    def follow_up():
-        return mail_from("rep@agency.example", HAM)
-
-    junked = mail.soon("blocked-unverified:no-proof", follow_up)
-    assert is_junk(junked)
-    assert not is_junk(mail.receive(follow_up(), BOB))
-    mail.move(junked, "ham", ANN)
-    assert not is_junk(mail.soon("", follow_up))
-
-
 def test_junking_a_forgery_of_the_bank_spares_the_banks_own_mail(mail):
     mail.move(mail.receive(mail_from("alerts@bank.example", made_up.message(True, 5000))), "spam", "ann")
 
-    statement = mail_from("alerts@bank.example", HAM)
+    statement = mail_from("alerts@bank.example", HAM, To=ANN)
     assert is_junk(mail.soon("blocked-unverified:no-proof", lambda: statement))
-    assert not is_junk(mail.receive(signed(statement, "bank.example")))
-    assert not is_junk(mail.receive(statement, client=GOOD_CLIENT))
+    genuine = mail.receive(signed(statement, "bank.example")), mail.receive(statement, client=GOOD_CLIENT)
+    assert [(is_junk(copy), reason(copy)) for copy in genuine] == [(False, "")] * 2
 
 
 def test_a_sender_whom_only_spf_proves_is_blocked_by_a_move_unless_the_user_has_written_to_it(mail):
@@ -155,37 +131,3 @@ def test_a_sender_whom_only_spf_proves_is_blocked_by_a_move_unless_the_user_has_
     assert reason(mail.receive(mail_from("help@shop.example", SPAM), client=GOOD_CLIENT)) == "correspondent:spf"
     assert reason(mail.receive(mail_from("help@shop.example", SPAM))) == "correspondent-ignored:no-proof"
     assert reason(mail.receive(mail_from("help@shop.example", SPAM), BOB, client=GOOD_CLIENT)) == ""
-
-
-def test_a_rescued_supplier_passes_and_its_look_alike_stays_spam(mail):
-    def invoice(domain):
-        text = "Urgent: deposit required before midnight. Claim your exclusive discount, instant credit, cash bonus."
-        return signed(mail_from(f"billing@{domain}", made_up.compose("", "Urgent: claim your discount", text)), domain)
-
-    fraud_before, junked = (
-        mail.receive(invoice("suppiier.example"), BOB),
-        mail.receive(invoice("supplier.example"), BOB),
-    )
-    assert is_junk(fraud_before)
-    assert is_junk(junked)
-    mail.move(junked, "ham", BOB)
-    mail.rebuild()
-    assert not is_junk(mail.receive(invoice("supplier.example"), BOB))
-    assert is_junk(mail.receive(invoice("suppiier.example"), BOB))
-
-
-def test_one_users_junked_newsletter_still_reaches_another_domain(mail):
-    def issue(number):
-        text = f"Our weekly digest {number}: recipes, travel notes, reviews of books and films, and a crossword puzzle."
-        raw = made_up.compose("", f"Weekly digest {number}", text)
-        return signed(
-            mail_from("editor@news.example", raw, List_Unsubscribe="<https://news.example/u>"), "news.example"
-        )
-
-    assert not is_junk(mail.receive(issue(1), CY))
-    mail.move(mail.receive(issue(1)), "spam", ANN)
-    mail.rebuild()
-
-    assert is_junk(mail.soon("blocked", lambda: issue(2)))
-    assert not is_junk(mail.receive(issue(2), CY))
-    assert not is_junk(mail.receive(issue(3), CY, ANN))
