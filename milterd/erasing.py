@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from milterd.corrections import applying, regulars
 from milterd.decisions import corrected, history
 from milterd.mail.addresses import canonical
-from milterd.quarantine.erasing import erase_held
 from milterd.outgoing.sharing import erase_login
+from milterd.quarantine.erasing import erase_held
 from milterd.samples import samples, tables
 from milterd.senders import aliases, correspondents, rules
 from milterd.senders.rule import one_mailbox

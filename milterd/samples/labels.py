@@ -5,6 +5,7 @@ No label is lost when another outranks it, so taking a label back restores exact
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from milterd.samples.reports import MAIL_SERVER, Rank
@@ -12,6 +13,7 @@ from milterd.samples.reports import MAIL_SERVER, Rank
 Outcome = Literal["learned", "moved", "unchanged", "outranked", "forgotten", "unknown", "forgery"]
 
 _MOMENT = 0.001
+_precedence = attrgetter("rank", "time", "reporter")
 
 
 class Label(NamedTuple):
@@ -48,11 +50,6 @@ def same_user(first: str, second: str) -> bool:
 
 def are_several(users: Iterable[str]) -> bool:
     return any(not same_user(*pair) for pair in combinations(set(users), 2))
-
-
-def _precedence(label: Label) -> tuple[float, float, str]:
-    """A folder may hold our own mistakes, so its label ranks below a user's move, though above the spam trap's."""
-    return Rank.USER - 0.5 if label.bulk else label.rank, label.time, label.reporter
 
 
 def in_force(labels: Sequence[Label]) -> Label:
@@ -101,7 +98,7 @@ def with_label(labels: Sequence[Label], new: Label) -> list[Label]:
         )
         replaced = [old for old in labels if (old.origin, old.owner) == (new.origin, new.owner)]
     else:
-        own = [old for old in labels if _same_voice(old, new) and not old.bulk]
+        own = [old for old in labels if _same_voice(old, new)]
         # A report may have waited on a host that was cut off, while its reporter gave a later one.
         is_repeat = any(old.time > new.time for old in own)
         replaced = [old for old in own if not new.origin or old.origin == new.origin]

@@ -33,8 +33,10 @@ class Rank(IntEnum):
     """A higher rank's label stands, whatever the lower ones say."""
 
     AUTOMATIC = 0
-    USER = 1
-    ADMIN = 2
+    FOLDER = 1
+    """A folder may hold our own mistakes, so a user's move outranks it."""
+    USER = 2
+    ADMIN = 3
 
 
 class Reporter(msgspec.Struct, frozen=True):
@@ -52,7 +54,7 @@ class Reporter(msgspec.Struct, frozen=True):
 
 
 SPAM_TRAP = Reporter(Rank.AUTOMATIC, "spam-trap")
-MAIL_SERVER = Reporter(Rank.ADMIN, "mail server")
+MAIL_SERVER = Reporter(Rank.FOLDER, "mail server")
 """The reporter of the labels that `train` takes from users' folders on a server."""
 ANONYMOUS = Reporter(Rank.USER, "anonymous")
 
@@ -89,10 +91,6 @@ class Sample(msgspec.Struct, frozen=True):
     """Why the sender may not answer for it: UNPROVED, or the person in Reply-To for whom a service sent it."""
     is_forgery: bool = False
     """We flagged it as forged. Its text may be a genuine sender's, so it is never learned as spam."""
-
-    @property
-    def digest(self) -> str:
-        return self.identity
 
     @classmethod
     def of(cls, outline: Outline, name: str = "", received: int = 0, owner: str = "") -> "Sample":

@@ -1,6 +1,5 @@
 """Store samples and their labels, and answer questions about them."""
 
-import importlib
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +24,8 @@ from milterd.samples.tables import batches, contents, labels, samples
 from milterd.storage.database import storable
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
+
+_IS_UNTRUSTED = labels.c.rank.in_([Rank.AUTOMATIC.value, Rank.USER.value])
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -97,7 +98,10 @@ class _Relabelling:
 def _apply(relabelling: _Relabelling, report: Report, label: Label, now: float) -> Outcome:
     earlier = not_from_the_future(relabelling.labels[label.identity], now, label.time)
     if report.spam and report.sample.is_forgery:  # All that it does is to take back the reporter's own rescue.
-        relabelling.set(label.identity, [old for old in earlier if old.spam or old.bulk or old[:3] != label[:3]])
+        relabelling.set(
+            label.identity,
+            [old for old in earlier if old.spam or (old.rank, old.reporter) != (label.rank, label.reporter)],
+        )
         return "forgery"
     if not earlier:
         if report.spam is None:
@@ -120,9 +124,9 @@ def record_within(
     relabelling, now = _Relabelling(site, connection, [report.sample.identity for report in reports]), time.time()
     outcomes = []
     for report in reports:
-        sample, reporter = report.sample, report.reporter
+        sample, reporter, rank = report.sample, report.reporter, Rank.FOLDER if bulk else report.reporter.rank
         label = Label(
-            *(sample.identity, int(reporter.rank), reporter.name, bool(report.spam), min(report.time, now), bulk),
+            *(sample.identity, int(rank), reporter.name, bool(report.spam), min(report.time, now), bulk),
             *(report.origin or ("train" if bulk else ""), sample.owner, report.personal),
         )
         outcomes.append(_apply(relabelling, report, label, now))
@@ -150,12 +154,8 @@ def withdraw(site: Site, connection: sa.Connection, which: sa.ColumnElement[bool
 
 def given_by(name: str) -> sa.ColumnElement[bool]:
     """Select the labels that a user, their mailbox or the spam trap gave."""
-    reported = (labels.c.rank != Rank.ADMIN) & (labels.c.reporter == name)
+    reported = _IS_UNTRUSTED & (labels.c.reporter == name)
     return reported | ((labels.c.reporter == MAIL_SERVER.name) & labels.c.bulk & (labels.c.owner == name))
-
-
-def undo(site: Site, name: str, since: float = 0) -> int:
-    return int(importlib.import_module("milterd.corrections.applying").undo(site, name, since).labels)
 
 
 def take_back(site: Site, origins: Sequence[str]) -> int:
@@ -167,10 +167,6 @@ def take_back(site: Site, origins: Sequence[str]) -> int:
 def has_origin(site: Site, origin: str) -> bool:
     with site.database.reading() as connection:
         return bool(connection.scalar(sa.select(labels.select().where(labels.c.origin == origin).exists())))
-
-
-def hand_over_reports(site: Site) -> None:
-    importlib.import_module("milterd.corrections.applying").hand_over(site)
 
 
 def remove(connection: sa.Connection, identities: Sequence[str]) -> None:
@@ -262,7 +258,7 @@ def overruled(connection: sa.Connection, limit: int) -> list[str]:
 def reporters(connection: sa.Connection) -> list[tuple[Reporter, Counts]]:
     """Count the labels of each user, and of the spam trap, the busiest first."""
     spam, total = sa.func.count().filter(labels.c.spam), sa.func.count()
-    query = sa.select(labels.c.rank, labels.c.reporter, spam, total).where(labels.c.rank != Rank.ADMIN)
+    query = sa.select(labels.c.rank, labels.c.reporter, spam, total).where(_IS_UNTRUSTED)
     rows = connection.execute(
         query.group_by(labels.c.rank, labels.c.reporter).order_by(total.desc(), labels.c.reporter)
     )

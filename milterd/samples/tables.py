@@ -79,11 +79,7 @@ class Entry(NamedTuple):
     @property
     def is_trusted(self) -> bool:
         """The admin gave its label, singly or with a folder."""
-        return self.rank == Rank.ADMIN
-
-    @property
-    def digest(self) -> str:
-        return self.identity
+        return self.rank in (Rank.FOLDER, Rank.ADMIN)
 
 
 def batches(identities: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -1,4 +1,4 @@
-"""The aliases that moves have shown, the days on which each sender wrote, and plainer columns for samples."""
+"""The aliases that moves have shown, the days on which each sender wrote, and a rank for folders."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -25,6 +25,11 @@ def upgrade() -> None:
     op.create_index("sender_days_by_days", "sender_days", ["days"])
     for table in ("samples", "sample_contents", "labels"):
         op.execute(f"ALTER TABLE {table} RENAME COLUMN digest TO identity")
+    for table in ("samples", "labels"):  # The ranks were automatic, user and admin. A folder's is now the second.
+        for old, new in ((2, 3), (1, 2)):
+            op.execute(f"UPDATE {table} SET rank = {new} WHERE rank = {old}")
+        op.execute(f"UPDATE {table} SET rank = 1 WHERE bulk")
+    op.execute("UPDATE samples SET rank = 3 WHERE bulk AND identity IN (SELECT identity FROM labels WHERE rank = 3)")
     op.add_column("samples", sa.Column("via", sa.Text, nullable=False, server_default=""))
     op.add_column("samples", sa.Column("list_id", sa.Text, nullable=False, server_default=""))
     op.create_index("samples_by_list", "samples", ["list_id"])
