@@ -25,7 +25,7 @@ def bulk_score(bench):
     )
     count = len(bench.labelled)
     for what, cost in (("messages per CPU-second", ours), ("the same with --json", with_json)):
-        report.ratio(what, count / cost.cpu, "bogofilter", count / theirs.cpu, at_least=1)
+        report.ratio(what, count / cost.cpu, "bogofilter", count / theirs.cpu, at_least=1.5)
     report.ratio("messages per second", count / ours.wall, "bogofilter", count / theirs.wall)
     report.figure(f"cores in use, of {os.cpu_count()}", ours.cpu / ours.wall)
 

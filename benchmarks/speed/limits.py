@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from benchmarks.measure import cpu_seconds, peak_mebibytes, pss_mebibytes
+from benchmarks.measure import cost_of, cpu_seconds, peak_mebibytes, pss_mebibytes
 from benchmarks.speed import report
 from benchmarks.speed.race import scored
 from milterd.milter.client import Mail, MilterClient
@@ -68,6 +68,20 @@ def slow_mail(bench):
             replies.append(milterd.send(bench.typical_mail[len(replies) % len(bench.typical_mail)]))
         unscanned = sum(not reply.header("X-Spam-Score") for reply in replies)
         report.figure(f"unscanned, of {len(replies):,} sent beside eight of the worst", unscanned, at_most=0)
+
+
+def looked_into(bench):
+    """The milliseconds to a verdict for the attachments that are looked into: PDFs and ZIPs."""
+    lines = b"".join(b"(Line %d of the figures for the quarter, as promised) Tj T* " % line for line in range(50))
+    raws = {
+        "a PDF of one full page": hostile.with_pdf(hostile.pdf(b"BT /F 9 Tf %b ET" % lines)),
+        "a 10 MB ZIP": hostile.with_zip(1, 7_400_000),
+        "a ZIP of 20,000 files": hostile.with_zip(20_000, 0),
+    }
+    with Milterd(bench.store) as milterd:
+        for name, raw in raws.items():
+            scored(milterd, mail := Mail.parse(raw))  # The first PDF starts the helper.
+            report.figure(name, 1000 * min(cost_of(scored, milterd, mail).wall for _ in range(bench.rounds)))
 
 
 def many_large_messages(bench):

@@ -100,8 +100,11 @@ class _Archive:
 class Attachment:
     """Takes a part's encoded body. Only an archive, a PDF or a message is decoded beyond its start."""
 
-    def __init__(self, files: Files, part: Part, names: list[str], open_message: Callable[[], Sink | None]) -> None:
+    def __init__(
+        self, files: Files, part: Part, names: list[str], open_message: Callable[[], Sink | None], reads_pdf: bool
+    ) -> None:
         self._files, self._part, self._names, self._open_message = files, part, names, open_message
+        self._reads_pdf = reads_pdf and part.body is None
         self._decoder = Decoder(part.encoding)
         self._start: bytes | None = b""
         self._sink: Sink | None = None
@@ -129,7 +132,7 @@ class Attachment:
             return _Archive(self._files, part.filename)
         if part.is_message or "eml" in kinds:
             return self._open_message()
-        if b"%PDF-" in start and part.body is None and len(self._files.pdfs) < MAX_PDFS:
+        if b"%PDF-" in start and self._reads_pdf and len(self._files.pdfs) < MAX_PDFS:
             self._files.pdfs.append((part, bytearray()))
             return self._keep_pdf
         return None

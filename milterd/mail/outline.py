@@ -270,7 +270,7 @@ class Splitter:
             # A message or a text may be named after a domain, and is no program of DOS.
             if extension(name) != "com" or not (part.is_message or (part.type.startswith("text/") and not is_encoded)):
                 self._files.add(name)
-        self._sink = Attachment(self._files, part, names, self._open_encoded_message)
+        self._sink = Attachment(self._files, part, names, self._open_encoded_message, reads_pdf=not self._depth)
 
     def _open_multipart(self, part: Part, of_type: dict[bytes, bytes]) -> None:
         boundary = of_type.get(b"boundary", b"").rstrip()

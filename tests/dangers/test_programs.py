@@ -11,15 +11,10 @@ from urllib.parse import quote
 import pytest
 
 from milterd.dangers.programs import UNLISTED, blocked_attachment
-from milterd.mail.headers import split_headers
-from milterd.mail.outline import Splitter, split_message
+from milterd.mail.outline import split_message
 from tests.made_up import CASES
+from tests.mail.support import in_chunks, multipart
 from tests.rigs import corpora
-
-
-def mixed(*parts, boundary=b"b"):
-    body = b"".join(b"--%b\n%b\n" % (boundary, part) for part in parts)
-    return b"Content-Type: multipart/mixed; boundary=%b\n\n%b--%b--\n" % (boundary, body, boundary)
 
 
 def part(parameters, content=b"harmless", kind="application/octet-stream"):
@@ -46,7 +41,7 @@ def with_unicode_name(name):
 
 def attached(message, depth=1):
     for level in range(depth):
-        message = mixed(named("a.eml", message), boundary=b"n%d" % level)
+        message = multipart(named("a.eml", message), boundary=b"n%d" % level)
     return message
 
 
@@ -79,10 +74,12 @@ FORMS = {
     "two headers": lambda end: b"Content-Type: image/png; name=a.png\n" + named(f"a.{end}"),
     "a padded header": lambda end: part(f"x={'a' * 70_000}; name=a.{end}"),
     "called a text": lambda end: named(f"a.{end}", kind="text/plain"),
-    "an attached message": lambda end: b"Content-Type: message/rfc822\n\n" + mixed(named(f"a.{end}"), boundary=b"c"),
+    "an attached message": lambda end: (
+        b"Content-Type: message/rfc822\n\n" + multipart(named(f"a.{end}"), boundary=b"c")
+    ),
     "encoded messages": lambda end: attached(named("a.zip", zipped(f"a.{end}")), 3),
-    "after many parts": lambda end: mixed(*1500 * [b"\nx"], named(f"a.{end}"), boundary=b"c"),
-    "after many dashes": lambda end: mixed(b"\n" + b"--\n" * 31_000, named(f"a.{end}"), boundary=b"c"),
+    "after many parts": lambda end: multipart(*1500 * [b"\nx"], named(f"a.{end}"), boundary=b"c"),
+    "after many dashes": lambda end: multipart(b"\n" + b"--\n" * 31_000, named(f"a.{end}"), boundary=b"c"),
     "after huge headers": lambda end: (b"X: " + b"a" * 60_000 + b"\n") * 18 + named(f"a.{end}"),
     "a ZIP": lambda end: named("a.zip", zipped("a.txt", f"папка/a.{end} .")),
     "a ZIP by content": lambda end: named("a.dat", zipped(f"a.{end}"), "text/plain"),
@@ -103,21 +100,13 @@ def found(raw, blocked=None):
     return blocked_attachment(split_message(raw), blocked)
 
 
-def in_chunks(raw, size):
-    headers, start = split_headers(raw)
-    splitter, body = Splitter(headers), raw[start:].replace(b"\n", b"\r\n")
-    for at in range(0, len(body), size):
-        splitter.feed(body[at : at + size])
-    return splitter.finish()
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_a_program_is_found_and_its_honest_twin_passes(form):
-    program, document = (mixed(b"\nSee the file.", FORMS[form](end)) for end in ("exe", "pdf"))
+    program, document = (multipart(b"\nSee the file.", FORMS[form](end)) for end in ("exe", "pdf"))
     assert found(program) not in (None, UNLISTED)
     assert found(document) is None
     for size in (65_535, 7 + len(program) // 300):
-        assert blocked_attachment(in_chunks(program, size), None) == found(program)
+        assert blocked_attachment(in_chunks(program.replace(b"\n", b"\r\n"), size), None) == found(program)
 
 
 def test_the_story():
@@ -145,19 +134,19 @@ def test_the_story():
     ids=lambda honest: honest[14:60].decode(),
 )
 def test_what_only_resembles_a_program_passes(honest):
-    assert found(mixed(honest)) is None
+    assert found(multipart(honest)) is None
 
 
 @pytest.mark.parametrize("program", [named("a.com"), named("a.zip", zipped("a.pdf", "a.js")), named("a.js")], ids=len)
 def test_the_same_extensions_count_elsewhere(program):
-    assert found(mixed(named("source.zip", zipped("a.c")), program))
+    assert found(multipart(named("source.zip", zipped("a.c")), program))
 
 
 @pytest.mark.parametrize(
     "padded",
     [
         lambda: named("a.zip", zipped(*[f"a.x{number}" for number in range(5100)], "a.exe")),
-        lambda: mixed(*1500 * [b"\nx"], named("a.zip", zipped("a.exe"))),
+        lambda: multipart(*1500 * [b"\nx"], named("a.zip", zipped("a.exe"))),
         lambda: attached(named("a.exe"), 7),
     ],
 )

@@ -14,7 +14,7 @@ from milterd.mail.message import read_outline
 from milterd.mail.outline import Outline, split_message
 from tests.made_up import read_message
 from tests.mail.pages import Grammar
-from tests.mail.test_outline import multipart
+from tests.mail.support import multipart
 from tests.rigs import hostile
 
 HTML = b"Content-Type: text/html\n\n"

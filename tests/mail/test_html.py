@@ -124,6 +124,7 @@ def test_what_a_browser_hides_is_not_even_doubtful(hidden):
     "html",
     [
         "<script-x>seen",
+        "<style>@keyframes out{to{opacity:0}}</style><p style='animation:out 1s both;all:unset'>seen",
         "<frameset></frameset>seen",
         "<title-x>seen</title>",
         "<math><style>*{display:none}</style></math>seen",
@@ -162,6 +163,8 @@ def test_what_a_browser_shows_is_not_in_doubt(html):
         "<style>@property --a{syntax:'*';inherits:true;initial-value:none} p{display:var(--a)}</style><p>maybe",
         "<style>.1a{display:none}</style><p class=1a>maybe",
         "<p><b hidden>" + "".join(f"<i id={number}>" for number in range(20)) + "<p>maybe",
+        "<table><td><select hidden><table><td>maybe",
+        "<style>p, i::before b{display:none}</style><p>maybe",
         "<noscript><b>maybe</b></noscript>",
         "<details>maybe</details>",
         "<title>maybe</title><style>head,title{display:block}</style>",

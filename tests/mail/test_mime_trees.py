@@ -10,7 +10,7 @@ import re
 
 from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
-from tests.mail.test_outline import in_chunks
+from tests.mail.support import in_chunks
 
 TEXTS = {
     "utf-8": "żółć",

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from milterd.mail.headers import split_headers
 from milterd.mail.identity import attached_messages
-from milterd.mail.outline import MAX_PART_BYTES, MAX_PARTS, Splitter, split_message
+from milterd.mail.outline import MAX_PART_BYTES, MAX_PARTS, split_message
 from tests.made_up import case, read_message
+from tests.mail.support import in_chunks, multipart
 
 FRAGMENTS = [
     *(
@@ -30,19 +30,6 @@ FRAGMENTS = [
     *(b"Subject: =?utf-7?Q?+2AA-?=\n", b"<p hidden>", b"x" * 1100, b"--" + b"y" * 1100),
 ]
 mime_like = st.lists(st.sampled_from(FRAGMENTS), max_size=40).map(b"".join)
-
-
-def multipart(*parts, kind=b"mixed", boundary=b"b"):
-    body = b"".join(b"--%s\n%s\n" % (boundary, part) for part in parts)
-    return b'Content-Type: multipart/%s; boundary="%s"\n\n%s--%s--\n' % (kind, boundary, body, boundary)
-
-
-def in_chunks(raw, size):
-    headers, start = split_headers(raw)
-    splitter = Splitter(headers)
-    for at in range(start, len(raw), size):
-        splitter.feed(raw[at : at + size])
-    return splitter.finish()
 
 
 @given(st.sampled_from([b"", FRAGMENTS[12] + b"\n"]), mime_like, st.sampled_from([1, 2, 7, 64, 1500]))

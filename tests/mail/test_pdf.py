@@ -1,4 +1,3 @@
-import base64
 import os
 import random
 import signal
@@ -17,25 +16,21 @@ from milterd.mail.outline import Outline, split_message
 from milterd.mail.pdf_helper import MAX_CHARACTERS
 from tests.made_up import CASES, read_message
 from tests.rigs import hostile
+from tests.rigs.hostile import with_pdf
 
 STORY = CASES / "stories/pdf"
 PITCH = hostile.pdf(b"BT /F 9 Tf (Claim your bonus) Tj ET")
 
 
-def with_files(*files, kind=b"application/pdf; name=a.pdf"):
-    head = b"Content-Type: %b\nContent-Transfer-Encoding: base64\n\n" % kind
-    return hostile.multipart([b"\nSee the file.", *[head + base64.encodebytes(file) for file in files]])
-
-
 @pytest.mark.parametrize("kind", [b"application/pdf", b"application/octet-stream; name=a.PDF", b"image/png"])
 def test_text_and_links_count_only_towards_spam(kind):
-    message = read_message(with_files(PITCH, kind=kind))
+    message = read_message(with_pdf(PITCH, kind=kind))
     assert (message.text, message.doubtful) == ("see the file.", "claim your bonus")
     assert message.doubtful_facts == ["link:prize.example"]
 
 
 def test_the_review_page_shows_them():
-    shown = display(split_message(with_files(PITCH)))
+    shown = display(split_message(with_pdf(PITCH)))
     assert "Claim your bonus" in shown.text
     assert [link.target for link in shown.links] == ["https://prize.example/go"]
 
@@ -54,7 +49,7 @@ def test_a_sample_keeps_the_text_and_the_identity_that_earlier_releases_gave_it(
 
 
 def test_a_long_text_is_cut():
-    outline = split_message(with_files(hostile.pdf(b"BT /F 9 Tf (%b) Tj ET" % (b"word " * 3000))))
+    outline = split_message(with_pdf(hostile.pdf(b"BT /F 9 Tf (%b) Tj ET" % (b"word " * 3000))))
     assert len(outline.parts[1].pdf_text) == MAX_CHARACTERS
 
 
@@ -62,7 +57,7 @@ def test_a_long_text_is_cut():
     "content", [b"(a) Tj " * 3_000_000, b"[" * 100_000, bytes(70 << 20)], ids=["slow", "deep", "large"]
 )
 def test_a_hostile_file_does_not_cost_the_next_one(content):
-    assert "claim your bonus" in read_message(with_files(hostile.pdf(zlib.compress(content, 1), True), PITCH)).doubtful
+    assert "claim your bonus" in read_message(with_pdf(hostile.pdf(zlib.compress(content, 1), True), PITCH)).doubtful
 
 
 def test_damage_never_costs_the_message():
@@ -71,17 +66,17 @@ def test_damage_never_costs_the_message():
         damaged = bytearray(PITCH)
         for _ in range(5):
             damaged[chance.randrange(8, len(damaged))] = chance.randrange(256)
-        assert read_message(with_files(damaged[: chance.randrange(300, 2 * len(PITCH))])).text == "see the file."
+        assert read_message(with_pdf(damaged[: chance.randrange(300, 2 * len(PITCH))])).text == "see the file."
 
 
 def test_a_helper_that_has_gone_or_is_stuck_is_replaced(monkeypatch):
     def read_after(sent):
-        assert read_message(with_files(PITCH)).doubtful
+        assert read_message(with_pdf(PITCH)).doubtful
         os.kill(pdf._helpers[os.getpid()]._process.pid, sent)
         with monkeypatch.context() as patch:
             if sent == signal.SIGSTOP:
                 patch.setattr(pdf, "_PATIENCE_SECONDS", 0.05)
-            return read_message(with_files(PITCH))
+            return read_message(with_pdf(PITCH))
 
     assert read_after(signal.SIGSTOP).text == "see the file."
     assert read_after(signal.SIGKILL).doubtful == "claim your bonus"
@@ -89,5 +84,5 @@ def test_a_helper_that_has_gone_or_is_stuck_is_replaced(monkeypatch):
 
 def test_other_mail_loads_nothing_for_pdfs():
     code = "import sys; from milterd.mail.outline import *; split_message(sys.stdin.buffer.read()); print(*sys.modules)"
-    ran = subprocess.run([sys.executable, "-c", code], input=with_files(b"no PDF"), capture_output=True, check=True)
+    ran = subprocess.run([sys.executable, "-c", code], input=with_pdf(b"no PDF"), capture_output=True, check=True)
     assert b"pdf" not in ran.stdout

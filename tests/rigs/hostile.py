@@ -1,7 +1,10 @@
 """Messages built to exhaust a parser's time, stack or memory. Each is made afresh, and the same, on every call."""
 
 import base64
+import io
 import random
+import zipfile
+import zlib
 
 MEGABYTE = 1_000_000
 HEAD = b"From: sender@example.net\nTo: user@example.test\nSubject: Figures for the quarter\nMIME-Version: 1.0\n"
@@ -42,6 +45,18 @@ def pdf(content, is_deflated=False):
         table += b"%010d 00000 n \n" % len(file)
         file += b"%d 0 obj\n%b\nendobj\n" % (number, body)
     return file + table + b"trailer\n<</Size 5/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % len(file)
+
+
+def with_pdf(*files, kind=b"application/pdf; name=a.pdf"):
+    head = b"Content-Type: %b\nContent-Transfer-Encoding: base64\n\n" % kind
+    return multipart([b"\nSee the file.", *[head + base64.encodebytes(file) for file in files]])
+
+
+def with_zip(count, size):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for number in range(count):
+            archive.writestr(f"photos/{number}.jpg", random.Random(number).randbytes(size) if size else b"")
+    return multipart([b"Content-Type: application/zip\n%b\n\n%b" % (BASE64, base64.encodebytes(buffer.getvalue()))])
 
 
 def nested_multiparts(depth=1000):
@@ -232,6 +247,7 @@ MESSAGES = {
     "30,000 attributes": many_attributes,
     "10,000 headers": many_headers,
     "a 60 KB Content-Type": long_content_type,
+    "a PDF of three million operators": lambda: with_pdf(pdf(zlib.compress(b"(a) Tj " * 3_000_000), True)),
     "a 10 MB line": long_line,
     "a 50 MB message": lambda: with_attachment(50_000_000),
 }

@@ -72,6 +72,8 @@ def _declaration(text: str) -> Declarations:
         return tuple([Declaration(bool(important), *setting, True, True) for setting in found.items()])
     is_quirk = name not in _TAKES_NUMBERS and _QUIRK.fullmatch(value) is not None
     found = _values(name, "#" + value if is_quirk and name.endswith("color") else value)
+    if name == "all" and found:
+        found["animation"] = "none"
     # Where we cannot tell that a value is valid, it must not wipe out the one before it.
     is_certain = not (is_quirk or value.startswith("revert") or ("(" in value and SHOWN in found.values()))
     return tuple([Declaration(bool(important), *setting, is_certain) for setting in found.items()])

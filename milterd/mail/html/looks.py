@@ -19,6 +19,7 @@ _SAFE_CHARACTERS = 20_000_000
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
 # Where formatting goes on in the next block, the parser reopens only 16 elements, and a browser reopens them all.
 _REOPENED = ">".join(16 * [f":is({','.join(_FORMATTING)})"])
+_TABLE_IN_SELECT = "select + table"  # Browsers differ on whether a table ends a select that is still open.
 _UNKNOWN = effects("", declarations("all:inherit"))
 _MODERN, _QUIRKY = Style(), Style(table_colours=Style().colours)
 _SUSPECT_KINDS = [
@@ -55,7 +56,8 @@ class Looks:
         self._budget = budget
         self._styles: dict[object, Style] = {document: _QUIRKY if is_quirky else _MODERN}
         self._known: dict[object, Style] = {}
-        self._reopened = set(document.select(_REOPENED))
+        self._misplaced: set[object] = set(document.select(_REOPENED))
+        self._misplaced.update(table.parent for table in document.select(_TABLE_IN_SELECT))
         styled = document.select("[style]")
         styles = [element.attr("style") or "" for element in styled]
         if styles:
@@ -69,7 +71,7 @@ class Looks:
             *[element for element, style in zip(styled + hinted, styles, strict=True) if _read_style(style)[1]],
             *[element for element, rules in sheet.matched.items() if not hiding.isdisjoint(rules)],
             *document.iter_elements(_SUSPECT_KINDS),
-            *self._reopened,
+            *self._misplaced,
         }
         """Inside an element whose style is plain, only these can have one that is not."""
 
@@ -87,7 +89,7 @@ class Looks:
             tag = "span"
         hints, inline = presentation(element), element.attr("style") or ""
         key = (parent, tag, hints, inline, *rules)
-        style = inherit(parent, _UNKNOWN) if element in self._reopened else self._known.get(key)
+        style = inherit(parent, _UNKNOWN) if element in self._misplaced else self._known.get(key)
         if not style:
             style = self._known[key] = inherit(parent, self._effects(tag, hints, inline, rules))
         self._styles[element] = style

@@ -75,14 +75,15 @@ def read_selectors(text: str) -> list[Selector]:
     for item in items(text.replace(":link", ":any-link")):
         others = [other.lower() for _, other in _PSEUDO.findall(item) if other]
         plain = _PSEUDO.sub(lambda found: found[1] or _ANYTHING, item)
-        is_known = all(_ON_INTERACTION.fullmatch(other) or _PSEUDO_ELEMENT.fullmatch(other) for other in others)
+        is_generated = bool(others and _PSEUDO_ELEMENT.fullmatch(others[-1]) and item.lower().endswith(others[-1]))
+        is_known = all(map(_ON_INTERACTION.fullmatch, others[:-1] if is_generated else others))
         if not (is_known and _KNOWN.fullmatch(plain.replace(_ANYTHING, ".a"))):
             most = PERHAPS
         try:
             (specificity,) = css_specificity(plain := plain.translate(_ESCAPED))
         except (SelectorSyntaxError, ValueError):
             return []
-        if not any(map(_PSEUDO_ELEMENT.fullmatch, others)):  # That styles something other than the text.
+        if not is_generated:  # That styles something other than the text.
             when = ELSEWHERE if any(map(_ON_INTERACTION.fullmatch, others)) else ALWAYS
             selectors.append(Selector(plain, UNKNOWN_SPECIFICITY if others else specificity, when))
     return [selector._replace(when=min(selector.when, most)) for selector in selectors]
