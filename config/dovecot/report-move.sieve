@@ -1,4 +1,4 @@
-# Runs when a user moves, copies or uploads a message. `python -m milterd.dovecot.sieve` writes this file.
+# Runs when a user puts a message in a folder. `python -m scripts.write_report_sieve` writes this file.
 require ["copy", "environment", "imap4flags", "imapsieve", "regex", "special-use", "variables",
   "vnd.dovecot.imapsieve", "vnd.dovecot.pipe"];
 

@@ -82,6 +82,10 @@ def fitted_config(site: Settings, group: str) -> str:
     text = text.replace(f"{FOLDER}/", f"{site.path.parent}/milterd/")
     for name, setting in PROGRAMS.items():
         text = text.replace(f"{setting} = {FOLDER}", f"{setting} = {site.program(name).parent}")
+    # To name an extension that users may use among the global ones would take it from them.
+    for_users = site.changed("sieve_extensions").split() if site.version == "2.3" else site.words("sieve_extensions")
+    for name in (re.escape(word.lstrip("+")) for word in for_users):
+        text = re.sub(rf" \+{name}\b|  {name} = yes\n(?=(?:.* = yes\n)*}}\nsieve_pipe)", "", text)
     if sockets := site.changed("sieve_execute_socket_dir"):
         text = re.sub(r"(_socket_dir = |unix_listener )\.", lambda found: found[1] + sockets, text)
     if set(site.junk_folders) - {"Junk"} or "namespace inbox {" not in site.text:

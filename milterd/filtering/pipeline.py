@@ -198,7 +198,8 @@ class Pipeline:
         clients = envelope.client_address, origin(envelope, headers, config.relays).address
         dangers = self._checks.on_sight(envelope, outline, headers) if outline else ()
         sender = find_sender(published, envelope, headers, tuple(dict.fromkeys(clients)), (scan.score or 0) >= 1)
-        sender = sender._replace(dangers=dangers, previous_filter=self._is_flagged(passage))
+        if (is_flagged := self._is_flagged(passage)) or dangers:
+            sender = sender._replace(dangers=dangers, previous_filter=is_flagged)
         if config.trust_replies and published.knows_sent:
             found = sent.answers(
                 published.was_sent, published.secret, envelope, passage.fields, sender.author, passage.message.body
@@ -287,6 +288,7 @@ class Pipeline:
                 recipients={recipient: envelope.recipients[recipient] for recipient in held_for},
                 delivered_to=[to for to, outcome in decision.recipients.items() if outcome.action != "hold"],
                 mailers={to: envelope.mailers[to] for to in held_for if to in envelope.mailers},
+                resolved={to: address for to in envelope.recipients if (address := envelope.address_of(to)) != to},
                 score=min(decision.recipients[recipient].score or 0.0 for recipient in held_for),
                 model=passage.scan.model,
                 outcomes={recipient: decision.recipients[recipient] for recipient in held_for},

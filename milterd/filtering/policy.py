@@ -123,7 +123,7 @@ class Policy:
 
     def _levels_for(self, reader: Reader) -> Levels:
         levels = self.config.levels_for()
-        for name in reversed(reader.names) if self.config.recipients else ():
+        for name in reversed(reader.names):
             if entry := self._entries.get(name):
                 levels = levels._replace(**entry.given)  # type: ignore[arg-type]
         return levels
@@ -142,11 +142,9 @@ class Policy:
 
     def needs_proof(self, scan: Scan, readers: Iterable[Reader], standing: Standing) -> bool:
         """Tell whether verifying the sender could change the action or the score of someone's spam."""
-        sender = standing.sender
-        if not (
-            standing.rules or standing.personal or standing.answers or standing.correspondents or sender.is_regular
-        ):
+        if standing.is_empty:
             return False
+        sender = standing.sender
         may_be_spam = (scan.score or 0) >= self._lowest or sender.dangers or sender.previous_filter
         if ("block", True) in standing.personal or (may_be_spam and ("allow", False) in standing.personal):
             return True
@@ -170,6 +168,9 @@ class Policy:
         if skip_reason and not scan.gtube:
             skipped = Outcome("skip", skip_reason, scan.score)
             return Decision(skipped, dict.fromkeys(envelope.recipients, skipped))
+        if scan.score is not None and scan.score < self._lowest and standing.is_empty and not self._entries:
+            passed = Outcome("pass", "", scan.score, self.config.tag_at)  # Most mail is this simple.
+            return Decision(passed, dict.fromkeys(envelope.recipients, passed))
         if self.config.shadow or skip_reason:
             obstacles = Obstacles(both=skip_reason or "would {}")
         elif self._client(envelope.client_address) == "relay":  # It would send a bounce to a forged sender.
@@ -182,7 +183,7 @@ class Policy:
             own = {reader: self._outcome(scan, standing, reader, adjusted[reader], obstacles) for reader in adjusted}
         delivered = [outcome for outcome in own.values() if outcome.action not in ("hold", "reject")]
         shown, is_personal = min(delivered or own.values(), key=_margin), False
-        if delivered and (self.config.recipients or standing.personal or standing.answers or standing.correspondents):
+        if delivered and (self._entries or not standing.is_empty):
             domains = {Reader(f"@{domain_of(reader.address)}", ()) for reader in own}
             common = _agreed([self._tagging(scan, standing, one) for one in domains], self._tagging(scan, standing))
             shown = _agreed(delivered, common)
@@ -215,7 +216,7 @@ class Policy:
 
     def _adjusted(self, scan: Scan, standing: Standing, reader: Reader) -> Adjusted:
         score = scan.score or 0.0
-        return Adjusted(score) if standing is STRANGER else adjust(standing, reader, score, self._levels(reader).tag_at)
+        return Adjusted(score) if standing.is_empty else adjust(standing, reader, score, self._levels(reader).tag_at)
 
     def _tagging(self, scan: Scan, standing: Standing, reader: Reader = _SITE) -> Outcome:
         return self._outcome(scan, standing, reader, self._adjusted(scan, standing, reader), None)

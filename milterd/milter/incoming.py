@@ -91,11 +91,15 @@ class IncomingMessage:
         """Pass over a header that lies beyond the limit, but for what a sender must not be able to hide there.
 
         A verdict header leaves its name, since it must be removed, and its opening if that says spam. A From leaves its
-        name, since a second From forfeits all trust.
+        name, since a second From forfeits all trust. The first Content header of each kind stays whole, since without
+        it the attachments would pass for text.
         """
         self._not_kept, name = "its headers are too large", name.lower()
-        if name == "from" or is_verdict_header(name):
-            counts = self._late_headers = self._late_headers or Counter()
+        counts = self._late_headers = self._late_headers or Counter()
+        if name in ("content-type", "content-disposition", "content-transfer-encoding") and not counts[name]:
+            counts[name] = 1
+            self.headers.append((name, value))
+        elif name == "from" or is_verdict_header(name):
             kind = "spam" if says_spam(name, value) else name if name in (*OUR_HEADERS, "from") else "other"
             counts[kind] += 1
             if counts[kind] <= MAX_REMOVALS:

@@ -18,8 +18,7 @@ def find_sender(
     """No level can be set below one point, so mail with less has nothing to gain from a regular sender."""
     if not (published.has_rules or published.knows_sent or may_be_spam):
         return Sender(clients=clients)
-    authors = authors_of(headers)
-    author = sole_author(authors)
+    author = sole_author(authors := authors_of(headers))
     reply_to = reply_address(headers, author) if author else ""
     names = [name for one in authors for name in sender_names(one, reply_to)]
     names.sort(key=lambda name: name.startswith("@"))
@@ -44,8 +43,7 @@ def _rules(published: Published, sender: Sender, recipient: str) -> list[Rule]:
 def find_standing(
     published: Published, sender: Sender, readers: Sequence[Reader], answers: Mapping[str, str], trust_replies: bool
 ) -> Standing:
-    addresses = [reader.address for reader in readers]
-    correspondents = []
+    addresses, correspondents = [reader.address for reader in readers], []
     if trust_replies and published.knows_sent and (writer := mailbox_of(sender.author)):
         hashes = (sent.correspondent_hash(published.secret, mailbox_of(to), writer) for to in addresses)
         correspondents = [to for to, hashed in zip(addresses, hashes, strict=True) if published.was_sent(hashed)]

@@ -44,6 +44,13 @@ class Standing(NamedTuple):
     personal: frozenset[tuple[Kind, bool]] = frozenset()
     """The kind and `unverified` of anyone's own rules about the sender. An alias may yet take the message to them."""
 
+    @property
+    def is_empty(self) -> bool:
+        """Nothing here changes anyone's points, as is the case with most mail."""
+        sender = self.sender
+        has_facts = sender.is_regular or sender.dangers or sender.previous_filter
+        return not (has_facts or self.rules or self.personal or self.answers or self.correspondents)
+
     def given(self, proof: str, dangers: Sequence[Adjustment] = ()) -> "Standing":
         return self._replace(sender=self.sender._replace(proof=proof, dangers=(*self.sender.dangers, *dangers)))
 
@@ -88,14 +95,15 @@ def _proof_for(rule: Rule, sender: Sender) -> str:
 def _deciding_rule(standing: Standing, reader: Reader, rules: Sequence[Rule]) -> Rule | None:
     """The first rule that counts decides, a user's own before the admin's. But no user outranks the admin's block."""
     sender, address = standing.sender, reader.address
-    # A network that an allow rule names tells the real sender from a forger, as DKIM and SPF do.
-    is_unverified = sender.proof not in (*PROOFS, "") and all(_proof_for(rule, sender) != "network" for rule in rules)
     is_wanted = address in standing.correspondents or standing.answers.get(address) == "delivery-report"
 
     def counts(rule: Rule) -> bool:
-        if rule.kind == "block":
-            return not (rule.is_correction and is_wanted) and (is_unverified or not rule.unverified)
-        return rule.kind == "allow" and _proof_for(rule, sender) in PROOFS
+        if rule.kind != "block":
+            return rule.kind == "allow" and _proof_for(rule, sender) in PROOFS
+        # A network that an allow rule names tells the real sender from a forger, as DKIM and SPF do.
+        proofs = [_proof_for(other, sender) for other in rules if other.by_admin or not rule.by_admin]
+        is_unverified = sender.proof not in (*PROOFS, "") and "network" not in proofs
+        return not (rule.is_correction and is_wanted) and (is_unverified or not rule.unverified)
 
     admins = next((rule for rule in rules if rule.by_admin and counts(rule)), None)
     if admins and admins.kind == "block":

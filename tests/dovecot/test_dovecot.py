@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from milterd.config import SpamdConfig
 from milterd.config_file import read_config
 from milterd.dovecot.install import install
-from milterd.dovecot.sieve import report_script
 from milterd.errors import MilterdError
 from milterd.samples.reports import Rank
+from scripts.write_report_sieve import report_script
 from tests.made_up import case, compose
 from tests.rigs.dovecot import Dovecot, ReportingDovecot
-from tests.rigs.machine import CHECKOUT, need_program, output_of
+from tests.rigs.machine import CHECKOUT, need_program, nobodys_directory, output_of
 
 SECOND_JUNK = "namespace inbox {\n  mailbox Quatsch {\n    special_use = \\Junk\n  }\n}\n"
 
@@ -127,6 +127,18 @@ def test_the_sites_own_rules_and_plugins_stay(site):
         dovecot.move("max", "INBOX", "Junk")
     assert all(kept in settings for kept in ("imap_zlib", "= /dev/null", "+vnd.dovecot.filter", "1_name = Receipts"))
     assert site.labels()["beside other rules"][0]
+
+
+def test_users_keep_an_extension_that_our_script_needs_too(site):
+    allowing = {
+        "2.3": "plugin {\n sieve_extensions = +editheader\n}",
+        "2.4": "sieve_extensions {\n editheader = yes\n}",
+    }
+    with ReportingDovecot(site, allowing[Dovecot().version]) as dovecot:
+        script = nobodys_directory(dovecot.home("ned")) / ".dovecot.sieve"
+        script.write_text('require "editheader"; addheader "X-Mine" "yes";')
+        dovecot.deliver("ned", note("edited"))
+        assert b"X-Mine: yes" in dovecot.messages("ned")[0]
 
 
 def test_the_socket_is_added_to_milterds_settings_and_a_failure_changes_nothing(tmp_path):

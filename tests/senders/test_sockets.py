@@ -13,6 +13,7 @@ from tests import made_up
 from tests.rigs.dns import signed
 from tests.rigs.machine import LOOPBACK, free_port
 from tests.rigs.mail import HAM, SPAM
+from tests.rigs.postfix import Postfix
 from tests.senders.support import GOOD_CLIENT, mail_from, reason
 from tests.spamd.site import SpamdSite
 
@@ -51,6 +52,22 @@ def test_nothing_can_be_hidden_behind_too_many_headers(daemon):
     assert reason_for(daemon, second_from) == "allow-ignored:no-single-from"
     flagged = with_last_headers(HAM, PADDING + b"X-Spam: No\n" * 1500 + b"X-Spam: Yes\n")
     assert reason_for(daemon, flagged) == "previous-filter"
+    assert reason_for(daemon, PADDING + b"Content-Type: application/zip; name=a.exe\n\nMZ\n") == "program"
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 6])
+def test_a_signature_over_exact_headers_verifies_with_each_protocol_version(daemon, protocol):
+    raw = signed(mail_from("a@bank.example", SPAM, To=ANN), "bank.example", canonicalize="simple/simple")
+    with Postfix(daemon.address, main_cf=f"milter_protocol = {protocol}") as postfix:
+        postfix.send(raw, "a@bank.example")
+        assert reason(postfix.wait_for_mail()[0]) == "allowed:dkim"
+
+
+@pytest.mark.parametrize(("helo", "expected"), [("shop.example", "allowed:spf"), ("\udcff", "allow-ignored:no-proof")])
+def test_the_helo_name_stands_for_a_null_sender(daemon, helo, expected):
+    with daemon.connect(client_address=GOOD_CLIENT, client_name=helo) as client:
+        assert client.send(mail_from("a@shop.example", SPAM), sender="").header("X-Milterd").endswith(expected)
+    assert "Traceback" not in daemon.log
 
 
 def test_spamd_applies_the_sites_rules(daemon):
@@ -83,7 +100,7 @@ def test_the_metrics_and_the_list_show_what_matched(daemon):
     assert reason_for(daemon, mail_from("a@shop.example", SPAM)) == "allowed:spf"
     daemon.wait_for_log("reason=allowed:spf")
     with urllib.request.urlopen(f"http://{daemon.config['metrics']['listen']}/metrics") as answer:
-        assert b'milterd_sender_reasons_total{proof="spf",reason="allowed"} 1.0' in answer.read()
+        assert re.search(rb'milterd_sender_reasons_total{proof="spf",reason="allowed"} [1-9]', answer.read())
     (line,) = [line for line in daemon.run("senders", "list").stdout.splitlines() if "@shop.example" in line]
     assert "never" not in line
 

@@ -1,6 +1,6 @@
 """The Sieve script that reports moves. It is written from the folder names that training uses.
 
-After a change to those names, run: python -m milterd.dovecot.sieve > config/dovecot/report-move.sieve
+After a change to those names, run: python -m scripts.write_report_sieve > config/dovecot/report-move.sieve
 """
 
 import textwrap
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from milterd.mailboxes.names import ARCHIVE_NAMES, JUNK_NAMES, TRASH_NAMES, folded
 
-_SCRIPT = r"""# Runs when a user moves, copies or uploads a message. `python -m milterd.dovecot.sieve` writes this file.
+_SCRIPT = r"""# Runs when a user puts a message in a folder. `python -m scripts.write_report_sieve` writes this file.
 require ["copy", "environment", "imap4flags", "imapsieve", "regex", "special-use", "variables",
   "vnd.dovecot.imapsieve", "vnd.dovecot.pipe"];
 
