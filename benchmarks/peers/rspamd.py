@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import socket
+import time
 from contextlib import ExitStack, closing
 
 from tests.rigs import debian13
@@ -17,6 +18,7 @@ from tests.rigs.processes import Server, accepts_connections
 
 USER = "_rspamd"
 MIN_LEARNS = 200  # With fewer in either class it gives no opinion, and so does less work.
+COMPILE_SECONDS = 25  # Until it has compiled the patterns of its stock rules, it is slow and its look-ups time out.
 SPAM_ABOVE = 0.55  # Where its BAYES_SPAM symbol starts to appear.
 
 BAYES_ALONE = """\
@@ -202,6 +204,7 @@ class StockRspamd(Rspamd):
             self._neighbour = stack.enter_context(_Neighbour(self._dnsmasq))
             super().__enter__()
             self._neighbours_cleanup = stack.pop_all()
+        time.sleep(COMPILE_SECONDS)
         return self
 
     def __exit__(self, *_):

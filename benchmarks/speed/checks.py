@@ -19,7 +19,6 @@ from tests.rigs.mail import HAM
 from tests.senders.support import mail_from
 
 MESSAGES = 400
-COMPILE_SECONDS = 25  # rspamd compiles the patterns of its rules in the background.
 PROVED = {"R_DKIM_ALLOW", "R_SPF_ALLOW", "DMARC_POLICY_ALLOW"}
 SLOW_SECONDS = 0.1
 
@@ -64,7 +63,6 @@ def signed_mail(bench):
             Milterd(bench.store, {"dns": {"nameservers": [dns.nameserver]}}) as milterd,
             StockRspamd(bench.redis, dns) as rspamd,
         ):
-            time.sleep(COMPILE_SECONDS)
             ours, theirs = _FromItsDomain(milterd), _FromItsDomain(rspamd)
             symbols = rspamd.symbols(_signed_by(domains[1], HAM), IP="192.0.2.25", From=f"a@{domains[1]}")
             if not (set(symbols) >= PROVED and "forged" in ours.send(forgery).header("X-Milterd")):

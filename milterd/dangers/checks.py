@@ -13,8 +13,7 @@ from milterd.dangers.forgeries import ProofHealth, find_forgery, reason_to_prove
 from milterd.dangers.impostors import find_impostor
 from milterd.dangers.programs import blocked_attachment
 from milterd.decisions.adjustments import UNKNOWN, Adjustment
-from milterd.mail.addresses import domain_of
-from milterd.mail.authors import authors_of, sole_author
+from milterd.mail.authors import authors_of, claimed_domains, sole_author
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 from milterd.mail.parts import Outline
@@ -104,7 +103,7 @@ class Checks:
             return Findings()
         authors, addressed = authors_of(headers), addressed_domains(envelope)
         source = origin(envelope, headers, config.policy.relays)
-        domains = list(filter(is_domain, dict.fromkeys(map(domain_of, authors))))[:_MAX_FROM_DOMAINS]
+        domains = list(filter(is_domain, claimed_domains(headers, authors)))[:_MAX_FROM_DOMAINS]
         own = {domain: self._own.above(domain, addressed) for domain in domains}
         # Without the client, SPF cannot be asked, and mail that it alone proves would look forged.
         seeks_forgery = dangers and config.policy.tag_forgeries and bool(source.address)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import product
 
-from milterd.mail.addresses import canonical
-from milterd.mail.headers import Header
+from milterd.mail.addresses import canonical, domain_of
+from milterd.mail.headers import Header, header_text
 
 MAX_AUTHORS = 10
 _MAX_FROM_BYTES = 4000
@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _WHOLE_ADDRESS = re.compile(r'(?:"[^"\\@]*+"|[^\s"<>(),;:\\@]++)@[^\s"<>(),;:\\@]++')
+_SHOWN_DOMAIN = re.compile(r"@\s*+([\w.-]++)")
 
 
 def _addresses_in(text: str) -> list[str]:
@@ -55,6 +56,16 @@ def authors_of(headers: Sequence[Header]) -> list[str]:
             found.append("")
         found += _addresses_in(value[-_MAX_FROM_BYTES:].decode(errors="replace"))
     return [canonical(address) for address in found[:MAX_AUTHORS]]
+
+
+def claimed_domains(headers: Sequence[Header], authors: Sequence[str]) -> list[str]:
+    """List the domains of the From addresses. Of a malformed From, a mail program may show any that it names."""
+    addresses = list(authors)
+    if "" in authors:
+        values = [value for name, value in headers if name in _FROM_IN_ANY_CASE]
+        text = " ".join(map(header_text, values[:MAX_AUTHORS]))
+        addresses += [f"@{domain}" for domain in _SHOWN_DOMAIN.findall(text)]
+    return list(filter(None, dict.fromkeys(map(domain_of, addresses))))
 
 
 def sole_author(authors: Sequence[str]) -> str:

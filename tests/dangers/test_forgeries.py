@@ -1,12 +1,16 @@
 """Forged senders and their honest twins, through Postfix."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.dangers.site import ANN, flagged_for, letter
+from tests.dangers.site import ANN, Site, flagged_for, letter
 from tests.proof.zone import BRANDS, GOOD_CLIENT, OTHER_CLIENT, RELAY
 from tests.rigs.daemon import Milterd
-from tests.rigs.dns import signed
+from tests.rigs.dns import signed, slow_resolver
 from tests.rigs.mail import is_tagged
+from tests.rigs.postfix import Postfix
 
 BANK = "alerts@bank.example"
 FOOTER = b"-- \nA footer that was added on the way.\n"
@@ -34,6 +38,9 @@ FORGED = {
     "another tenant's key": (lambda: signed(letter("a@b.service.example"), "a.service.example"), {}),
     "a second address": (lambda: letter(f"{BANK}, x@evil.example"), {}),
     "a second From": (lambda: f"From: {BANK}\n".encode() + signed(letter("x@evil.example"), "evil.example"), {}),
+    "a space in the address": (lambda: letter("Bank <alerts@ bank.example>"), {}),
+    "a source route": (lambda: letter(f"Bank <@evil.example:{BANK}>"), {}),
+    "an encoded address": (lambda: letter("=?utf-8?q?Bank_=3Calerts=40bank.example=3E?="), {}),
     "forged results": (lambda: b"Authentication-Results: mx.example.test; dmarc=pass\n" + letter(BANK), {}),
     "a list's headers": (lambda: letter(BANK, List_Id="<dev.evil.example>", Precedence="list"), {}),
     "a forged Received": (lambda: relayed(letter(BANK), GOOD_CLIENT), {}),
@@ -42,6 +49,7 @@ FORGED = {
 HONEST = {
     "signed": (lambda: signed(letter(BANK), "bank.example"), {"sender": "bounces@mailer.example"}),
     "by SPF": (lambda: letter(BANK), {"client": GOOD_CLIENT}),
+    "by SPF of the HELO name": (lambda: letter("a@by-helo.example"), {"client": GOOD_CLIENT}),
     "by SPF with a broken signature": (lambda: signed(letter(BANK), "bank.example") + FOOTER, {"client": GOOD_CLIENT}),
     "signed by the parent": (lambda: signed(letter("a@news.bank.example"), "bank.example"), {}),
     "signed and forwarded": (lambda: signed(letter(BANK, "me@old.example"), "bank.example"), {"sender": SRS}),
@@ -110,6 +118,28 @@ def test_one_rescue_mends_a_route_for_that_user(mail, route, client, sender, aut
     mail.wait_until_passed(lambda: letter(authors[1]), to=user, **how)
     assert mail.verdict(letter(authors[1]), to=user, sender=sender)
     assert mail.verdict(letter(authors[1]), to=ANN, **how)
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_simple_signature_holds_under_an_old_milter_protocol(mail, protocol):
+    with Postfix(mail.daemon.address, main_cf=f"milter_protocol = {protocol}") as postfix:
+        old, raw = Site(mail.daemon, postfix), signed(letter(BANK), "bank.example", canonicalize="simple/simple")
+        assert (old.verdict(raw), old.verdict(raw + FOOTER)) == ("", "forged")
+
+
+def test_a_crowd_of_sessions_is_verified_through_a_slow_resolver(dns, trained_store):
+    sessions = 800
+    start = threading.Barrier(sessions)
+
+    def session(number):
+        with daemon.connect(client_address=OTHER_CLIENT) as client:
+            start.wait()
+            return [client.send(letter(f"a@{name}{number}.bank.example")) for name in "ab"]
+
+    config = {"dns": {"nameservers": [slow_resolver(dns, 0.1)]}, "milter": {"scan_seconds": 25}}
+    with Milterd(trained_store, config, workers=2) as daemon, ThreadPoolExecutor(sessions) as clients:
+        replies = [reply for pair in clients.map(session, range(sessions)) for reply in pair]
+    assert sum("forged" in reply.header("X-Milterd") for reply in replies) == 2 * sessions
 
 
 def send(daemon, raw, client=OTHER_CLIENT):

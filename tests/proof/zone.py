@@ -19,7 +19,7 @@ def zone():
     flags |= {"web": "s=other"}
     records |= {f"{selector}._domainkey.bank.example": f"{key}; {tag}" for selector, tag in flags.items()}
     policies = {
-        **dict.fromkeys(("bank.example", "example.test", "open.example", *BRANDS), "p=reject"),
+        **dict.fromkeys(("bank.example", "example.test", "open.example", "by-helo.example", *BRANDS), "p=reject"),
         "shop.example": "p=quarantine",
         "strict.example": "p=reject; adkim=s; aspf=s",
         "watching.example": "p=none",
@@ -57,6 +57,7 @@ def zone():
 
 ADDRESSES = {
     "host.example": f"{GOOD_CLIENT},2001:db8::1",
+    "mail.example.net": GOOD_CLIENT,  # The tests' SMTP client gives this name in HELO.
     "ann.users.example": "127.0.0.2",
     **dict.fromkeys(("2.0.0.127.clients.example", "99.113.0.203.clients.example"), "127.0.0.2"),
     "1." + "0." * 23 + "8.b.d.0.1.0.0.2.clients.example": "127.0.0.4",
