@@ -8,9 +8,11 @@ import msgspec
 
 from milterd.cli.common import json_option, login_name, not_blank, say, say_json, say_table, site_options, warn
 from milterd.config import Config
+from milterd.decisions.history import hand_over_records
 from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.outgoing.sharing import is_own_sender
 from milterd.senders import rules
+from milterd.senders.caveats import caveat
 from milterd.senders.correspondents import hand_over_activity
 from milterd.senders.rule import Kind, parse_name, parse_senders
 from milterd.storage import presence
@@ -34,12 +36,10 @@ def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any
     say(f"{many}: {first.condition}." if others else first.description)
     for rule in replaced:
         say(f"This replaces a rule that {rule.made_by} made: {rule.description}")
+    hand_over_records(site)
     with site.database.reading() as connection:
-        if kind == "block" and not others and is_own_sender(connection, first.sender):
-            warn(
-                f"{first.sender} is one of this site's own senders, and a block stops only mail from outside in that"
-                " name; `milterd outgoing stop LOGIN` stops an account's sending"
-            )
+        if not others and (said := caveat(connection, first, is_own_sender(connection, first.sender))):
+            warn(said)
     if not (site.database.shared or presence.is_shown(site.store, "daemon")):
         warn(f"no daemon is running on the store {site.store.path}, so this takes effect when one starts")
 

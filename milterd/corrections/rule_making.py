@@ -34,9 +34,9 @@ class RuleMaker:
         names = self._names()
         self._new = Rule(names[0], user, "allow", is_correction=True, made_by=name, made_at=correction.time)
         self._existing = self._select(_SENDER.in_(names))
-        self._admins = [rule for rule in rules.rules_for(connection, author, user, case.reply_to) if rule.by_admin]
+        admins = [rule for rule in rules.rules_for(connection, author, user, case.reply_to) if rule.by_admin]
         # A network that the admin has named tells the real sender from a forger, as DKIM and SPF do.
-        self._is_proved = case.is_verified or any(is_in_networks(case.client, rule.networks) for rule in self._admins)
+        self._is_proved = case.is_verified or any(is_in_networks(case.client, rule.networks) for rule in admins)
         self._network = "" if self._is_proved else _network_of(case.client)
 
     def _select(self, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
@@ -97,9 +97,8 @@ class RuleMaker:
     def allow(self) -> Done:
         new, network = self._new, self._network
         outdated = [rule for rule in self._existing if rule.kind == "block"]
-        binding = [rule for rule in self._admins if rule.kind == "allow" or not (rule.unverified and self._is_proved)]
-        overruling = [rule for rule in binding[:1] if rule.kind == "block" and not new.by_admin]
-        if standing := list(filter(self._stands, outdated)) or overruling:
+        block = rules.admins_block(self._connection, self._author, new.recipient, self._case.reply_to, self._is_proved)
+        if standing := [block] if block and not new.by_admin else list(filter(self._stands, outdated)):
             return RuleEffect.OVERRULED, standing
         made, same = [], [rule for rule in self._existing if rule.kind == "allow" and rule.sender == new.sender]
         if not same and (self._is_proved or network or self._case.correction.way == Way.ALLOW):

@@ -117,6 +117,16 @@ def rules_for(connection: sa.Connection, sender: str, recipient: str, reply_to: 
     return sorted(found, key=lambda rule: (recipients.index(rule.recipient), senders.index(rule.sender), rule.kind))
 
 
+def admins_block(
+    connection: sa.Connection, sender: str, recipient: str, reply_to: str = "", is_verified: bool = True
+) -> Rule | None:
+    """Return the block that no allow rule of the recipient's own can outrank, if there is one."""
+    for rule in rules_for(connection, sender, recipient, reply_to):
+        if rule.by_admin and not (rule.kind == "block" and rule.unverified and is_verified):
+            return rule if rule.kind == "block" else None
+    return None
+
+
 def delete_rules(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
     if deleted := select_rules(connection, *conditions):
         connection.execute(table.delete().where(*conditions))
@@ -209,6 +219,8 @@ def set_rules(
             if len(trusted := tuple(dict.fromkeys((*kept.get(name, ()), *added)))) > MAX_NETWORKS:
                 raise MilterdError(f"{name} would have {len(trusted)} networks", f"give at most {MAX_NETWORKS}")
             made[name] = Rule(name, recipient, kind, unverified, trusted, False, storable(made_by), now)
+            if kind == "allow" and not made[name].by_admin and (block := admins_block(connection, name, recipient)):
+                raise MilterdError(f"the mail admin has blocked {block.sender}", "ask them to allow this sender")
         insert_rules(connection, list(made.values()))
     publish_rules(site)
     return Changed(

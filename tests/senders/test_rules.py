@@ -9,9 +9,11 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.senders import rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match
+from milterd.senders.caveats import caveat
 from milterd.senders.published import Published
 from milterd.senders.rule import Rule, parse_sender, recipient_names, sender_names
 from milterd.storage.site import Site
+from tests.corrections.office import Office
 from tests.rigs.daemon import json_lines, run_milterd
 
 ANN, BOB, X = "ann@example.test", "bob@example.test", "x@far.example"
@@ -94,6 +96,32 @@ def test_a_search_finds_the_rules_that_cover_an_address(site):
         put(site, "block", sender)
     searches = ("Bob <bob@Pests.example>", "a.pests.example", "OTHE", "%", "\0")
     assert [len(listed(site, search=text)) for text in searches] == [2, 1, 1, 0, 0]
+
+
+def test_a_recipient_is_told_that_the_admins_block_stands(site):
+    put(site, "block", "@far.example")
+    with pytest.raises(MilterdError, match=r"the mail admin has blocked @far\.example"):
+        rules.set_rules(site, "allow", [X], ANN, made_by=ANN)
+    put(site, "allow", X)
+    assert rules.set_rules(site, "allow", [X], ANN, made_by=ANN).made
+
+
+@pytest.mark.parametrize(
+    ("kind", "sender", "said"),
+    [
+        ("block", ANN, "milterd outgoing stop"),
+        ("block", "@example.test", "milterd outgoing stop"),
+        ("allow", "@far.example", "add --network 198.51.100.66"),
+        ("block", X, ""),
+        ("allow", ANN, ""),
+    ],
+)
+def test_a_rule_says_what_it_will_not_do(tmp_path, kind, sender, said):
+    site = Site(Config(store=str(tmp_path)))
+    Office(site).deliver(ANN, proof="no-proof")
+    with site.database.reading() as connection:
+        found = caveat(connection, Rule(sender, "", kind), is_login=False)
+    assert (said in found, bool(found)) == (True, bool(said))
 
 
 def test_too_many_rules_are_refused(site, monkeypatch):
