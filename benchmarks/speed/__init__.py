@@ -11,6 +11,7 @@ SECTIONS = {
     "postfix": milter.behind_postfix,
     "newsletters": milter.newsletters,
     "attachment": milter.large_attachment,
+    "files": limits.looked_into,
     "html": milter.large_html,
     "workers": milter.two_workers,
     "spamd": spamd.spamd_socket,

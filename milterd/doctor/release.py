@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
-from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, Postfix
+from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, Postfix, Sendmail
 from milterd.doctor.postconf import words
 from milterd.quarantine.smtp import BANNER_WORD
 from milterd.system.sockets import parse_host_port
@@ -17,13 +17,14 @@ from milterd.system.sockets import parse_host_port
 _CHECK = "release"
 # These settings decide where an accepted message goes next.
 _ROUTING = ("content_filter", "cleanup_service_name", "receive_override_options")
+_BCC = ("always_bcc", "recipient_bcc_maps", "sender_bcc_maps")
 _DIVERSION = re.compile(r"(?im)^[^#\n]*?[\s=:{](FILTER|REDIRECT|HOLD|BCC)\b")
 _AS_DOCUMENTED = "write the listener as docs/quarantine.md shows"
 
 
 class _PostfixRelease:
-    def __init__(self, postfix: Postfix, release: Listener) -> None:
-        self._postfix, self._release = postfix, release
+    def __init__(self, postfix: Postfix, release: Listener, without_bcc: bool) -> None:
+        self._postfix, self._release, self._without_bcc = postfix, release, without_bcc
         self._asks_for_client = BANNER_WORD in release.settings["smtpd_banner"]
 
     def listener_problems(self) -> Iterator[Finding]:
@@ -59,6 +60,8 @@ class _PostfixRelease:
 
     def routing_problems(self, source: Listener) -> Iterator[Finding]:
         for name in _ROUTING:
+            if name == "cleanup_service_name" and self._without_bcc:
+                continue  # Its own cleanup service is what leaves out the BCC copies.
             theirs, ours = (
                 set(words(listener.settings[name])) - {"no_milters"} for listener in (source, self._release)
             )
@@ -89,6 +92,8 @@ class _PostfixRelease:
 
     def problems(self) -> Iterator[Finding]:
         yield from self.listener_problems()
+        if self._without_bcc and "cleanup_service_name" not in self._release.overrides:
+            yield failure(_CHECK, f"{self._release.service} makes BCC copies as any listener does", _AS_DOCUMENTED)
         if self._postfix.settings["enable_original_recipient"].lower() == "no":
             message = "Postfix merges an alias with its target, so mail cannot be held for only some recipients"
             yield warning(_CHECK, message, "set enable_original_recipient = yes")
@@ -100,14 +105,23 @@ class _PostfixRelease:
             yield from self.table_problems(source)
 
 
+def _listens_at(listener: Listener, setting: str | None) -> bool:
+    return bool(setting and listener.port == parse_host_port(setting).port)
+
+
 def _is_for_releases(config: Config, listener: Listener) -> bool:
-    return bool(config.quarantine.smtp and listener.port == parse_host_port(config.quarantine.smtp).port)
+    return _listens_at(listener, config.quarantine.smtp) or _listens_at(listener, config.quarantine.smtp_without_bcc)
 
 
 def check_postfix_release(config: Config, postfix: Postfix) -> Iterator[Finding]:
     for release in (listener for listener in postfix.listeners if _is_for_releases(config, listener)):
         all_well = ok(_CHECK, f"mail released through {release.service} meets the site's other checks")
-        yield from or_else(_PostfixRelease(postfix, release).problems(), all_well)
+        without_bcc = _listens_at(release, config.quarantine.smtp_without_bcc)
+        yield from or_else(_PostfixRelease(postfix, release, without_bcc).problems(), all_well)
+    copying = [name for name in _BCC if postfix.settings[name]]
+    if copying and config.policy.holds_mail and not config.quarantine.smtp_without_bcc:
+        message = f"{copying[0]} is set, so its addresses get a partly held message again when it is released"
+        yield failure(_CHECK, message, "add the listener for quarantine.smtp_without_bcc from docs/quarantine.md")
 
 
 def sendmail_release_problems(config: Config, listener: Listener) -> Iterator[Finding]:
@@ -119,3 +133,10 @@ def sendmail_release_problems(config: Config, listener: Listener) -> Iterator[Fi
     elif config.quarantine.smtp and listener.port not in SUBMISSION_PORTS and listener.after_ours:
         message = f"held mail never passes the filter {listener.after_ours[-1].name}, which follows milterd"
         yield failure(_CHECK, message, "name milterd last in InputMailFilters")
+
+
+def sendmail_digest_problems(config: Config, sendmail: Sendmail) -> Iterator[Finding]:
+    signers = [milter.name for milter in sendmail.defined if "dkim" in f"{milter.name} {milter.socket}".lower()]
+    if signers and config.policy.holds_mail and config.web.url and not config.quarantine.digest_smtp:
+        message = f"digests leave through the release listener, where {signers[0]} does not sign them"
+        yield warning(_CHECK, message, "add the listener for quarantine.digest_smtp from docs/quarantine.md")

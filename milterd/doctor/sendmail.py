@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, or_else
 from milterd.doctor.mail_server import Sendmail
-from milterd.doctor.release import sendmail_release_problems
+from milterd.doctor.release import sendmail_digest_problems, sendmail_release_problems
 from milterd.doctor.timeouts import timeout_problems
 from milterd.system.sockets import Address, parse_socket
 
-DEFAULT_CF = None
 TIMEOUTS = "C:5s;S:10s;R:30s;E:30s"
 _DEFAULT_TIMEOUTS = "C:5m;S:10s;R:10s;E:5m"
 _REBUILD = "run sendmailconfig"
@@ -41,6 +40,7 @@ def _problems(config: Config, sendmail: Sendmail) -> Iterator[Finding]:
         if len(listener.ours) > 1:
             yield failure("paths", "a list of filters names milterd twice, so it scans mail twice", "remove one")
         yield from sendmail_release_problems(config, listener)
+    yield from sendmail_digest_problems(config, sendmail)
     if not any(listener.ours for listener in sendmail.listeners):
         fix = f"use INPUT_MAIL_FILTER, or name it in the listener's InputMailFilters, and {_REBUILD}"
         yield failure("sendmail", "milterd is defined, but no listener uses it", fix)

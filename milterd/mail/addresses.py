@@ -36,10 +36,19 @@ def without_syntax(address: str) -> str:
     return kept
 
 
+def _quoted_if_need_be(part: str) -> str:
+    """Without its quotes, "a b"@example.com would become another address when it is read again."""
+    if not _SYNTAX.search(part) or re.fullmatch(r"\[[\w:.]*\]", part):
+        return part
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", part) + '"'
+
+
 @lru_cache(1024)  # A message's few addresses are asked for at each of its steps.
 def canonical(address: str) -> str:
     """Return an address, a bare name or an @domain in lower case, with its domain as DNS spells it."""
-    plain = (without_syntax(address) if _SYNTAX.search(address) else address).lower().rstrip(".")
+    if _SYNTAX.search(address):
+        address = "@".join(map(_quoted_if_need_be, without_syntax(address).rstrip(".").rsplit("@", 1)))
+    plain = address.lower().rstrip(".")
     if plain.isascii():
         return plain
     user, at, domain = unicodedata.normalize("NFC", plain[:MAX_ADDRESS_CHARACTERS]).rpartition("@")

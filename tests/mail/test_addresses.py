@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope, canonical, domain_of, is_in_networks, patterns_for
@@ -18,8 +20,13 @@ def test_every_spelling_of_an_address_is_one_address(spelling):
 
 
 def test_what_is_quoted_stays_part_of_the_name():
-    assert canonical('"ann (x) <y>"@x.example') == "ann (x) <y>@x.example"
+    assert canonical('"ann (x) <y>"@x.example') == '"ann (x) <y>"@x.example'
     assert domain_of('"ann@bank.example"@x.example') == "x.example"
+
+
+@given(st.text('aB.@"\\()<>:;[] +', max_size=12))
+def test_a_canonical_address_never_turns_into_another(text):
+    assert canonical(canonical(text)) == canonical(text)
 
 
 def test_a_domain_is_spelled_as_in_dns():

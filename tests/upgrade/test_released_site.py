@@ -89,7 +89,9 @@ def check_held_mail(old):
     for state, entries in old.said["quarantine"].items():
         listed = {line["id"]: line for line in json_lines(old.run("quarantine", "list", "--json", "--state", state))}
         for before in entries:
-            assert_same_fields(listed[before["id"]], before)
+            assert_same_fields(listed[before["id"]], before, but=["copies"])
+            for copy, copy_before in zip(listed[before["id"]]["copies"], before.get("copies", []), strict=False):
+                assert_same_fields(copy, copy_before)
         if state == "held":
             assert [line["queue_id"] for line in listed.values()].count("WAITING") == 1
 
