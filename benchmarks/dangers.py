@@ -42,9 +42,11 @@ def dangers_in(checks, raw):
 
 def good_mail(folder):
     print("Percent of ham in which the default checks find a danger, under a resolver that knows no names")
-    checks = Checks(Config(dns=DnsConfig((nameless_resolver(),))), Store(folder))
+    config, store = Config(dns=DnsConfig((nameless_resolver(),))), Store(folder)
     for name in HAM_CORPORA:
-        found = [dangers_in(checks, entry.read()) for entry in corpora.entries(name) if not entry.is_spam]
+        found = [
+            dangers_in(Checks(config, store), entry.read()) for entry in corpora.entries(name) if not entry.is_spam
+        ]
         codes = Counter(dangers[0].code for dangers in found if dangers)
         what = f"{name}: {codes.total()} of {len(found)} {dict(codes) or ''}"
         report.figure(what, 100 * codes.total() / len(found), at_most=0.1)

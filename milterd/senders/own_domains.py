@@ -46,6 +46,11 @@ def addressed_domains(envelope: Envelope) -> dict[str, str]:
     return dict(islice(domains.items(), _MAX_FOR_A_MESSAGE))
 
 
+def has_taken_mail(store: Store, domain: str) -> bool:
+    """Tell whether outside mail has shown the domain to be the site's own. Any thread may ask."""
+    return is_domain(domain) and (store.senders / (_PREFIX + domain)).exists()
+
+
 class OwnDomains:
     """Each is an empty file in the store, whose time tells when mail last came for it. All workers share them."""
 
