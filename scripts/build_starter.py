@@ -1,10 +1,12 @@
 """Build the starter model that ships in milterd/bayes/shipped/: `python -m scripts.build_starter`.
 
 Run it again after any change to the tokens, the fitting or the written mail. Of the public corpora only counts and
-weights are kept, by hashed slot, and none for a token that a single message has.
+weights are kept, by hashed slot, and none for a token that fewer than three messages have.
 """
 
 import gzip
+import random
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -12,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from milterd.bayes import STARTER
 from milterd.bayes.calibrate import calibrate
@@ -30,8 +33,11 @@ from tests.rigs import corpora
 
 CORPORA = ("spamassassin", "recent-spam", "notices", "bounces")
 """The only ones whose terms allow a model of them to ship."""
-_COPIES, _SHIPPED_COPIES = 4, 2  # Variations of each written text.
-_LEAST_SIGHTINGS = 2
+_COPIES, _SHIPPED_COPIES = 9, 2  # Variations of each written text.
+_LEAST_SIGHTINGS = 3
+_STAND_IN = re.compile(r"\bu[a-p]{7}(?=@)")  # Where a corpus has replaced the name of a mailbox.
+_SENDERS_MAILBOX = re.compile(r"^from: .*?([\w.-]+)@", re.MULTILINE)
+_CENSORED_HEADERS = re.compile(r"\[removed\]|^from: $", re.MULTILINE)
 
 
 def _read(raw: bytes) -> Message:
@@ -39,12 +45,27 @@ def _read(raw: bytes) -> Message:
 
 
 def _written(copies: int) -> WrittenMail:
-    return [(each.spam, _read(each.raw)) for each in written_mail(copies)]
+    """Every third message goes without its headers, so that a model learns to judge a text by itself too."""
+    mail = [(each.spam, _read(each.raw)) for each in written_mail(copies)]
+    return [(spam, message if at % 3 else replace(message, fields="")) for at, (spam, message) in enumerate(mail)]
 
 
 def public_mail(names: Iterable[str]) -> list[tuple[bool, Message]]:
     entries = [entry for name in names for entry in corpora.entries(name)]
     return [(entry.is_spam, _read(find_messages(str(entry.path))[0].read())) for entry in entries]
+
+
+def without_marks(public: list[tuple[bool, Message]], written: WrittenMail) -> list[tuple[bool, Message]]:
+    """Hide what publishers did to their mail. Most of it is in spam, and a model would take it for evidence."""
+    names, chance = [name for _, each in written for name in _SENDERS_MAILBOX.findall(each.fields)], random.Random(0)
+
+    def cleaned(message: Message) -> Message:
+        name = chance.choice(names)
+        fields = "" if _CENSORED_HEADERS.search(message.fields) else message.fields
+        parts = (_STAND_IN.sub(name, each.replace("[removed]", "")) for each in (fields, message.subject, message.text))
+        return replace(message, **dict(zip(("fields", "subject", "text"), parts, strict=True)))
+
+    return [(spam, cleaned(message)) for spam, message in public]
 
 
 def write_starter(folder: Path, mail: list[tuple[bool, Message]], shipped: WrittenMail) -> None:
@@ -76,7 +97,8 @@ def write_starter(folder: Path, mail: list[tuple[bool, Message]], shipped: Writt
 
 
 def build_starter(folder: Path, names: Iterable[str] = CORPORA) -> None:
-    write_starter(folder, public_mail(names) + _written(_COPIES), _written(_SHIPPED_COPIES))
+    written = _written(_COPIES)
+    write_starter(folder, without_marks(public_mail(names), written) + written, _written(_SHIPPED_COPIES))
 
 
 if __name__ == "__main__":

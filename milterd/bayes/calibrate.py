@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milterd.bayes.metrics import Scores
-from milterd.bayes.scale import RISK_AT_TAG, Scale, compress
+from milterd.bayes.scale import RISK_AT_TAG, STARTERS_THRESHOLD, Scale, compress
 from milterd.bayes.weighted import MARGIN
 
 # Scores here are in margins, measured from that of a message with no evidence.
-_BLIND_THRESHOLD = 0.75  # With next to no samples, flag only what looks as bad as the training spam.
 _MIN_THRESHOLD = 0.15  # Mail that the model knows nothing about lies at 0, and must not be flagged.
 _MIN_MEASURED = 10
 _USUAL_DECAY, _MIN_DECAY = 0.25, 0.15
@@ -28,8 +27,8 @@ def _tail_quantile(ham: Scores) -> float:
 
 def _threshold(ham: Scores) -> float:
     if len(ham) < _MIN_MEASURED:
-        return _BLIND_THRESHOLD
-    usual = _MIN_THRESHOLD + (_BLIND_THRESHOLD - _MIN_THRESHOLD) * math.sqrt(50 / (50 + len(ham)))
+        return STARTERS_THRESHOLD
+    usual = _MIN_THRESHOLD + (STARTERS_THRESHOLD - _MIN_THRESHOLD) * math.sqrt(50 / (50 + len(ham)))
     return max(usual, _tail_quantile(ham))
 
 

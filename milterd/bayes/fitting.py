@@ -19,12 +19,13 @@ from milterd.mail.signs import SIGNS
 _SMOOTHING = 0.1
 # These are by `Region`: headers, pairs, words and 4-grams. A word has several 4-grams and two pairs to outvote it, and
 # headers are short.
-_EMPHASIS = np.array([1.5, 0.8, 1.5, 1.0], np.float32)
+_EMPHASIS = np.array([2.0, 0.8, 1.5, 1.0], np.float32)
 _STRONG_RATIO, _STRONG_WEIGHT = 2.8, MARGIN / 3
 # A common token, such as a word of a mailing list's footer, says where mail came from rather than what it is.
 _RARE_SHARE, _ALWAYS_RARE = 0.03, 30
 _STARTER_GONE_AT = 1000  # With so many samples of each class, only they decide how the site's ham and spam differ.
 _LEAST_STARTERS_SHARE = 0.25
+_MOST_DISCOUNT = 1 / 3
 # Each sign starts as if it had been counted in so many messages of each class, and found in so many of them.
 _SIGN_TRIALS, _SIGN_IN_SPAM, _SIGN_IN_HAM = 200, 10, 0.5
 _MOST_SIGN_LOG_ODDS = 3.0
@@ -106,7 +107,7 @@ class WeightedFitter:
         )
         weight = np.stack((learned / np.where(ratio == 0, 1, ratio), is_strong * _STRONG_WEIGHT), 1)
         ratios = Table(self._by_slot(rows), terms_of(*weight.T * ratio))
-        resemblance = self._fit_resemblance(chosen, counts, signs) if self._written else None
+        resemblance = self._fit_resemblance(chosen, counts, signs, ratios.terms[rows]) if self._written else None
         return Weighted(spam_prior, np.stack((log_ham + ratio, log_ham), 1), weight, ratios, resemblance, signs)
 
     def try_out(self, chosen: Sequence[int], others: Sequence[int], spam_prior: float) -> dict[int, float]:
@@ -116,7 +117,7 @@ class WeightedFitter:
         terms = terms_of(*self._fit_terms(chosen, counts, self._starters_share(chosen), signs)[:2])
         prior = math.log(spam_prior / (1 - spam_prior))
         return {
-            at: prior + add_up(terms.take(self._tokens[at], 0)) + sum(map(signs.__getitem__, self._signs[at]))
+            at: prior + add_up(terms.take(self._tokens[at], 0)).total + sum(map(signs.__getitem__, self._signs[at]))
             for at in others
         }
 
@@ -127,6 +128,9 @@ class WeightedFitter:
 
     def _rows(self, at: int) -> Positions:
         return self._tokens[at] if at >= 0 else self._written[at]
+
+    def _is_correction(self, at: int) -> bool:
+        return at >= 0 and self._examples[at].correction
 
     def _starters_share(self, chosen: Sequence[int]) -> float:
         spam = sum(self._examples[at].spam for at in chosen)
@@ -152,10 +156,10 @@ class WeightedFitter:
     def _target(self, at: int, strong: Floats, signs: dict[str, float]) -> float:
         """A correction must carry its near copies over the threshold, against whatever made the model wrong."""
         side = 1.0 if (self._examples[at].spam if at >= 0 else self._written_spam[at]) else -1.0
-        if at < 0 or not self._examples[at].correction:
+        if not self._is_correction(at):
             return side * MARGIN
         own = strong.take(self._tokens[at])
-        rest = add_up(terms_of(np.zeros_like(own), own)) + sum(map(signs.__getitem__, self._signs[at]))
+        rest = add_up(terms_of(np.zeros_like(own), own)).total + sum(map(signs.__getitem__, self._signs[at]))
         return side * max(MARGIN, 2 * MARGIN - side * rest)
 
     def _fit_terms(
@@ -168,20 +172,28 @@ class WeightedFitter:
         ratio, log_ham = _log_ratios(counts, totals)
         is_rare = counts[0] + counts[1] < max(_RARE_SHARE * (len(chosen) + share * self._starters_size), _ALWAYS_RARE)
         # One mail program writes dozens of header tokens that go together, and any sender can copy them.
-        is_strong = is_rare & (np.abs(ratio) > _STRONG_RATIO) & (self._regions[:size] != Region.HEADER)
-        strong = is_strong * ratio * np.float32(_STRONG_WEIGHT)
+        is_body = self._regions[:size] != Region.HEADER
+        strong = (is_body & is_rare & (np.abs(ratio) > _STRONG_RATIO)) * ratio * np.float32(_STRONG_WEIGHT)
         learned = max(share, _LEAST_STARTERS_SHARE) * self._starters_learned[:size]
         targets = {at: self._target(at, strong, signs) for at in chosen}
-        descend(self._rows, targets, np.square(ratio * _EMPHASIS[self._regions[:size]]), learned)
+        squares = np.square(ratio * _EMPHASIS[self._regions[:size]])
+        # A correction is pressed hard, and its headers are often those of good mail too, so it moves none of them.
+        in_body = squares * is_body
+        descend(self._rows, targets, lambda at: in_body if self._is_correction(at) else squares, learned)
         return learned, strong, ratio, log_ham
 
-    def _fit_resemblance(self, chosen: Sequence[int], counts: Floats, signs: dict[str, float]) -> Table:
+    def _fit_resemblance(self, chosen: Sequence[int], counts: Floats, signs: dict[str, float], own: Floats) -> Table:
         """Fit the whole starter again with the site's spam, and with only that of its ham which was a correction.
 
-        A fit that saw the other ham would learn again that whatever differs from that ham is spam.
+        A fit that saw the other ham would learn again that whatever differs from that ham is spam. The more of the
+        written good mail the site's `own` terms take for spam, the more rests on this fit, and the less it may claim.
         """
+        written = range(-len(self._written), 0)
+        leaning = [add_up(own.take(self._rows(at), 0)).total > 0 for at in written if not self._written_spam[at]]
+        discount = 1 - _MOST_DISCOUNT * sum(leaning) / len(leaning)
         chosen = [at for at in chosen if self._examples[at].spam or self._examples[at].correction]
         counts[1] = 0
         _count((self._tokens[at] for at in chosen if not self._examples[at].spam), counts[1])
-        rows, columns = share_rows(*self._fit_terms([*range(-len(self._written), 0), *chosen], counts, 1.0, signs)[:2])
+        learned, strong, *_ = self._fit_terms([*written, *chosen], counts, 1.0, signs)
+        rows, columns = share_rows(learned * discount, strong * discount)
         return Table(self._by_slot(rows), terms_of(*columns))

@@ -3,25 +3,23 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from milterd.bayes.padding import facts_for_spam, worst_stretch
-from milterd.bayes.scale import MAX_POINTS, TAG_AT, Scale
+from milterd.bayes.scale import MAX_POINTS, STARTERS_THRESHOLD, TAG_AT, Scale
 from milterd.bayes.textbook import Textbook
-from milterd.bayes.tokens import Tokens
-from milterd.bayes.weighted import MARGIN, Floats, Weighted, add_up
+from milterd.bayes.tokens import Tokens, without_headers
+from milterd.bayes.weighted import MARGIN, Weighted
 from milterd.mail.message import Message
 
 Classifier = Weighted | Textbook
 
-_LEAST_RESEMBLANCE = 0.75 * MARGIN  # What a message needs to be flagged.
-# Good mail, too, has stretches that favour spam, so leaving out one end of a text costs this much in log-odds.
-_CUT_COST, _DOUBTFUL_CUT_COST = 4.5, 1.0
-_HEADERS_COST = 4.5
-# The search for padding costs as much as tokenizing, and these spare most good mail from it.
-_PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 20, 0.18
+_LEAST_RESEMBLANCE = STARTERS_THRESHOLD * MARGIN  # With no samples, the resemblance is the starter's own evidence.
+# Good mail, too, has parts that favour spam, so leaving out its headers or one end of its text costs this in log-odds.
+_CUT_COST, _DOUBTFUL_CUT_COST = 3.0, 1.0
 _PADDED_DECADES = 0.5  # Good mail may quote spam, so a part of a message earns at most 7.5 points.
+# The search for padding costs as much as tokenizing. Only mail with so many strong tokens for spam is searched.
+_PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 20, 0.1
 
 
 class Verdict(NamedTuple):
@@ -88,38 +86,38 @@ class Model:
         if isinstance(self.classifier, Textbook):
             log_odds = self.classifier.log_odds(tokens)
             return Weighing(message, log_odds, log_odds)
-        rows = self.classifier.ratios.rows(tokens)
-        whole = self._weigh_whole(self.classifier, message, tokens, rows)
-        if whole.limited < self.scale.threshold and _may_be_padded(rows):
-            return self._weigh_part(self.classifier, whole) or whole
+        sums = self.classifier.ratios.sums(tokens)
+        whole = self._weigh_whole(self.classifier, message, tokens, sums.total)
+        least = max(_PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE * sums.divisors[1])
+        if whole.limited < self.scale.threshold and sums.strong_for_spam >= least:
+            return self._weigh_part(self.classifier, whole, tokens) or whole
         return whole
 
-    def _weigh_whole(self, classifier: Weighted, message: Message, tokens: Tokens, rows: Floats) -> Weighing:
+    def _weigh_whole(
+        self, classifier: Weighted, message: Message, tokens: Tokens, evidence: float, cost: float = 0
+    ) -> Weighing:
         """Keep no more of the evidence for spam than the message's resemblance to spam bears out."""
-        evidence, signs = add_up(rows), classifier.sign_log_odds(message)
-        log_odds = classifier.prior_log_odds + evidence + signs
-        if evidence + signs <= 0 or not classifier.resemblance:
+        prior, signs = classifier.prior_log_odds, classifier.sign_log_odds(message)
+        log_odds = prior + evidence + signs - cost
+        if log_odds <= prior or not (classifier.resemblance or cost):
             return Weighing(message, log_odds, log_odds)
-        limit = self.scale.threshold + classifier.resemblance.total(tokens) + signs - _LEAST_RESEMBLANCE
-        return Weighing(message, log_odds, min(log_odds, max(limit, classifier.prior_log_odds)))
+        # A cut costs more here, since it is unfamiliar good mail whose parts most often look like spam.
+        resemblance = (classifier.resemblance or classifier.ratios).sums(tokens).total + signs - 1.5 * cost
+        limit = self.scale.threshold + resemblance - _LEAST_RESEMBLANCE
+        return Weighing(message, log_odds, min(log_odds, max(limit, prior)))
 
-    def _weigh_part(self, classifier: Weighted, whole: Weighing) -> Weighing | None:
-        """Leave out the ends of the text, and the headers with the subject, where they speak for good mail."""
-        stretch = worst_stretch(classifier, whole.counted.text, _CUT_COST)
-        part, cost = replace(whole.counted, text=stretch.text), _CUT_COST * stretch.cuts
-        if classifier.ratios.total(classifier.tokenize(replace(part, text=""))) <= 0:
-            part, cost = replace(part, fields="", subject=""), cost + _HEADERS_COST
-        if not cost:
+    def _weigh_part(self, classifier: Weighted, whole: Weighing, tokens: Tokens) -> Weighing | None:
+        """Leave out the ends of the text if the rest of the message is suspect, and otherwise leave out the headers."""
+        without_text = classifier.tokenize(replace(whole.counted, text=""))
+        if all(table.sums(without_text).total > -1 for table in (classifier.ratios, classifier.resemblance) if table):
+            text, cuts = worst_stretch(classifier, whole.counted.text, _CUT_COST)
+            part = replace(whole.counted, text=text)
+            tokens = classifier.tokenize(part)
+        else:
+            part, tokens, cuts = replace(whole.counted, fields=""), without_headers(tokens, classifier.bits), 1
+        own = self._weigh_whole(classifier, part, tokens, classifier.ratios.sums(tokens).total, _CUT_COST * cuts)
+        if own.limited < self.scale.threshold:
             return None
-        tokens = classifier.tokenize(part)
-        own = self._weigh_whole(classifier, part, tokens, classifier.ratios.rows(tokens))
-        if own.limited - cost < self.scale.threshold:
-            return None
-        limited = min(own.limited - cost, self.scale.threshold + _PADDED_DECADES * self.scale.decade)
+        limited = min(own.limited, self.scale.threshold + _PADDED_DECADES * self.scale.decade)
         log_odds = max(limited, whole.log_odds)
-        return Weighing(part, log_odds, limited, padding=log_odds - own.log_odds)
-
-
-def _may_be_padded(rows: Floats) -> bool:
-    for_spam = np.count_nonzero(rows[:, 1] > 0)
-    return bool(for_spam >= _PADDED_STRONG_TOKENS and for_spam >= _PADDED_STRONG_SHARE * rows[:, 2].sum())
+        return Weighing(part, log_odds, limited, padding=log_odds - own.log_odds - _CUT_COST * cuts)

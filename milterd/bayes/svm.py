@@ -17,12 +17,15 @@ _SETTLED = 0.4 * MARGIN  # A sample this far beyond its target is not visited ag
 
 
 def descend(
-    tokens_of: Callable[[int], Positions], targets: Mapping[int, float], squares: Floats, vector: Floats
+    tokens_of: Callable[[int], Positions],
+    targets: Mapping[int, float],
+    squares_of: Callable[[int], Floats],
+    vector: Floats,
 ) -> None:
     """Move `vector`, which has each token's scale folded in, no further than the samples ask.
 
     `targets` gives the score that each sample should pass: above it for spam, and below a negative one for ham.
-    `squares` holds the square of each token's scale.
+    `squares_of` gives, for a sample, the square of each token's scale.
     """
     duals = dict.fromkeys(targets, 0.0)
     shuffler = np.random.RandomState(0)  # Its stream is frozen, so a numpy upgrade does not change a model.
@@ -38,7 +41,7 @@ def descend(
             current = vector.take(rows)
             gradient = float(add_up(current)) / signed_root - abs(target) + _RIDGE * dual
             if gradient < 0 or dual:
-                change = squares.take(rows)
+                change = squares_of(sample).take(rows)
                 step = max(-gradient / (float(add_up(change)) / size + _RIDGE), -dual)
                 dual = duals[sample] = dual + step
                 vector[rows] = current + change * (step / signed_root)

@@ -106,3 +106,7 @@ def tokenize(message: Message, bits: int) -> Tokens:
     is_first[:1] = True
     np.not_equal(slots[1:], slots[:-1], is_first[1:])
     return slots.compress(is_first)
+
+
+def without_headers(tokens: Tokens, bits: int) -> Tokens:
+    return tokens[tokens.searchsorted(np.uint32(Region.HEADER + 1 << bits - 2)) :]

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,22 +26,27 @@ Codes = NDArray[np.unsignedinteger[Any]]
 _ONES = np.ones(MAX_TOKENS, np.float32)
 
 
+class Sums(NamedTuple):
+    """What the rows of a message's tokens add up to."""
+
+    total: float
+    divisors: tuple[float, float]
+    """Of the learned terms, and of the strong ones."""
+    strong_for_spam: float
+    """How many tokens have a strong term above 0."""
+
+
 def terms_of(learned: Floats, strong: Floats) -> Floats:
-    """Give each row its two terms, whether it has a strong term, and whether it has either."""
-    return np.column_stack((learned, strong, strong != 0, (learned != 0) | (strong != 0)))
+    """Give each row its two terms, whether it has a strong term, and whether that is above 0."""
+    return np.column_stack((learned, strong, strong != 0, strong > 0))
 
 
-def _sums(rows: Floats) -> tuple[float, float, float, float]:
-    """Return the sum of the learned terms, that of the strong terms, and the divisor of each."""
-    learned, strong, strong_tokens, known_tokens = _ONES[: len(rows)].dot(rows).tolist()
+def add_up(rows: Floats) -> Sums:
+    learned, strong, strong_tokens, for_spam = _ONES[: len(rows)].dot(rows).tolist()
     # Tokens that the model knows nothing of weaken the evidence for good mail, but cannot wash out that for spam.
-    return learned, strong, math.sqrt(known_tokens if learned > 0 else len(rows) or 1), strong_tokens + _STRONG_PADDING
-
-
-def add_up(rows: Floats) -> float:
-    """Return the evidence for spam in the rows of one message's tokens."""
-    learned, strong, root, count = _sums(rows)
-    return learned / root + strong / count
+    root = math.sqrt(np.count_nonzero(rows[:, 0] != 0) if learned > 0 else len(rows) or 1)
+    count = strong_tokens + _STRONG_PADDING
+    return Sums(learned / root + strong / count, (root, count), for_spam)
 
 
 @dataclass(frozen=True)
@@ -55,12 +60,12 @@ class Table:
     def rows(self, tokens: Tokens) -> Floats:
         return self.terms.take(self.codes.take(tokens), 0)
 
-    def total(self, tokens: Tokens) -> float:
+    def sums(self, tokens: Tokens) -> Sums:
         return add_up(self.rows(tokens))
 
     def contributions(self, tokens: Tokens) -> NDArray[np.float64]:
         rows = self.rows(tokens)
-        return np.asarray(rows[:, :2] @ (1 / np.array(_sums(rows)[2:])))
+        return np.asarray(rows[:, :2] @ (1 / np.array(add_up(rows).divisors)))
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,6 @@ class Weighted:
 
     def joint_log_ham(self, tokens: Tokens) -> float:
         codes = self.ratios.codes.take(tokens)
-        root, count = _sums(self.ratios.terms.take(codes, 0))[2:]
+        root, count = add_up(self.ratios.terms.take(codes, 0)).divisors
         learned, strong = _ONES[: len(codes)].dot(self._ham_terms.take(codes, 0)).tolist()
         return math.log(1 - self.spam_prior) + float(learned / root + strong / count)

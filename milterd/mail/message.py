@@ -96,6 +96,9 @@ def _attachments(outline: Outline, signs: set[str]) -> list[str]:
     for part in [part for part in outline.parts if part.is_attachment][:MAX_LISTED]:
         name = "_".join(plain_words(part.filename[-80:], signs)).lower()
         facts += [f"attached:{part.type}", f"file:{name}", f"file:*.{name.rpartition('.')[2]}"][: 3 if name else 1]
+        # Exchange gives such a name to each piece of a body that follows an attachment.
+        if part.filename and part.attachment_format() == "text/html" and not name.startswith("att0"):
+            signs.add("attached-page")
     return facts
 
 

@@ -15,6 +15,7 @@ SIGNS = {
     "sign:free-reply-to": "Replies would go to another address, at a free mail service",
     "sign:nameless-link": "It links to a bare network address, or to a page on a free hosting service",
     "sign:address-in-link": "A link hands the recipient's address to a script in the page, as false login forms do",
+    "sign:attached-page": "It has a web page as an attachment",
     "sign:false-reply": "Its subject poses as a reply, but it answers no message",
 }
 """The fact for each sign that has a weight of its own, and what it means. Reading the body finds the first four."""

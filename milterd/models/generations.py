@@ -59,9 +59,8 @@ def _mapped(path: Path) -> NDArray[Any]:
 def _table(folder: Path, prefix: str, manifest: Manifest) -> Table:
     terms = _mapped(folder / f"{prefix}vector.npy")
     codes = np.arange(len(terms), dtype=np.uint32) if manifest.format == 1 else _mapped(folder / f"{prefix}rows.npy")
-    if manifest.format < 3:  # These counted every token, known or not. The first has a row for every slot.
-        terms = terms_of(terms[:, 0], terms[:, 1])
-        terms[:, 3] = 1
+    if manifest.format < 3:  # These count every token as known, so each gets a learned term too small to matter.
+        terms = terms_of(terms[:, 0] + 1e-30, terms[:, 1])
     return Table(codes, terms)
 
 

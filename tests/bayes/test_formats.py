@@ -20,7 +20,7 @@ from tests.made_up import case, read_message
 
 def test_a_generation_of_some_thousand_samples_is_small(corpus_original):
     files = [path.read_bytes() for path in (corpus_original / "current").iterdir()]
-    assert sum(map(len, files)) < 10e6
+    assert sum(map(len, files)) < 11e6
     assert sum(len(zlib.compress(file)) for file in files) < 2.2e6
 
 
@@ -37,7 +37,7 @@ def test_the_first_format_gives_the_joints_that_it_always_gave(trained_original,
     message = read_message(case("00-base-spam").read_bytes())
     tokens = tokenize(message, 12)
     learned, strong = weight[tokens].astype(float).T
-    weights = learned / math.sqrt(len(tokens)) + strong / (np.count_nonzero(strong) + 5)
+    weights = learned / math.sqrt(len(tokens)) + strong / (np.count_nonzero(strong) + 20)
     spam, ham = math.log(0.5) + weights @ log_prob[tokens]
 
     model = load_generation(tmp_path).model

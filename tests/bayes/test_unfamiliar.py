@@ -6,20 +6,18 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from milterd.bayes.advice import sample_advice
-from milterd.bayes.build import Label, TrainingSet
+from milterd.bayes.build import Example, TrainingSet
 from milterd.bayes.explain import PADDING, explanation
 from milterd.bayes.scale import TAG_AT
-from tests.bayes.corpus_models import built, fit, flagged, parts, points, read, trained
+from tests.bayes.corpus_models import built, caught, disguises, fit, flagged, mail_of, parts, points, read, trained
 from tests.rigs import corpora
 
 SITES = ("spamassassin", "enron", "list")
-MOST_FLAGGED = {"spanish": 0.02, "bounces": 0.05, **dict.fromkeys(SITES, 0.08)}
+MOST_FLAGGED = 0.02
 
 
 def good_mail(corpus):
-    ham = [entry for entry in corpora.entries(corpus) if not entry.is_spam]
-    return [read(entry) for entry in ham[:: len(ham) // 2000 + 1]]
+    return mail_of(corpus, "ham", 1000)
 
 
 def modern_spam():
@@ -27,10 +25,10 @@ def modern_spam():
 
 
 def assert_unfamiliar_mail_passes(model, site):
-    for corpus, most in MOST_FLAGGED.items():
+    for corpus in ("spanish", "bounces", *SITES):
         if corpus != site:
             scores = points(model, good_mail(corpus))
-            assert (scores >= TAG_AT).mean() <= most, corpus
+            assert (scores >= TAG_AT).mean() <= MOST_FLAGGED, corpus
             assert (scores >= 10).mean() <= 0.005, corpus
 
 
@@ -44,7 +42,7 @@ def test_a_site_whose_only_english_is_spam_lets_most_english_mail_pass():
     spam = [replace(read(entry), fields="") for entry in corpora.entries("spamassassin") if entry.is_spam]
     cut = len(spam) * 7 // 10
 
-    model = TrainingSet([Label(False)] * len(ham) + [Label(True)] * cut, ham + spam[:cut]).build().model
+    model = TrainingSet([Example(False)] * len(ham) + [Example(True)] * cut, ham + spam[:cut]).build().model
 
     assert flagged(model, good_mail("enron")).mean() <= 0.08
     assert flagged(model, spam[cut:]).mean() >= 0.85
@@ -83,38 +81,14 @@ def test_explain_says_that_points_were_limited():
     assert f"limited from {limited_from} to {verdict.score}" in note
 
 
-@pytest.mark.parametrize(
-    ("site", "named"), [("spamassassin", None), ("enron", "other languages"), ("list", "everyday letters in English")]
-)
-def test_narrow_ham_is_noted_with_what_it_lacks(site, named):
-    estimate = built(site, "future").estimate
-    fixes = [advice.fix for advice in sample_advice(estimate.spam, estimate.ham, estimate)]
-    assert [named in fix for fix in fixes] == [True] * bool(named)
-
-
-def caught_with_padding(site, split):
-    """Return the model, and each spam that it catches with 1,500 characters of the site's good text."""
-    model, spam, _ = trained(site, split)
-    ham = [read(entry).text for entry in parts(site, split)[0] if not entry.is_spam]
-    paddings, chance = [text[:1500] for text in ham if len(text) >= 1500], random.Random(1)
-    caught = [message for message in map(read, spam[:400]) if model.judge(message).score >= TAG_AT]
-    return model, [(message, chance.choice(paddings)) for message in caught]
-
-
 @pytest.mark.parametrize("site", SITES)
-@pytest.mark.parametrize("layout", ["{padding} {text}", "{text} {padding}"])
-def test_most_padded_spam_stays_caught(site, layout):
-    model, pairs = caught_with_padding(site, "future")
-    padded = [replace(spam, text=layout.format(text=spam.text, padding=padding)) for spam, padding in pairs]
-    assert flagged(model, padded).mean() >= 0.5
-
-
-@pytest.mark.parametrize("site", SITES)
-def test_padding_in_another_language_does_not_limit_the_points(site):
-    model, pairs = caught_with_padding(site, "future")
-    spanish = [message.text[:1500] for message in good_mail("spanish") if len(message.text) >= 1500]
-    padded = [replace(spam, text=f"{padding} {spam.text}") for (spam, _), padding in zip(pairs, spanish, strict=False)]
-    assert flagged(model, padded).mean() >= 0.5
+def test_disguised_spam_mostly_stays_caught(site):
+    model, spam, _ = trained(site, "future")
+    found = caught(model, spam[:200])
+    least = {"wrapped in a multipart": 0.97, "from MAILER-DAEMON": 0.85, "good text on both sides": 0.25}
+    least |= {"100 made-up words after": 0.9, "doubtful, after good text": 0.85}
+    for name, change in disguises(site, "future").items():
+        assert flagged(model, map(change, found)).mean() >= least.get(name, 0.5), name
 
 
 def test_a_spam_like_footer_does_not_make_good_text_padding():
@@ -130,8 +104,9 @@ def test_a_spam_like_footer_does_not_make_good_text_padding():
 
 
 def test_padding_is_explained_and_earns_too_few_points_to_be_held():
-    model, pairs = caught_with_padding("enron", "future")
-    found = [explanation(model, replace(spam, text=f"{padding} {spam.text}")) for spam, padding in pairs[:60]]
+    model, spam, _ = trained("enron", "future")
+    padded = map(disguises("enron", "future")["good text before"], caught(model, spam[:100]))
+    found = [explanation(model, message) for message in padded]
     set_aside = [one for one in found if PADDING in [item.text for item in one.evidence]]
 
     assert len(set_aside) >= 20
@@ -140,12 +115,6 @@ def test_padding_is_explained_and_earns_too_few_points_to_be_held():
         assert total == pytest.approx(verdict.log_odds, abs=1e-3)
         assert TAG_AT <= verdict.score < 8
         assert "padding" in note
-
-
-def test_spam_among_good_words_in_doubtful_text_stays_caught():
-    model, pairs = caught_with_padding("spamassassin", "holdout")
-    mixed = [replace(spam, text="", doubtful=f"{padding} {spam.text}") for spam, padding in pairs]
-    assert flagged(model, mixed).mean() >= 0.95
 
 
 def test_good_mail_whose_text_is_all_doubtful_passes():

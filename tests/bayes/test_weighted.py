@@ -53,8 +53,7 @@ def test_both_joints_can_be_recomputed_from_the_files(trained_original):
     rows = np.load(folder / "rows.npy")
     tokens = rows[tokenize(read_case("00-base-spam"), len(rows).bit_length() - 1)]
     learned, strong = weight[tokens].T
-    known = np.count_nonzero(weight[tokens].any(1))
-    weights = learned / math.sqrt(known) + strong / (np.count_nonzero(strong) + 5)
+    weights = learned / math.sqrt(np.count_nonzero(learned)) + strong / (np.count_nonzero(strong) + 20)
 
     (line,) = json_lines(run_milterd("score", "--store", trained_original, "--json", case("00-base-spam")).stdout)
 
@@ -85,6 +84,44 @@ def test_one_correction_raises_the_score_of_its_kin(learned, scanned):
     assert build(read_case(learned)).judge(read_case(scanned)).log_odds > build().judge(read_case(scanned)).log_odds + 1
 
 
+@pytest.mark.parametrize("samples", [0, 60])
+def test_a_correction_reaches_its_text_from_any_sender_and_no_other_text_from_a_like_sender(samples):
+    pitch = ("Quick question", "Would you have ten minutes this week for a call about your website?")
+    reported, again, letter = (
+        read_message(made_up.compose(*parts))
+        for parts in (
+            ("rep@agency.example", *pitch),
+            ("x@other.net", *pitch),
+            ("al@agency.example", "Lunch", "At noon?"),
+        )
+    )
+    before, after = build(spam=samples, ham=samples), build(reported, spam=samples, ham=samples)
+
+    assert before.judge(again).score < TAG_AT <= after.judge(again).score
+    assert after.judge(letter).score == pytest.approx(before.judge(letter).score, abs=0.5)
+
+
+def test_a_sign_weighs_the_same_in_any_text_and_loses_its_weight_where_good_mail_has_it(model):
+    plain = read_case("00-base-ham")
+    marked = replace(plain, facts=["sign:unusual-domain"])
+    site = TrainingSet([Example(False)] * 30, [marked] * 30).build().model
+
+    assert model.judge(marked).log_odds > model.judge(plain).log_odds + 2
+    assert site.classifier.sign_log_odds(marked) == 0
+
+
+def test_tokens_that_were_never_seen_do_not_weaken_evidence_for_spam(model):
+    table = model.classifier.ratios
+    tokens = model.classifier.tokenize(read_case("00-base-spam"))
+    unseen = np.flatnonzero(table.codes == 0)[:2000].astype(np.uint32)
+    assert table.sums(np.union1d(tokens, unseen)).total == pytest.approx(table.sums(tokens).total, abs=1e-3)
+
+
+def test_explain_names_a_danger_that_the_words_do_not_show(tmp_path):
+    explained = run_milterd("explain", "--store", tmp_path, made_up.CASES / "stories/attachment/2.eml").stdout
+    assert "(program): It carries a program: invoice.pdf.exe" in explained
+
+
 def arrays(model):
     tables = (model.classifier.ratios, model.classifier.resemblance)
     return [array for table in tables for array in (table.codes, table.terms)]
@@ -96,7 +133,7 @@ def test_the_same_samples_give_the_same_model():
     assert all(map(np.array_equal, arrays(first), arrays(second)))
 
 
-@pytest.mark.parametrize(("spam", "ham"), [(1, 1), (50, 50), (1000, 50), (50, 1000)])
+@pytest.mark.parametrize(("spam", "ham"), [(0, 0), (1, 0), (0, 1), (1, 1), (50, 50), (1000, 50), (50, 1000)])
 def test_mail_with_no_evidence_is_never_flagged(spam, ham):
     assert build(spam=spam, ham=ham).judge(Message("", "", "", [], False)).score < TAG_AT
 
@@ -200,7 +237,7 @@ def test_a_large_store_leaves_out_spare_copies_but_no_correction(monkeypatch):
     ("spam", "ham", "fixes"), [(300, 900, []), (5, 900, []), (60, 900, ["--spam"]), (900, 100, ["--ham"])]
 )
 def test_lopsided_classes_are_noted(spam, ham, fixes):
-    assert [re.search(r"--\w+", advice.fix)[0] for advice in sample_advice(spam, ham, None)] == fixes
+    assert [re.search(r"--\w+", advice.fix)[0] for advice in sample_advice(spam, ham)] == fixes
 
 
 @pytest.mark.parametrize("kind", ["weighted", "textbook"])
