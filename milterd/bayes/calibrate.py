@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milterd.bayes.metrics import Scores
-from milterd.bayes.scale import RISK_AT_TAG, STARTERS_THRESHOLD, Scale, compress
+from milterd.bayes.scale import MIN_SAMPLES, RISK_AT_TAG, STARTERS_THRESHOLD, Scale, compress
 from milterd.bayes.weighted import MARGIN
 
 # Scores here are in margins, measured from that of a message with no evidence.
 _MIN_THRESHOLD = 0.15  # Mail that the model knows nothing about lies at 0, and must not be flagged.
-_MIN_MEASURED = 10
+_MIN_MEASURED, _MOST_EXTRAPOLATED = 10, 0.5
 _USUAL_DECAY, _MIN_DECAY = 0.25, 0.15
 
 
@@ -26,10 +26,12 @@ def _tail_quantile(ham: Scores) -> float:
 
 
 def _threshold(ham: Scores) -> float:
+    """Start at the starter's threshold, which gives way as ham accumulates, unless the ham's tail is higher."""
+    usual = _MIN_THRESHOLD + (STARTERS_THRESHOLD - _MIN_THRESHOLD) * math.sqrt(MIN_SAMPLES / (MIN_SAMPLES + len(ham)))
     if len(ham) < _MIN_MEASURED:
-        return STARTERS_THRESHOLD
-    usual = _MIN_THRESHOLD + (STARTERS_THRESHOLD - _MIN_THRESHOLD) * math.sqrt(50 / (50 + len(ham)))
-    return max(usual, _tail_quantile(ham))
+        return usual
+    # A few dozen messages of different kinds lie far apart, and a curve through them ends far beyond them all.
+    return max(usual, min(_tail_quantile(ham), float(ham[0]) + _MOST_EXTRAPOLATED))
 
 
 def _decay(ham: Scores) -> float:
