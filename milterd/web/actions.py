@@ -133,9 +133,8 @@ def _must_ask(choice: Choice, selection: Selection) -> bool:
     """A near copy can be a good message that quotes spam, and a tick on another page is out of sight."""
     if selection.everything or selection.families or len(selection.ids) > 1 or "elsewhere" in request.form:
         return True
-    return choice == "release" and any(
-        _is_risky(choice, one) for one in queries.selected(g.site, g.reviewer, selection)
-    )
+    entries = queries.selected(g.site, g.reviewer, selection) if choice == "release" else []
+    return any(_is_risky(choice, entry) for entry in entries)
 
 
 @route_for_all(views, "/act", "POST")
@@ -149,22 +148,21 @@ def act() -> Response:
         tell(Notice("bad", "Nothing was selected, so nothing was changed."))
     elif "agreed" not in request.form and _must_ask(choice, selection):
         # The question has an address of its own, so that the browser's Back never has a form to send again.
-        question = secrets.token_hex(8)
-        memory().put(f"question {question}", (choice, selection))
+        memory().put("question", (question := secrets.token_hex(8), choice, selection))
         return redirect(place.url("actions.ask", question=question), 303)
     else:
-        memory().take(f"question {request.form.get('agreed')}")
+        memory().take("question")
         _carry_out(choice, selection, place)
     return redirect(place.url(), 303)
 
 
 @route_for_all(views, "/ask")
 def ask() -> str | Response:
-    place, question, asked = Place.of_request(), request.args.get("question", ""), time.time()
-    if not (kept := memory().take(f"question {question}")):
+    place, asked = Place.of_request(), time.time()
+    question, choice, selection = kept = memory().take("question") or (None, None, None)
+    memory().put("question", kept)
+    if not question or question != request.args.get("question"):  # It has been answered.
         return redirect(place.url())
-    memory().put(f"question {question}", kept)
-    choice, selection = kept
     if not (entries := queries.selected(g.site, g.reviewer, selection, MAX_AT_ONCE)):
         tell(Notice("bad", "The selected mail is no longer held, so nothing was changed."))
         return redirect(place.url())
@@ -179,7 +177,6 @@ def ask() -> str | Response:
         choice=choice,
         place=place,
         fields={"action": choice, "asked": asked, "only": selection.wanted.only},
-        question=question,
         messages=len(entries),
         is_capped=len(entries) == MAX_AT_ONCE,
         groups=groups,

@@ -9,6 +9,7 @@ from flask import current_app, g
 from milterd.quarantine.index import HeldMessage
 
 _MAX_KEPT = 2000
+_MAX_NOTICES = 25
 
 
 class Notice(NamedTuple):
@@ -52,4 +53,4 @@ def take_notices() -> list[Notice]:
 
 
 def tell(*notices: Notice) -> None:
-    memory().put("notices", [*take_notices(), *notices])
+    memory().put("notices", [*take_notices(), *notices][-_MAX_NOTICES:])

@@ -53,10 +53,9 @@ def rules_in_force(author: str, recipients: Sequence[str]) -> list[Rule | None]:
 def rule_in_words(rule: Rule) -> str:
     """Say for a recipient what a rule does."""
     if rule.kind == "block":
-        return f"mail from {rule.sender} is blocked" + " unless it is proved to be theirs" * rule.unverified
-    return f"mail from {rule.sender} is allowed" + ", also when it comes from the same server again" * bool(
-        rule.networks
-    )
+        return f"mail from {rule.sender} is blocked{' unless it is proved to be theirs' if rule.unverified else ''}"
+    unproved = ", even without proof if it comes from the same servers" if rule.networks else ""
+    return f"mail from {rule.sender} is allowed{unproved}"
 
 
 def rule_in_plain_words(effect: Effect) -> str:
@@ -102,14 +101,13 @@ def _doubt_about(rule: Rule) -> str:
     if rule.kind != "allow" or rule.unverified or rule.networks:
         return ""
     wanted = Filter(sender=rule.sender, recipient=rule.recipient)
-    found = (
-        queries.find(g.site, g.reviewer, wanted._replace(state=state), "time", 1) for state in ("held", "released")
-    )
-    if not (newest := next(filter(None, found), None)):
-        return f"This works only if their mail carries proof of who sent it. If it is still held, {_WHAT_TO_DO}"
-    if newest[0].summary.is_proved:
-        return ""
-    return f"But their mail carries no proof of who sent it, so it will still be held. To mend that, {_WHAT_TO_DO}"
+    for state in ("held", "released"):
+        for entry in queries.find(g.site, g.reviewer, wanted._replace(state=state), "time", 1):
+            if entry.summary.is_proved:
+                return ""
+            if entry.summary.proof and not entry.summary.is_forged:
+                return f"But their mail has no proof of who sent it, so it will still be held: {_WHAT_TO_DO}"
+    return f"This works only if their mail has proof of who sent it. If it is still held, {_WHAT_TO_DO}"
 
 
 def _set_rule(sender: str, recipient: str) -> None:
@@ -127,10 +125,9 @@ def _set_rule(sender: str, recipient: str) -> None:
 
 @route_for_all(views, "/senders/add", "POST")
 def add() -> Response | tuple[str, int]:
+    recipient = g.reviewer.name if g.link else request.form.get("recipient", "").strip()
     try:
-        _set_rule(
-            request.form.get("sender", ""), g.reviewer.name if g.link else request.form.get("recipient", "").strip()
-        )
+        _set_rule(request.form.get("sender", ""), recipient)
     except DatabaseError:
         raise
     except MilterdError as error:
