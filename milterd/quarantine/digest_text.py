@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from email.message import EmailMessage
 from email.policy import SMTPUTF8
 from email.utils import formatdate, make_msgid
+from functools import lru_cache
 from html import escape
 
 from milterd.config import QuarantineConfig
@@ -46,6 +47,7 @@ _HTML_ITEM = '<p style="border-top: 1px solid #8886; margin: 0; padding: 10px 0"
 _KEEP_THE_LINK = f"The link needs no password and works for {LINK_DAYS} days, so do not pass this message on."
 
 
+@lru_cache(256)  # The remarks on senders repeat.
 def without_links(text: str) -> str:
     """Return one line, in which a mail program finds no link to offer."""
     words = _AFTER_SCHEME.sub(" ", readable(text)).split(" ")

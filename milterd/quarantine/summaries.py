@@ -28,7 +28,12 @@ _DANGERS = {
 def as_written(address: str) -> str:
     """Return an address with its domain in the letters that xn-- stands for."""
     user, at, domain = address.rpartition("@")
-    return user + at + lookalikes.readable(domain)
+    return user + at + lookalikes.readable(domain) if "xn--" in domain else address
+
+
+def _look_alikes(where: str, text: str) -> list[str]:
+    odd = [f"“{letter}” is the {name.lower()}" for letter, _, name in lookalikes.odd_letters(text)[:3]]
+    return [f"The {where} has look-alike letters: in {text}, {', '.join(odd)}."] if odd else []
 
 
 class Summary(msgspec.Struct, array_like=True, frozen=True):
@@ -86,11 +91,10 @@ class Summary(msgspec.Struct, array_like=True, frozen=True):
         name = unicodedata.normalize("NFKC", self.name)
         if "@" in name and canonical(bare(name.encode(errors="replace"))) != canonical(self.address):
             found.append(_DANGERS["false-address"])
-        # A name that is wholly in another alphabet may happen to look like Latin letters.
-        mixed = " ".join(word for word in self.name.split() if re.search("[A-Za-z]", word))
-        for where, text in (("address", as_written(self.address)), ("name", mixed)):
-            if odd := [f"“{letter}” is the {name.lower()}" for letter, _, name in lookalikes.odd_letters(text)[:3]]:
-                found.append(f"The {where} has look-alike letters: in {text}, {', '.join(odd)}.")
+        if not (written := as_written(self.address)).isascii():
+            found += _look_alikes("address", written)
+        if not self.name.isascii():  # A word that is wholly in another alphabet may just happen to look like Latin.
+            found += _look_alikes("name", " ".join(word for word in self.name.split() if re.search("[A-Za-z]", word)))
         if self.reply_to:
             found.append(f"Replies go to another address: {', '.join(self.reply_to)}")
         return list(dict.fromkeys(found))
