@@ -95,6 +95,9 @@ def check_database(config: Config) -> Iterator[Finding]:
     """Opening a Database makes whatever is missing, and using it migrates the schema, so each is looked at first."""
     store = Store(config.store)
     start = "start the daemon, or run `milterd train`"
+    if runs_earlier_daemon(store):
+        yield failure("database", "the running daemon is of another version", "systemctl restart milterd")
+        return
     lost = unknown_model_error(config, Learning())
     if lost and not (config.database or store.database.exists()):
         raise lost
@@ -106,7 +109,7 @@ def check_database(config: Config) -> Iterator[Finding]:
         schema = site.database.stored_schema()
         if lost and not schema:
             raise lost
-        if (schema or "") < SCHEMA_VERSION and not (schema and runs_earlier_daemon(store)):
+        if (schema or "") < SCHEMA_VERSION:
             yield warning("database", f"{site.database.name} is empty, or from an older milterd", start)
             return
         status = site_status(site, verify=True)

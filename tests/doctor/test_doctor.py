@@ -51,8 +51,7 @@ def findings_of(*arguments):
 
 
 def problems_in(findings):
-    """The warning that the ham is narrow is left out, since made-up mail always gets it."""
-    problems = [finding for finding in findings if finding["level"] != "ok" and "is narrow" not in finding["message"]]
+    problems = [finding for finding in findings if finding["level"] != "ok"]
     assert all(finding["fix"] for finding in problems)
     return [f"{finding['level']}: {finding['message']} | {finding['fix']}" for finding in problems]
 
@@ -205,7 +204,7 @@ def test_a_damaged_model_is_named(problems, trained_store):
 
 def test_too_little_training_is_named(problems, tmp_path):
     run_milterd("train", "--store", tmp_path / "few", "--index", made_up.write_corpus(tmp_path, spam=3, ham=60))
-    assert problems(store=tmp_path / "few")[0].startswith("failure: not ready: 3 spam and 60 ham")
+    assert problems(store=tmp_path / "few")[0].startswith("warning: the starter model, adjusted by 63 samples")
 
 
 def test_a_file_that_the_stores_owner_cannot_use_is_named_and_the_fix_mends_it(trained_original):
@@ -233,7 +232,7 @@ def test_it_neither_creates_nor_changes_a_store(trained_store, tmp_path):
     )
     assert snapshot(tmp_path) == before
     assert "there is no store" in missing
-    assert "has no model" in empty
+    assert "not checked, as there is no" in empty
     assert "does not answer" in trained
 
 
@@ -287,7 +286,7 @@ def test_the_command_honours_mail_config_and_prints_each_fix(problems, daemon, t
     assert result.returncode == 1
     assert "FAIL  paths: non_smtpd_milters names milterd" in result.stdout
     assert "      fix: take milterd out of non_smtpd_milters" in result.stdout
-    assert result.stdout.endswith("1 failure, 1 warning.\n")  # The ham is narrow.
+    assert result.stdout.endswith("1 failure, 0 warnings.\n")
 
 
 def test_a_real_sendmail_cf_is_sound_and_each_fault_in_it_is_named(daemon, tmp_path):

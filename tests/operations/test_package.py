@@ -85,8 +85,8 @@ def test_an_admin_installs_trains_and_sees_spam_tagged_and_purging_keeps_the_dat
 
     assert machine.wait_until(verdicts, "two scanned messages") == ["No", "Yes"]
     checks = machine.run("milterd doctor").splitlines()
-    # It warns that there is little ham, and all of one kind.
-    assert [line for line in checks if re.match("WARN|FAIL", line) and not re.search("distinct ham|narrow", line)] == []
+    # It warns that there is little ham.
+    assert [line for line in checks if re.match("WARN|FAIL", line) and "distinct ham" not in line] == []
 
     machine.run(f"echo '# mine' >>/etc/milterd/milterd.yaml; dpkg --install {package}")
     assert machine.run("tail -n 1 /etc/milterd/milterd.yaml") == "# mine\n"
