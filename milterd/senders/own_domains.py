@@ -48,7 +48,9 @@ def addressed_domains(envelope: Envelope) -> dict[str, str]:
 
 def has_taken_mail(store: Store, domain: str) -> bool:
     """Tell whether outside mail has shown the domain to be the site's own. Any thread may ask."""
-    return is_domain(domain) and (store.senders / (_PREFIX + domain)).exists()
+    with suppress(OSError):
+        return is_domain(domain) and time.time() - (store.senders / (_PREFIX + domain)).stat().st_mtime < _KEEP_SECONDS
+    return False
 
 
 class OwnDomains:
