@@ -22,7 +22,7 @@ from milterd.corrections.teaching import is_kept, teach
 from milterd.decisions import corrected, history
 from milterd.decisions.records import GATHER_SECONDS
 from milterd.errors import MilterdError
-from milterd.mail.addresses import canonical
+from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, canonical
 from milterd.samples import samples
 from milterd.samples.reports import up_to_date
 from milterd.samples.tables import batches, labels
@@ -43,7 +43,9 @@ def _note_delivery(connection: sa.Connection, case: Case) -> None:
         said_by = correction.origin or name
         corrected.note_correction(connection, case.record.reference, case.recipients, said_by, correction.spam)
     if correction.way in (Way.MOVE, Way.APPEND) and case.users and not correction.recipients:
-        for address in {storable(canonical(recipient)) for recipient in case.recipients} - {canonical(name)}:
+        for address in {storable(canonical(to))[-MAX_ADDRESS_CHARACTERS:] for to in case.recipients} - {
+            canonical(name)
+        }:
             aliases.add_alias(connection, address, case.users[0], canonical(name), correction.time)
 
 
@@ -91,9 +93,8 @@ def hand_over(site: Site) -> None:
         age = min((abs(time.time() - correction.time) for correction in corrections), default=0.0)
         time.sleep(max(2 * GATHER_SECONDS - age, 0))
         for correction, effect in zip(corrections, apply(site, corrections), strict=True):
-            log.info(
-                "correction from %s: %s", *map(printable, (correction.reporter.name, effect.told(correction.spam)))
-            )
+            name, told = correction.reporter.name, effect.told(correction.spam)
+            log.info("correction from %s: %s", printable(name), printable(told))
 
     hand_over_retired(site.store, save)
     CORRECTION_OUTBOX.hand_over(site.store, save, _AT_ONCE)

@@ -82,9 +82,12 @@ def _users_case(connection: sa.Connection, correction: Correction, record: Recor
     if record is None:
         return Case(correction, users=_rule_name(login))
     recipients, is_guessed = reaching(record), False
-    if not recipients and record.action != "skip":
+    is_delivered_here = _is_own(login, marks.delivered_to)
+    # A colleague's copy, as in a shared folder, shows no alias. A login without a domain may be like no address.
+    is_anothers = "@" in login and marks.delivered_to and not is_delivered_here
+    if not (recipients or is_anothers or record.action == "skip"):
         recipients = [to for to in record.recipients if canonical(to) == marks.original_to or not record.recipients[1:]]
-        is_guessed = not _is_own(login, marks.delivered_to)
+        is_guessed = not is_delivered_here
     own = {login} if "@" in login else {mailbox_of(to) for to in (*recipients, *known) if _is_own(login, to)}
     return Case(correction, record, tuple(recipients), _rule_name(*own) if len(own) == 1 else (login,), is_guessed)
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from milterd.decisions.history import decisions
 from milterd.decisions.records import RANDOM_BITS, Outcome, Record
-from milterd.mail.addresses import mailbox_of
+from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, mailbox_of
 from milterd.samples import samples, selection, tables
 from milterd.senders import published
 from milterd.senders.rule import VIA
@@ -57,7 +57,9 @@ def _count_days(site: Site) -> None:
             return
     records = (msgspec.msgpack.decode(stored, type=Record) for _, stored in rows)
     seen = {(int(record.time) // _DAY, record.author) for record in records if _passed_unaided(record.overall)}
-    days = [{"day": day, "sender": storable(mailbox_of(author))} for day, author in sorted(seen)]
+    days = [
+        {"day": day, "sender": storable(mailbox_of(author))[:MAX_ADDRESS_CHARACTERS]} for day, author in sorted(seen)
+    ]
     with site.database.writing() as connection:
         if days:
             connection.execute(_COUNT_DAY, days)

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from milterd.corrections.correction import Way
 from milterd.corrections.delivery import Case
 from milterd.corrections.effect import RuleEffect
+from milterd.decisions.adjustments import UNPROVED
 from milterd.mail.addresses import canonical, ip_address_of, is_in_networks
 from milterd.senders import correspondents, rules
 from milterd.senders.rule import VIA, Rule, one_mailbox
 
 _NETWORK_BITS = {4: 24, 6: 64}
-_SENDER, _KIND = rules.table.c.sender, rules.table.c.kind
+_RULES = rules.table.c
 
 Done = tuple[RuleEffect, list[Rule]]
 
@@ -33,7 +34,7 @@ class RuleMaker:
         self._is_theirs = rules.table.c.recipient.in_([user] if correction.recipients else [user, canonical(name)])
         names = self._names()
         self._new = Rule(names[0], user, "allow", is_correction=True, made_by=name, made_at=correction.time)
-        self._existing = self._select(_SENDER.in_(names))
+        self._existing = self._select(_RULES.sender.in_(names))
         admins = [rule for rule in rules.rules_for(connection, author, user, case.reply_to) if rule.by_admin]
         # A network that the admin has named tells the real sender from a forger, as DKIM and SPF do.
         self._is_proved = case.is_verified or any(is_in_networks(case.client, rule.networks) for rule in admins)
@@ -52,11 +53,13 @@ class RuleMaker:
         if not case.reply_to:
             return [whole]
         narrow = case.reply_to + VIA + whole
-        of_others = _SENDER.endswith(VIA + whole, autoescape=True) & (narrow != _SENDER)
+        of_others = _RULES.sender.endswith(VIA + whole, autoescape=True) & (_RULES.sender != narrow)
         if case.correction.spam:
-            earlier = [] if case.is_kept else self._select(of_others, _KIND == "block")
+            earlier = [] if case.is_kept else self._select(of_others, _RULES.kind == "block")
         else:
-            earlier = self._select((of_others & (_KIND == "allow")) | ((whole == _SENDER) & (_KIND == "block")))
+            earlier = self._select(
+                (of_others & (_RULES.kind == "allow")) | ((_RULES.sender == whole) & (_RULES.kind == "block"))
+            )
         return [whole, narrow] if earlier or case.correction.spam is None else [narrow]
 
     def _stands(self, rule: Rule) -> bool:
@@ -75,7 +78,7 @@ class RuleMaker:
     def _rescued_here(self) -> list[Rule]:
         """List what an earlier rescue of this sender's mail from this network has made."""
         allows = [rule for rule in self._existing if self._network in rule.networks and not rule.by_admin]
-        return allows and [*allows, *self._select(self._network == _SENDER, _KIND == "route")]
+        return allows and [*allows, *self._select(_RULES.sender == self._network, _RULES.kind == "route")]
 
     def forget(self) -> Done:
         outdated = [rule for rule in dict.fromkeys(self._existing + self._rescued_here()) if not self._stands(rule)]
@@ -95,7 +98,7 @@ class RuleMaker:
         return self._change(outdated, kept if same else [block, *kept], (RuleEffect.UNCHANGED, same))
 
     def allow(self) -> Done:
-        new, network = self._new, self._network
+        new, network, record = self._new, self._network, self._case.record
         outdated = [rule for rule in self._existing if rule.kind == "block"]
         block = rules.admins_block(self._connection, self._author, new.recipient, self._case.reply_to, self._is_proved)
         if standing := [block] if block and not new.by_admin else list(filter(self._stands, outdated)):
@@ -107,6 +110,7 @@ class RuleMaker:
             if network and not (rule.unverified or network in rule.networks or rule.by_admin > new.by_admin):
                 outdated.append(rule)
                 made = [replace(rule, networks=(*rule.networks, network)[-rules.MAX_NETWORKS :])]
-        if network and self._case.is_forgery and not self._select(network == _SENDER):
+        has_failed = any(label.partition(":")[0] in UNPROVED for label in record.labels) if record else False
+        if network and has_failed and not self._select(_RULES.sender == network):
             made.append(replace(new, sender=network, kind="route"))
         return self._change(outdated, made, (RuleEffect.UNCHANGED, same) if same else (RuleEffect.UNPROVED, []))

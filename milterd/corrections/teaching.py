@@ -16,7 +16,7 @@ from milterd.decisions import history
 from milterd.mail.addresses import mailbox_of
 from milterd.samples import samples, selection, tables
 from milterd.samples.labels import are_several
-from milterd.samples.reports import MAIL_SERVER, UNPROVED, Rank, Report, Sample
+from milterd.samples.reports import MAIL_SERVER, UNVERIFIED, Rank, Report, Sample
 from milterd.storage.site import Site
 
 _DECISIONS_SEARCHED = 200
@@ -47,7 +47,7 @@ def _report(case: Case, sample: Sample, mailboxes: Sequence[str]) -> Report:
     correction, reporter = case.correction, case.correction.reporter
     is_only_user = bool(mailboxes) and not are_several([reporter.name, *mailboxes])
     waits = correction.way == Way.PROGRAM or (case.is_kept if correction.spam else not is_only_user)
-    sample = replace(sample, via=case.reply_to if case.is_verified else UNPROVED, is_forgery=case.is_forgery)
+    sample = replace(sample, via=case.reply_to if case.is_verified else UNVERIFIED, is_forgery=case.is_forgery)
     return Report(
         sample, correction.spam, reporter, correction.time, correction.origin, waits and reporter.rank == Rank.USER
     )
@@ -62,9 +62,12 @@ def teach(site: Site, connection: sa.Connection, cases: Sequence[Case]) -> list[
     }
     outcomes = samples.record_within(site, connection, list(reports.values()))
     by_users = [report.sample for report in reports.values() if report.reporter.rank == Rank.USER]
-    is_near = _SAMPLES.sender.in_({sample.sender for sample in by_users} - {""})
-    is_near |= _SAMPLES.list_id.in_({sample.list_id for sample in by_users} - {""})
-    near = samples.entries(connection, is_near | _SAMPLES.identity.in_([sample.identity for sample in by_users]))
+    near = samples.entries(
+        connection,
+        _SAMPLES.identity.in_([sample.identity for sample in by_users])
+        | _SAMPLES.sender.in_({sample.sender for sample in by_users} - {""})
+        | _SAMPLES.list_id.in_({sample.list_id for sample in by_users} - {""}),
+    )
     waiting = selection.personal(near)
     settled = {entry.identity for entry in near if entry.is_trusted and not entry.bulk}
     effects = [LabelEffect.NONE] * len(cases)

@@ -8,6 +8,7 @@ from itertools import combinations
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from milterd.mail.addresses import mailbox_of
 from milterd.samples.reports import MAIL_SERVER, Rank
 
 Outcome = Literal["learned", "moved", "unchanged", "outranked", "forgotten", "unknown", "forgery"]
@@ -44,7 +45,7 @@ def user_behind(rank: int, reporter: str, owner: str) -> str:
 def same_user(first: str, second: str) -> bool:
     """Compare two names, each of which may be an address or a login name without a domain."""
     if "@" in first and "@" in second:
-        return first == second
+        return mailbox_of(first) == mailbox_of(second)
     return first.partition("@")[0] == second.partition("@")[0]
 
 

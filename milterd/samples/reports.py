@@ -24,7 +24,7 @@ from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
-UNPROVED = "unproved"
+UNVERIFIED = "unverified"
 MAX_REPORTER_CHARACTERS = 200
 _REASONS = re.compile(rb"\breason=([\w:,-]+)")
 
@@ -88,7 +88,7 @@ class Sample(msgspec.Struct, frozen=True):
     owner: str = ""
     list_id: str = ""
     via: str = ""
-    """Why the sender may not answer for it: UNPROVED, or the person in Reply-To for whom a service sent it."""
+    """Why the sender may not answer for it: UNVERIFIED, or the person in Reply-To for whom a service sent it."""
     is_forgery: bool = False
     """We flagged it as forged. Its text may be a genuine sender's, so it is never learned as spam."""
 

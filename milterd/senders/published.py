@@ -132,7 +132,11 @@ class Published:
             self._prefixes = self._column(name, "SELECT length FROM prefixes")
 
     def _rows(self, name: Name, query: str, *values: object) -> list[Any]:
-        return file.execute(query, values).fetchall() if (file := self._files.get(name)) else []
+        try:
+            return file.execute(query, values).fetchall() if (file := self._files.get(name)) else []
+        except sqlite3.DatabaseError:  # The file is damaged within. Once it has gone, the daemon writes it anew.
+            self._paths[name].unlink(missing_ok=True)
+            raise
 
     def _column(self, name: Name, query: str, *values: object) -> list[Any]:
         return [value for (value,) in self._rows(name, query, *values)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from milterd.corrections import applying
+from milterd.corrections import applying, regulars
 from milterd.corrections.correction import CORRECTION_OUTBOX, Way
 from milterd.senders import aliases, correspondents, rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Sent
@@ -111,6 +111,7 @@ def test_among_several_recipients_only_the_delivered_copy_can_name_the_alias(off
     office.move(office.deliver("a@example.test", BOB), True)
     office.move(office.deliver("b@example.test", BOB, more="X-Original-To: b@example.test\n"), True)
     office.move(office.deliver(ANN, BOB, more=f"X-Original-To: {BOB}\n"), True)
+    office.move(office.deliver(BOB, more=f"Delivered-To: {BOB}\n"), True)
     assert [office.published.users_at(to) for to in ("a@example.test", "b@example.test", BOB)] == [[], [ANN], []]
 
 
@@ -126,6 +127,16 @@ def test_a_name_that_is_no_users_makes_no_rule(office):
         office.move(b"From: x@far.example\n\nText.", True, user)
     office.move(office.deliver(), True, "anonymous")
     assert office.rules == []
+
+
+@pytest.mark.parametrize("odd", ["a\0b@far.example", "é" * 3000 + "@far.example", "%_'@far.example", "@", ""])
+def test_no_address_stops_the_corrections_behind_it(either_office, odd):
+    office = either_office
+    raw = office.deliver(odd or BOB, author=odd, more=f"Reply-To: {odd}\nList-Id: <{odd}>\n", days_ago=1)
+    for way in (Way.MOVE, Way.APPEND):
+        applying.apply(office.site, [office.correction(raw, spam, way=way) for spam in (True, False, None)])
+    regulars.keep_up(office.site)
+    assert office.move(office.deliver(), True).rule == "made"
 
 
 def test_a_forged_reference_names_no_delivery(office):
