@@ -34,7 +34,7 @@ from milterd.senders import correspondents
 from milterd.senders.rules import publish_rules
 from milterd.status.outgoing import mail_about_stops
 from milterd.storage.clock import TICK_SECONDS, Clock, proven_time
-from milterd.storage.files import file_lock, write_file
+from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.system.watch import watch
@@ -126,9 +126,6 @@ class Maintenance:
         with self._site.database.reading() as connection:
             revision, learning = samples.REVISION.get(connection), LEARNING.get(connection)
             settled, self._revision = revision == self._revision, revision
-            counts = None if settled else samples.count(connection)
-        if counts:
-            write_file(self._site.store.counts, msgspec.json.encode((counts.spam, counts.ham)), sync=False)
         if learning.pinned or (revision == learning.built_revision and not self._is_outdated(learning)):
             self._waiting_since = 0
             return
