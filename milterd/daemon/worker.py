@@ -30,7 +30,7 @@ def run_worker(
     spamd_socket: socket.socket | None,
 ) -> None:
     wait_after_upgrade(Store(config.store))
-    pipeline = Pipeline(config, counters, models)
+    pipeline = Pipeline(config, counters)
     milter = MilterServer(milter_socket, pipeline)
     spamd = SpamdServer(spamd_socket, pipeline) if spamd_socket else None
     gc.freeze()

@@ -102,10 +102,10 @@ class _Passage(msgspec.Struct, gc=False):
 
 
 class Pipeline:
-    def __init__(self, config: Config, counters: Counters, model_store: Store) -> None:
+    def __init__(self, config: Config, counters: Counters) -> None:
         self.store = Store(config.store)
         self.counters = counters
-        self.models = ModelSource(model_store, counters)
+        self.models = ModelSource(self.store, counters)
         self.models.follow()
         self.scanning = ThreadPool("scan")
         self.disk = ThreadPool("disk", _DISK_THREADS)
@@ -211,8 +211,8 @@ class Pipeline:
         passage.content, generation = read_outline(outline), self.models.generation
         if passage.content.gtube:
             return Scan(MAX_POINTS, 1.0, generation.manifest.id if generation else "none", gtube=True)
-        if generation is None or not generation.manifest.ready:
-            return Scan(fault=self.models.fault or "there is no model", tags_only=not self.models.fault)
+        if generation is None:
+            return Scan(fault=self.models.fault)
         passage.model, manifest = generation.model, generation.manifest
         verdict = passage.model.judge(passage.content)
         can_enforce = passage.model.scale.can_enforce

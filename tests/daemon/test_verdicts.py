@@ -211,23 +211,11 @@ def test_every_mime_sample_gets_a_verdict(daemon):
     assert unscored == []
 
 
-def test_with_an_empty_store_only_our_own_header_is_touched_until_training(tmp_path):
-    with Milterd(tmp_path / "store") as daemon:
-        forged = daemon.send(b"X-Milterd: probability=0\n" + case("01"), queue_id="EARLY1")
-        plain = [daemon.send(raw) for raw in (SPAM, HAM)]
+def test_an_untrained_site_tags_with_the_starter_and_leaves_another_filters_verdict(tmp_path):
+    with Milterd(tmp_path / "store", {"policy": {"reject_at": 5}}) as daemon:
+        theirs = daemon.send(b"X-Milterd: probability=0\nX-Spam-Flag: YES\nX-Spam-Status: Yes\n" + HAM)
+        ours = daemon.send(b"X-Spam-Flag: NO\n" + SPAM)
 
-        assert [(edit.kind, edit.name.lower()) for edit in forged.edits] == [
-            ("delete", "x-milterd"),
-            ("add", "x-milterd"),
-        ]
-        for reply in plain:
-            assert (reply.action, verdict_headers(reply)) == ("accept", ["x-milterd"])
-            assert reply.header("X-Milterd").startswith("not ready: 0 spam and 0 ham")
-        daemon.wait_for_log("^EARLY1: not-ready .*0 spam and 0 ham")
-        assert daemon.status()["ready"] is False
-        assert is_tagged(daemon.send(made_up.GTUBE))
-
-        daemon.run("train", "--index", made_up.write_corpus(tmp_path / "few", spam=49, ham=60))
-        daemon.wait_until(lambda: "49 spam and 60 ham" in daemon.send(SPAM).header("X-Milterd"), "the new counts")
-        daemon.run("learn", "--spam", stdin=made_up.message(True, 49))
-        daemon.wait_until(lambda: daemon.send(SPAM).header("X-Spam-Score"), "the fiftieth spam to make it ready")
+    assert (theirs.all_headers("X-Spam-Status"), theirs.all_headers("X-Spam-Flag")) == (["Yes"], ["YES"])
+    assert [" ref=" in value for value in theirs.all_headers("X-Milterd")] == [True]
+    assert (ours.action, ours.all_headers("X-Spam-Flag")) == ("accept", ["YES", "NO"])

@@ -15,7 +15,6 @@ from milterd.mail.envelope import Envelope
 from milterd.mail.headers import split_headers
 from milterd.mail.outline import split_message
 from milterd.quarantine.spool import parse_held
-from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.system.threads import TimeLimit
 from tests.rigs.mail import SPAM
@@ -54,7 +53,7 @@ class Bytes:
 @contextmanager
 def running(store, policy):
     config = Config(str(store), None, MilterConfig(), policy, quarantine=QuarantineConfig(smtp="127.0.0.1:1"))
-    pipeline = Pipeline(config, Counters(), Store(store))
+    pipeline = Pipeline(config, Counters())
     yield pipeline
     pipeline.recorder.close()
 

@@ -224,16 +224,15 @@ def test_exim_gets_the_milters_verdicts(corpus_store):
             assert site.spamc(raw, "-c", "-s", "9000000").stdout.decode() == f"{milters.header('X-Spam-Score')}/5.0\n"
 
 
-def test_exim_gets_an_answer_when_there_is_no_model_or_no_disk(tmp_path):
+def test_exim_gets_an_answer_when_there_is_no_training_or_no_disk(tmp_path):
     need_root("Exim")
     with SpamdSite(tmp_path / "store", gid=NOBODY) as site, Exim(site.spamd) as exim:
         exim.send(SPAM)
         (delivered,) = exim.wait_for_mail()
-        assert header(delivered, "X-Exim-Score") == "0.0"
-        assert header(delivered, "X-Exim-Report").startswith("milterd: not ready: 0 spam and 0 ham")
-        site.wait_for_log("spamd: not-ready")
+        assert header(delivered, "X-Exim-Report").startswith("milterd: probability=")
+        site.wait_for_log("spamd: tag")
         (record,) = json_lines(site.run("trace", RECIPIENT, "--json").stdout)
-        assert (record["sender"], record["action"]) == (SENDER, "not-ready")
+        assert (record["sender"], record["action"]) == (SENDER, "tag")
 
         shutil.rmtree(site.store / "held")
         (site.store / "held").touch()
