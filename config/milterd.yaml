@@ -46,13 +46,14 @@ policy:
   # Another spam filter runs before milterd, and what it calls spam is at least tagged.
   # previous_filter: false
 
-  # Take 10 points off replies to the site's own mail, and off verified mail from people to whom a user has written.
+  # Take 10 points off delivery reports about a user's mail, and off verified mail from those to whom it went.
   # trust_replies: true
 
   # Mail from these clients passes unchanged, as does authenticated mail. Usually Postfix's mynetworks.
   # internal_networks: [127.0.0.0/8, "::1"]
 
-  # Mail from these clients, such as a backup MX or a forwarder, is always scanned and never rejected.
+  # Mail from these clients, such as a backup MX or a forwarder, is always scanned and never rejected. The client
+  # that such a relay names in its Received header is the one that SPF and blocklists are asked about.
   # relays: []
 
   # Mail is never held or rejected for these recipients. Each is user, user@domain or "@domain".
@@ -61,7 +62,7 @@ policy:
   # Outside mail sent only to these addresses is learned as spam.
   # spam_traps: []
 
-  # Tag mail that fails its From domain's DMARC policy.
+  # Tag mail that fails its From domain's DMARC policy, and outside mail in your own name that has no proof.
   # tag_forgeries: true
 
   # Outside mail that bears one of these people's names is tagged, unless its sender is allowed.
@@ -108,7 +109,7 @@ decisions:
   # max_entries: 2000000
 
 dns:
-  # The name servers that verify senders, such as "127.0.0.1:5353". Unless set, they are the system's own.
+  # The name servers for DKIM, SPF, DMARC and blocklists, such as "127.0.0.1:5353". Unless set, the system's own.
   # nameservers: []
 
   # Blocklists for the client's address, and for the hosts of From and of links. Their terms are yours to accept.

@@ -144,8 +144,12 @@ class PolicyConfig(Section, frozen=True):
 
     def levels_for(self, recipient: str = "") -> Levels:
         """Without a recipient, return the site's own levels."""
+        return self.levels_of(patterns_for(recipient))
+
+    def levels_of(self, patterns: list[str]) -> Levels:
+        """The patterns come with the most specific first."""
         levels = Levels(self.tag_at, self.quarantine_at, self.reject_at)
-        for pattern in reversed(patterns_for(recipient)):
+        for pattern in reversed(patterns):
             if entry := self.recipients.get(pattern):
                 levels = levels._replace(**entry.given)  # type: ignore[arg-type]
         return levels
