@@ -1,6 +1,6 @@
 """Speed and memory, section by section. A section is a function of a Workbench; its docstring is its heading."""
 
-from benchmarks.speed import bad_day, checks, commands, learning, limits, milter, review, senders, spamd
+from benchmarks.speed import bad_day, checks, commands, delivery, learning, limits, milter, review, senders, spamd
 from benchmarks.speed.workbench import Workbench
 from tests.rigs.machine import Unavailable
 
@@ -17,6 +17,7 @@ SECTIONS = {
     "spamd": spamd.spamd_socket,
     "checks": checks.signed_mail,
     "slow-dns": checks.slow_dns,
+    "delivery": delivery.delivery,
     "senders": senders.many_rules,
     "score": commands.bulk_score,
     "train": commands.train,
