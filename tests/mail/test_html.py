@@ -163,7 +163,7 @@ def test_what_a_browser_shows_is_not_in_doubt(html):
         "<style>@property --a{syntax:'*';inherits:true;initial-value:none} p{display:var(--a)}</style><p>maybe",
         "<style>.1a{display:none}</style><p class=1a>maybe",
         "<p><b hidden>" + "".join(f"<i id={number}>" for number in range(20)) + "<p>maybe",
-        "<table><td><select hidden><table><td>maybe",
+        "<table><td><select hidden><b><table><td>maybe",
         "<style>p, i::before b{display:none}</style><p>maybe",
         "<noscript><b>maybe</b></noscript>",
         "<details>maybe</details>",

@@ -19,7 +19,7 @@ _SAFE_CHARACTERS = 20_000_000
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
 # Where formatting goes on in the next block, the parser reopens only 16 elements, and a browser reopens them all.
 _REOPENED = ">".join(16 * [f":is({','.join(_FORMATTING)})"])
-_TABLE_IN_SELECT = "select + table"  # Browsers differ on whether a table ends a select that is still open.
+_TABLE_IN_SELECT = "td select ~ table"  # Browsers differ on whether a table ends a select that is still open.
 _UNKNOWN = effects("", declarations("all:inherit"))
 _MODERN, _QUIRKY = Style(), Style(table_colours=Style().colours)
 _SUSPECT_KINDS = [
