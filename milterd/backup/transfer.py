@@ -80,7 +80,7 @@ def copy_site(reader: sa.Connection, target: Site) -> None:
 def take_over(site: Site) -> Contents:
     """Bring this host's store into line with a database that has just been filled, and hand over what waits there."""
     follow_site(site)
-    for derived in (site.store.counts, *finished_files(site.store.senders)):  # They may be newer than the database.
+    for derived in finished_files(site.store.senders):  # They may be newer than the database.
         derived.unlink(missing_ok=True)
     hand_over_activity(site)
     publish_rules(site)

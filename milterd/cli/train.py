@@ -100,10 +100,10 @@ def _say_left_out(folders: Sequence[PlanLine]) -> None:
 
 def _say_model(manifest: Manifest | None) -> None:
     if manifest:
-        state = "is active" if manifest.ready else "is not ready"
+        state = "is active" if manifest.ready else "has too few samples, so the starter serves"
         say(f"Model {manifest.id} {state}, from {manifest.spam:,} spam and {manifest.ham:,} ham.")
-    if manifest and manifest.estimate:
-        say(f"Estimated mistakes: {describe_estimate(manifest.estimate)}.")
+    if manifest and manifest.estimate and not manifest.tags_only:
+        say(f"Estimated mistakes: {describe_estimate(manifest.estimate)}, of mail like the samples.")
 
 
 def _say_result(site: Site, trained: trainings.Trained, failures: int, as_json: bool) -> None:

@@ -12,11 +12,10 @@ from milterd.config import Config
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
 from milterd.models.generations import load_current
+from milterd.models.manifests import starter_manifest
 from milterd.models.registry import Learning, unknown_model_error
-from milterd.samples.samples import Counts
 from milterd.status import site_status
 from milterd.status.filtering import disk_notes
-from milterd.status.learning import model_notes
 from milterd.storage import SCHEMA_VERSION
 from milterd.storage.layout import Store
 from milterd.storage.presence import runs_earlier_daemon
@@ -84,11 +83,8 @@ def check_store(store: Store) -> Iterator[Finding]:
 
 def check_model(store: Store) -> Iterator[Finding]:
     manifest = load_current(store).manifest
-    if manifest.ready:
-        yield ok("model", f"{manifest.id}, from {manifest.spam:,} spam and {manifest.ham:,} ham")
-    for note in model_notes(manifest, Counts(manifest.spam, manifest.ham)):
-        if note.is_fault:
-            yield failure("model", note.cause, note.fix)
+    serving = manifest if manifest.ready else starter_manifest()
+    yield ok("model", f"{serving.id}, with {serving.spam:,} spam and {serving.ham:,} ham of this site")
 
 
 def check_database(config: Config) -> Iterator[Finding]:

@@ -12,10 +12,10 @@ from milterd.bayes import ModelKind
 from milterd.config import Config
 from milterd.corrections.applying import hand_over
 from milterd.errors import MilterdError
-from milterd.models import gate, trainer
+from milterd.models import trainer
 from milterd.models.manifests import Manifest, current_manifest, generation_ids
 from milterd.models.publishing import publish, switch_to
-from milterd.models.registry import follow_site, read_learning, update_learning
+from milterd.models.registry import Pin, follow_site, read_learning, update_learning
 from milterd.samples import samples
 from milterd.samples.reports import MAIL_SERVER, Report, Reporter
 from milterd.storage.layout import Store
@@ -39,7 +39,7 @@ class Run(msgspec.Struct):
     time: float
     kind: ModelKind
     active: str
-    pinned: str
+    pinned: Pin
     aged_out: int = 0
     named: NamedFolders | None = None
     """It is None if the run changed no folder's use."""
@@ -110,13 +110,12 @@ def _refresh_model(site: Site, run: Run, step: Step) -> Manifest | None:
 
 def _build(site: Site, kind: ModelKind | None, step: Step, outcomes: Counter[str]) -> Trained:
     model = trainer.build_and_publish(site, kind, step)
-    if not model and not outcomes:
+    if not (model or outcomes or read_learning(site).candidate):
         raise MilterdError(
             f"{site.store.path} lacks spam or ham to train on",
             "give --spam and --ham, --index or --dovecot; `--dry-run` shows what each folder gives",
         )
-    learning = read_learning(site)
-    if gate.MISLABELLED in learning.held_back or (model and model.estimate and model.estimate.catches_next_to_nothing):
+    if read_learning(site).is_candidate_useless:
         fix = "find the folder with `--dry-run`, and take this training back with `milterd train --undo`"
         return Trained(outcomes, model, MilterdError("the new model misses most spam, and is not in use", fix))
     return Trained(outcomes, model)
