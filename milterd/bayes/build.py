@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from milterd.bayes import ModelKind
 from milterd.bayes.calibrate import calibrate
-from milterd.bayes.fitting import Example, WeightedFitter, slot_bits
+from milterd.bayes.fitting import Example, WeightedFitter
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.model import Classifier, Model
 from milterd.bayes.packed import PackedTokens
 from milterd.bayes.scale import MIN_SAMPLES, TAG_AT, Estimate
 from milterd.bayes.similar import Groups
-from milterd.bayes.starter import Starter, read_starter, written_mail
+from milterd.bayes.starter import BITS, Starter, read_starter, written_mail
 from milterd.bayes.textbook import Textbook, TextbookFitter
 from milterd.bayes.tokens import tokenize
 from milterd.mail.message import Message
@@ -55,7 +55,7 @@ class TrainingSet:
     ) -> None:
         self.labels = labels
         self._spam_prior = spam_prior
-        bits = slot_bits(len(labels))
+        bits = BITS if len(labels) < 10_000 else BITS + 1  # Collisions stay rare, and a small site's model small.
         kept = list(messages) if kind == "textbook" else None
         self._groups: list[int] = []
         self._spare: set[int] = set()

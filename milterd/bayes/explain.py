@@ -75,7 +75,7 @@ def _weighted_evidence(classifier: Weighted, message: Message) -> list[Evidence]
     return found
 
 
-def explain(classifier: Classifier, message: Message) -> list[Evidence]:
+def explain(classifier: Classifier, message: Message, padding: float | None = None) -> list[Evidence]:
     """Return each word's contribution, the strongest first."""
     if isinstance(classifier, Textbook):
         tokens = classifier.tokenize(message)
@@ -83,15 +83,12 @@ def explain(classifier: Classifier, message: Message) -> list[Evidence]:
         found = [Evidence("text", classifier.vocabulary.words[row], share) for row, share in shares]
     else:
         found = _weighted_evidence(classifier, message)
+    found.append(Evidence("text", PADDING, padding or 0))
     totals: defaultdict[tuple[str, str], float] = defaultdict(float)
     for where, text, contribution in found:
         totals[where, text] += contribution
     merged = (Evidence(where, text, total) for (where, text), total in totals.items() if total or text[:1] != "(")
-    return sorted(merged, key=_weakness)
-
-
-def _weakness(evidence: Evidence) -> float:
-    return -abs(evidence.contribution)
+    return sorted(merged, key=lambda item: -abs(item.contribution))
 
 
 def _notes(weighing: Weighing, points: float, limited_from: float | None) -> list[str]:
@@ -114,9 +111,7 @@ def _notes(weighing: Weighing, points: float, limited_from: float | None) -> lis
 def explanation(model: Model, message: Message) -> Explanation:
     """Account for the verdict that `model.judge` gives."""
     weighing = model.weigh(message)
-    verdict, evidence = model.verdict(weighing), explain(model.classifier, weighing.counted)
-    if weighing.padding is not None:
-        evidence = sorted([*evidence, Evidence("text", PADDING, weighing.padding)], key=_weakness)
+    verdict, evidence = model.verdict(weighing), explain(model.classifier, weighing.counted, weighing.padding)
     unlimited = model.scale.points(weighing.log_odds)
     limited_from = unlimited if unlimited > verdict.score else None
     return Explanation(verdict, evidence, limited_from, _notes(weighing, verdict.score, limited_from))

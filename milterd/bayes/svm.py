@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from milterd.bayes.packed import Positions
+from milterd.bayes.packed import PackedTokens
 from milterd.bayes.weighted import MARGIN, Floats
 
 _RIDGE = 0.05  # Half the inverse of the usual cost parameter, C.
@@ -17,7 +17,7 @@ _SETTLED = 0.4 * MARGIN  # A sample this far beyond its target is not visited ag
 
 
 def descend(
-    tokens_of: Callable[[int], Positions],
+    tokens: PackedTokens,
     targets: Mapping[int, float],
     squares_of: Callable[[int], Floats],
     vector: Floats,
@@ -35,7 +35,7 @@ def descend(
         shuffler.shuffle(active)
         unsettled = []
         for sample in active:
-            rows, target, dual = tokens_of(sample), targets[sample], duals[sample]
+            rows, target, dual = tokens[sample], targets[sample], duals[sample]
             size = len(rows) or 1
             signed_root = size**0.5 if target > 0 else -(size**0.5)
             current = vector.take(rows)

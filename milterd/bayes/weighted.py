@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from milterd.bayes.packed import Positions
 from milterd.bayes.tokens import MAX_TOKENS, Tokens, tokenize
 from milterd.mail.message import Message
 
@@ -57,10 +58,10 @@ class Table:
     """For each slot, the number of its row."""
     terms: Floats
 
-    def rows(self, tokens: Tokens) -> Floats:
+    def rows(self, tokens: Tokens | Positions) -> Floats:
         return self.terms.take(self.codes.take(tokens), 0)
 
-    def sums(self, tokens: Tokens) -> Sums:
+    def sums(self, tokens: Tokens | Positions) -> Sums:
         return add_up(self.rows(tokens))
 
     def contributions(self, tokens: Tokens) -> NDArray[np.float64]:
