@@ -73,13 +73,15 @@ def answer(
     if canonical(login) == mailbox_of(address).partition("@")[0]:  # The login shows that +extension is no mailbox.
         own.append(mailbox_of(address))
     mailbox = Reader(address, tuple(dict.fromkeys(filter(None, own))))
-    readers = [mailbox, *(Reader(to, ()) for to in ticket.addresses)]
-    standing = find_standing(published, ticket.sender, readers, ticket.answers, policy.config.trust_replies)
-    outcome, rule = policy.at_delivery(ticket.scan, standing, ticket.addresses, mailbox)
-    reasons = list(dict.fromkeys(adjustment.label for adjustment in outcome.adjustments))
-    return (
-        ticket.reference,
-        outcome,
-        rule,
-        edits_for(policy.config, outcome, ticket.scan, ticket.reference, [], reasons),
+    came_by = (
+        [to for to in ticket.addresses if to in own]
+        or [to for to in ticket.addresses if not set(own).isdisjoint(published.users_at(to))]
+        or [to for to in ticket.addresses if mailbox_of(to) in own]
+        or ticket.addresses
     )
+    ways = [Reader(to, mailbox.own) for to in came_by or [address]]
+    standing = find_standing(published, ticket.sender, [mailbox, *ways], ticket.answers, policy.config.trust_replies)
+    outcome, rule = policy.at_delivery(ticket.scan, standing, mailbox, ways)
+    reasons = list(dict.fromkeys(adjustment.label for adjustment in outcome.adjustments))
+    edits = edits_for(policy.config, outcome, ticket.scan, ticket.reference, [], reasons)
+    return ticket.reference, outcome, rule, edits

@@ -68,7 +68,9 @@ def edits_for(
     ):  # The other filter's verdict stays, and our "no" must not hide it.
         unwanted = [name for name in present if name.startswith("x-milterd")]
         if present and not is_spam and other_filter_says_spam(headers):
-            added, ticket = [], ""
+            added = []
+        if any(name.lower() == "x-spam-flag" and value.strip().lower() == b"yes" for name, value in headers):
+            ticket = ""  # Dovecot files it by that flag, which a mailbox's answer would replace.
     remove = _removals(unwanted) if unwanted else []
     subject = _tagged_subject(headers) if config.tag_subject and is_spam else None
     added = [*added, ("X-Milterd", ours), *([(TICKET_HEADER, ticket)] if ticket else [])]

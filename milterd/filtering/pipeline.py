@@ -32,7 +32,7 @@ from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import Outline
-from milterd.outgoing.guard import counted_points, is_spam, refusal
+from milterd.outgoing.guard import is_spam, refusal
 from milterd.quarantine.spool import MAX_EVIDENCE, MEGABYTE, HeldEnvelope, hold
 from milterd.samples.reports import SPAM_TRAP, Reporter, Sample
 from milterd.senders import sent
@@ -197,9 +197,13 @@ class Pipeline:
         published.refresh()
         clients = envelope.client_address, origin(envelope, headers, config.relays).address
         dangers = self._checks.on_sight(envelope, outline, headers) if outline else ()
-        sender = find_sender(published, envelope, headers, tuple(dict.fromkeys(clients)), (scan.score or 0) >= 1)
-        if (is_flagged := self._is_flagged(passage)) or dangers:
+        is_flagged = self._is_flagged(passage)
+        may_be_spam = (scan.score or 0) >= 1 or is_flagged or bool(dangers)  # No level can be set below one point.
+        sender = find_sender(published, envelope, headers, tuple(dict.fromkeys(clients)), may_be_spam)
+        if is_flagged or dangers:
             sender = sender._replace(dangers=dangers, previous_filter=is_flagged)
+        if not (may_be_spam or sender.names or sender.envelope_names or sent.is_from_mail_system(envelope)):
+            return scan, Standing(sender)
         if config.trust_replies and published.knows_sent:
             found = sent.answers(
                 published.was_sent, published.secret, envelope, passage.fields, sender.author, passage.message.body
@@ -221,9 +225,8 @@ class Pipeline:
     def _let_out(self, passage: _Passage) -> Decision:
         """The site's own mail is never changed, but a login that sends spam is stopped. A fault stops nobody."""
         envelope, message, score = passage.envelope, passage.message, passage.scan.score
-        points = counted_points(score, passage.scan.can_enforce)
         try:
-            why = self.disk.call(message.time_limit, refusal, self.store, self.config, envelope, passage.fields, points)
+            why = self.disk.call(message.time_limit, refusal, self.store, self.config, envelope, passage.fields, score)
         except Exception as error:
             why = ""
             log.warning("%s: not counted as outgoing mail: %s", printable(envelope.queue_id), printable(error))
@@ -233,7 +236,7 @@ class Pipeline:
         if self.config.policy.trust_replies and (
             mail := sent.what_to_remember(envelope, passage.fields, author_of(message.headers))
         ):
-            self.recorder.add(mail._replace(is_personal=False) if is_spam(points) else mail)
+            self.recorder.add(mail._replace(is_personal=False) if is_spam(score) else mail)
         return self._policy.decide(passage.scan, envelope)
 
     def _let_in(self, passage: _Passage) -> Decision:

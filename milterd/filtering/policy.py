@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from milterd.config import Levels, PolicyConfig
 from milterd.decisions.adjustments import UNKNOWN, Adjustment
 from milterd.decisions.records import Action, Outcome
-from milterd.mail.addresses import canonical, domain_of, is_in_networks, mailbox_of, patterns_for
+from milterd.mail.addresses import canonical, domain_of, is_in_networks, patterns_for
 from milterd.mail.envelope import Envelope
 from milterd.senders.rule import Rule
 from milterd.senders.standing import STRANGER, Adjusted, Reader, Standing, adjust
@@ -194,17 +194,10 @@ class Policy:
         return Decision(shown, {to: own[readers[to]] for to in envelope.recipients}, matched, is_personal)
 
     def at_delivery(
-        self, scan: Scan, standing: Standing, addresses: Sequence[str], mailbox: Reader
+        self, scan: Scan, standing: Standing, mailbox: Reader, ways: Sequence[Reader]
     ) -> tuple[Outcome, Rule | None]:
-        """Decide for one mailbox. The admin's settings for the address by which the message came hold as well."""
-        came_by = (
-            [to for to in addresses if to in mailbox.own]
-            or [to for to in addresses if not set(mailbox.own).isdisjoint(standing.users.get(to, ()))]
-            or [to for to in addresses if mailbox_of(to) in mailbox.own]
-            or addresses
-            or [mailbox.address]
-        )
-        outcomes = [self._tagging(scan, standing, Reader(to, mailbox.own)) for to in came_by]
+        """Decide for one mailbox. The admin's settings for the ways by which it may have come hold if they agree."""
+        outcomes = [self._tagging(scan, standing, way) for way in ways]
         return _agreed(outcomes, self._tagging(scan, standing, mailbox)), self._adjusted(scan, standing, mailbox).rule
 
     def _may_differ(self, shown: Outcome, outcomes: Sequence[Outcome], standing: Standing) -> bool:

@@ -15,8 +15,8 @@ from milterd.senders.standing import Reader, Sender, Standing
 def find_sender(
     published: Published, envelope: Envelope, headers: Sequence[Header], clients: tuple[str, ...], may_be_spam: bool
 ) -> Sender:
-    """No level can be set below one point, so mail with less has nothing to gain from a regular sender."""
-    if not (published.has_rules or published.knows_sent or may_be_spam):
+    """Mail that cannot be spam has nothing to gain from trust, so only rules are looked up for it."""
+    if not (published.has_rules or may_be_spam):
         return Sender(clients=clients)
     author = sole_author(authors := authors_of(headers))
     reply_to = reply_address(headers, author) if author else ""

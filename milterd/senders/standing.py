@@ -102,7 +102,7 @@ def _deciding_rule(standing: Standing, reader: Reader, rules: Sequence[Rule]) ->
             return rule.kind == "allow" and _proof_for(rule, sender) in PROOFS
         # A network that an allow rule names tells the real sender from a forger, as DKIM and SPF do.
         proofs = [_proof_for(other, sender) for other in rules if other.by_admin or not rule.by_admin]
-        is_unverified = sender.proof not in (*PROOFS, "") and "network" not in proofs
+        is_unverified = sender.proof not in (*PROOFS, "", "dns-failed") and "network" not in proofs
         return not (rule.is_correction and is_wanted) and (is_unverified or not rule.unverified)
 
     admins = next((rule for rule in rules if rule.by_admin and counts(rule)), None)

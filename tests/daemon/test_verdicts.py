@@ -10,9 +10,10 @@ from tests import made_up
 from tests.rigs import corpora, hostile
 from tests.rigs.daemon import Milterd, json_lines
 from tests.rigs.load import reference_of
-from tests.rigs.machine import need_program
+from tests.rigs.machine import CHECKOUT, need_program
 from tests.rigs.mail import HAM, SPAM, case, file_score, is_tagged, score_of, verdict_headers, with_subject
 
+STORIES = CHECKOUT / "tests/cases/stories"
 ON_HAM = ["x-milterd", "x-spam-level", "x-spam-score", "x-spam-status"]
 ON_SPAM = sorted([*ON_HAM, "x-spam-flag"])
 
@@ -214,7 +215,7 @@ def test_every_mime_sample_gets_a_verdict(daemon):
 def test_an_untrained_site_tags_with_the_starter_and_leaves_another_filters_verdict(tmp_path):
     with Milterd(tmp_path / "store", {"policy": {"reject_at": 5}}) as daemon:
         theirs = daemon.send(b"X-Milterd: probability=0\nX-Spam-Flag: YES\nX-Spam-Status: Yes\n" + HAM)
-        ours = daemon.send(b"X-Spam-Flag: NO\n" + SPAM)
+        ours = daemon.send(b"X-Spam-Flag: NO\n" + (STORIES / "spam-sent-on/2-spam.eml").read_bytes())
 
     assert (theirs.all_headers("X-Spam-Status"), theirs.all_headers("X-Spam-Flag")) == (["Yes"], ["YES"])
     assert [" ref=" in value for value in theirs.all_headers("X-Milterd")] == [True]

@@ -148,6 +148,9 @@ def test_levels_hold_for_a_mailbox_and_for_the_alias_that_was_written_to(mail):
     assert mail.folders("anyone", True, "lena", "bob") == ["INBOX", "Junk"]
     assert mail.folders("anyone", True, "sales", of=["sam"]) == ["INBOX"]
 
+    mail.move("shows-the-alias", False, "sam", by="sales")
+    assert mail.folders("anyone", True, "sales", "bob", of=["sam", "bob"]) == ["INBOX", "Junk"]
+
 
 @pytest.mark.parametrize(
     "spelling", ["<@relay.test:dee@example.test>", "<dee(c)@example.test>", "<Dee <DEE>>", "<dee>"]

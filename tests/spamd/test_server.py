@@ -227,12 +227,12 @@ def test_exim_gets_the_milters_verdicts(corpus_store):
 def test_exim_gets_an_answer_when_there_is_no_training_or_no_disk(tmp_path):
     need_root("Exim")
     with SpamdSite(tmp_path / "store", gid=NOBODY) as site, Exim(site.spamd) as exim:
-        exim.send(SPAM)
+        exim.send(HAM)
         (delivered,) = exim.wait_for_mail()
         assert header(delivered, "X-Exim-Report").startswith("milterd: probability=")
-        site.wait_for_log("spamd: tag")
+        site.wait_for_log("spamd: pass")
         (record,) = json_lines(site.run("trace", RECIPIENT, "--json").stdout)
-        assert (record["sender"], record["action"]) == (SENDER, "tag")
+        assert (record["sender"], record["action"]) == (SENDER, "pass")
 
         shutil.rmtree(site.store / "held")
         (site.store / "held").touch()
