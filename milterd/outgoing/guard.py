@@ -4,25 +4,20 @@ import socket
 import time
 import zlib
 from collections.abc import Mapping
+from functools import cache, partial
 
 from milterd.bayes.scale import TAG_AT
 from milterd.config import Config
-from milterd.mail.addresses import mailbox_of
+from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.mail.envelope import Envelope
 from milterd.outgoing.tally import HOUR, STEP_SECONDS, Switch, Tally, editing, login_named
-from milterd.senders.own_domains import MAILBOX_MAILERS
+from milterd.senders.own_domains import MAILBOX_MAILERS, has_taken_mail
 from milterd.storage.layout import Store
 
 SPAMMED_TO_STOP = 50
 """A login is stopped when so many of its last outside recipients, within an hour, would have had spam from it."""
-SURE_AT = 7.5
+SURE_AT = 10.0
 """Below these points a message may be a good circular, so it can make up only half of that number."""
-_BENEFIT_OF_DOUBT = 5.0
-
-
-def counted_points(score: float | None, can_enforce: bool) -> float | None:
-    """A model that has seen little of the site's good mail may give a plain circular 9 points, so it must be surer."""
-    return score if score is None or can_enforce else score - _BENEFIT_OF_DOUBT
 
 
 def is_spam(points: float | None) -> bool:
@@ -38,6 +33,17 @@ def _is_passed_on(envelope: Envelope, fields: Mapping[str, bytes]) -> bool:
     return not envelope.login and (is_bounce or "x-milterd" in fields)
 
 
+def _outside_recipients(store: Store, envelope: Envelope) -> list[str]:
+    """A mailer alone proves little, since mail may also leave by LMTP, and a gateway passes its own on by SMTP."""
+    home, is_own = ("", domain_of(envelope.login) or domain_of(envelope.sender)), cache(partial(has_taken_mail, store))
+    outside = []
+    for recipient in envelope.recipients:
+        domain = domain_of(address := envelope.address_of(recipient))
+        if not ((domain in home and envelope.mailers.get(recipient, "").lower() in MAILBOX_MAILERS) or is_own(domain)):
+            outside.append(address)
+    return outside
+
+
 def _stopped(tally: Tally) -> str:
     why = "by the admin" if tally.switch.by else "because it sent spam, as when a password is stolen"
     return f"Mail from this sender is stopped {why}; tell postmaster"
@@ -47,8 +53,8 @@ def refusal(store: Store, config: Config, envelope: Envelope, fields: Mapping[st
     """Count the message, or else return the text with which to defer it. `points` is None if it has no score."""
     if _is_passed_on(envelope, fields):
         return ""
-    outside = [to for to in envelope.recipients if envelope.mailers.get(to, "").lower() not in MAILBOX_MAILERS]
-    hashes = [zlib.crc32(mailbox_of(envelope.address_of(to)).encode(errors="replace")) for to in outside]
+    outside = _outside_recipients(store, envelope)
+    hashes = [zlib.crc32(mailbox_of(address).encode(errors="replace")) for address in outside]
     limit = config.outgoing.max_recipients_per_hour
     with editing(store, login_named(envelope.login or envelope.client_address)) as tally:
         if tally.switch.is_stopped:

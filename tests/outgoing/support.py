@@ -4,7 +4,7 @@ import itertools
 
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import first_values, split_headers
-from milterd.outgoing.guard import counted_points, refusal
+from milterd.outgoing.guard import refusal
 from milterd.outgoing.tally import editing
 from tests.rigs.daemon import json_lines, run_milterd
 
@@ -12,8 +12,8 @@ WES, SPAM, SURE_SPAM, HAM = "wes@example.test", 7.0, 12.0, 0.3
 _numbers = itertools.count()
 
 
-def strangers(count):
-    return [f"stranger{next(_numbers)}@far.example" for _ in range(count)]
+def strangers(count, domain="far.example"):
+    return [f"stranger{next(_numbers)}@{domain}" for _ in range(count)]
 
 
 def send(site, points, to=1, fields=(), mailer="smtp", **envelope):
@@ -29,7 +29,7 @@ def reached(site, messages, points, each, **how):
     return sum(each for _ in range(messages) if not send(site, points, each, **how))
 
 
-def replay(site, entries, trained):
+def replay(site, entries):
     """Send each message to as many strangers as it names. Return the highest count against the login."""
     scored = json_lines(
         run_milterd("score", "--json", "--store", site.store.path, *(one.path for one in entries)).stdout
@@ -39,7 +39,7 @@ def replay(site, entries, trained):
         fields = first_values(split_headers(entry.read())[0])
         send(
             site,
-            counted_points(verdict["score"], trained),
+            verdict["score"],
             max((fields.get("to", b"") + fields.get("cc", b"")).count(b"@"), 1),
         )
         with editing(site.store, WES) as tally:

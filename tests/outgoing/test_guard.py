@@ -5,10 +5,14 @@ import pytest
 from msgspec.structs import replace
 
 from milterd.config import Config, OutgoingConfig, PolicyConfig
+from milterd.mail.envelope import Envelope
 from milterd.outgoing.guard import SPAMMED_TO_STOP
+from milterd.senders.own_domains import OwnDomains
 from milterd.storage.site import Site
+from tests.made_up import CASES
 from tests.outgoing.support import HAM, SPAM, SURE_SPAM, WES, reached, replay, send, strangers
 from tests.rigs import corpora
+from tests.rigs.corpora import Entry
 
 
 @pytest.fixture
@@ -40,7 +44,15 @@ def test_volume_a_circular_and_forwarded_spam_stop_nobody(site):
     abuse_desks = strangers(3)
     assert reached(site, 500, HAM, 1) + reached(site, 1, SPAM, 500) + reached(site, 3, HAM, 500) == 2500
     assert not any(send(site, SURE_SPAM, abuse_desks) for _ in range(100))
-    assert reached(site, 100, SURE_SPAM, 10, mailer="virtual") == reached(site, 100, None, 10) == 1000
+    assert reached(site, 100, None, 10) == 1000
+
+
+def test_only_outside_recipients_count_whatever_the_sender_and_the_mailer_claim(site):
+    OwnDomains(site.store).learn(Envelope(queue_id="Q", client_address="192.0.2.1"), {"behind.example": "relay"})
+    assert send(site, SURE_SPAM, strangers(100, "example.test"), mailer="virtual") == ""
+    assert send(site, SURE_SPAM, strangers(100, "behind.example")) == ""
+    assert send(site, SURE_SPAM, 100, mailer="lmtp", sender="anyone@far.example")
+    assert send(site, SURE_SPAM, strangers(100, "far.example"), login="bare", sender="anyone@far.example")
 
 
 def test_old_spam_is_forgotten(site, monkeypatch):
@@ -60,7 +72,7 @@ def test_a_client_passes_on_outside_mail_and_bounces_even_when_stopped_but_a_log
 def test_the_hourly_limit_defers_only_what_is_over_it_and_lifts_itself(site, monkeypatch):
     site.config = replace(site.config, outgoing=OutgoingConfig(max_recipients_per_hour=25))
     assert reached(site, 5, HAM, 10) == 20 and "25 outside recipients" in send(site, HAM, 6)
-    assert send(site, HAM, 5) == send(site, HAM, 50, mailer="lmtp") == ""
+    assert send(site, HAM, 5) == send(site, HAM, strangers(50, "example.test"), mailer="lmtp") == ""
     later = time.time() + 3601
     monkeypatch.setattr(time, "time", lambda: later)
     assert reached(site, 5, HAM, 10) == 20
@@ -84,5 +96,10 @@ def test_real_good_mail_stops_nobody(request, site, trained):
     if trained:
         site = Site(Config(store=str(request.getfixturevalue("corpus_store"))))
     ham = [[entry for entry in corpora.entries(name) if not entry.is_spam] for name in ("list", "enron", "notices")]
-    assert replay(site, [entry for entries in ham for entry in entries[-500:]], trained) < SPAMMED_TO_STOP
+    assert replay(site, [entry for entries in ham for entry in entries[-500:]]) < SPAMMED_TO_STOP
     assert send(site, HAM) == ""
+
+
+def test_an_untrained_site_stops_the_storys_burst(site):
+    burst = Entry("spam", CASES / "stories/stolen-login/2-burst.eml")
+    assert replay(site, [burst] * 60) == SPAMMED_TO_STOP and send(site, HAM)
