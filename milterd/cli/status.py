@@ -19,6 +19,12 @@ def _describe_state(site: Status) -> str:
     return "ready, and filtering mail" if site.healthy else site.state
 
 
+def _describe_risk(level: Threshold) -> str:
+    if not level.ham_risk:
+        return "the risk to this site's good mail has not been measured"
+    return f"about 1 good message in {1 / level.ham_risk:,.0f}" + (" (extrapolated)" if level.extrapolated else "")
+
+
 def _describe_levels(thresholds: dict[str, Threshold]) -> str:
     return ", ".join(f"{name} at {level.points}" for name, level in thresholds.items())
 
@@ -44,12 +50,11 @@ def status(config: Config, as_json: bool) -> None:
         "Last build": local_time(site.last_build) if site.last_build else "never",
     }
     if site.estimate:
-        lines["Estimate"] = describe_estimate(site.estimate)
+        lines["Estimate"] = f"{describe_estimate(site.estimate)}, of mail like the samples"
+    if site.kind == "weighted":
+        lines["New spam"] = f"about {site.new_spam_missed:.0%} of spam unlike the samples is missed, on public mail"
     for name, level in site.thresholds.items():
-        marker = " (extrapolated)" if level.extrapolated else ""
-        lines[f"{name.title()} at"] = (
-            f"{level.points} points: about 1 good message in {1 / level.ham_risk:,.0f}{marker}"
-        )
+        lines[f"{name.title()} at"] = f"{level.points} points: {_describe_risk(level)}"
     for recipient, thresholds in site.recipients.items():
         lines[f"For {recipient}"] = _describe_levels(thresholds)
     if site.relays:

@@ -18,7 +18,7 @@ from milterd.decisions.adjustments import LABELS
 from milterd.errors import MilterdError
 from milterd.filtering.counters import ACTIONS, EVENTS, LATENCY_BOUNDS, Counters
 from milterd.milter.client import MilterClient
-from milterd.models.manifests import Manifest, ModelError, current_manifest
+from milterd.models.manifests import ModelError, current_manifest
 from milterd.quarantine import index
 from milterd.quarantine.spool import MEGABYTE, bytes_held
 from milterd.samples import samples
@@ -65,7 +65,7 @@ def _traffic(totals: dict[str, float]) -> Iterator[Metric]:
     )
     reasons = CounterMetricFamily(
         "milterd_sender_reasons",
-        "Messages for which a rule, a reply or the previous filter mattered.",
+        "Messages for which a named reason changed the points, or could have.",
         labels=["reason", "proof"],
     )
     for label in LABELS:
@@ -114,11 +114,6 @@ class _Monitor(Collector):
                 return None if stored.status.database_error else stored
         return None
 
-    def _manifest(self) -> Manifest | None:
-        with suppress(ModelError):
-            return current_manifest(self._site.store)
-        return None
-
     def _is_ready(self) -> bool:
         return self._counters.totals()["ready"] > 0
 
@@ -130,11 +125,13 @@ class _Monitor(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from _traffic(self._counters.totals())
-        manifest, stored = self._manifest(), self._stored()
+        stored = self._stored()
         yield _gauge("answering", "1 if a worker answers on the milter socket.", self._worker_answers())
-        yield _gauge("ready", "1 if a worker has a model with enough samples.", self._is_ready())
-        if manifest:
-            yield _gauge("model_age_seconds", "Time since the current model was built.", time.time() - manifest.created)
+        yield _gauge("ready", "1 if a worker has a model.", self._is_ready())
+        with suppress(ModelError):
+            if manifest := current_manifest(self._site.store):
+                age = time.time() - manifest.created
+                yield _gauge("model_age_seconds", "Time since the current model was built.", age)
         limit = self._site.config.quarantine.max_total_mb * MEGABYTE
         yield _gauge("quarantine_limit_bytes", "The size at which holding falls back to tagging.", limit)
         with suppress(MilterdError, OSError):

@@ -7,13 +7,12 @@ from typing import get_args
 import msgspec
 
 from milterd.backup.verify import verify_database
-from milterd.bayes.scale import Estimate, Scale, risk
-from milterd.config import Config, Levels
+from milterd.bayes.scale import MIN_SAMPLES, NEW_SPAM_MISSED, Estimate, Scale, risk
+from milterd.config import Config, Levels, PolicyConfig
 from milterd.corrections.correction import CORRECTION_OUTBOX
 from milterd.dangers.troubles import troubles
 from milterd.decisions.recent import recent_records
-from milterd.filtering.policy import not_ready_reason
-from milterd.models.manifests import Manifest, ModelError, current_manifest
+from milterd.models.manifests import Manifest, ModelError, current_manifest, starter_manifest
 from milterd.models.registry import LEARNING, unknown_model_error
 from milterd.outgoing.sharing import held_up
 from milterd.quarantine.digest_faults import digest_problem
@@ -33,7 +32,8 @@ _MAX_OVERRULED = 1000
 
 class Threshold(msgspec.Struct):
     points: float
-    ham_risk: float
+    ham_risk: float | None
+    """It is None if the scale was measured on too little of the site's good mail."""
     extrapolated: bool
 
 
@@ -44,7 +44,7 @@ class Status(msgspec.Struct, kw_only=True):
     healthy: bool = False
     """The state is "filtering"."""
     ready: bool = False
-    """The store has a usable model, whether or not a daemon is using it."""
+    """There is a usable model, be it the starter, whether or not a daemon is using it."""
     model: str | None = None
     kind: str | None = None
     store: str
@@ -62,6 +62,8 @@ class Status(msgspec.Struct, kw_only=True):
     held_back: str | None = None
     can_enforce: bool = False
     estimate: Estimate | None = None
+    """It covers mail like the samples."""
+    new_spam_missed: float = NEW_SPAM_MISSED
     thresholds: dict[str, Threshold] = {}
     recipients: dict[str, dict[str, Threshold]] = {}
     """The thresholds of each entry in policy.recipients, with those that it inherits."""
@@ -78,9 +80,21 @@ class Status(msgspec.Struct, kw_only=True):
 
 def _thresholds(levels: Levels, scale: Scale) -> dict[str, Threshold]:
     named = {"tag": levels.tag_at, "hold": levels.quarantine_at, "reject": levels.reject_at}
+    is_measured = scale.distinct_ham >= MIN_SAMPLES
     return {
-        name: Threshold(points, risk(points), scale.is_extrapolated(points)) for name, points in named.items() if points
+        name: Threshold(points, risk(points) if is_measured else None, scale.is_extrapolated(points))
+        for name, points in named.items()
+        if points
     }
+
+
+def _read_model(manifest: Manifest, policy: PolicyConfig, status: Status) -> None:
+    status.ready, status.samples = True, Counts(manifest.spam, manifest.ham)
+    serving = manifest if manifest.ready else starter_manifest()
+    status.model, status.kind, status.can_enforce = serving.id, serving.kind, serving.scale.can_enforce
+    status.estimate = None if serving.tags_only else serving.estimate
+    status.thresholds = _thresholds(policy.levels_for(), serving.scale)
+    status.recipients = {name: _thresholds(policy.levels_for(name), serving.scale) for name in policy.recipients}
 
 
 def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
@@ -114,7 +128,7 @@ def site_status(site: Site, probe: bool = False, verify: bool = False) -> Status
     store, policy, notes = site.store, site.config.policy, []
     manifest: Manifest | None = None
     try:
-        manifest = current_manifest(store, check=probe)
+        manifest = current_manifest(store, check=probe) or starter_manifest()
     except ModelError as error:
         notes.append(Note.of(error, "not ready"))
     status = Status(
@@ -126,17 +140,13 @@ def site_status(site: Site, probe: bool = False, verify: bool = False) -> Status
         notes=notes,
     )
     if manifest:
-        status.model, status.kind, status.estimate = manifest.id, manifest.kind, manifest.estimate
-        status.samples = Counts(manifest.spam, manifest.ham)
-    if manifest and manifest.ready:
-        status.ready, status.can_enforce = True, manifest.scale.can_enforce
-        status.thresholds = _thresholds(policy.levels_for(), manifest.scale)
-        status.recipients = {name: _thresholds(policy.levels_for(name), manifest.scale) for name in policy.recipients}
+        _read_model(manifest, policy, status)
     try:
         from_database = _read_database(site, status, verify)
     except DatabaseError as error:
         status.database_error, from_database = str(error), [Note.of(error, "database fault")]
-    notes += [*model_notes(manifest, status.samples), *daemon_notes(store, probe), *from_database, *disk_notes(store)]
+    notes += model_notes(manifest, status.samples) if manifest else ()
+    notes += [*daemon_notes(store, probe), *from_database, *disk_notes(store)]
     notes += starmap(Note, troubles(site.config))
     if policy.shadow:
         notes.append(Note("shadow mode is on: mail gets only X-Milterd", "`milterd report` compares the filters"))
@@ -152,8 +162,8 @@ def full_status(config: Config) -> Status:
     if config.database or store.generations.exists():
         with closing(Site(config)) as site:
             return site_status(site, probe=True, verify=True)
-    fix = f"there is no store at {store.path} until `milterd train` or `serve` makes it"
-    if store.path.exists():
-        fix = f"the store {store.path} is empty until `milterd train` fills it"
-    notes = [Note(not_ready_reason(0, 0), fix, "not ready")]
-    return Status(store=str(store.path), database=str(store.database), notes=notes)
+    note = Note(f"there is no store at {store.path}", "`milterd serve` or `milterd train` makes it", "stopped")
+    notes = [note, *model_notes(starter_manifest(), Counts())]
+    status = Status(state="stopped", store=str(store.path), database=str(store.database), notes=notes)
+    _read_model(starter_manifest(), config.policy, status)
+    return status

@@ -42,13 +42,13 @@ def test_metrics_are_summed_over_the_workers_and_follow_the_site(trained_store):
         assert milter.get("/elsewhere")[0] == 404
 
 
-def test_an_untrained_or_unreachable_daemon_is_unhealthy(tmp_path):
+def test_an_untrained_daemon_is_healthy_until_it_is_unreachable(tmp_path):
     with Monitored(tmp_path / "store") as milter:
-        milter.wait_for_metrics({"database_up": 1, "answering": 1, "ready": 0})
-        status, health = milter.health()
-        assert (status, health["healthy"], health["ready"]) == (503, False, False)
+        milter.wait_for_metrics({"database_up": 1, "answering": 1, "ready": 1})
+        assert milter.health()[0] == 200
         Path(milter.address).unlink()
-        assert milter.health()[1]["answering"] is False
+        status, health = milter.health()
+        assert (status, health["answering"]) == (503, False)
 
 
 def test_a_daemon_whose_model_cannot_be_read_is_unhealthy(trained_store):
