@@ -17,7 +17,7 @@ from imapclient import imap_utf7
 
 from benchmarks.measure import cost_of
 from benchmarks.speed import report
-from milterd.bayes.build import Label, TrainingSet
+from milterd.bayes.build import Example, TrainingSet
 from milterd.bayes.metrics import auc_error
 from milterd.bayes.scale import TAG_AT
 from milterd.corrections import applying, regulars
@@ -222,7 +222,7 @@ def sent(labelled, folder):
     written = [pair[1] for at, pair in enumerate(messages) if not pair[0] and not at % 3]
     as_text = [(False, Message("", message.subject, message.text, [], False)) for message in written]
     for what, given in (("without", received), ("with", as_text + received)):
-        model = TrainingSet([Label(spam) for spam, _ in given], [message for _, message in given]).build().model
+        model = TrainingSet([Example(spam) for spam, _ in given], [message for _, message in given]).build().model
         judged = [(entry.is_spam, model.judge(read_message(entry.read()))) for entry in test]
         spam, ham = ([verdict for is_spam, verdict in judged if is_spam == label] for label in (True, False))
         error = auc_error(*(np.array([verdict.log_odds for verdict in each]) for each in (spam, ham)))

@@ -16,7 +16,7 @@ from milterd.errors import MilterdError
 from milterd.mail.identity import attached_messages
 from milterd.mail.message import Message
 from milterd.mailboxes.sources import Source
-from milterd.models.manifests import ModelError, current_folder
+from milterd.models.manifests import ModelError
 from milterd.models.registry import read_learning
 from milterd.samples.reports import Rank, Reporter, Sample
 from milterd.samples.tables import BATCH
@@ -77,12 +77,11 @@ def _apply_or_keep(site: Site, corrections: list[Correction], warn: Warn) -> lis
 
 def _scorer(site: Site) -> Callable[[bytes], float | None]:
     """Return a function from a sample's reading to its score under the model that is current now."""
-    from milterd.models.generations import load_generation  # It loads numpy, which only `learn --wait` needs.
+    from milterd.models.generations import load_current  # It loads numpy, which only `learn --wait` needs.
 
     with suppress(ModelError):  # The rebuild replaces a damaged model.
-        if folder := current_folder(site.store):
-            model = load_generation(folder).model
-            return lambda reading: model.judge(msgspec.msgpack.decode(reading, type=Message)).score
+        model = load_current(site.store).model
+        return lambda reading: model.judge(msgspec.msgpack.decode(reading, type=Message)).score
     return lambda _: None
 
 

@@ -23,9 +23,8 @@ from milterd.errors import MilterdError
 from milterd.filtering.counters import Counters
 from milterd.models import trainer
 from milterd.models.importing import import_incoming
-from milterd.models.manifests import ModelError, current_folder, read_manifest
 from milterd.models.probability_files import READY
-from milterd.models.registry import LEARNING, Learning, follow_site, update_learning
+from milterd.models.registry import LEARNING, follow_site, update_learning
 from milterd.outgoing import sharing
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
@@ -126,7 +125,7 @@ class Maintenance:
         with self._site.database.reading() as connection:
             revision, learning = samples.REVISION.get(connection), LEARNING.get(connection)
             settled, self._revision = revision == self._revision, revision
-        if learning.pinned or (revision == learning.built_revision and not self._is_outdated(learning)):
+        if not learning.needs_build(revision):
             self._waiting_since = 0
             return
         self._waiting_since = self._waiting_since or time.monotonic()
@@ -136,14 +135,6 @@ class Maintenance:
                     return
             self._waiting_since = 0
             self._run_builder()
-
-    def _is_outdated(self, learning: Learning) -> bool:
-        """Only the last build counts: if the gate held it back, building again would not help."""
-        store = self._site.store
-        with suppress(ModelError):
-            folder = store.generations / learning.candidate if learning.candidate else current_folder(store)
-            return folder is not None and read_manifest(folder).outdated
-        return False
 
     def _run_builder(self) -> None:
         command = [sys.executable, "-P", "-m", "milterd.daemon.builder"]

@@ -17,7 +17,6 @@ class Store:
         self.path = Path(path)
         self.database = self.path / "milterd.sqlite"
         self.current = self.path / "current"
-        self.counts = self.path / "counts.json"
         self.generations = self.path / "generations"
         self.incoming = self.path / "incoming"
         self.locks = self.path / "locks"

@@ -11,7 +11,7 @@ from milterd.config import LearningConfig
 from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, BuildRateLimit, Maintenance
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import current_manifest, generation_ids
-from milterd.models.registry import read_learning, update_learning
+from milterd.models.registry import Pin, read_learning, update_learning
 from milterd.samples import samples
 from tests import made_up
 from tests.teaching import entries, teach
@@ -20,6 +20,7 @@ from tests.teaching import entries, teach
 def as_from_an_older_tokenizer(small_site):
     path = small_site.store.current / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"tokenizer": 1, "fingerprint": "other"}))
+    update_learning(small_site, tokenizer=1)
     with small_site.database.writing() as connection:
         connection.execute(samples.contents.update().values(tokenizer=1, reading=b"of no use now"))
 
@@ -36,7 +37,10 @@ def test_an_older_tokenizers_model_is_rebuilt_once_and_its_samples_are_read_agai
 
     let_it_build(small_site)
 
-    assert (current_manifest(small_site.store).outdated, len(generation_ids(small_site.store))) == (False, 2)
+    assert (current_manifest(small_site.store).tokenizer, len(generation_ids(small_site.store))) == (
+        TOKENIZER_VERSION,
+        2,
+    )
     with small_site.database.reading() as connection:
         assert set(connection.scalars(sa.select(samples.contents.c.tokenizer))) == {TOKENIZER_VERSION}
         assert all(message.text for message in samples.messages(connection, samples.entries(connection)))
@@ -62,7 +66,7 @@ def test_endless_labels_get_a_build_a_minute_and_a_quiet_spell_restores_the_rest
 
 def test_samples_stay_bounded_while_the_model_is_pinned(small_site):
     small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200))
-    update_learning(small_site, pinned="rolled back")
+    update_learning(small_site, pinned=Pin.ROLLBACK)
     Maintenance(small_site).tidy()
     assert len(entries(small_site)) == 200
 
