@@ -22,9 +22,12 @@ SIGNS = {
 
 ADDRESS = re.compile(r"(?<![\w.+=-])[\w.+=-]++@([\w-]++(?:\.[\w-]++)++)")
 
-# Every ending of two letters is a country's. Of the longer ones, these are old, reserved, or mostly in honest use.
-_USUAL_ENDINGS = "com|org|net|edu|gov|mil|int|info|biz|name|aero|coop|app|dev|arpa|example|test|invalid|local\\w*"
-_UNUSUAL_DOMAIN = re.compile(rf"\.(?!(?:{_USUAL_ENDINGS})$)[a-z]{{3,}}$", re.MULTILINE)
+# Every ending of two letters is a country's. These longer ones are old, reserved, regional, or mostly in honest use.
+_USUAL_ENDINGS = (
+    "com|org|net|edu|gov|mil|int|info|biz|name|aero|coop|museum|arpa|example|test|invalid|local\\w*|app|dev|google|bank"
+    "|cat|eus|gal|bzh|scot|wales|cymru|swiss|tirol|wien|berlin|hamburg|koeln|bayern|nrw|paris|london|brussels|amsterdam"
+)
+_UNUSUAL_DOMAIN = re.compile(rf"\.(?!(?:{_USUAL_ENDINGS})$)[a-z]{{3,}}$")
 _NAMELESS_HOST = re.compile(
     r"^[\d.]+$|ipfs|(?:^|\.)(?:(?:r2|pages|workers)\.dev|(?:web|vercel|netlify)\.app|firebaseapp\.com|glitch\.me"
     r"|dweb\.link|web\.core\.windows\.net|weebly\.com|wixsite\.com|duckdns\.org|000webhostapp\.com)$"
@@ -88,7 +91,10 @@ def _host_sign(host: str) -> str:
 
 
 def link_signs(hosts: Sequence[str], targets: Sequence[str]) -> list[str]:
+    """One odd host among many, as in a signature or a newsletter, is no sign."""
     signs = list(filter(None, map(_host_sign, hosts)))
+    if 2 * len(signs) < len(hosts):
+        signs = []
     if any("@" in target and _ADDRESS_IN_FRAGMENT.search(target) for target in targets):
         signs.append("address-in-link")
     return signs

@@ -36,6 +36,7 @@ def test_signs_in_the_sender(sender, found):
         ("Subject: RE: your order\n\n", ["false-reply"]),
         ("Subject: Re: your order\nIn-Reply-To: <1@site.example>\n\n", []),
         ("\nSee http://192.0.2.7/offer", ["nameless-link"]),
+        ("\nSee http://192.0.2.7/ and http://a.example/ or http://b.example/", []),
         (PAGE.format("https://login-x.pages.dev/"), ["nameless-link"]),
         (PAGE.format("https://www.prizes.bond/"), ["unusual-domain"]),
         (PAGE.format("https://far.example/login#bob@site.example"), ["address-in-link"]),
