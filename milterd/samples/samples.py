@@ -83,9 +83,8 @@ class _Relabelling:
     def save(self) -> None:
         connection, insert = self._connection, self._database.insert_many
         known = [identity for identity in self._changed if identity in self._stored]
-        remove(
-            connection, [identity for identity in known if identity not in self._entries or identity in self._contents]
-        )
+        gone = [identity for identity in known if identity not in self._entries or identity in self._contents]
+        remove(connection, gone)
         for table in (labels, samples) if known else ():
             connection.execute(table.delete().where(table.c.identity.in_(known)))
         kept = [identity for identity in self._changed if identity in self._entries]
@@ -98,10 +97,8 @@ class _Relabelling:
 def _apply(relabelling: _Relabelling, report: Report, label: Label, now: float) -> Outcome:
     earlier = not_from_the_future(relabelling.labels[label.identity], now, label.time)
     if report.spam and report.sample.is_forgery:  # All that it does is to take back the reporter's own rescue.
-        relabelling.set(
-            label.identity,
-            [old for old in earlier if old.spam or (old.rank, old.reporter) != (label.rank, label.reporter)],
-        )
+        kept = [old for old in earlier if old.spam or (old.rank, old.reporter) != (label.rank, label.reporter)]
+        relabelling.set(label.identity, kept)
         return "forgery"
     if not earlier:
         if report.spam is None:

@@ -21,7 +21,7 @@ from milterd.storage.state import Value
 
 KEEP_DAYS = 365
 MAX_HASHES = 3_000_000
-"""A message takes two for each of its recipients, or one if that recipient is a correspondent already."""
+"""A message usually takes two for each of its recipients."""
 MAX_LATE_HASHES = 20_000
 """The small file of hashes is merged into the large one when it has so many."""
 _DAY = 86_400_000

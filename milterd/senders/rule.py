@@ -72,10 +72,6 @@ class Rule(msgspec.Struct, frozen=True, gc=False):
         return f"{self.sender} is {_VERBS[self.kind]} for {self.recipient or 'the whole site'}: {self.condition}."
 
 
-def is_network(sender: str) -> bool:
-    return "@" not in sender
-
-
 def _fix_for(name: str, role: str) -> str:
     """Guess what was meant by something that is not a name."""
     domain = name.lstrip("*@.")

@@ -13,15 +13,7 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope, canonical, parse_network
 from milterd.senders import published
 from milterd.senders.activity import Match
-from milterd.senders.rule import (
-    Kind,
-    Rule,
-    is_network,
-    parse_name,
-    parse_sender,
-    recipient_names,
-    sender_names,
-)
+from milterd.senders.rule import Kind, Rule, parse_name, parse_sender, recipient_names, sender_names
 from milterd.storage.database import metadata, storable
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
@@ -199,13 +191,11 @@ def set_rules(
 
     An allow rule keeps the networks that it had, and gains those given.
     """
-    if kind not in ("allow", "block"):
-        raise MilterdError(f"{kind[:40]!r} is not a kind of rule", "choose allow or block")
     if networks and (kind == "block" or unverified):
         raise MilterdError("networks mean nothing if the sender needs no proof", "leave them out")
     if not (names := sorted(set(map(parse_sender, senders)))):
         raise MilterdError("no sender was given", "write user@domain or @domain")
-    if (kind == "allow" or unverified) and any(map(is_network, names)):
+    if (kind == "allow" or unverified) and not all("@" in name for name in names):
         raise MilterdError("a network can only be blocked whole", "to trust one, allow a sender with --network")
     recipient, now = _recipient_within(scope, recipient and parse_name(recipient, "recipient")), time.time()
     added = [str(parse_network(network.strip())) for network in networks]
@@ -214,25 +204,26 @@ def set_rules(
     with site.database.writing() as connection:
         earlier = _delete_senders(connection, names, table.c.recipient == recipient, ~is_spared)
         kept = {rule.sender: rule.networks for rule in earlier if rule.kind == kind and not unverified}
-        made = {}
+        made = []
         for name in names:
             if len(trusted := tuple(dict.fromkeys((*kept.get(name, ()), *added)))) > MAX_NETWORKS:
                 raise MilterdError(f"{name} would have {len(trusted)} networks", f"give at most {MAX_NETWORKS}")
-            made[name] = Rule(name, recipient, kind, unverified, trusted, False, storable(made_by), now)
-            if kind == "allow" and not made[name].by_admin and (block := admins_block(connection, name, recipient)):
+            made.append(Rule(name, recipient, kind, unverified, trusted, False, storable(made_by), now))
+            if kind == "allow" and not made[-1].by_admin and (block := admins_block(connection, name, recipient)):
                 raise MilterdError(f"the mail admin has blocked {block.sender}", "ask them to allow this sender")
-        insert_rules(connection, list(made.values()))
+        insert_rules(connection, made)
     publish_rules(site)
-    return Changed(
-        list(made.values()), [rule for rule in earlier if (rule.kind, rule.unverified) != (kind, unverified)]
-    )
+    return Changed(made, [rule for rule in earlier if (rule.kind, rule.unverified) != (kind, unverified)])
 
 
 def remove_rules(
     site: Site, senders: Sequence[str], recipient: str = "", *, kind: str = "", scope: Scope = WHOLE_SITE
 ) -> list[Rule]:
     """Remove the rules about these senders for this recipient, of one kind or of all. It is an error to find none."""
-    names, recipient = list(map(parse_sender, senders)), _recipient_within(scope, storable(canonical(recipient)))
+    names, recipient = (
+        list(map(parse_sender, senders)),
+        _recipient_within(scope, storable(canonical(recipient) or recipient)),
+    )
     of_kind = table.c.kind == storable(kind) if kind else sa.true()
     with site.database.writing() as connection:
         if not (removed := _delete_senders(connection, names, table.c.recipient == recipient, of_kind)):

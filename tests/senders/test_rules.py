@@ -91,6 +91,12 @@ def test_a_scope_sees_and_changes_only_its_own_rules(site):
             rules.remove_rules(site, [X], recipient, scope=Scope.of([ANN]))
 
 
+def test_a_recipient_that_is_only_syntax_is_not_the_whole_site(site):
+    put(site, "block", X)
+    with pytest.raises(MilterdError, match="there is no rule"):
+        rules.remove_rules(site, [X], "<>")
+
+
 def test_a_search_finds_the_rules_that_cover_an_address(site):
     for sender in ("@pests.example", "@*.example", "@other.test"):
         put(site, "block", sender)
