@@ -27,7 +27,6 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.quarantine import digest_faults, links, queries
-from milterd.quarantine.domains import other_domains
 from milterd.quarantine.index import FATE_OF, FATES, Choice, HeldMessage, describe_copies, describe_fate
 from milterd.quarantine.queries import Selection
 from milterd.quarantine.reviewers import Reviewer
@@ -280,12 +279,10 @@ _add_choice("delete", "Remove held mail, and learn nothing.")
 @site_options
 def digest(config: Config, as_json: bool) -> None:
     """Send the digests now, of the held mail that none has listed yet."""
-    from milterd.quarantine.digest import send_digests
+    from milterd.quarantine.digest import other_domains, send_digests
 
     sent = send_digests(site := _open(config), time.time())
-    with site.database.reading() as connection:
-        others = other_domains(config, connection) if config.web.url else []
-    if others:
+    if config.web.url and (others := other_domains(site)):
         names = ", ".join(others[:_DOMAINS_SHOWN]) + ", ..." * (len(others) > _DOMAINS_SHOWN)
         warn(f"recipients at {names} get no digest; if a domain is your own, name it in policy.recipients")
     if as_json:

@@ -11,6 +11,7 @@ from contextlib import closing
 from datetime import datetime, timedelta
 from itertools import chain
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import msgspec
 import sqlalchemy as sa
@@ -20,7 +21,6 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import canonical, domain_of, patterns_for
 from milterd.quarantine import digest_faults, links, queries
 from milterd.quarantine.digest_text import admins_digest, link_mail, recipients_digest
-from milterd.quarantine.domains import own_domains
 from milterd.quarantine.expiry import readers
 from milterd.quarantine.index import BLOCKED_RANK, IS_HELD, batches, copies, held, update_copies, usage
 from milterd.quarantine.indexing import catch_up
@@ -68,6 +68,24 @@ class _Digest(NamedTuple):
     """The copies that a recipient's digest lists."""
 
 
+def _own_domains(config: Config, connection: sa.Connection) -> set[str]:
+    """Held mail can be for anyone, as the mail server may relay for a client that milterd takes for an outsider.
+
+    So only these get digests: the @domains that held mail has shown, the page's own, and those in `policy.recipients`.
+    """
+    shown = connection.scalars(sa.select(copies.c.domain).where(copies.c.is_own).distinct())
+    host = urlsplit(config.web.url or "").hostname or ""
+    of_page = (canonical(f"@{name}") for name in (host, host.partition(".")[2]) if "." in name)
+    return {*shown, *of_page, *(f"@{domain_of(name)}" for name in config.policy.recipients)} - {"", "@"}
+
+
+def other_domains(site: Site) -> list[str]:
+    """List the domains that have held mail, but are not known to be the site's own."""
+    with site.database.reading() as connection:
+        waiting = connection.scalars(sa.select(copies.c.domain).where(copies.c.state == "held").distinct())
+        return sorted(set(waiting) - _own_domains(site.config, connection) - {""})
+
+
 def _may_be_mailed(config: Config, address: str) -> bool:
     traps = set(map(canonical, config.policy.spam_traps))
     return bool(_ORDINARY_ADDRESS.fullmatch(address)) and traps.isdisjoint(patterns_for(address))
@@ -81,7 +99,7 @@ def _waiting_addresses(config: Config, connection: sa.Connection, due: float | N
         query = query.join(held, held.c.id == copies.c.id).where(held.c.time < due)
         has_had_enough |= recipients.c.last_digest.between(due, due + _TWO_DAYS)
     skipped = set(connection.scalars(sa.select(recipients.c.mailbox).where(has_had_enough)))
-    own = own_domains(config, connection)
+    own = _own_domains(config, connection)
     waiting = (address for address, domain in connection.execute(query) if domain in own and address not in skipped)
     return sorted(address for address in waiting if _may_be_mailed(config, address))
 
@@ -193,7 +211,7 @@ def send_link(site: Site, typed: str) -> None:
     with site.database.writing() as connection:
         known = connection.execute(recipients.select().where(recipients.c.mailbox == address)).first()
         has_mail = connection.scalar(sa.select(sa.exists().where(copies.c.address == address)))
-        is_ours = (known or has_mail) and f"@{domain_of(address)}" in own_domains(site.config, connection)
+        is_ours = (known or has_mail) and f"@{domain_of(address)}" in _own_domains(site.config, connection)
         is_too_soon = known and 0 <= now - known.last_asked < SECONDS_BETWEEN_LINKS
         if is_too_soon or not (is_ours or (known and known.last_digest)):
             return

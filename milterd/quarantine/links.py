@@ -34,11 +34,7 @@ recipients = sa.Table(
 
 
 class BadLink(MilterdError):
-    """The link was altered or revoked."""
-
-
-class ExpiredLink(BadLink):
-    """The link is one of ours, but too old."""
+    """The link was altered or revoked, or is too old. Its cause is for the recipient to read."""
 
 
 class _ShortHmac(HMACAlgorithm):
@@ -81,7 +77,7 @@ def link_for(site: Site, address: str, now: float | None = None) -> str:
 
 def verify(site: Site, token: str, now: float | None = None) -> Reviewer:
     """Return the recipient whom a link's token stands for. This changes nothing."""
-    refusal, parts = BadLink("this link is not valid", "ask for a new one"), _TOKEN.fullmatch(token)
+    refusal, parts = BadLink("This link does not work"), _TOKEN.fullmatch(token)
     try:
         address = storable(base64_decode(parts[1]).decode()) if parts else ""
     except (BadData, UnicodeError):
@@ -91,7 +87,7 @@ def verify(site: Site, token: str, now: float | None = None) -> Reviewer:
     if not (parts and key and _signer(key).validate(token)):
         raise refusal
     if int(parts[2]) < (now or time.time()):
-        raise ExpiredLink(f"this link is over {LINK_DAYS} days old", "ask for a new one")
+        raise BadLink("This link has expired")
     return Reviewer.recipient(address)
 
 

@@ -49,7 +49,7 @@ class Page(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The messages that a person chose: by ID, by family, or all that match `wanted`, less those that they unticked.
+    """The messages that a person chose: by ID, by family, or all that match `wanted`.
 
     `wanted` also narrows the copies of the messages that are named by ID.
     """
@@ -57,8 +57,6 @@ class Selection(NamedTuple):
     ids: Sequence[str] = ()
     families: Sequence[str] = ()
     everything: bool = False
-    except_ids: Sequence[str] = ()
-    except_families: Sequence[str] = ()
     wanted: Filter = EVERYTHING_HELD
 
 
@@ -88,15 +86,12 @@ def _chosen_rows(rows: Sequence[sa.Row[Any]]) -> list[sa.Row[Any]]:
     return [row for row in meant if row.is_wanted] or [row for row in meant if row.state != "delivered"]
 
 
-def _copy(reviewer: Reviewer, row: sa.Row[Any]) -> Copy:
-    return Copy._make(row[: len(Copy._fields)])._replace(closed_by=reviewer.name_for(row.closed_by))
-
-
 def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[sa.Row[Any]]) -> HeldMessage | None:
     positions = {row.position for row in _chosen_rows(rows)}
     if not positions:
         return None
-    visible = sorted((_copy(reviewer, row) for row in rows), key=lambda copy: copy.position not in positions)
+    visible = [Copy(*row[: len(Copy._fields)])._replace(closed_by=reviewer.name_for(row.closed_by)) for row in rows]
+    visible.sort(key=lambda copy: copy.position not in positions)
     chosen = visible[: len(positions)]
     waiting = [copy for copy in chosen if copy.state == "held"]
     telling = waiting[0] if waiting else max(chosen, key=lambda copy: copy.closed or 0)
@@ -237,18 +232,13 @@ def get(site: Site, reviewer: Reviewer, held_id: str, wanted: Filter = EVERYTHIN
 
 def selected_ids(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[str]:
     """Mail that someone has dealt with since the list was shown stays selected, so that the reviewer is told so."""
-    ids, families, except_ids, except_families = (
-        dict.fromkeys(map(checked_id, given))
-        for given in (selection.ids, selection.families, selection.except_ids, selection.except_families)
-    )
-    query = _in_order(Search(reviewer, selection.wanted, as_shown=True), "score")
+    ids, families = (list(map(checked_id, given)) for given in (selection.ids, selection.families))
+    query = _in_order(Search(reviewer, selection.wanted, as_shown=True), "score").limit(limit)
     with _reading(site) as connection:
-        of_families = [query.where(held.c.family.in_(batch)) for batch in batches([*families])]
+        of_families = [query.where(held.c.family.in_(batch)) for batch in batches(families)]
         for part in [query] if selection.everything else of_families:
-            part_limit = limit + len(except_ids) if limit and not except_families else None
-            rows = connection.execute(part.limit(part_limit))
-            ids |= {held_id: None for held_id, family, _ in rows if family not in except_families}
-    return [held_id for held_id in ids if held_id not in except_ids][:limit]
+            ids += connection.scalars(part)
+    return list(dict.fromkeys(ids))[:limit]
 
 
 def selected(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[HeldMessage]:

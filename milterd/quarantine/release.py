@@ -6,7 +6,7 @@ from email.utils import formatdate
 from milterd.decisions.records import reference_time
 from milterd.mail.headers import is_verdict_header, raw_fields
 from milterd.quarantine.claims import Mark, ReleaseClaim
-from milterd.quarantine.smtp import Client, Mail, Receipt, SmtpClient
+from milterd.quarantine.smtp import Mail, Receipt, SmtpClient
 from milterd.quarantine.spool import HeldEnvelope
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.:\[\]-]")
@@ -34,7 +34,7 @@ def as_released(envelope: HeldEnvelope, message: bytes) -> bytes:
 
 def deliver(smtp: SmtpClient, claim: ReleaseClaim, envelope: HeldEnvelope, message: bytes, places: set[int]) -> Receipt:
     """Send to the recipients at these places, and note in the claim who has it. Returns the last receipt."""
-    released, client = as_released(envelope, message), Client(envelope.client_address, envelope.client_name)
+    released, client = as_released(envelope, message), (envelope.client_address, envelope.client_name)
     waiting = {recipient: place for place, recipient in enumerate(envelope.recipients) if place in places}
     while True:  # A server may take only so many recipients at a time.
         recipients = {recipient: envelope.recipients[recipient] for recipient in waiting}

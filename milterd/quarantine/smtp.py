@@ -32,13 +32,6 @@ class Unanswered(Interrupted):
     """The listener failed while it had a message, so nobody knows whether it took that one."""
 
 
-class Client(NamedTuple):
-    """The machine that a held message came from."""
-
-    address: str
-    name: str
-
-
 class Mail(NamedTuple):
     """Each address comes with its ESMTP parameters, and the data has CRLF line ends."""
 
@@ -46,7 +39,8 @@ class Mail(NamedTuple):
     options: Sequence[str]
     recipients: Mapping[str, Sequence[str]]
     data: bytes
-    client: Client | None = None
+    client: tuple[str, str] | None = None
+    """The address and the name of the machine that a held message came from."""
 
 
 class Receipt(NamedTuple):
@@ -64,16 +58,16 @@ def _answer(code: int, text: bytes | str) -> str:
     return f"{code} {' '.join((text if isinstance(text, str) else text.decode(errors='replace')).split())[:300]}"
 
 
-def _name_client(session: smtplib.SMTP, client: Client) -> None:
+def _name_client(session: smtplib.SMTP, client_address: str, client_name: str) -> None:
     """Have Postfix treat the session as the original client's, so that a DKIM signer does not take it for local."""
     address = name = "[UNAVAILABLE]"
     greeting = _GREETING
     with suppress(ValueError):
-        parsed = ipaddress.ip_address(client.address.partition("%")[0])
+        parsed = ipaddress.ip_address(client_address.partition("%")[0])
         address = f"IPv6:{parsed}" if parsed.version == 6 else str(parsed)
         greeting = f"[{address}]"
-    if _HOST_NAME.fullmatch(client.name) and len(client.name) < 256:
-        name = greeting = client.name
+    if _HOST_NAME.fullmatch(client_name) and len(client_name) < 256:
+        name = greeting = client_name
     # The reverse name was not kept. Without one, reject_unknown_reverse_client_hostname would now refuse it.
     reverse_name = "unknown.invalid" if name == "[UNAVAILABLE]" else name
     code, text = session.docmd(f"XCLIENT ADDR={address} NAME={name} REVERSE_NAME={reverse_name}")
@@ -110,7 +104,7 @@ class SmtpClient:
                 session.putcmd("QUIT")
             session.close()
 
-    def _connect(self, client: Client | None = None) -> smtplib.SMTP:
+    def _connect(self, client: tuple[str, str] | None = None) -> smtplib.SMTP:
         if self._session is None:
             self._session = session = smtplib.SMTP(local_hostname=_GREETING, timeout=TIMEOUT_SECONDS)
             code, banner = session.connect(*self.address)
@@ -120,7 +114,7 @@ class SmtpClient:
             session.command_encoding = "utf-8"
             self._has_named_client = bool(client and BANNER_WORD.encode() in banner)
             if client and self._has_named_client:
-                _name_client(session, client)
+                _name_client(session, *client)
         return self._session
 
     def _command(self, start: str, address: str, options: Sequence[str]) -> str:

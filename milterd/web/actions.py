@@ -37,22 +37,14 @@ _FOR_RECIPIENTS = {
 
 
 def _selection(place: Place) -> Selection:
-    """A group, or "All", means what matched when the list was shown, less the rows whose ticks were taken off."""
+    """A group, or "All", means what matched when the list was shown."""
     form = request.form
     wanted = place.filter._replace(up_to=form.get("up_to", ""), only=form.get("only", ""))
     if "agreed" in form:
         return Selection(" ".join(form.getlist("ids")).split(), wanted=wanted)
     if "row_id" in request.args or "row_family" in request.args:  # A row's own button pays no heed to ticks.
         return Selection(request.args.getlist("row_id"), request.args.getlist("row_family"), wanted=wanted)
-    ids, families = form.getlist("id"), form.getlist("family")
-    if "all" not in form:
-        return Selection(ids, families, wanted=wanted)
-    # Without script, ticking "All" does not tick the rows, so no tick at all means that none was taken off.
-    unticked = [
-        [*{*form.getlist(f"shown_{kind}")} - {*ticked}] if ids or families else []
-        for kind, ticked in (("id", ids), ("family", families))
-    ]
-    return Selection((), (), True, unticked[0], unticked[1], wanted)
+    return Selection(form.getlist("id"), form.getlist("family"), "all" in form, wanted)
 
 
 def _subject(entries: Sequence[HeldMessage]) -> str:
@@ -159,10 +151,10 @@ def act() -> Response:
 @route_for_all(views, "/ask")
 def ask() -> str | Response:
     place, asked = Place.of_request(), time.time()
-    question, choice, selection = kept = memory().take("question") or (None, None, None)
-    memory().put("question", kept)
-    if not question or question != request.args.get("question"):  # It has been answered.
+    memory().put("question", kept := memory().take("question"))
+    if not kept or kept[0] != request.args.get("question"):  # It has been answered.
         return redirect(place.url())
+    _, choice, selection = kept
     if not (entries := queries.selected(g.site, g.reviewer, selection, MAX_AT_ONCE)):
         tell(Notice("bad", "The selected mail is no longer held, so nothing was changed."))
         return redirect(place.url())

@@ -6,7 +6,7 @@ from flask import Flask, Response, g, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from milterd.errors import MilterdError
-from milterd.quarantine.links import BadLink, ExpiredLink
+from milterd.quarantine.links import BadLink
 from milterd.quarantine.undoing import UNDO_SECONDS
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
@@ -33,8 +33,7 @@ def _error_page(error: Exception) -> tuple[str, int]:
     if isinstance(error, HTTPException):
         status, title, text = error.code or 500, error.name, error.description or ""
     elif isinstance(error, BadLink):
-        title = "This link has expired" if isinstance(error, ExpiredLink) else "This link does not work"
-        return render_template("new_link.html", title=title), 403
+        return render_template("new_link.html", title=error.cause), 403
     elif isinstance(error, DatabaseError | OSError):
         log.error("%s", error)
         status, title = 503, "Not available now"

@@ -10,8 +10,7 @@ from milterd.quarantine.index import FATES
 from milterd.quarantine.preview import preview
 from milterd.quarantine.search import Filter
 from milterd.web.access import route_for_all
-from milterd.web.clues import clues
-from milterd.web.highlight import Highlighter
+from milterd.web.clues import Clues
 from milterd.web.notices import take_notices
 from milterd.web.place import Place
 from milterd.web.senders import rules_in_force
@@ -65,7 +64,6 @@ def message(held_id: str) -> str:
         except MilterdError as error:
             problems.append(str(error) if g.reviewer.sees_all else "this message cannot be read; ask your mail admin")
     addresses = [copy.address for copy in entry.chosen_copies]
-    evidence = seen.evidence if seen else []
     return render_template(
         "message.html",
         place=place,
@@ -75,8 +73,7 @@ def message(held_id: str) -> str:
         only=wanted.only,
         similar=0 if g.link else queries.count(g.site, g.reviewer, Filter(family=entry.family)),
         rules=rules_in_force(entry.summary.author_address, addresses),
-        clues=clues(evidence),
-        highlighter=Highlighter(evidence),
+        clues=Clues(seen.evidence if seen else []),
         problems=problems,
         outcome=take_notices(),
     )

@@ -15,7 +15,7 @@ from milterd.mail.addresses import canonical, mailbox_of
 from milterd.quarantine import links, queries
 from milterd.quarantine.search import Filter
 from milterd.senders import rules as sender_rules
-from milterd.senders.rule import Kind, Rule, parse_name
+from milterd.senders.rule import Kind, Rule, one_mailbox
 from milterd.storage.database import DatabaseError
 from milterd.text import printable
 from milterd.web.access import LINK_PREFIX, route_for_all
@@ -33,17 +33,14 @@ _KINDS: tuple[Kind, ...] = ("allow", "block")
 _WHAT_TO_DO = "open a message of theirs and choose Always allow, which trusts the server that sent it."
 
 
-def _is_one_address(text: str) -> bool:
-    """A sender chooses the addresses of a message, and ""@example.com must not lead to a rule on a whole domain."""
-    try:
-        return not parse_name(text, "address").startswith("@")
-    except MilterdError:
-        return False
-
-
 def rules_in_force(author: str, recipients: Sequence[str]) -> list[Rule | None]:
     """Return each recipient's rule on a message's author. The list is empty if the page should offer no rule."""
-    if len(recipients) > MAX_RECIPIENTS or not all(map(_is_one_address, (author, *recipients))):
+    try:
+        for address in (author, *recipients):  # A sender chooses them, and ""@example.com must not stand for a domain.
+            one_mailbox(address, "sender")
+    except MilterdError:
+        return []
+    if len(recipients) > MAX_RECIPIENTS:
         return []
     with g.site.database.reading() as connection:
         return [next(iter(sender_rules.rules_for(connection, author, to)), None) for to in recipients]

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 from milterd.config import PolicyConfig, RecipientConfig, WebConfig
 from milterd.mail.addresses import Scope
 from milterd.quarantine import links
-from milterd.quarantine.digest import HOUR_OF_DAY, send_daily_digest, send_digests
+from milterd.quarantine.digest import HOUR_OF_DAY, other_domains, send_daily_digest, send_digests
 from milterd.quarantine.digest_faults import digest_problem
 from milterd.quarantine.digest_text import without_links
-from milterd.quarantine.domains import other_domains
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.reviewers import Reviewer
 from tests import made_up
@@ -57,11 +56,6 @@ def digests(listener):
 
 def body(mail, kind="plain"):
     return mail.get_body([kind]).get_content()
-
-
-def others(site):
-    with site.database.reading() as connection:
-        return other_domains(site.config, connection)
 
 
 def problem(site):
@@ -124,7 +118,7 @@ def test_digests_go_only_to_ordinary_addresses_of_the_sites_own_domains(one_site
     send_digests(one_site, time.time())
 
     assert set(digests(listener)) == {ANN, "a@named.test", "a@example.org"}
-    assert others(one_site) == ["@by-smart-host.test", "@from-inside.test", "@relayed.test"]
+    assert other_domains(one_site) == ["@by-smart-host.test", "@from-inside.test", "@relayed.test"]
 
 
 @pytest.mark.parametrize("mailers", [{}, {ANN: "relay"}])
@@ -135,7 +129,7 @@ def test_an_outsiders_mail_shows_a_domain_to_be_the_sites_own(one_site, listener
 
     send_digests(one_site, time.time())
 
-    assert (set(digests(listener)), others(one_site)) == ({ANN}, [])
+    assert (set(digests(listener)), other_domains(one_site)) == ({ANN}, [])
 
 
 def test_a_link_ends_when_altered_old_or_revoked(site):
@@ -148,9 +142,9 @@ def test_a_link_ends_when_altered_old_or_revoked(site):
         *(ann[:-1], f"{ann}é", "", "..", "AA.1.x", "\udcff.1.x", f"{name}.{'9' * 5000}.x"),
     ]
     for token in altered:
-        with pytest.raises(links.BadLink, match="not valid"):
+        with pytest.raises(links.BadLink, match="does not work"):
             links.verify(site, token)
-    with pytest.raises(links.ExpiredLink):
+    with pytest.raises(links.BadLink, match="expired"):
         links.verify(site, ann, time.time() + links.LINK_DAYS * DAY + 5)
 
     assert links.revoke(site, Scope.of(["Ann@example.test"])) == 1

@@ -99,13 +99,13 @@ def test_a_pasted_subject_is_found_however_long(site):
     assert listed(site, search=subject) == listed(site, search=f"{subject} user@example.test") == [held_id]
 
 
-def test_all_that_match_spares_what_was_unticked_or_came_later(one_site):
-    ids = [put(one_site, age=60) for _ in range(4)]
+def test_all_that_match_spares_what_came_later(one_site):
+    ids = [put(one_site, age=60) for _ in range(2)]
     shown, later = Filter(up_to=new_reference()), put(one_site, age=-60)
-    spared = Selection(everything=True, except_ids=ids[:1], except_families=[ids[1]], wanted=shown)
+    spared = Selection(everything=True, wanted=shown)
 
-    assert [result.id for result in act(one_site, ADMIN, "delete", spared)] == ids[2:]
-    assert listed(one_site) == [*ids[:2], later]
+    assert [result.id for result in act(one_site, ADMIN, "delete", spared)] == ids
+    assert listed(one_site) == [later]
     again = act(one_site, Reviewer.admin("bob"), "delete", spared)
     assert [(result.recipients, result.note) for result in again] == [([], "already deleted by ann")] * 2
 

@@ -222,20 +222,18 @@ def test_what_was_acted_on_is_named_in_sight_and_can_be_undone(site, browser, ur
     assert listed(site) == ids and "held again" in browser.one("#outcome").text
 
 
-def test_all_leaves_out_what_was_unticked(site, browser, url, short_pages):
-    copies = [put(site, SPAM + b"%d\n" % number, score=5.0, age=100) for number in range(2)]
+def test_unticking_a_row_ends_all(site, browser, url, short_pages):
     ids = put_in_order(site, 9)
     browser.visit(url)
-
     browser.click("[name=all]")
-    browser.click(f".pick [value='{ids[1]}']")
-    browser.click(".pick [name=family]")
-    assert browser.texts("#page") == ["8 selected"]
-    browser.follow(".toolbar [value=delete]")
-    assert browser.texts("h1") == ["Delete 8 messages?"]
-    browser.follow("[name=agreed]")
+    assert browser.texts("#page") == ["9 selected"]
 
-    assert set(listed(site)) == {ids[1], *copies}
+    browser.click(f".pick [value='{ids[1]}']")
+
+    assert browser.texts("#page") == ["3 selected"]
+    browser.follow(".toolbar [value=delete]")
+    browser.follow("[name=agreed]")
+    assert listed(site) == [ids[1], *ids[4:]]
 
 
 def test_the_odd_one_of_a_group_is_listed_first_and_can_be_left_out(site, browser, url):

@@ -9,7 +9,7 @@ from werkzeug.datastructures import MultiDict
 from milterd.bayes.explain import Evidence
 from milterd.web import logins, queue
 from milterd.web.app import create_app
-from milterd.web.highlight import Highlighter
+from milterd.web.clues import Clues
 from tests import made_up
 from tests.quarantine.support import listed, open_site, put
 from tests.rigs.postgresql import PostgreSQL
@@ -122,11 +122,11 @@ def test_every_view_works_on_postgresql_and_says_when_it_is_down(tmp_path, visit
 
 def test_deciding_words_are_found_through_case_disguise_and_scripts_without_spaces():
     words = {"casino": 1.0, "奖": 0.8, "rota": -0.5, "the": 0.01}
-    highlighter = Highlighter([Evidence("text", *pair) for pair in words.items()] + [Evidence("from", "won", 2.0)])
+    highlighter = Clues([Evidence("text", *pair) for pair in words.items()] + [Evidence("from", "won", 2.0)])
 
     pieces = highlighter.pieces("The CASINO, cаs\u200bino 中奖了 won casinos (rota)")
 
-    assert [piece for piece in pieces if piece.contribution] == [
+    assert [piece for piece in pieces if piece[1]] == [
         ("CASINO", 1.0),
         ("cаs\u200bino", 1.0),
         ("奖", 0.8),
@@ -136,6 +136,6 @@ def test_deciding_words_are_found_through_case_disguise_and_scripts_without_spac
 
 @given(st.text() | st.text("aİ奖€ *\u200b"))
 def test_highlighting_changes_no_text(line):
-    highlighter = Highlighter([Evidence("text", word, 1.0) for word in ("a", "奖", "€", "*")])
+    highlighter = Clues([Evidence("text", word, 1.0) for word in ("a", "奖", "€", "*")])
 
-    assert "".join(piece.text for piece in highlighter.pieces(line)) == line
+    assert "".join(piece[0] for piece in highlighter.pieces(line)) == line

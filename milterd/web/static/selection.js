@@ -19,14 +19,11 @@ export function moveFocus(step) {
   focus(rows[Math.max(0, Math.min(rows.indexOf(focusedRow()) + step, rows.length - 1))]);
 }
 
-export function selectedMessages() {
-  if (!allBox?.checked) return messagesOf(ticks());
-  return allBox.dataset.messages - messagesOf(boxes.filter((box) => !box.checked).map(tickOf));
-}
+export const selectedMessages = () => (allBox?.checked ? +allBox.dataset.messages : messagesOf(ticks()));
 
 function showSelection() {
   const count = ticks().length - elsewhere.length;
-  if (allBox && !count) allBox.checked = false;
+  if (allBox && count < boxes.length) allBox.checked = false;
   pageBox.checked = count === boxes.length;
   pageBox.indeterminate = !pageBox.checked && ticks().length > 0;
   const others = elsewhere.length && !allBox?.checked ? `, ${messagesOf(elsewhere)} on other pages` : "";
