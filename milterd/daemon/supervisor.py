@@ -65,12 +65,10 @@ class Child:
 
 
 class Supervisor:
-    def __init__(self, read_config: Callable[[], Config], model_store: Store | None = None) -> None:
-        """`model_store` is for a model that is not the configured store's own."""
+    def __init__(self, read_config: Callable[[], Config]) -> None:
         self._read_config = read_config
         self._config = config = read_config()
         self._store = _opened_store(config)
-        self._models = model_store or self._store
         self._counters = Counters()
         self._children: list[Child] = []
         self._cores = deque(sorted(os.sched_getaffinity(0)))
@@ -123,7 +121,7 @@ class Supervisor:
         status = 1
         try:
             if role == "worker":
-                run_worker(link, self._config, self._counters, self._models, self._milter, self._spamd)
+                run_worker(link, self._config, self._counters, self._milter, self._spamd)
             else:
                 from milterd.daemon.maintenance import (
                     run_maintenance,  # Only this process needs the database libraries.

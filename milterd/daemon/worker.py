@@ -25,7 +25,6 @@ def run_worker(
     link: Link,
     config: Config,
     counters: Counters,
-    models: Store,
     milter_socket: socket.socket,
     spamd_socket: socket.socket | None,
 ) -> None:

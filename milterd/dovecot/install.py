@@ -5,8 +5,7 @@ import os
 import pwd
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from milterd.config import Config
@@ -18,48 +17,27 @@ from milterd.storage.layout import Store
 from milterd.system.sockets import parse_socket
 
 _OUR_CONFIG = "conf.d/99-milterd.conf"
-_OLDER_SCRIPTS = ("report-ham", "report-spam")
 
 
-class _Edits:
-    """Files that were changed, with what they held before."""
-
-    def __init__(self) -> None:
-        self._before: dict[Path, bytes | None] = {}
-
-    def write(self, path: Path, text: str, mode: int = 0o644) -> None:
-        """Write in place, so that a file which exists keeps its owner, its mode and any link to it."""
-        self._before.setdefault(path, path.read_bytes() if path.exists() else None)
-        if not path.parent.exists():
-            path.parent.mkdir()
-            path.parent.chmod(0o755)
-        path.write_text(text, "utf-8", "surrogateescape")
-        if self._before[path] is None:
-            path.chmod(mode)
-
-    def restore(self) -> None:
-        for path, content in self._before.items():
-            if content is None:
-                path.unlink(missing_ok=True)
-            else:
-                path.write_bytes(content)
-
-
-@contextmanager
-def _all_or_nothing() -> Iterator[_Edits]:
-    edits = _Edits()
-    try:
-        yield edits
-    except BaseException:
-        edits.restore()
-        raise
+def _write(undo: ExitStack, path: Path, text: str, mode: int = 0o644) -> None:
+    """Write in place, so that a file which exists keeps its owner, its mode and any link to it."""
+    if not path.parent.exists():
+        path.parent.mkdir()
+        path.parent.chmod(0o755)
+    if path.exists():
+        undo.callback(path.write_bytes, path.read_bytes())
+    else:
+        path.touch()
+        path.chmod(mode)
+        undo.callback(path.unlink)
+    path.write_text(text, "utf-8", "surrogateescape")
 
 
 def _text_of(path: Path) -> str:
     return path.read_text("utf-8-sig", "surrogateescape")
 
 
-def _with_spamd(edits: _Edits, config: Config, path: Path | None) -> Config:
+def _with_spamd(undo: ExitStack, config: Config, path: Path | None) -> Config:
     """Add the socket and its group to milterd's settings, where those are not set."""
     wanted = {"socket": f"unix:{SOCKET}", "group": GROUP}
     lines = "".join(f"  {name}: {value}\n" for name, value in wanted.items() if not getattr(config.spamd, name))
@@ -69,7 +47,7 @@ def _with_spamd(edits: _Edits, config: Config, path: Path | None) -> Config:
     if not path:
         raise MilterdError("milterd has no file of settings", f"write {DEFAULT_PATH}, {by_hand}")
     text, sections = re.subn(r"(?m)^spamd:[ \t]*(?:#.*)?\n", lambda found: found[0] + lines, _text_of(path) + "\n")
-    edits.write(path, text.removesuffix("\n") if sections else f"{text}spamd:\n{lines}")
+    _write(undo, path, text.removesuffix("\n") if sections else f"{text}spamd:\n{lines}")
     try:
         return read_config(path)
     except MilterdError:
@@ -92,26 +70,23 @@ def _join_group(config: Config, group: str) -> bool:
     return False
 
 
-def _write_wiring(edits: _Edits, dovecot_config: Path | None, socket: str, group: str) -> Path:
+def _write_wiring(undo: ExitStack, dovecot_config: Path | None, socket: str, group: str) -> Path:
     """Returns the file of settings that was written."""
     main = Settings(dovecot_config).path
     ours, folder = main.parent / _OUR_CONFIG, main.parent / "milterd"
-    edits.write(ours, "")  # What an earlier installation set is not the site's own.
+    _write(undo, ours, "")  # What an earlier installation set is not the site's own.
     site = Settings(main)
     if str(folder) in re.sub(r"sieve_\w+_dir = .*", "", site.text):
         raise MilterdError(
             f"another of Dovecot's files names scripts in {folder}", "remove those lines, and run this again"
         )
     for name in SCRIPTS:
-        edits.write(folder / name, shipped(name))
+        _write(undo, folder / name, shipped(name))
     for name in PROGRAMS:
-        edits.write(site.program(name), program_text(name, socket), 0o755)
-    edits.write(ours, fitted_config(site, group))
+        _write(undo, site.program(name), program_text(name, socket), 0o755)
+    _write(undo, ours, fitted_config(site, group))
     if SCRIPTS[0] not in Settings(main).text:
-        edits.write(main, f"{_text_of(main)}\n!include_try {ours}\n")
-    for older in (path for name in _OLDER_SCRIPTS for path in folder.glob(f"{name}.s*")):
-        edits.write(older, "")
-        older.unlink()
+        _write(undo, main, f"{_text_of(main)}\n!include_try {ours}\n")
     for name in SCRIPTS:  # Unless it is given the file, sievec asks the running Dovecot, which has the old settings.
         output_of([*command("sievec", main), str(folder / name)], "nothing was changed")
         (folder / name).with_suffix(".svbin").chmod(0o644)
@@ -125,15 +100,16 @@ def install(config: Config, config_file: Path | None, dovecot_config: Path | Non
     command("doveconf", dovecot_config)
     if not (find_program("sievec") and find_program("spamc")):
         raise MilterdError("Dovecot's Sieve plugin and spamc are needed", "run `apt-get install dovecot-sieve spamc`")
-    with _all_or_nothing() as edits:
-        wired = _with_spamd(edits, config, config_file)
+    with ExitStack() as undo:
+        wired = _with_spamd(undo, config, config_file)
         socket, group = parse_socket(wired.spamd.socket or ""), wired.spamd.group or GROUP
         if not isinstance(socket, str):
             raise MilterdError("spamd.socket is a TCP socket, which takes no reports", f"set it to unix:{SOCKET}")
-        written = _write_wiring(edits, dovecot_config, str(Path(socket).absolute()), group)
+        written = _write_wiring(undo, dovecot_config, str(Path(socket).absolute()), group)
         if Path(config.store).is_dir():
-            edits.write(Store(config.store).dovecot, "")
+            _write(undo, Store(config.store).dovecot, "")
         needs_restart = _join_group(config, group) or wired.spamd != config.spamd
+        undo.pop_all()
     done = [f"Wrote {written}, and the scripts that it names."]
     if (
         needs_restart

@@ -33,7 +33,7 @@ from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import Outline
 from milterd.outgoing.guard import is_spam, refusal
-from milterd.quarantine.spool import MAX_EVIDENCE, MEGABYTE, HeldEnvelope, hold
+from milterd.quarantine.spool import MAX_EVIDENCE, HeldEnvelope, hold
 from milterd.samples.reports import SPAM_TRAP, Reporter, Sample
 from milterd.senders import sent
 from milterd.senders.activity import Match
@@ -63,19 +63,13 @@ class Received(Protocol):
     @property
     def headers(self) -> Sequence[Header]: ...
 
-    @property
-    def size(self) -> int: ...
-
     def outline(self) -> Outline: ...
 
-    def original(self) -> Iterator[bytes]:
-        """Give the bytes as they were received, or raise MilterdError if they were not all kept."""
-
     def body(self) -> Iterable[bytes]:
-        """Give those that follow the headers, or raise MilterdError likewise."""
+        """Give the bytes that follow the headers, or raise MilterdError if they were not all kept."""
 
-    def check_holding(self, held_for: Sequence[str]) -> None:
-        """Raise MilterdError if the mail server could not withhold these copies and still deliver the others."""
+    def for_holding(self, held_for: Sequence[str]) -> tuple[Iterator[bytes], int]:
+        """Give the bytes as received and their size, or raise MilterdError if these copies cannot be withheld."""
 
 
 class Result(NamedTuple):
@@ -162,8 +156,7 @@ class Pipeline:
     def _examine_in_time(self, passage: _Passage) -> None:
         """A fault of ours is given in the scan, and never raised."""
         try:
-            found = self.scanning.call(passage.message.time_limit, self._examine, passage)
-            passage.scan, passage.standing = found
+            passage.scan, passage.standing = self.scanning.call(passage.message.time_limit, self._examine, passage)
         except TimeoutError:
             passage.scan = Scan(fault="the scan passed its deadline")
         except Exception as error:  # Without its sender's standing, a message that is allowed could be taken for spam.
@@ -270,38 +263,30 @@ class Pipeline:
 
     def _hold(self, passage: _Passage, decision: Decision) -> str:
         """Put the message on the disk, or say why that failed."""
-        envelope, message, limits, held_for = (
-            passage.envelope,
-            passage.message,
-            self.config.quarantine,
-            decision.held_for,
+        envelope, message, held_for = passage.envelope, passage.message, decision.held_for
+        evidence, notes = self._evidence(passage)
+        held = HeldEnvelope(
+            id=passage.reference,
+            host=self._host,
+            queue_id=envelope.queue_id,
+            client_address=envelope.client_address,
+            client_name=envelope.client_name,
+            sender=envelope.sender,
+            sender_options=envelope.sender_options,
+            recipients={recipient: envelope.recipients[recipient] for recipient in held_for},
+            delivered_to=[to for to, outcome in decision.recipients.items() if outcome.action != "hold"],
+            mailers={to: envelope.mailers[to] for to in held_for if to in envelope.mailers},
+            resolved={to: address for to in envelope.recipients if (address := envelope.address_of(to)) != to},
+            score=min(decision.recipients[recipient].score or 0.0 for recipient in held_for),
+            model=passage.scan.model,
+            outcomes={recipient: decision.recipients[recipient] for recipient in held_for},
+            proof=passage.standing.sender.proof,
+            evidence=evidence,
+            notes=notes,
         )
         try:
-            if message.size > limits.max_message_mb * MEGABYTE:
-                raise MilterdError("it is over quarantine.max_message_mb")
-            evidence, notes = self._evidence(passage)
-            held = HeldEnvelope(
-                id=passage.reference,
-                host=self._host,
-                queue_id=envelope.queue_id,
-                client_address=envelope.client_address,
-                client_name=envelope.client_name,
-                sender=envelope.sender,
-                sender_options=envelope.sender_options,
-                recipients={recipient: envelope.recipients[recipient] for recipient in held_for},
-                delivered_to=[to for to, outcome in decision.recipients.items() if outcome.action != "hold"],
-                mailers={to: envelope.mailers[to] for to in held_for if to in envelope.mailers},
-                resolved={to: address for to in envelope.recipients if (address := envelope.address_of(to)) != to},
-                score=min(decision.recipients[recipient].score or 0.0 for recipient in held_for),
-                model=passage.scan.model,
-                outcomes={recipient: decision.recipients[recipient] for recipient in held_for},
-                proof=passage.standing.sender.proof,
-                evidence=evidence,
-                notes=notes,
-            )
-            if held.delivered_to:
-                self.disk.call(message.time_limit, message.check_holding, held_for)
-            self.disk.call(message.time_limit, hold, self.store, limits, held, message.original(), message.size)
+            limits = self.config.quarantine
+            self.disk.call(message.time_limit, lambda: hold(self.store, limits, held, *message.for_holding(held_for)))
         except (MilterdError, OSError) as error:
             self.counters.count("hold_failures")
             return str(getattr(error, "strerror", None) or error)

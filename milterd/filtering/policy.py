@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from milterd.config import Levels, PolicyConfig
+from milterd.config import PolicyConfig
 from milterd.decisions.adjustments import UNKNOWN, Adjustment
 from milterd.decisions.records import Action, Outcome
 from milterd.mail.addresses import canonical, domain_of, is_in_networks, patterns_for
@@ -110,9 +110,8 @@ class Policy:
         self.config = config
         self._exempt = frozenset(map(canonical, config.exempt_recipients))
         self._traps = frozenset(map(canonical, config.spam_traps))
-        self._entries = {canonical(name): entry for name, entry in config.recipients.items()}
         self._client = lru_cache(_REMEMBERED_ADDRESSES)(self._kind_of_client)
-        self._levels = lru_cache(_REMEMBERED_ADDRESSES)(self._levels_for)
+        self._levels = lru_cache(_REMEMBERED_ADDRESSES)(lambda reader: config.levels_of(reader.names))
         tag_levels = [config.tag_at, *(entry.tag_at for entry in config.recipients.values() if entry.tag_at)]
         self._lowest, self._highest = min(tag_levels), max(tag_levels)
 
@@ -120,13 +119,6 @@ class Policy:
         if self.config.relays and is_in_networks(client_address, self.config.relays):
             return "relay"
         return "internal" if is_in_networks(client_address, self.config.internal_networks) else "outside"
-
-    def _levels_for(self, reader: Reader) -> Levels:
-        levels = self.config.levels_for()
-        for name in reversed(reader.names):
-            if entry := self._entries.get(name):
-                levels = levels._replace(**entry.given)  # type: ignore[arg-type]
-        return levels
 
     def reason_to_skip(self, envelope: Envelope) -> str:
         """Say why a message counts as the site's own, if it does."""
@@ -168,7 +160,7 @@ class Policy:
         if skip_reason and not scan.gtube:
             skipped = Outcome("skip", skip_reason, scan.score)
             return Decision(skipped, dict.fromkeys(envelope.recipients, skipped))
-        if scan.score is not None and scan.score < self._lowest and standing.is_empty and not self._entries:
+        if scan.score is not None and scan.score < self._lowest and standing.is_empty and not self.config.recipients:
             passed = Outcome("pass", "", scan.score, self.config.tag_at)  # Most mail is this simple.
             return Decision(passed, dict.fromkeys(envelope.recipients, passed))
         if self.config.shadow or skip_reason:
@@ -183,7 +175,7 @@ class Policy:
             own = {reader: self._outcome(scan, standing, reader, adjusted[reader], obstacles) for reader in adjusted}
         delivered = [outcome for outcome in own.values() if outcome.action not in ("hold", "reject")]
         shown, is_personal = min(delivered or own.values(), key=_margin), False
-        if delivered and (self._entries or not standing.is_empty):
+        if delivered and (self.config.recipients or not standing.is_empty):
             domains = {Reader(f"@{domain_of(reader.address)}", ()) for reader in own}
             common = _agreed([self._tagging(scan, standing, one) for one in domains], self._tagging(scan, standing))
             shown = _agreed(delivered, common)

@@ -7,10 +7,12 @@ import logging
 from typing import Any
 
 import milter
+from msgspec.structs import replace
 
 from milterd.filtering.pipeline import Pipeline, Result
 from milterd.mail.addresses import without_syntax
-from milterd.milter.incoming import BATCH_BYTES, IncomingMessage, address_in
+from milterd.mail.envelope import Envelope
+from milterd.milter.incoming import BATCH_BYTES, IncomingMessage, read_command
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -96,7 +98,7 @@ def _macro(context: Context, name: str) -> str:
         return "?"
 
 
-def _answer(context: Context, session: Session, message: IncomingMessage, result: Result) -> int:
+def _answer(context: Context, session: Session, result: Result) -> int:
     action, edits = result.decision.overall.action, result.edits
     if action == "hold":
         return int(milter.DISCARD)
@@ -107,12 +109,10 @@ def _answer(context: Context, session: Session, message: IncomingMessage, result
     if action == "defer":
         context.setreply("450", "4.7.1", result.decision.overall.reason)
         return int(milter.TEMPFAIL)
-    if len(message.recipients) > 1 and (held_for := set(result.decision.held_for)):
-        for recipient in message.recipients:
-            if address_in(recipient) in held_for:
-                # Sendmail looks for the client's spelling. Postfix has dropped any source route or display name.
-                for spelling in dict.fromkeys((recipient[0].decode(), f"<{without_syntax(address_in(recipient))}>")):
-                    context.delrcpt(spelling)
+    for recipient in result.decision.held_for:
+        # Sendmail looks for the client's spelling. Postfix has dropped any source route or display name.
+        for spelling in dict.fromkeys((recipient, without_syntax(recipient))):
+            context.delrcpt(f"<{spelling}>")
     for name, position in edits.remove:
         context.chgheader(name, position, None)
     if edits.subject is not None:
@@ -146,8 +146,17 @@ class Callbacks:
         if address := _macro(context, "{client_addr}"):
             session.client_address = "" if address == "unknown" else address.removeprefix("IPv6:")
             session.client_name = _macro(context, "{client_name}")
-        client = (session.client_address, session.client_name, session.helo, _macro(context, "{auth_authen}"))
-        session.message = IncomingMessage(self._pipeline, client, arguments, b"" if session.space else b" ")
+        sender, options, is_exact = read_command(arguments)
+        envelope = Envelope(
+            queue_id="",
+            client_address=session.client_address,
+            client_name=session.client_name,
+            helo=session.helo,
+            login=_macro(context, "{auth_authen}"),
+            sender=sender,
+            sender_options=options,
+        )
+        session.message = IncomingMessage(self._pipeline, envelope, is_exact, b"" if session.space else b" ")
         self._pipeline.in_flight.add(session.message)
         return NOREPLY
 
@@ -163,8 +172,8 @@ class Callbacks:
         session = context.getpriv()
         queue_id = _macro(context, "i") or "NOQUEUE"  # Postfix has none before DATA.
         try:
-            envelope = session.message.envelope(queue_id)
-            return _answer(context, session, session.message, self._pipeline.filter(envelope, session.message))
+            envelope = replace(session.message.envelope, queue_id=queue_id)
+            return _answer(context, session, self._pipeline.filter(envelope, session.message))
         except milter.error:
             log.warning("%s: the MTA hung up before our answer", printable(queue_id))
         except Exception:

@@ -23,22 +23,12 @@ _MAX_ADDRESS_BYTES = 1000
 
 Arguments = tuple[bytes, ...]
 """The words of a MAIL FROM or RCPT TO command: an address in angle brackets, and then its parameters."""
-Client = tuple[str, str, str, str]
-"""An SMTP client's address, name, HELO name and login."""
 
 
-def _is_exact_text(arguments: Arguments) -> bool:
-    """Tell whether the command can be given again from its text, as it must be when held mail is released."""
-    words = b" ".join(arguments)
-    return len(arguments[0]) <= _MAX_ADDRESS_BYTES and words.decode(errors="replace").encode() == words
-
-
-def address_in(arguments: Arguments) -> str:
-    return arguments[0][:_MAX_ADDRESS_BYTES].decode(errors="replace").strip().removeprefix("<").removesuffix(">")
-
-
-def _options_in(arguments: Arguments) -> list[str]:
-    return [option.decode(errors="replace") for option in arguments[1:]]
+def read_command(arguments: Arguments) -> tuple[str, list[str], bool]:
+    """Return the address, the parameters, and whether those give the command back exactly, as a release needs."""
+    path, *options = words = [word[:_MAX_ADDRESS_BYTES].decode(errors="replace") for word in arguments]
+    return path.strip().removeprefix("<").removesuffix(">"), options, tuple(map(str.encode, words)) == arguments
 
 
 def _postfix_merges_aliases() -> bool:
@@ -51,17 +41,17 @@ def _postfix_merges_aliases() -> bool:
 class IncomingMessage:
     """Once the body passes BATCH_BYTES, it is split as it comes, and does not stay in memory."""
 
-    def __init__(self, pipeline: Pipeline, client: Client, sender: Arguments, after_colon: bytes) -> None:
+    def __init__(self, pipeline: Pipeline, envelope: Envelope, is_exact: bool, after_colon: bytes) -> None:
+        self.envelope, self._is_exact = envelope, is_exact
         self.after_colon = after_colon
         """What the mail server leaves out of a header's value. A signature may cover it."""
-        self.recipients: list[Arguments] = []
         self.headers: list[Header] = []
         self.header_room = MAX_HEADER_BYTES
         self.chunks: list[bytes] = []
         self.chunk_bytes = 0
         self.obstacles = NO_OBSTACLES
         self.time_limit = TimeLimit(pipeline.config.milter.scan_seconds)
-        self._pipeline, self._sender, self._client = pipeline, sender, client
+        self._pipeline = pipeline
         self._splitter: Splitter | None = None
         self._outline: Outline | None = None
         self._split_fault: Exception | None = None
@@ -69,23 +59,18 @@ class IncomingMessage:
         self._earlier_batches: Buffer | None = None
         self._earlier_bytes = 0
         self._late_headers: Counter[str] | None = None
-        self._resolved: dict[str, str] = {}
-        self._mailers: dict[str, str] = {}
-
-    @property
-    def size(self) -> int:
-        return MAX_HEADER_BYTES - self.header_room + self._earlier_bytes + self.chunk_bytes
 
     def add_recipient(self, arguments: Arguments, resolved: str, mailer: str) -> None:
-        if len(self.recipients) < MAX_RECIPIENTS:
-            self.recipients.append(arguments)
-            spelling = address_in(arguments)
-            if resolved and resolved != spelling:
-                self._resolved[spelling] = resolved[:_MAX_ADDRESS_BYTES]
-            if mailer:
-                self._mailers[spelling] = mailer
-        else:  # The recipients beyond the limit may want the message.
+        envelope, (spelling, options, is_exact) = self.envelope, read_command(arguments)
+        if len(envelope.recipients) == MAX_RECIPIENTS:  # The recipients beyond the limit may want the message.
             self.obstacles = Obstacles(both="too many recipients to {}")
+            return
+        envelope.recipients[spelling] = options
+        self._is_exact &= is_exact
+        if resolved and resolved != spelling:
+            envelope.resolved[spelling] = resolved[:_MAX_ADDRESS_BYTES]
+        if mailer:
+            envelope.mailers[spelling] = mailer
 
     def drop_header(self, name: str, value: bytes) -> None:
         """Pass over a header that lies beyond the limit, but for what a sender must not be able to hide there.
@@ -125,7 +110,7 @@ class IncomingMessage:
     def _split(self, batch: bytes) -> None:
         if not self._splitter:
             self._splitter = Splitter(self.headers)
-            if not self._pipeline.needs_bytes(self.envelope(""), self.headers):
+            if not self._pipeline.needs_bytes(self.envelope, self.headers):
                 self._not_kept = "holding was off when it began"
         self._splitter.feed(batch)
 
@@ -136,21 +121,6 @@ class IncomingMessage:
             self._not_kept = buffer.fault
         except TimeoutError:
             self._not_kept = "the disk is too slow"
-
-    def envelope(self, queue_id: str) -> Envelope:
-        client_address, client_name, helo, login = self._client
-        return Envelope(
-            queue_id=queue_id,
-            client_address=client_address,
-            client_name=client_name,
-            helo=helo,
-            login=login,
-            sender=address_in(self._sender),
-            sender_options=_options_in(self._sender),
-            recipients={address_in(recipient): _options_in(recipient) for recipient in self.recipients},
-            resolved=self._resolved,
-            mailers=self._mailers,
-        )
 
     def outline(self) -> Outline:
         if self._split_fault:
@@ -164,22 +134,22 @@ class IncomingMessage:
             raise MilterdError(self._not_kept or "it could not be read")
         return chain(self._earlier_batches.pieces() if self._earlier_batches else [], self.chunks)
 
-    def original(self) -> Iterator[bytes]:
-        body = self.body()
-        if not all(map(_is_exact_text, (self._sender, *self.recipients))):
+    def for_holding(self, held_for: Sequence[str]) -> tuple[Iterator[bytes], int]:
+        size = MAX_HEADER_BYTES - self.header_room + self._earlier_bytes + self.chunk_bytes
+        if size > self._pipeline.config.quarantine.max_message_mb * MEGABYTE:
+            raise MilterdError("it is over quarantine.max_message_mb")
+        if not self._is_exact:
             raise MilterdError("its envelope is not UTF-8, or has too long an address")
+        # Sendmail keeps one copy for all addresses of a local user, and names that user without a domain.
+        delivered = {to: self.envelope.resolved.get(to, to).lower() for to in self.envelope.recipients}
+        held = {delivered.pop(to) for to in held_for}
+        if delivered and (not held.isdisjoint(delivered.values()) or _postfix_merges_aliases()):
+            raise MilterdError("the mail server may have merged its copy with one that is delivered")
         fields = (
             b"%b:%b\r\n" % (name.encode(), value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
             for name, value in self.headers
         )
-        return chain(fields, [b"\r\n"], body)
-
-    def check_holding(self, held_for: Sequence[str]) -> None:
-        """Sendmail keeps one copy for all addresses of a local user, and names that user without a domain."""
-        mailboxes = {to: self._resolved.get(to, to).lower() for to in map(address_in, self.recipients)}
-        held = {mailboxes.pop(to) for to in held_for}
-        if not held.isdisjoint(mailboxes.values()) or _postfix_merges_aliases():
-            raise MilterdError("the mail server may have merged its copy with one that is delivered")
+        return chain(fields, [b"\r\n"], self.body()), size
 
     def close(self) -> None:
         if self._earlier_batches:

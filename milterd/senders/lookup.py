@@ -6,9 +6,9 @@ from milterd.mail.addresses import canonical, mailbox_of
 from milterd.mail.authors import authors_of, sole_author
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
-from milterd.senders import sent
 from milterd.senders.published import Published
 from milterd.senders.rule import Rule, reply_address, sender_names
+from milterd.senders.sent import correspondent_hash
 from milterd.senders.standing import Reader, Sender, Standing
 
 
@@ -43,14 +43,16 @@ def _rules(published: Published, sender: Sender, recipient: str) -> list[Rule]:
 def find_standing(
     published: Published, sender: Sender, readers: Sequence[Reader], answers: Mapping[str, str], trust_replies: bool
 ) -> Standing:
-    addresses, correspondents = [reader.address for reader in readers], []
-    if trust_replies and published.knows_sent and (writer := mailbox_of(sender.author)):
-        hashes = (sent.correspondent_hash(published.secret, mailbox_of(to), writer) for to in addresses)
-        correspondents = [to for to, hashed in zip(addresses, hashes, strict=True) if published.was_sent(hashed)]
+    addresses, writer = [reader.address for reader in readers], mailbox_of(sender.author)
+    correspondents = frozenset(
+        to
+        for to in (addresses if trust_replies and published.knows_sent and writer else ())
+        if published.was_sent(correspondent_hash(published.secret, mailbox_of(to), writer))
+    )
     if not (named := sender.names + sender.envelope_names):
-        return Standing(sender, {}, answers, frozenset(correspondents))
+        return Standing(sender, {}, answers, correspondents)
     personal = frozenset(published.personal_kinds(named))
     users = {to: found for to in addresses if personal and (found := published.users_at(to))}
     names = {name for reader in readers for name in reader.names}.union(*users.values()) if personal else {""}
     rules = {name: own for name in names if (own := _rules(published, sender, name))}
-    return Standing(sender, rules, answers, frozenset(correspondents), users, personal)
+    return Standing(sender, rules, answers, correspondents, users, personal)

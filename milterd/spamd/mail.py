@@ -47,23 +47,13 @@ class Mail:
     def headers(self) -> list[Header]:
         return self.head.headers
 
-    @property
-    def size(self) -> int:
-        return self._buffer.size
-
-    def original(self) -> Iterator[bytes]:
-        return self._pieces(self.head.start)
-
     def body(self) -> Iterator[bytes]:
-        return self._pieces(self.head.end)
-
-    def check_holding(self, held_for: Sequence[str]) -> None:
-        raise MilterdError("spamd does not hold")
-
-    def _pieces(self, start: int) -> Iterator[bytes]:
         if self._buffer.fault:
             raise MilterdError(self._buffer.fault)
-        return self._buffer.pieces(start)
+        return self._buffer.pieces(self.head.end)
+
+    def for_holding(self, held_for: Sequence[str]) -> tuple[Iterator[bytes], int]:
+        raise MilterdError("spamd does not hold")
 
     def _opening(self) -> bytes:
         """The part in which headers are looked for."""

@@ -34,17 +34,14 @@ class Bytes:
     obstacles = NO_OBSTACLES
 
     def __init__(self, raw, seconds=60):
-        self._raw, self.size, self.time_limit = raw, len(raw), TimeLimit(seconds)
+        self._raw, self.time_limit = raw, TimeLimit(seconds)
         self.headers = self.outline().headers
 
     def outline(self):
         return split_message(self._raw)
 
-    def check_holding(self, held_for):
-        pass
-
-    def original(self):
-        return iter([self._raw])
+    def for_holding(self, held_for):
+        return iter([self._raw]), len(self._raw)
 
     def body(self):
         return [self._raw[split_headers(self._raw)[1] :]]
