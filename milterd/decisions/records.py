@@ -1,13 +1,16 @@
 """The record of one decision, and leaving records on disk for the database. Records hold no message text."""
 
 import random
+import re
 import time
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from milterd.bayes.scale import TAG_AT
 from milterd.decisions.adjustments import Adjustment
+from milterd.mail.headers import Header
 from milterd.storage.outbox import Outbox
 
 Action = Literal["pass", "tag", "hold", "reject", "skip", "defer", "not-ready", "unscanned"]
@@ -15,6 +18,7 @@ Action = Literal["pass", "tag", "hold", "reject", "skip", "defer", "not-ready", 
 releases hold `not-ready`."""
 
 RANDOM_BITS = 21
+_REFERENCE = "[0-7][0-9a-f]{15}"
 GATHER_SECONDS = 0.2
 """A busy worker collects records for this long before it writes them to the outbox."""
 
@@ -22,6 +26,16 @@ GATHER_SECONDS = 0.2
 def new_reference() -> str:
     """Return 16 hexadecimal digits that name one decision, and sort by time."""
     return f"{time.time_ns() // 1_000_000 << RANDOM_BITS | random.getrandbits(RANDOM_BITS):016x}"
+
+
+def is_reference(text: str) -> bool:
+    return re.fullmatch(_REFERENCE, text) is not None
+
+
+def references_in(headers: Sequence[Header]) -> list[str]:
+    """List those that a message's X-Milterd headers give. A sender may have written any of them."""
+    ours = b" ".join(value[:1000] for name, value in headers if name.lower() == "x-milterd")
+    return re.findall(rf"\bref=({_REFERENCE})\b", ours.decode("latin-1"))
 
 
 def reference_time(reference: str) -> float:

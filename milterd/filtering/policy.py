@@ -78,10 +78,6 @@ def _names(adjustment: Adjustment, outcome: Outcome) -> bool:
     return any(own._replace(change=adjustment.change) == adjustment for own in outcome.adjustments)
 
 
-def not_ready_reason(spam: int, ham: int) -> str:
-    return f"not ready: {spam} spam and {ham} ham samples, needs 50 of each"
-
-
 def _is_listed(recipient: str, entries: Iterable[str]) -> bool:
     return not set(patterns_for(recipient)).isdisjoint(entries)
 
