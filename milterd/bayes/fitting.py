@@ -19,7 +19,7 @@ from milterd.mail.signs import SIGNS
 _SMOOTHING = 0.1
 # These are by `Region`: headers, pairs, words and 4-grams. A word has several 4-grams and two pairs to outvote it, and
 # headers are short.
-_EMPHASIS = np.array([2.0, 0.8, 1.5, 1.0], np.float32)
+_EMPHASIS = np.array([1.5, 0.8, 1.5, 1.0], np.float32)
 _STRONG_RATIO, _STRONG_WEIGHT = 2.8, MARGIN / 3
 # A common token, such as a word of a mailing list's footer, says where mail came from rather than what it is.
 _RARE_SHARE, _ALWAYS_RARE = 0.03, 30
@@ -133,6 +133,10 @@ class WeightedFitter:
         own = strong.take(self._tokens[at])
         return side * max(MARGIN, 2 * MARGIN - side * self._evidence(at, terms_of(0 * own, own), signs))
 
+    def _scales(self, ratio: Floats) -> Floats:
+        """Say how freely the SVM may move each token."""
+        return ratio * _EMPHASIS[self._regions]
+
     def _fit_site(self, chosen: Sequence[int], signs: dict[str, float]) -> tuple[Floats, ...]:
         spam = sum(self._examples[at].spam for at in chosen)
         share = max(1 - min(spam, len(chosen) - spam) / _STARTER_GONE_AT, 0.0) ** 2
@@ -151,7 +155,7 @@ class WeightedFitter:
         strong = (is_body & is_rare & (np.abs(ratio) > _STRONG_RATIO)) * ratio * np.float32(_STRONG_WEIGHT)
         learned = max(share, _LEAST_STARTERS_SHARE) * self._starters_learned
         targets = {at: self._target(at, strong, signs) for at in chosen}
-        squares = np.square(ratio * _EMPHASIS[self._regions])
+        squares = np.square(self._scales(ratio))
         # A correction is pressed hard, and its headers are often those of good mail too, so it moves none of them.
         in_body = squares * is_body
         descend(self._tokens, targets, lambda at: in_body if self._examples[at].correction else squares, learned)

@@ -32,7 +32,7 @@ _NAMELESS_HOST = re.compile(
     r"^[\d.]+$|ipfs|(?:^|\.)(?:(?:r2|pages|workers)\.dev|(?:web|vercel|netlify)\.app|firebaseapp\.com|glitch\.me"
     r"|dweb\.link|web\.core\.windows\.net|weebly\.com|wixsite\.com|duckdns\.org|000webhostapp\.com)$"
 )
-_FREE_MAIL = re.compile(
+FREE_MAIL = re.compile(
     r"(?:gmail|googlemail|yahoo|ymail|hotmail|outlook|live|msn|aol|icloud|gmx|mail|email|yandex|proton|protonmail"
     r"|zoho|zohomail|qq|163|126|yeah|sina|foxmail|aliyun|naver|daum|rediffmail)\.(?:com?\.)?[a-z]+"
 )
@@ -78,7 +78,7 @@ def sender_signs(fields: dict[str, str], subject: str, recipients_domain: str) -
         signs.append("borrowed-name")
     if "reply-to" in fields:
         replies_to, service = last_address(fields["reply-to"])
-        if replies_to != address and _FREE_MAIL.fullmatch(service):
+        if replies_to != address and FREE_MAIL.fullmatch(service):
             signs.append("free-reply-to")
     if subject.startswith("re:") and "in-reply-to" not in fields and "references" not in fields:
         signs.append("false-reply")
