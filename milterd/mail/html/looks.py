@@ -17,8 +17,8 @@ from milterd.mail.html.syntax import masked, price
 _STEPS_PER_STYLE = 20
 _SAFE_CHARACTERS = 20_000_000
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
-# Where formatting goes on in the next block, the parser reopens only 16 elements, and a browser reopens them all.
-_REOPENED = ">".join(16 * [f":is({','.join(_FORMATTING)})"])
+_MAX_REOPENED = 16  # Where formatting goes on in the next block, the parser reopens so many, and a browser all.
+_REOPENED = ">".join(_MAX_REOPENED * [f":is({','.join(_FORMATTING)})"])
 _TABLE_IN_SELECT = "td select ~ table"  # Browsers differ on whether a table ends a select that is still open.
 _UNKNOWN = effects("", declarations("all:inherit"))
 _MODERN, _QUIRKY = Style(), Style(table_colours=Style().colours)
@@ -56,7 +56,9 @@ class Looks:
         self._budget = budget
         self._styles: dict[object, Style] = {document: _QUIRKY if is_quirky else _MODERN}
         self._known: dict[object, Style] = {}
-        self._misplaced: set[object] = set(document.select(_REOPENED))
+        self._misplaced: set[object] = set()
+        if len(list(document.iter_elements(_FORMATTING))) > 2 * _MAX_REOPENED:
+            self._misplaced.update(document.select(_REOPENED))
         self._misplaced.update(table.parent for table in document.select(_TABLE_IN_SELECT))
         styled = document.select("[style]")
         styles = [element.attr("style") or "" for element in styled]

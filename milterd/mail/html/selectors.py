@@ -6,7 +6,7 @@ from typing import NamedTuple
 from turbohtml import SelectorSyntaxError
 from turbohtml.convert import css_specificity
 
-from milterd.mail.caching import cached
+from milterd.mail.caching import cached, cached_large
 from milterd.mail.html.cascade import ALWAYS, ELSEWHERE, NEVER, PERHAPS
 from milterd.mail.html.syntax import UNMASK
 from milterd.mail.html.values import pixels
@@ -68,7 +68,7 @@ def items(text: str) -> list[str]:
     return [" ".join(item.split()) for item in _ITEM.findall(text)]
 
 
-@cached
+@cached_large
 def read_selectors(text: str) -> list[Selector]:
     """What we do not know is taken to match anything, and puts the rule in doubt, since a browser may refuse it."""
     selectors, most = [], ALWAYS

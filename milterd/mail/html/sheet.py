@@ -4,17 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from itertools import pairwise
 
+import msgspec
 from turbohtml import Document, Element, Namespace
 
 from milterd.mail.budget import Budget
+from milterd.mail.caching import cached_large
 from milterd.mail.html.cascade import ALWAYS, NEVER, PERHAPS, Declarations, declarations, under_condition, winners
 from milterd.mail.html.selectors import UNKNOWN_SPECIFICITY, items, media, read_selectors
 from milterd.mail.html.syntax import SPACE, UNMASK, lower, masked, price
 from milterd.mail.html.values import attribute_colour
 
-_BRACE = re.compile(r"([{}])")
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b"'\"\\/{}(["))
 _AT_RULE = re.compile(r"@([-\w]*)(.*)", re.DOTALL)
 _BEFORE_RULE = re.compile(rf"(?:[{SPACE}]++|<!--|-->|@[^;]*+;)*")
 _STYLE_ELEMENT = re.compile(r"<style[^<>]*+>(.*?)(?:</style|\Z)", re.IGNORECASE | re.DOTALL)
@@ -26,7 +28,7 @@ _CLASS_OR_ID = re.compile(r"[.#]([-\w]++)")
 _DEEP = ">".join(60 * "*")
 
 
-class _Block(NamedTuple):
+class _Block(msgspec.Struct, gc=False):
     """What the text between a pair of braces is under."""
 
     when: int
@@ -37,15 +39,16 @@ class _Block(NamedTuple):
 
 
 def _inner_block(outer: _Block, prelude: str) -> _Block:
-    if outer.animation or not (at_rule := _AT_RULE.match(prelude)):
-        if outer.animation or not outer.selectors:
-            return outer._replace(selectors=prelude or "!")
+    at_rule = _AT_RULE.match(prelude) if "@" in prelude else None
+    if outer.animation or not (at_rule or outer.selectors):
+        return _Block(outer.when, prelude or "!", outer.is_ranked, outer.animation)
+    if not at_rule:
         # Of a nested rule we read only what it asks of the element itself.
         own = [outer.selectors if item.endswith("&") else item.lstrip(" >+~") for item in items(prelude)]
         return _Block(min(outer.when, PERHAPS), ",".join(own)[:1000], False)
     name = lower(at_rule[1]).removeprefix("-webkit-")
     if name == "media":
-        return outer._replace(when=min(outer.when, media(at_rule[2])))
+        return _Block(min(outer.when, media(at_rule[2])), outer.selectors, outer.is_ranked)
     if name == "keyframes":
         return _Block(outer.when, animation=at_rule[2].strip(SPACE + '"'))
     is_group = name in ("supports", "layer", "container", "scope")
@@ -54,22 +57,33 @@ def _inner_block(outer: _Block, prelude: str) -> _Block:
 
 def _blocks(text: str, when: int, budget: Budget) -> Iterator[tuple[_Block, str]]:
     """Yield each run of declarations with the block that it is in."""
-    budget.spend(10 + len(text) // 16 + 2 * sum(map(text.count, ("'", '"', "\\", "/*", "{", "}", "(", "["))))
-    # A rule that gives a variable its initial value sets it everywhere.
-    pieces = _BRACE.split(re.sub("(?i)@property", "*{--a:}@x", masked(text, is_sheet=True)))
+    budget.spend(10 + len(text) // 16 + 2 * len(text.encode().translate(None, _NOT_PUNCTUATION)))
+    pieces = masked(text, is_sheet=True).replace("}", "{}").split("{")
     blocks, stray = [_Block(when)], ""
-    for piece, brace in zip(pieces[::2], [*pieces[1::2], "}"], strict=True):
-        block = blocks[-1]
-        if brace == "}":
-            yield block, piece
+    for piece, following in pairwise([*pieces, "}"]):
+        block, piece = blocks[-1], piece.removeprefix("}")
+        if following[:1] == "}":
+            if block.when and block.selectors and ":" in piece:
+                yield block, piece
             stray = "" if len(blocks) > 1 and blocks.pop() else "}"  # A brace that closes nothing spoils the next rule.
             continue
-        declared, _, prelude = piece.rpartition(";") if block.selectors else ("", "", _BEFORE_RULE.sub("", piece, 1))
-        yield block, declared
-        if block.selectors or "@" in prelude:
-            budget.spend(price(prelude) + (1 + prelude.count(",")) * len(block.selectors) // 8)
-        blocks.append(_inner_block(block, stray + prelude.strip(SPACE)))
+        if block.selectors:
+            declared, _, piece = piece.rpartition(";")
+            budget.spend(price(piece) + (1 + piece.count(",")) * len(block.selectors) // 8)
+            if block.when and ":" in declared:
+                yield block, declared
+        elif "@" in piece or "--" in piece:
+            budget.spend(price(piece := _BEFORE_RULE.sub("", piece, 1)))
+            if lower(piece).startswith("@property"):  # It gives a variable a value everywhere.
+                yield _Block(ALWAYS, "*"), "--a:"
+        blocks.append(_inner_block(block, stray + piece.strip(SPACE)))
         stray = ""
+
+
+@cached_large
+def _read_body(body: str) -> tuple[Declarations, list[str]]:
+    """Return a rule's declarations, and the texts that it puts into the page."""
+    return declarations(body), ["".join(text.split('"')[1::2]).translate(UNMASK) for text in _CONTENT.findall(body)]
 
 
 class Sheet:
@@ -87,8 +101,8 @@ class Sheet:
             if not (block.animation or self._may_be_in_use(block.selectors)):
                 continue
             budget.spend(price(body))
-            found = declarations(body)
-            self.generated += ["".join(text.split('"')[1::2]).translate(UNMASK) for text in _CONTENT.findall(body)]
+            found, texts = _read_body(body)
+            self.generated += texts
             if block.animation:
                 self._frames[block.animation].append((block, found))
             elif found:
@@ -98,7 +112,7 @@ class Sheet:
                     self.rules.append(under_condition(found, min(when, block.when)))
         self.has_animations = bool(self._frames)
         # An element's ancestors may all be tried for each combinator.
-        depth = 500 if ranked and document.select_one(_DEEP) else 20
+        depth = 500 if any(" " in text for *_, text in ranked) and document.select_one(_DEEP) else 20
         for _, number, text in sorted(ranked):
             budget.spend(2 + size * (len(text) + depth * text.count(" ")) // 800)
             elements = document.select(text)
@@ -130,9 +144,7 @@ class Sheet:
             elif colour := attribute_colour(element.attr("link") or ""):
                 yield _Block(ALWAYS, ":where(a):where([href])"), f"color:{colour}"
             for sheet in sheets:
-                for block, body in _blocks(sheet, when, self._budget):
-                    if block.when and block.selectors and ":" in body:
-                        yield block, body
+                yield from _blocks(sheet, when, self._budget)
 
     def animated(self, declared: Declarations) -> Declarations:
         """Return what animations add to an element's declarations. Good mail fades in, and padding can fade out."""
