@@ -8,7 +8,7 @@ from html import escape
 
 import pytest
 
-from milterd.bayes.build import Label, TrainingSet
+from milterd.bayes.build import Example, TrainingSet
 from milterd.bayes.scale import TAG_AT
 from milterd.mail.display import display
 from milterd.mail.headers import split_headers
@@ -81,7 +81,7 @@ TRICKS = {
 def caught_spam():
     """The model, good text, and the headers and text of spam that it catches when that is sent as plain text."""
     train, test = corpora.split(corpora.entries("spamassassin"), "holdout")
-    labels = [Label(entry.is_spam) for entry in train]
+    labels = [Example(entry.is_spam) for entry in train]
     model = TrainingSet(labels, (read_message(message_of(entry)) for entry in train)).build().model
     good = [display(split_message(message_of(entry))).text for entry in test if not entry.is_spam][500:520]
     caught = []

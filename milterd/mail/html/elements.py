@@ -8,7 +8,8 @@ from milterd.mail.html.values import DOUBTFUL, HIDDEN, attribute_colour
 
 DRAWN = "drawn"
 """A property of our own, which no style can change: whether this kind of element shows its text at all."""
-PRESENTATIONAL = "[color],[bgcolor],[text],[hidden],[popover],dialog[open]"
+PRESENTATIONAL = "[color],[bgcolor],[background],[text],[hidden],[popover],dialog[open]"
+"""The attributes that stand for CSS, less the size of a font, which is very common and can hide nothing."""
 
 _STYLES = {
     "display:block": "address article aside blockquote body br caption center dd details dialog dir div dl dt fieldset "

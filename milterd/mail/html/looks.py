@@ -1,7 +1,6 @@
 """Finds the few elements that could hide text, and works out styles only for those and for what surrounds them."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import cast
 
 from turbohtml import Document, Element
@@ -66,7 +65,8 @@ class Looks:
             listed = ";".join(set(styles)).split(";")
             budget.spend(len(listed) // 2 + price(";".join(set(listed))))
         hinted = document.select(PRESENTATIONAL)
-        styles += map(presentation, hinted)
+        self._hints = dict(zip(hinted, map(presentation, hinted), strict=True))
+        styles += self._hints.values()
         budget.spend(4 * len(set(styles)))
         hiding = {number for number, found in enumerate(sheet.rules) if may_hide(found)}
         self.suspects = {
@@ -79,17 +79,20 @@ class Looks:
 
     def style_around(self, element: Element) -> Style:
         """Work out the parent's style, where it was not needed until now."""
-        unknown = list(takewhile(lambda ancestor: ancestor not in self._styles, element.ancestors))
-        style = self._styles[(unknown[-1] if unknown else element).parent]
+        unknown, ancestor = [], cast(Element, element.parent)
+        while not (style := self._styles.get(ancestor)):
+            unknown.append(ancestor)
+            ancestor = cast(Element, ancestor.parent)
         for ancestor in reversed(unknown):
-            style = self.style(cast(Element, ancestor), style)
+            style = self.style(ancestor, style)
         return style
 
     def style(self, element: Element, parent: Style) -> Style:
         tag, rules = element.tag, self.sheet.matched.get(element, ())
         if tag == "a" and element.attr("href") is None:
             tag = "span"
-        hints, inline = presentation(element), element.attr("style") or ""
+        hints = self._hints.get(element) or (presentation(element) if tag == "font" else "")
+        inline = element.attr("style") or ""
         key = (parent, tag, hints, inline, *rules)
         style = inherit(parent, _UNKNOWN) if element in self._misplaced else self._known.get(key)
         if not style:
