@@ -1,6 +1,5 @@
 """`milterd recall`."""
 
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ import click
 from milterd.cli.common import login_name, say, say_table, site_options, warn
 from milterd.cli.inputs import dovecot_config_option
 from milterd.config import Config
-from milterd.decisions.records import Record
+from milterd.decisions.records import Record, is_reference
 from milterd.errors import MilterdError
 from milterd.mailboxes import dovecot
 from milterd.recall import moving
@@ -74,7 +73,7 @@ def recall(config: Config, reference: str, dry_run: bool, yes: bool, undo: bool,
     REFERENCE is that of any one copy, from `milterd trace` or its X-Milterd header. Nothing is deleted.
     """
     site, reference = Site.existing(config), reference.strip().lower()
-    if not re.fullmatch("[0-7][0-9a-f]{15}", reference):
+    if not is_reference(reference):
         raise MilterdError(f"{reference[:80]!r} is not a reference", "`milterd trace SENDER` shows the references")
     if undo:
         return _undo(site, reference, dry_run, dovecot_config)

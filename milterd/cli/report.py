@@ -13,24 +13,23 @@ from milterd.storage.site import Site
 from milterd.text import counted, local_time
 
 
-def _say_figures(heading: str, figures: dict[str, int]) -> None:
-    say()
+def say_figures(heading: str, figures: dict[str, int]) -> None:
     say(heading)
     for name, number in figures.items():
         say(f"  {name:32}{number:>11,}")
+    say()
 
 
 def _say_report(found: Report) -> None:
     say(f"Mail for {found.scope} since {local_time(found.since)}")
-    _say_figures(counted(found.messages, "message"), {ACTIONS[name]: number for name, number in found.actions.items()})
-    _say_figures(f"{found.spam:,} taken for spam, of {found.judged:,} judged", found.spam_by_reason)
-    say()
+    say_figures(counted(found.messages, "message"), {ACTIONS[name]: number for name, number in found.actions.items()})
+    say_figures(f"{found.spam:,} taken for spam, of {found.judged:,} judged", found.spam_by_reason)
+    if found.other_filter:
+        say_figures("With the other filter", found.other_filter.figures)
     say("Mistakes that people corrected")
     for name, mistakes in (("spam missed", found.missed_spam), ("good mail flagged", found.flagged_good_mail)):
         say(f"  {name:32}{mistakes.messages:>11,}  of {mistakes.of:,} ({mistakes.rate:.2%})")
     say(found.note)
-    if found.other_filter:
-        _say_figures("With the other filter", found.other_filter.figures)
 
 
 @click.command()

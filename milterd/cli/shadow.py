@@ -3,7 +3,8 @@
 import click
 import msgspec
 
-from milterd.cli.common import json_option, say, say_json, say_table, site_options
+from milterd.cli.common import json_option, say, say_json, site_options
+from milterd.cli.report import say_figures
 from milterd.cli.trace import limit_option, record_fields, say_records
 from milterd.config import Config
 from milterd.decisions import history
@@ -27,14 +28,7 @@ def shadow(config: Config, limit: int, as_json: bool) -> None:
     elif not found:
         say("No mail has been scored in shadow mode. Set policy.shadow, and list milterd after the current filter.")
     else:
-        say_table(
-            ("", "other: spam", "other: ham"),
-            [
-                ("milterd: spam", found.both_spam, found.only_milterd),
-                ("milterd: ham", found.only_other, found.both_ham),
-            ],
-        )
+        say_figures("With the other filter", found.figures)
         if records:
-            say()
-            say("Where they disagree, newest first, with what milterd would have done. `report` tells who was right.")
+            say("Where they disagree, newest first, with what milterd would have done.")
             say_records(records)

@@ -1,11 +1,11 @@
 """What people have said of the messages that milterd judged, from which the report counts its mistakes."""
 
-import re
 import time
 from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from milterd.decisions.records import is_reference
 from milterd.mail.addresses import canonical
 from milterd.storage.database import metadata, storable
 
@@ -35,7 +35,7 @@ def note_correction(
     connection: sa.Connection, reference: str, recipients: Iterable[str], reporter: str, spam: bool | None
 ) -> None:
     """Keep a person's word on these envelope recipients' copies, or with none given on all. None takes it back."""
-    if not re.fullmatch("[0-7][0-9a-f]{15}", reference):
+    if not is_reference(reference):
         return
     number, reporter = int(reference, 16), storable(reporter)
     names = {storable(canonical(recipient)) for recipient in recipients}

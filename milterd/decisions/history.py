@@ -1,6 +1,5 @@
 """The log of decisions: filled from the workers' files, searched by `trace`, and bounded by age and size."""
 
-import re
 import sys
 import zlib
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 
 from milterd.decisions import corrected, counts
-from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record
+from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record, is_reference
 from milterd.mail.addresses import canonical, domain_of, ip_address_of, mailbox_of
 from milterd.storage.clock import proven_time
 from milterd.storage.database import Serial, metadata
@@ -134,7 +133,7 @@ def trace(site: Site, term: str, limit: int) -> list[Record]:
 
 
 def find(connection: sa.Connection, reference: str) -> Record | None:
-    if not re.fullmatch("[0-7][0-9a-f]{15}", reference):
+    if not is_reference(reference):
         return None
     stored = connection.scalar(sa.select(decisions.c.record).where(decisions.c.id == int(reference, 16)))
     return decode(stored) if stored else None

@@ -7,11 +7,13 @@ the same place, or comes from the same one.
 import re
 from typing import NamedTuple
 
+from milterd.decisions.records import references_in
 from milterd.mail.addresses import domain_of
 from milterd.mail.authors import author_of
 from milterd.mail.headers import bare, first_values
 from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
+from milterd.senders.rule import reply_address
 
 _PIECE = 6  # Texts are compared in pieces of so many letters, which also suits languages without spaces.
 _MIN_OVERLAP = 0.5
@@ -19,7 +21,6 @@ _MAX_PERSONAL_PIECES = 120
 _PERSONAL = re.compile(r"\S*(?:://|@)\S*|[\d\W]+")
 _PHONE = re.compile(r"\+\d[\d ().-]{7,18}\d|\b\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b")
 _ANSWER = re.compile(r"\b(?:re|fwd?|aw|wg|tr|rv|sv|vs|enc|回复|转发) ?:")
-_REFERENCE = re.compile(rb"\bref=([0-9a-f]{16})\b")
 
 
 def _registered(host: str) -> str:
@@ -50,18 +51,16 @@ class Traits(NamedTuple):
         outline = split_message(raw)
         message, fields, author = read_outline(outline), first_values(outline.headers), author_of(outline.headers)
         facts = [fact.partition(":")[::2] for fact in (*message.facts, *message.doubtful_facts)]
-        domain, reply_to = _registered(domain_of(author)), bare(fields.get("reply-to", b"")).lower()
-        reference = _REFERENCE.search(fields.get("x-milterd", b""))
         return cls(
-            reference=reference[1].decode() if reference else "",
+            reference="".join(references_in(outline.headers)[-1:]),
             message_id=bare(fields.get("message-id", b"")),
             author=author,
             subject=message.subject,
             text=f"{message.text} {message.doubtful}".strip() or message.subject,
-            domain=domain,
+            domain=_registered(domain_of(author)),
             signers=frozenset(_registered(value) for kind, value in facts if kind == "signed"),
             links=frozenset(_registered(value) for kind, value in facts if kind == "link"),
-            reply_to=reply_to if _registered(domain_of(reply_to)) != domain else "",
+            reply_to=reply_address(outline.headers, author),
             phones=frozenset(re.sub(r"\D", "", number) for number in _PHONE.findall(message.text)),
             has_files=any(part.is_attachment and not part.type.startswith("image/") for part in outline.parts),
             answers=(
