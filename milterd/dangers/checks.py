@@ -17,7 +17,7 @@ from milterd.mail.authors import authors_of, claimed_domains, sole_author
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 from milterd.mail.parts import Outline
-from milterd.senders.dmarc import is_domain
+from milterd.senders.dmarc import ask_for_policy
 from milterd.senders.own_domains import OwnDomains, addressed_domains
 from milterd.senders.relayed import origin
 from milterd.senders.resolver import DnsError, Lookups, NotYetAnsweredError, resolver_for, run
@@ -56,6 +56,8 @@ class _Inquiry:
 
     def check(self, dns: Lookups) -> Findings:
         sole = self.verifiers[0] if self.is_sole_author and self.verifiers else None
+        for domain in self.own if self.health else ():
+            ask_for_policy(dns, domain)
         if self.listings:
             self.listings.ask_ahead(dns)
         if self.needs_proof and sole:
@@ -103,7 +105,7 @@ class Checks:
             return Findings()
         authors, addressed = authors_of(headers), addressed_domains(envelope)
         source = origin(envelope, headers, config.policy.relays)
-        domains = list(filter(is_domain, claimed_domains(headers, authors)))[:_MAX_FROM_DOMAINS]
+        domains = claimed_domains(headers, authors)[:_MAX_FROM_DOMAINS]
         own = {domain: self._own.above(domain, addressed) for domain in domains}
         # Without the client, SPF cannot be asked, and mail that it alone proves would look forged.
         seeks_forgery = dangers and config.policy.tag_forgeries and bool(source.address)

@@ -10,6 +10,7 @@ from milterd.decisions.adjustments import Adjustment
 from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.mail.disguise import plain_text
 from milterd.mail.headers import header_text
+from milterd.mail.signs import FREE_MAIL
 from milterd.senders.own_domains import OwnDomains
 
 _MAX_WORDS = 40
@@ -67,7 +68,8 @@ def find_impostor(
                 return Adjustment("look-alike", detail=readable(domain))
     if not (protected_names or from_value.count(b"@") != 1 or b"=?" in from_value or not from_value.isascii()):
         return None
-    if _NOTICE.search(name := _display_name(from_value, authors)):
+    name = _display_name(from_value, authors)
+    if _NOTICE.search(name) and not any(FREE_MAIL.fullmatch(domain_of(author)) for author in authors):
         return None
     for address in _SHOWN_ADDRESS.findall(name):
         shown = domain_of(address)

@@ -16,19 +16,20 @@ _KEEP_SECONDS = 7 * 86_400
 BROKEN_PROOF = "proof"
 
 
+def age_of(path: Path) -> float:
+    with suppress(OSError):
+        return time.time() - path.stat().st_mtime
+    return float("inf")
+
+
 class Trouble:
     """The subject is BROKEN_PROOF, or a blocklist. A trouble that is not seen again for a week has passed."""
 
     def __init__(self, store: Store, subject: str) -> None:
-        self._path: Path = store.senders / f"trouble-{subject}"
-
-    def _age(self) -> float:
-        with suppress(OSError):
-            return time.time() - self._path.stat().st_mtime
-        return float("inf")
+        self._path = store.senders / f"trouble-{subject}"
 
     def report(self, cause: str) -> None:
-        if self._age() > _REWRITE_SECONDS:
+        if age_of(self._path) > _REWRITE_SECONDS:
             if not self.cause:
                 log.warning("%s", cause)
             with suppress(OSError):
@@ -42,7 +43,7 @@ class Trouble:
     def cause(self) -> str:
         """It is empty if all is well."""
         with suppress(OSError):
-            return self._path.read_text(errors="replace") if self._age() < _KEEP_SECONDS else ""
+            return self._path.read_text(errors="replace") if age_of(self._path) < _KEEP_SECONDS else ""
         return ""
 
 

@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _WHOLE_ADDRESS = re.compile(r'(?:"[^"\\@]*+"|[^\s"<>(),;:\\@]++)@[^\s"<>(),;:\\@]++')
+_UP_TO_BAD_LABEL = re.compile(r"\A.*[^a-z0-9_.-][^.]*", re.DOTALL)
 _SHOWN_DOMAIN = re.compile(r"@\s*+([\w.-]++)")
 
 
@@ -65,7 +66,9 @@ def claimed_domains(headers: Sequence[Header], authors: Sequence[str]) -> list[s
         values = [value for name, value in headers if name in _FROM_IN_ANY_CASE]
         text = " ".join(map(header_text, values[:MAX_AUTHORS]))
         addresses += [f"@{domain}" for domain in _SHOWN_DOMAIN.findall(text)]
-    return list(filter(None, dict.fromkeys(map(domain_of, addresses))))
+    # A label that DNS cannot hold gives way to one that does not exist, which leaves the policy of the domain above.
+    domains = (_UP_TO_BAD_LABEL.sub("_", domain_of(address)[-240:]) for address in addresses)
+    return list(filter(None, dict.fromkeys(domains)))
 
 
 def sole_author(authors: Sequence[str]) -> str:

@@ -28,6 +28,7 @@ _ALGORITHMS = ("rsa-sha256", "ed25519-sha256")  # RFC 8301 withdrew SHA-1.
 # A signature covers the last header of a name, but a mail program shows the first.
 _SHOWN_ONCE = ("from", "to", "cc", "subject", "reply-to", "content-type", "content-transfer-encoding")
 _SPACES = re.compile(rb"  +")
+_SUBJECT_TAG = re.compile(rb"\A ?(?:\[[^]]*+]|\*++[^*]*+\*++|\w++:)")
 _SIGNATURE_VALUE = re.compile(rb"(;\s*+b\s*+=)[^;]*+")
 
 Tags = dict[str, str]
@@ -105,6 +106,10 @@ def _simple_with_space(name: str, value: bytes) -> bytes:
     return _simple(name, b" " + value)
 
 
+def _untagged(header: Header) -> Header:
+    return (header[0], _SUBJECT_TAG.sub(b"", header[1])) if header[0].lower() == "subject" else header
+
+
 class Signature:
     """One DKIM-Signature header. What takes time is worked out once, however often the check is started again."""
 
@@ -115,6 +120,8 @@ class Signature:
         self.signed_names = self._tags.get("h", "").lower().split(":")
         self._header_form, _, self._body_form = self._tags.get("c", "simple").lower().partition("/")
         self._body_hash, self._result = body_hash, ""
+        self.was_genuine = False
+        """The domain did sign these headers, though the body or a tag in the subject may have been added since."""
 
     def check(self, dns: Lookups, from_domain: str, received: float) -> str:
         """Return "dkim", or the doubt that remains. The body is read only if the headers are truly signed."""
@@ -144,8 +151,9 @@ class Signature:
         if "dkim-signature" in unused:
             unused["dkim-signature"].remove(self._header)
         signed = [unused[name].pop() for name in self.signed_names if unused[name]]
-        keys = filter(None, map(_read_key, records[:2]))
+        keys = list(filter(None, map(_read_key, records[:2])))
         flags = next((flags for key, flags in keys if self._signs(key, signed)), None)
+        self.was_genuine = flags is not None or any(self._signs(key, list(map(_untagged, signed))) for key, _ in keys)
         if flags is None or ("s" in flags and self._signer != self.domain):
             return "bad-signature"
         if any(unused.get(name) for name in _SHOWN_ONCE):

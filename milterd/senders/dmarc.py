@@ -36,13 +36,18 @@ def _tags(texts: tuple[bytes, ...]) -> Tags | None:
     )
 
 
-def _walk(dns: Lookups, domain: str) -> Iterator[tuple[str, Tags]]:
-    """Give the domain and those above it that have a record, as far as one that says where organizations part."""
+def ask_for_policy(dns: Lookups, domain: str) -> list[str]:
+    """Ask at once for the records of the domain and of those above it, and return their names."""
     labels = domain.split(".")
     names = [domain, *(".".join(labels[-count:]) for count in range(min(len(labels) - 1, _MAX_LABELS), 0, -1))]
     for name in names:
         dns.ask(f"_dmarc.{name}")
-    for name in names:
+    return names
+
+
+def _walk(dns: Lookups, domain: str) -> Iterator[tuple[str, Tags]]:
+    """Give each domain that has a record, as far as one that says where organizations part."""
+    for name in ask_for_policy(dns, domain):
         if (tags := _tags(dns.records(f"_dmarc.{name}"))) is not None:
             yield name, tags
             if tags.get("psd") in ("y", "n"):

@@ -89,8 +89,8 @@ class Resolver:
         code = getattr(pycares, f"QUERY_TYPE_{kind}")
         receive = partial(self._receive, answer, code, _VALUE[kind], threading.get_ident())
         try:
-            self._channel.query(name, code, callback=receive)
-        except (pycares.AresError, ValueError):
+            self._channel.query(name.encode(errors="replace"), code, callback=receive)
+        except pycares.AresError:
             receive(None, pycares.errno.ARES_EBADNAME)
         return answer
 

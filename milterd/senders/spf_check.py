@@ -1,6 +1,7 @@
 """Ask whether SPF proves a message's From domain. pyspf evaluates the records."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import spf
@@ -24,8 +25,6 @@ class _Query(spf.query):  # type: ignore[misc]
         self._lookups, self.is_open = lookups, False
 
     def dns(self, name: str, qtype: str, cnames: object = None, ignore_void: bool = False) -> list[Any]:
-        if "+" in name or "=" in name:  # A macro may bring these from an honest sender's address.
-            raise DnsError("c-ares cannot ask for this name")
         records = self._lookups.records(name.lower().removesuffix("."), qtype)
         return [[record] if qtype == "TXT" else (0, record) if qtype == "MX" else record for record in records]
 
@@ -35,6 +34,12 @@ class _Query(spf.query):  # type: ignore[misc]
         for name in _INCLUDED.findall(record)[: spf.MAX_LOOKUP]:
             self._lookups.ask(name.lower())
         return record
+
+    def validated_ptrs(self) -> list[str]:
+        """The client's owner can make these look-ups fail, so a failure is no match (RFC 7208, 5.5)."""
+        with suppress(DnsError):
+            return list(super().validated_ptrs())
+        return []
 
     def get_explanation(self, spec: str) -> None:
         """Nobody reads it, so it is worth no look-up."""

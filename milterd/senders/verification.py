@@ -52,13 +52,13 @@ class Verifier:
         self._headers: dict[str, list[Header]] = {}
         for header in claim.headers:
             self._headers.setdefault(header[0].lower(), []).append(header)
-        self._signatures = own_signatures(self._headers, claim.body, self.domain)
+        self.signatures = own_signatures(self._headers, claim.body, self.domain)
 
     def ask_ahead(self, dns: Lookups) -> None:
         """SPF is seldom needed where the From domain has signed."""
-        for signature in self._signatures:
+        for signature in self.signatures:
             dns.ask(signature.key_name)
-        if not self._signatures and self._may_use_spf(self.claim.origin):
+        if not self.signatures and self._may_use_spf(self.claim.origin):
             dns.ask(self.claim.origin.domain)
 
     def proof(self, dns: Lookups) -> str:
@@ -69,7 +69,7 @@ class Verifier:
     def _find_proof(self, dns: Lookups) -> str:
         self.ask_ahead(dns)
         claim, results = self.claim, ["no-proof"]
-        for signature in self._signatures:
+        for signature in self.signatures:
             try:
                 result = signature.check(dns, self.domain, claim.received or time.time())
             except DnsError:

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -19,6 +20,11 @@ SRS = "SRS0=k3Xa=TQ=bank.example=alerts@old.example"
 
 def relayed(raw, client):
     return f"Received: from out (out [{client}])\n\tby old.example (Postfix) id 4Zk1\n".encode() + raw
+
+
+def with_dummy_signature(author, selector="rsa"):
+    tags = f"v=1; a=rsa-sha256; d={author.partition('@')[2]}; s={selector}; h=from; bh=AAAA; b=AAAA"
+    return f"DKIM-Signature: {tags}\n".encode() + letter(author)
 
 
 FORGED = {
@@ -41,6 +47,16 @@ FORGED = {
     "a space in the address": (lambda: letter("Bank <alerts@ bank.example>"), {}),
     "a source route": (lambda: letter(f"Bank <@evil.example:{BANK}>"), {}),
     "an encoded address": (lambda: letter("=?utf-8?q?Bank_=3Calerts=40bank.example=3E?="), {}),
+    **{
+        f"a label that DNS cannot hold ({number})": (partial(letter, f"a@{label}.bank.example"), {"sender": ""})
+        for number, label in enumerate(("x!y", "x" * 70, "x." * 150 + "x", "x.", "", "xn--", "_"))
+    },
+    **{
+        f"a selector that DNS cannot hold ({number})": (partial(with_dummy_signature, BANK, selector), {})
+        for number, selector in enumerate(("a+b", "é" * 300, "a" * 300, "a." * 120 + "a", "\\", ""))
+    },
+    "a dummy signature on a large body": (lambda: with_dummy_signature(BANK) + b"Padding.\n" * 200_000, {}),
+    "a first address whose DNS fails": (lambda: letter(f"a@failing.example, {BANK}"), {}),
     "forged results": (lambda: b"Authentication-Results: mx.example.test; dmarc=pass\n" + letter(BANK), {}),
     "a list's headers": (lambda: letter(BANK, List_Id="<dev.evil.example>", Precedence="list"), {}),
     "a forged Received": (lambda: relayed(letter(BANK), GOOD_CLIENT), {}),
@@ -155,28 +171,42 @@ def test_the_check_can_be_turned_off_and_then_asks_nothing(dns, trained_store):
         assert dns.queries[before:] == []
 
 
-@pytest.mark.parametrize(
-    ("damage", "said"),
-    [
-        (lambda raw, domain: signed(raw, domain, "ed") + FOOTER, "changed after they were signed"),
-        (lambda raw, _: relayed(raw, GOOD_CLIENT), f"came through {OTHER_CLIENT}"),
-    ],
-)
-def test_a_gateway_that_breaks_most_proof_stands_the_check_down_until_it_is_mended(dns, trained_store, damage, said):
+def with_footer(domain):
+    return signed(letter(f"a@{domain}"), domain, "ed") + FOOTER
+
+
+def with_tagged_subject(domain):
+    return signed(letter(f"a@{domain}"), domain, "ed").replace(b"Subject:", b"Subject: [EXTERNAL]")
+
+
+def passed_on(domain):
+    return relayed(letter(f"a@{domain}"), GOOD_CLIENT)
+
+
+def test_only_a_real_gateway_stands_the_check_down_and_only_until_it_is_mended(dns, trained_store):
     with Milterd(trained_store, {"dns": {"nameservers": [dns.nameserver]}}) as daemon:
 
-        def tags_forgeries():
+        def tags_forgeries_after(make, domains=BRANDS * 4, client=OTHER_CLIENT):
+            for domain in domains:
+                send(daemon, make(domain), client)
             return is_tagged(send(daemon, letter("a@bank.example")))
 
-        for domain in BRANDS * 5:  # Neither plain forgeries nor one domain's broken mail can do it.
-            send(daemon, letter(f"a@{domain}"))
-            send(daemon, damage(letter(f"a@{BRANDS[0]}"), BRANDS[0]))
-        assert tags_forgeries()
-        for domain in BRANDS * 2:
-            last = send(daemon, damage(letter(f"a@{domain}"), domain))
-        assert not (is_tagged(last) or tags_forgeries())
-        assert said in daemon.run("status", "--json", check=False).stdout
-        assert said in daemon.run("doctor", "--json", check=False).stdout
-        for domain in BRANDS * 4:
-            send(daemon, letter(f"a@{domain}"), GOOD_CLIENT)
-        assert tags_forgeries()
+        def is_mended():
+            return tags_forgeries_after(lambda domain: letter(f"a@{domain}"), client=GOOD_CLIENT)
+
+        assert tags_forgeries_after(lambda domain: letter(f"a@{domain}"))
+        assert not tags_forgeries_after(passed_on)  # Nothing has ever been verified here.
+        assert f"came through {OTHER_CLIENT}" in daemon.run("status", "--json", check=False).stdout
+        assert is_mended()
+
+        daemon.restart()
+        assert tags_forgeries_after(passed_on)
+        assert tags_forgeries_after(lambda domain: with_dummy_signature(f"a@{domain}"))
+        assert tags_forgeries_after(with_footer, BRANDS[:1] * 24)
+
+        assert not tags_forgeries_after(with_footer)
+        assert "changed after they were signed" in daemon.run("doctor", "--json", check=False).stdout
+        assert is_mended()
+        assert not tags_forgeries_after(with_tagged_subject)
+        assert is_mended()
+        assert not tags_forgeries_after(passed_on, client="10.0.0.5")

@@ -26,6 +26,7 @@ def named(name, address=FREE):
         f"M a r i t  O y e l a r a n <{FREE}>",
         f"Mar1t 0yeIaran <{FREE}>",
         f"Marit Oyelaran via <{FREE}>",
+        "Marit Oyelaran via Mail <desk@gmail.com>",
         f"{FREE} (Marit Oyelaran)",
         f"<{FREE}> (Marit Oyelaran)",
         "marit.oyelaran@evil.example",

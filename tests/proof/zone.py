@@ -45,6 +45,7 @@ def zone():
         "includes-open.example": "v=spf1 include:bare.example -all",
         "bare.example": "v=spf1 ALL",
         "halves.example": "v=spf1 ip4:0.0.0.0/1 ip4:128.0.0.0/1 -all",
+        "by-ptr.example": "v=spf1 ptr -all",
         "by-mx.example": "v=spf1 mx -all",
         "by-a.example": "v=spf1 a:host.example -all",
         "by-helo.example": "v=spf1 a:%{h} -all",
@@ -74,7 +75,7 @@ SETTINGS = "\n".join(
     (
         "mx-host=by-mx.example,host.example",
         # Names under these fail, since dnsmasq is told to pass them on and has no server to pass them to.
-        "server=/failing.example/#\nserver=/_dmarc.plain.example/#",
+        "server=/failing.example/in-addr.arpa/#\nserver=/_dmarc.plain.example/#",
         *(f"host-record={name},{address}" for name, address in ADDRESSES.items()),
         *(f"address=/{name}/{address}" for name, address in WILDCARDS.items()),
     )
