@@ -11,7 +11,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from milterd.bayes.scale import MAX_POINTS, TAG_AT
 from milterd.errors import MilterdError
-from milterd.mail.addresses import parse_network, patterns_for
+from milterd.mail.addresses import canonical, parse_network, patterns_for
 from milterd.system.sockets import HostPort, parse_host_port, parse_socket
 
 MAX_WORKERS = 64
@@ -141,6 +141,14 @@ class PolicyConfig(Section, frozen=True):
     tag_forgeries: bool = True
     protected_names: tuple[str, ...] = ()
     blocked_attachments: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        """Recipients are looked up in their canonical form, in which bücher.example is xn--bcher-kva.example."""
+        super().__post_init__()
+        entries = {canonical(name): entry for name, entry in self.recipients.items()}
+        if len(entries) < len(self.recipients):
+            raise MilterdError("policy.recipients has one name in two spellings", "merge the two")
+        msgspec.structs.force_setattr(self, "recipients", entries)
 
     def levels_for(self, recipient: str = "") -> Levels:
         """Without a recipient, return the site's own levels."""
