@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from milterd.bayes.build import Label, TrainingSet
+from milterd.bayes.build import Example, TrainingSet
 from milterd.mail.message import Message
 from milterd.samples import samples
 from milterd.storage.site import Site
@@ -53,7 +53,7 @@ class _Judge:
         fitted = [waiting for members in (spam, sure, other) for waiting in spread(members, _MAX_FITTED)]
         stored = _stored(site, {sample.identity for sample in intake.read(ham)})
         self._folders = [None] * len(stored) + [waiting.folder for waiting in fitted]
-        self._labels = [Label(spam) for spam, _ in stored] + [Label(each.folder.use == "spam") for each in fitted]
+        self._labels = [Example(spam) for spam, _ in stored] + [Example(each.folder.use == "spam") for each in fitted]
         self._training = None
         if self._has_enough(range(len(self._labels))):
             self._training = TrainingSet(self._labels, [message for _, message in stored] + self._messages(fitted))
