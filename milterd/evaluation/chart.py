@@ -39,13 +39,6 @@ def linear_axis(label: str, low: float, high: float) -> Axis:
     return Axis(label, low, high, {tick: f"{tick:,g}" for tick in ticks})
 
 
-def signed_log_axis(label: str, low: float, high: float) -> Axis:
-    """An axis that is linear near 0, and logarithmic far from it on both sides."""
-    ticks = [0, *(sign * 10**power for sign in (-1, 1) for power in range(1, 7))]
-    shown: dict[float, str] = {tick: f"{tick:,}" for tick in ticks if low <= tick <= high}
-    return Axis(label, low, max(high, low + 1), shown, lambda values: np.arcsinh(values / 5))
-
-
 def count_axis(label: str, most: int) -> Axis:
     return Axis(label, 0.6, 1.5 * most, {10**power: f"{10**power:,}" for power in range(len(str(most)))}, np.log)
 
@@ -108,15 +101,12 @@ class Panel:
 
 
 def figure(panels: Sequence[Panel], legend: Mapping[str, str]) -> str:
-    """Lay out panels of one size in rows, under a legend that gives each name's colour."""
+    """Lay out panels of one size in a row, under a legend that gives each name's colour."""
     parts, legend_height = [], 24
     for at, (name, colour) in enumerate(legend.items()):
         x = _WIDTH - 110 * (len(legend) - at)
         parts += [f'<circle cx="{x}" cy="12" r="5" fill="{colour}"/>', _text(x + 10, 16, name, "")]
-    width, height = panels[0].width, panels[0].height
     for at, panel in enumerate(panels):
-        row, column = divmod(at, _WIDTH // width)
-        parts += [f'<g transform="translate({column * width} {legend_height + row * height})">', *panel.shapes, "</g>"]
-    bottom = legend_height + math.ceil(len(panels) / (_WIDTH // width)) * height
+        parts += [f'<g transform="translate({at * panel.width} {legend_height})">', *panel.shapes, "</g>"]
     style = f'font-size="12.5" fill="{INK}" stroke-linecap="round" stroke-linejoin="round"'
-    return f'<svg viewBox="0 0 {_WIDTH} {bottom}" {style}>{"".join(parts)}</svg>'
+    return f'<svg viewBox="0 0 {_WIDTH} {legend_height + panels[0].height}" {style}>{"".join(parts)}</svg>'

@@ -1,6 +1,7 @@
 """Build each model as `train` would, score the test part as `score` would, and count the mistakes. No I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -226,15 +227,12 @@ class Experiment:
 
     def _worst(self, scored: Scored, spam: bool) -> list[Mistake]:
         """List one class's mistakes, the most confident first."""
-        wrong = np.flatnonzero((scored.is_spam == spam) & (scored.called_spam != spam)).tolist()
         mistakes = []
-        for at in sorted(wrong, key=lambda at: (scored.points[at], scored.log_odds[at]), reverse=not spam)[
-            :MAX_MISTAKES
-        ]:
+        for at in np.flatnonzero((scored.is_spam == spam) & (scored.called_spam != spam)).tolist():
             entry = self._parts.test[at]
             subject = self._messages[entry.identity].subject
             mistakes.append(Mistake(entry.name, subject, float(scored.points[at]), float(scored.log_odds[at])))
-        return mistakes
+        return sorted(mistakes, key=attrgetter("score", "log_odds"), reverse=not spam)[:MAX_MISTAKES]
 
 
 def _curve_point(samples: int, scored: Scored) -> CurvePoint:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from milterd.bayes import ModelKind
-from milterd.bayes.metrics import Scores, trade_off
+from milterd.bayes.metrics import trade_off
 from milterd.bayes.scale import POINTS_PER_DECADE, TAG_AT, Scale
-from milterd.evaluation.chart import INK, Axis, Panel, count_axis, figure, linear_axis, share_axis, signed_log_axis
+from milterd.evaluation.chart import INK, Axis, Panel, count_axis, figure, linear_axis, share_axis
 from milterd.evaluation.measure import Evaluation, Scored
 
 Models = Mapping[ModelKind, Scored]
@@ -44,38 +44,27 @@ def _histograms(evaluation: Evaluation, models: Models) -> str:
     return figure(panels, _CLASS_COLOURS)
 
 
-def _scatter(title: str, scored: Scored, up: Axis, values: Scores, boundary: Scores) -> Panel:
-    """Plot `values` against the ham joint. `boundary` has its heights at the lowest and the highest ham joint."""
-    ham = scored.joint_log_ham
-    panel = Panel(title, linear_axis("Joint log-probability with ham", ham.min(), ham.max()), up, 2, 340)
-    for label, colour in _CLASS_COLOURS.items():
-        members = scored.is_spam == (label == "spam")
-        panel.dots(ham[members], values[members], colour, size=3.5, opacity=0.6)
-    wrong = scored.called_spam != scored.is_spam
-    panel.dots(ham[wrong], values[wrong], INK, size=3.5)
-    panel.dashed_line([ham.min(), ham.max()], boundary)
-    return panel
-
-
 def _log_odds_at(scale: Scale, points: float) -> float:
     decades = (points - TAG_AT) / POINTS_PER_DECADE if points >= TAG_AT else math.log(points / TAG_AT)
     return scale.threshold + decades * scale.decade
 
 
 def _joints(evaluation: Evaluation, models: Models) -> str:
-    above, below = [], []
+    panels = []
     for kind, scored in models.items():
-        ham, log_odds = scored.joint_log_ham, scored.log_odds
-        level = np.full(2, _log_odds_at(scored.model.scale, evaluation.tag_at) if kind == "weighted" else 0.0)
-        diagonal = level + np.array([ham.min(), ham.max()])
-        shown = np.concatenate((ham + log_odds, diagonal))
-        up = linear_axis("Joint log-probability with spam", shown.min(), shown.max())
-        above.append(_scatter(kind, scored, up, ham + log_odds, diagonal))
-        shown = np.concatenate((log_odds, level))
-        axis = signed_log_axis if scored.model.scale.heavy_tailed else linear_axis
-        up = axis("Their difference: the log-odds", shown.min(), shown.max())
-        below.append(_scatter("", scored, up, log_odds, level))
-    return figure(above + below, _CLASS_COLOURS | {"wrong": INK})
+        ham, spam = scored.joint_log_ham, scored.joint_log_ham + scored.log_odds
+        ends = np.array([ham.min(), ham.max()])
+        boundary = ends + (_log_odds_at(scored.model.scale, evaluation.tag_at) if kind == "weighted" else 0)
+        up = linear_axis("Joint log-probability with spam", min(spam.min(), *boundary), max(spam.max(), *boundary))
+        panel = Panel(kind, linear_axis("Joint log-probability with ham", *ends), up, len(models), 480)
+        for label, colour in _CLASS_COLOURS.items():
+            members = scored.is_spam == (label == "spam")
+            panel.dots(ham[members], spam[members], colour, size=3.5, opacity=0.6)
+        wrong = scored.called_spam != scored.is_spam
+        panel.dots(ham[wrong], spam[wrong], INK, size=3.5)
+        panel.dashed_line(ends, boundary)
+        panels.append(panel)
+    return figure(panels, _CLASS_COLOURS | {"wrong": INK})
 
 
 def _learning_curve(evaluation: Evaluation) -> str:

@@ -9,7 +9,6 @@ from milterd.bayes.scale import MIN_SAMPLES, Estimate
 from milterd.models.manifests import Manifest
 from milterd.samples.samples import Counts, Entry
 
-MISLABELLED = "the ham samples probably hold spam"
 _SIMILAR_SIZE = 0.05
 
 

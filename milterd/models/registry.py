@@ -2,11 +2,10 @@
 
 import io
 import logging
-import os
+import math
 import time
 import zipfile
 import zlib
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
@@ -29,6 +28,7 @@ from milterd.models.manifests import (
 from milterd.storage.database import metadata
 from milterd.storage.files import appearing, file_lock, write_file
 from milterd.storage.layout import Store
+from milterd.storage.presence import is_shown
 from milterd.storage.site import Site
 from milterd.storage.state import Value
 
@@ -36,8 +36,8 @@ log = logging.getLogger(__name__)
 
 MAX_ARCHIVE_MIB = 512
 _RECHECK_SECONDS = 60
-_checked: dict[Path, object] = {}
-"""The `_signature` that each local copy had when this process last checked or fetched it."""
+_checked_at: dict[Path, float] = {}
+"""When this process last checked each store's copy of the active generation."""
 
 shared_generations = sa.Table(
     "shared_generations",
@@ -155,36 +155,26 @@ def _shared_ids(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(shared_generations.c.id)))
 
 
-def _fetch(connection: sa.Connection, site: Site, generation: str) -> None:
+def _fetch(connection: sa.Connection, store: Store, generation: str) -> None:
     archive = connection.scalar(sa.select(shared_generations.c.archive).where(shared_generations.c.id == generation))
-    unpack(archive or b"", site.store.generations / generation)
+    unpack(archive or b"", store.generations / generation)
 
 
-def _signature(folder: Path) -> object:
-    """The result changes when a file does, and also once a minute, since a failing disk changes files unseen."""
-    period = time.monotonic() // _RECHECK_SECONDS
-    with suppress(OSError), os.scandir(folder) as files:
-        return period, {
-            (file.name, file.stat().st_size, file.stat().st_mtime_ns, file.stat().st_mode) for file in files
-        }
-    return period
+def _is_check_due(store: Store) -> bool:
+    """A worker notices a file that is changed, but not one that a failing disk changes unseen."""
+    is_stale = time.monotonic() > _checked_at.get(store.path, -math.inf) + _RECHECK_SECONDS
+    return is_stale or is_shown(store, "no-model") or is_shown(store, "older-model")
 
 
-def _mend(connection: sa.Connection, site: Site, generation: str) -> None:
+def _mend(connection: sa.Connection, store: Store, generation: str) -> None:
     """Fetch a generation again if this host's copy is damaged."""
-    folder = site.store.generations / generation
-    signature = _signature(folder)
-    if _checked.get(folder) == signature:
-        return
+    _checked_at[store.path] = time.monotonic()
     try:
-        checked_manifest(folder)
+        checked_manifest(store.generations / generation)
     except ModelError as error:
         log.warning("%s; fetching it from the database", error.cause)
-        remove_generation(site.store, generation)
-        _fetch(connection, site, generation)
-        signature = _signature(folder)
-    _checked.clear()  # Only the active generation is asked about again and again.
-    _checked[folder] = signature
+        remove_generation(store, generation)
+        _fetch(connection, store, generation)
 
 
 def _drop_unshared(site: Site) -> None:
@@ -207,15 +197,16 @@ def follow_site(site: Site, check_all: bool = False) -> None:
             active = LEARNING.get(connection).active
             shared, local = _shared_ids(connection), set(generation_ids(store))
             if active in shared - local:
-                _fetch(connection, site, active)
-            for generation in shared & local if check_all else shared & local & {active}:
-                _mend(connection, site, generation)
+                _fetch(connection, store, active)
+            for generation in shared & local:
+                if check_all or (generation == active and _is_check_due(store)):
+                    _mend(connection, store, generation)
             if active and not (store.current.is_symlink() and store.current.readlink().name == active):
                 make_current(store, active)
             elif not active and store.current.resolve().name in shared:  # The site has withdrawn its model.
                 store.current.unlink()
             for generation in shared - local - {active}:
-                _fetch(connection, site, generation)
+                _fetch(connection, store, generation)
         if active in shared and local - shared:
             _drop_unshared(site)
 

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 from milterd.bayes.advice import sample_advice
 from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, MIN_SAMPLES
-from milterd.models.manifests import Manifest, starter_manifest
+from milterd.models.manifests import Manifest
 from milterd.models.registry import Learning
 from milterd.samples.samples import Counts
 from milterd.status.notes import Note
 from milterd.text import counted
 
 
-def model_notes(manifest: Manifest | None, counts: Counts) -> Iterator[Note]:
+def model_notes(manifest: Manifest, counts: Counts) -> Iterator[Note]:
     """`manifest` is that of the store's current model, or the starter's."""
-    manifest = manifest or starter_manifest()
     if not manifest.ready:
         fix = f"it needs {MIN_SAMPLES} samples of each class, with no spam among the ham: see `milterd train --dry-run`"
         yield Note(f"the starter model is in use, since {manifest.id} is not fit to tag mail", fix)

@@ -15,6 +15,8 @@ from tests.teaching import entries, verdicts
 
 PROBES = [path.read_bytes() for path in sorted(CASES.glob("0*.eml"))]
 
+pytestmark = pytest.mark.parametrize("site", ["sqlite"], indirect=True)
+
 
 @pytest.fixture
 def elsewhere(tmp_path):

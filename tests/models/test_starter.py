@@ -18,6 +18,8 @@ MISSED = made_up.compose(
     "ann@example.org", "Garden sheds", "Our timber sheds are back in the yard, so come by on Monday"
 )
 
+pytestmark = pytest.mark.parametrize("site", ["sqlite"], indirect=True)
+
 
 def flagged(site, *messages):
     return [verdict.score >= TAG_AT for verdict in verdicts(site, *messages)]

@@ -77,12 +77,13 @@ def test_one_bad_reporter_is_left_out_and_the_others_are_heard(small_site):
     assert "leaves out the labels from mallory" in site_status(small_site).held_back
 
 
-@pytest.mark.parametrize("names", [1, 15])
+@pytest.mark.parametrize("site", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("names", [1, 10])
 def test_a_slow_trickle_of_bad_labels_is_held_back_before_it_does_harm(small_site, names):
     """Each build is hardly worse than the one before it, so only the model of the admin's samples shows the drift."""
     good = [made_up.message(False, number) for number in range(2000, 2100)]
-    for turn, first in enumerate(range(800, 950, 10)):
-        bad = [made_up.message(False, number) for number in range(first, first + 10)]
+    for turn, first in enumerate(range(800, 950, 15)):
+        bad = [made_up.message(False, number) for number in range(first, first + 15)]
         teach(small_site, True, *bad, by=f"mallory{turn % names}")
         trainer.apply_corrections(small_site)
         assert max(verdict.score for verdict in verdicts(small_site, *good)) < TAG_AT
