@@ -1,6 +1,7 @@
 """Export a model, and import an export or an outside program's probability files."""
 
 import logging
+import math
 import tempfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from milterd.bayes import STARTER
 from milterd.bayes.build import Build, calibrated
 from milterd.bayes.model import Model
-from milterd.bayes.scale import MIN_SAMPLES
+from milterd.bayes.scale import MIN_SAMPLES, Scale
 from milterd.bayes.starter import written_mail
 from milterd.bayes.textbook import Textbook, TextbookFitter
 from milterd.config import Config
@@ -78,18 +79,24 @@ def _unpacked(archive: bytes, path: Path) -> tuple[Build, Counts]:
     return Build(generation.model, manifest.estimate, {}), Counts(manifest.spam, manifest.ham)
 
 
+def _uncompressed(scale: Scale) -> Scale:
+    """Keep the places of 5 and 10 points. With no samples to correct it by, the probability is the program's own."""
+    threshold = math.sinh(scale.threshold)
+    return Scale(threshold, math.sinh(scale.threshold + scale.decade) - threshold)
+
+
 def _calibrated(site: Site, classifier: Textbook) -> tuple[Build, Counts]:
     """Take the more cautious scale: that of the mail that ships, or that of the admin's newest samples."""
-    shipped = calibrated(classifier, [], [])
+    shipped = calibrated(classifier, [], []).model.scale
     with site.database.reading() as connection:
         trusted = [entry for entry in samples.entries(connection) if entry.is_trusted]
         spam, ham = (
             [each for each in trusted if each.spam == label][-_CALIBRATION_SAMPLES:] for label in (True, False)
         )
         if min(len(spam), len(ham)) < MIN_SAMPLES:
-            return shipped, Counts()
+            return Build(Model(classifier, _uncompressed(shipped)), None, {}), Counts()
         own = calibrated(classifier, examples_of(spam + ham), list(samples.messages(connection, spam + ham)))
-    scale = replace(own.model.scale, threshold=max(own.model.scale.threshold, shipped.model.scale.threshold))
+    scale = replace(own.model.scale, threshold=max(own.model.scale.threshold, shipped.threshold))
     # The program may have learned from these very samples, so they give no estimate of its mistakes.
     return Build(Model(classifier, scale), None, {}), Counts(len(spam), len(ham))
 

@@ -161,9 +161,9 @@ def _fetch(connection: sa.Connection, store: Store, generation: str) -> None:
 
 
 def _is_check_due(store: Store) -> bool:
-    """A worker notices a file that is changed, but not one that a failing disk changes unseen."""
+    """A running daemon notices a file that is changed, but not one that a failing disk changes unseen."""
     is_stale = time.monotonic() > _checked_at.get(store.path, -math.inf) + _RECHECK_SECONDS
-    return is_stale or is_shown(store, "no-model") or is_shown(store, "older-model")
+    return is_stale or not is_shown(store, "daemon") or is_shown(store, "no-model") or is_shown(store, "older-model")
 
 
 def _mend(connection: sa.Connection, store: Store, generation: str) -> None:

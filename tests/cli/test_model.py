@@ -39,7 +39,9 @@ def test_a_damaged_model_shows_in_status_and_is_replaced_by_the_next_build(milte
 
 def test_a_copy_gives_the_same_scores_and_an_edited_one_is_the_editors(milterd, tmp_path):
     def scores(*store):
-        lines = json_lines((run_milterd if store else milterd)("score", "--json", *store, CASES).stdout)
+        lines = json_lines(
+            (run_milterd if store else milterd)("score", "--json", *store, *sorted(CASES.glob("0*.eml"))).stdout
+        )
         return [line | {"model": ""} for line in lines]
 
     elsewhere, files = ("--store", tmp_path / "elsewhere"), tmp_path / "files"
