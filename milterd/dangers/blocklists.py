@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 from milterd.config import DnsConfig
@@ -35,9 +34,6 @@ class Blocklist(NamedTuple):
     def name(self) -> str:
         """A subscriber's key is left out, since recipients can read the name."""
         return _ACCOUNT_KEY.sub("", self.zone)
-
-    def ask(self, dns: Lookups, entry: str) -> None:
-        dns.ask(f"{entry}.{self.zone}", "A")
 
     def lists(self, dns: Lookups, entry: str) -> bool:
         if not (answers := dns.records(f"{entry}.{self.zone}", "A")):
@@ -74,20 +70,22 @@ class Listings:
 
     def ask_ahead(self, dns: Lookups) -> None:
         for blocklist, entry, _ in self._questions:
-            blocklist.ask(dns, entry)
+            dns.ask(f"{entry}.{blocklist.zone}", "A")
 
     def find(self, dns: Lookups) -> Adjustment | None:
-        answered, refusing = set(), set()
+        found, refusals = None, dict[str, str]()
         for blocklist, entry, shown in self._questions:
             try:
-                with suppress(DnsError):
-                    if blocklist.lists(dns, entry):
-                        Trouble(self._store, blocklist.zone).clear()
-                        return Adjustment("blocklist", detail=f"{shown} is listed by {blocklist.name}")
-                    answered.add(blocklist)
+                if blocklist.lists(dns, entry) and not found:
+                    found = Adjustment("blocklist", detail=f"{shown} is listed by {blocklist.name}")
+                refusals.setdefault(blocklist.zone, "")
             except RefusedError as error:
-                refusing.add(blocklist)
-                Trouble(self._store, blocklist.zone).report(str(error))
-        for blocklist in answered - refusing:
-            Trouble(self._store, blocklist.zone).clear()
-        return None
+                refusals[blocklist.zone] = str(error)
+            except DnsError:
+                continue
+        for zone, refusal in refusals.items():
+            if refusal:
+                Trouble(self._store, zone).report(refusal)
+            else:
+                Trouble(self._store, zone).clear()
+        return found

@@ -116,7 +116,7 @@ class Signature:
     def __init__(self, header: Header, headers: HeadersByName, body_hash: Callable[[bool], str]) -> None:
         self._header, self._headers, self._tags = header, headers, _tags(header[1])
         self.domain = canonical("@" + self._tags.get("d", ""))[1:]
-        self.key_name = f"{self._tags.get('s', '').lower()}._domainkey.{self.domain}"
+        self.key_name = f"{self._tags.get('s', '')[:255].lower()}._domainkey.{self.domain}"
         self.signed_names = self._tags.get("h", "").lower().split(":")
         self._header_form, _, self._body_form = self._tags.get("c", "simple").lower().partition("/")
         self._body_hash, self._result = body_hash, ""

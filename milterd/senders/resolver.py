@@ -82,6 +82,7 @@ class Resolver:
     def ask(self, name: str, kind: str) -> Answer:
         import pycares
 
+        channel = self._channel
         self._cache.pop((name, kind), None)
         if len(self._cache) >= _MAX_CACHED:
             self._cache = dict(list(self._cache.items())[_MAX_CACHED // 4 :])
@@ -89,7 +90,7 @@ class Resolver:
         code = getattr(pycares, f"QUERY_TYPE_{kind}")
         receive = partial(self._receive, answer, code, _VALUE[kind], threading.get_ident())
         try:
-            self._channel.query(name.encode(errors="replace"), code, callback=receive)
+            channel.query(name.encode(errors="replace"), code, callback=receive)
         except pycares.AresError:
             receive(None, pycares.errno.ARES_EBADNAME)
         return answer
@@ -140,20 +141,20 @@ class Lookups:
         return self.answer(name, kind).records
 
 
-@cache
-def resolver_for(nameservers: tuple[str, ...]) -> Resolver:
-    return Resolver(nameservers)
-
-
+# These are kept for each process, since their threads do not live on in a forked child.
+_resolver_of = cache(lambda _process_id, nameservers: Resolver(nameservers))
 _thread_of = cache(lambda _process_id: ThreadPool("check"))
 _starting = threading.Lock()
-os.register_at_fork(after_in_child=resolver_for.cache_clear)  # The thread of c-ares does not live on in a child.
+
+
+def resolver_for(nameservers: Sequence[str]) -> Resolver:
+    return _resolver_of(os.getpid(), tuple(nameservers))
 
 
 def run(check: Callable[[Lookups], T], nameservers: Sequence[str], limit: TimeLimit | None = None) -> T:
     """Return what the check returns, or raise what it raises, or TimeoutError. The wait is taken off `limit`."""
     with _starting:
-        thread, resolver = _thread_of(os.getpid()), resolver_for(tuple(nameservers))
+        thread, resolver = _thread_of(os.getpid()), resolver_for(nameservers)
     started, lookups = time.monotonic(), Lookups(resolver)
     # A part of what is left is spared, since the message may yet have to be held.
     deadline = started + (limit.seconds * 0.8 if limit else 60)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from milterd.errors import MilterdError
 from milterd.mail.addresses import domain_of, ip_address_of
 from milterd.mail.headers import Header
-from milterd.senders.dmarc import is_domain, is_within, may_align
+from milterd.senders.dmarc import is_within, may_align
 from milterd.senders.relayed import Origin
 from milterd.senders.resolver import DnsError, Lookups, run
 from milterd.system.threads import TimeLimit
@@ -41,7 +41,7 @@ class Claim(NamedTuple):
 
 
 class Verifier:
-    """A check for `resolver.run`."""
+    """Its methods are checks for `resolver.run`, and only that thread may make it."""
 
     def __init__(self, claim: Claim) -> None:
         # This library, like that for SPF, takes memory and time to load, and most commands never need it.
@@ -114,8 +114,6 @@ def verify(claim: Claim, nameservers: Sequence[str], limit: TimeLimit | None = N
     """Return one of VERIFIED, or of DOUBTS. The wait is taken off `limit`."""
     if not claim.author:
         return "no-single-from"
-    if not is_domain(domain_of(claim.author)):
-        return "no-proof"
     verifier = cache(lambda: Verifier(claim))
     try:
         return run(lambda dns: verifier().proof(dns), nameservers, limit)
