@@ -10,7 +10,7 @@ from enum import StrEnum
 import msgspec
 
 from milterd.config import Config
-from milterd.decisions.records import reference_time
+from milterd.decisions.records import reference_time, references_in
 from milterd.mail.addresses import canonical
 from milterd.mail.authors import authors_of, sole_author
 from milterd.mail.headers import SUBJECT_TAG, Header, bare, first_values, split_headers
@@ -21,7 +21,6 @@ from milterd.storage.outbox import Outbox
 from milterd.system.threads import TimeLimit
 
 MAX_WAITING = 10_000
-_REFERENCE = re.compile(rb"\bref=([0-9a-f]{16})\b")
 _MAX_REFERENCES = 5
 _PIECE_BYTES = 1 << 16
 _OUR_TAG = re.compile(rb"^( ?)%b " % re.escape(SUBJECT_TAG.encode()))
@@ -97,8 +96,7 @@ def read_marks(
 ) -> Marks:
     """With a body, this waits for DNS if the message is signed."""
     authors, fields = authors_of(headers), first_values(headers)
-    ours = b" ".join(value[:1000] for name, value in headers if name.lower() == "x-milterd")
-    references = [found.decode() for found in _REFERENCE.findall(ours)[-_MAX_REFERENCES:]]
+    references = references_in(headers)[-_MAX_REFERENCES:]
     is_signed = False
     if body and "dkim-signature" in fields:
         received = _received(references, fields.get("received", b""))
