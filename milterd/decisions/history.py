@@ -48,9 +48,9 @@ def _address_terms(address: str) -> tuple[str, ...]:
     return canonical(address), mailbox_of(address), f"@{domain_of(address)}"
 
 
-@lru_cache(4096)
 def _client_term(client: str) -> str:
-    return str(ip_address_of(client) or "")
+    """Only an IPv6 address has several spellings."""
+    return str(ip_address_of(client) or "") if ":" in client else client
 
 
 def _terms(record: Record) -> set[str]:
@@ -143,7 +143,7 @@ def search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
     """Find the newest decisions by reference, queue ID, address, @domain, login, Message-ID or client address."""
     term = term.strip().strip("<>").lower()
     found = [record] if (record := find(connection, term)) else []
-    spellings = {_client_term(term.strip("[]")) or canonical(term), term}
+    spellings = {term, canonical(term), _client_term(term.strip("[]"))}
     hashes = {zlib.crc32(spelling.encode(errors="replace")) for spelling in spellings}
     first, last = (connection.scalar(sa.select(end(decisions.c.id))) or 0 for end in (sa.func.min, sa.func.max))
     for newest in range(last // _HOUR, first // _HOUR - 1, -48):
