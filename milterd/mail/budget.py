@@ -4,7 +4,7 @@ Work is counted from the input and never from a clock or a cache, so a message a
 """
 
 STEPS = 100_000
-"""A step stands for about a microsecond at worst. A newsletter of 100 KB takes about a fifth of them."""
+"""A step stands for about a microsecond at worst. A newsletter of 90 KB takes about an eighth of them."""
 _RESERVED_STEPS = 15_000
 
 

@@ -61,19 +61,16 @@ class Files:
 
     def read_pdfs(self) -> None:
         """Put the text and links of each PDF into its part."""
-        if self.pdfs:
-            from milterd.mail.pdf import read_pdfs
+        from milterd.mail.pdf import read_pdfs
 
-            for (part, _), content in zip(self.pdfs, read_pdfs([file for _, file in self.pdfs]), strict=False):
-                part.pdf_text, part.pdf_links = content
-            self.pdfs = []
+        for (part, _), content in zip(self.pdfs, read_pdfs([file for _, file in self.pdfs]), strict=False):
+            part.pdf_text, part.pdf_links = content
+        self.pdfs = []
 
     def names_in(self, value: bytes) -> list[str]:
         """Return each name that a program may take from a Content-Type or a Content-Disposition."""
-        if b"name" not in value.lower() or self.steps < 0:
-            return []
         self.steps -= len(value) // 4
-        return file_names(value)
+        return file_names(value) if self.steps >= 0 else []
 
 
 class _Archive:
@@ -163,7 +160,7 @@ class Unsplit:
                 return
             self._rest = data[max(field.end(), len(data) - 100) :]
             files.steps -= 1
-            for name in files.names_in(field[2]):
+            for name in files.names_in(field[2]) if b"name" in field[2].lower() else ():
                 files.add(name)
                 if extension(name) in (*_ARCHIVES, "eml"):
                     files.steps = -1

@@ -85,7 +85,8 @@ class Splitter:
         if self._files.steps < 0:
             self._outline.flaws.append("too-many-files")
         self._outline.files = list(self._files.found.values())
-        self._files.read_pdfs()
+        if self._files.pdfs:
+            self._files.read_pdfs()
         return self._outline
 
     def _end(self, chunk: bytes) -> None:
@@ -211,12 +212,16 @@ class Splitter:
 
     def _content_fields(self, headers: list[Header]) -> tuple[dict[str, bytes], list[str]]:
         """Return the first value of each Content header, and the file names in all of them."""
-        found = [(name.lower(), value) for name, value in headers if name[:1] in "Cc"]
-        fields = {name: value for name, value in reversed(found) if name in _CONTENT_NAMES}
-        for name, value in fields.items():
-            fields[name] = value = value[: max(MAX_VALUES_BYTES - self._value_bytes, _MAX_DELIMITER // 10)]
-            self._value_bytes += len(value)
-        return fields, [file for name, value in found if name in _NAMING for file in self._files.names_in(value)]
+        fields: dict[str, bytes] = {}
+        file_names: list[str] = []
+        for name, value in headers:
+            if name[:1] in "Cc" and (name := name.lower()) in _CONTENT_NAMES:
+                if name in _NAMING and b"name" in value.lower():
+                    file_names += self._files.names_in(value)
+                if name not in fields:
+                    fields[name] = value[: max(MAX_VALUES_BYTES - self._value_bytes, _MAX_DELIMITER // 10)]
+                    self._value_bytes += len(fields[name])
+        return fields, file_names
 
     def _is_resource(self, parent: int, content_id: bytes) -> bool:
         """Tell whether the part that begins is in a multipart/related, and is not the one that shows."""

@@ -10,11 +10,12 @@ from urllib.parse import quote
 
 import pytest
 
-from milterd.dangers.programs import UNLISTED, blocked_attachment
+from milterd.dangers.programs import DEFAULT_BLOCKED, UNLISTED, blocked_attachment
 from milterd.mail.outline import split_message
 from tests.made_up import CASES
 from tests.mail.support import in_chunks, multipart
 from tests.rigs import corpora
+from tests.rigs.machine import CHECKOUT
 
 
 def part(parameters, content=b"harmless", kind="application/octet-stream"):
@@ -159,6 +160,10 @@ def test_the_list_can_be_changed_or_turned_off():
     assert found(named("a.docm"), (".DOCM",)) == "a.docm"
     assert found(named("a.exe"), ("docm",)) is None
     assert found(named("a.exe"), ()) is None
+
+
+def test_the_manual_gives_the_default_list():
+    assert "> " + " ".join(sorted(DEFAULT_BLOCKED)) in (CHECKOUT / "docs/reading.md").read_text().splitlines()
 
 
 def test_no_patch_is_caught():
