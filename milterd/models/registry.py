@@ -76,6 +76,7 @@ class Learning(msgspec.Struct):
     held_back: str = ""
     """and why."""
     is_candidate_useless: bool = False
+    """It misses most spam, and leaving out users' labels does not mend that."""
     benchmark: Estimate | None = None
     """Of the admin's samples alone, or of the last model that the admin accepted. Users' labels are judged by it."""
     unused_labels: int = 0

@@ -159,6 +159,7 @@ def _publish_through_gate(
             if objection(build, chosen):
                 continue
             changes["active"] = store(build, chosen).id
+        changes["is_candidate_useless"] = False
         reason += f"; the model in service leaves out the labels from {names}"
         break
     publish(site, candidate=whole.id, held_back=reason, **changes)

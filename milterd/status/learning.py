@@ -24,7 +24,7 @@ def model_notes(manifest: Manifest, counts: Counts) -> Iterator[Note]:
         )
     elif not manifest.scale.can_enforce:
         yield Note(
-            f"the model's points were measured on {manifest.scale.distinct_ham:,} distinct ham samples",
+            f"the model rests on {manifest.scale.distinct_ham:,} distinct ham samples",
             f"below {MIN_HAM_TO_ENFORCE:,}, rejecting and holding fall back to tagging",
         )
     for advice in sample_advice(counts.spam, counts.ham):
