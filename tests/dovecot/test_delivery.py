@@ -36,7 +36,7 @@ def settings():
     levels = {"sales": {"tag_at": 50}, "lena": {"tag_at": 50}, "orders": {"quarantine_at": 5}}
     with Dnsmasq(dkim_records("shop.example")) as dns:
         yield {
-            "policy": {"recipients": {at(user): own for user, own in levels.items()}},
+            "policy": {"recipients": {at(user): own for user, own in levels.items()}, "tag_subject": True},
             "dns": {"nameservers": [dns.nameserver]},
             "quarantine": {"smtp": "127.0.0.1:1"},
         }
@@ -116,6 +116,7 @@ def test_one_users_rescue_lets_the_sender_in_for_that_user_alone(mail):
     assert (header(own, "X-Spam-Score"), header(own, "X-Spam-Status")[:3]) == ("0.0", "No,")
     assert (other_folder, header(other, "X-Spam-Flag"), reason(other)) == ("Junk", "YES", "")
     assert b"X-Milterd-Ask" not in own + other
+    assert header(other, "Subject") == f"***SPAM*** {header(own, 'Subject')}"
     assert mail.folders("rescued", True, "boss", of=["boss", "deputy"]) == ["INBOX", "Junk"]
 
 
@@ -123,6 +124,7 @@ def test_a_block_holds_in_company_and_at_every_address(mail):
     mail.move("pest", False, "ann")
 
     assert mail.folders("pest", False, "ann", "bob") == ["Junk", "INBOX"]
+    assert header(mail.copy(mail.send("pest", False, "bob", "ann"), "ann")[1], "Subject").startswith("***SPAM*** ")
     assert mail.folders("pest", False, "team", of=["ann", "bob"]) == ["Junk", "INBOX"]
     assert mail.folders("pest", False, "ann+lists", of=["ann"]) == ["Junk"]
 
@@ -165,6 +167,16 @@ def test_no_spelling_of_the_recipient_dodges_a_block(mail, spelling):
 
     assert mail.copy(number, "dee")[0] == "Junk"
     mail.site.wait_for_log(r": tag .* to=<dee@example.test> reason=blocked")
+
+
+def test_a_mailbox_decides_among_more_recipients_than_a_ticket_can_name(mail):
+    reply = mail.site.send(made_up.message(True, 7), recipients=[at("lena"), *map(at, range(2000))])
+    ours = "".join(f"{edit.name}:{edit.value}\n" for edit in reply.edits if edit.kind == "add")
+    number = next(_numbers)
+
+    mail.dovecot.deliver(at("lena"), ours.encode() + b"X-Number: n%d\n\nhello\n" % number)
+
+    assert (reply.header("X-Spam-Flag"), mail.copy(number, "lena")[0]) == ("YES", "INBOX")
 
 
 def headers_with_a_ticket(mail):
