@@ -2,6 +2,9 @@
 
 import itertools
 import time
+from unittest import mock
+
+import dkim
 
 from milterd.corrections import applying
 from milterd.corrections.correction import Correction, Way, read_saved_marks
@@ -13,11 +16,24 @@ from milterd.samples.reports import Reporter, Sample
 from milterd.samples.selection import within_bounds
 from milterd.senders import rules
 from milterd.senders.published import Published
+from tests.rigs.dns import signed
 from tests.teaching import entries
 
 ANN, BOB, CY, X = "ann@example.test", "bob@example.test", "cy@example.test", "x@far.example"
 CLIENT, NETWORK = "198.51.100.66", "198.51.100.0/24"
 _numbers = itertools.count(1)
+
+
+def signed_until(expiry, raw, domain):
+    """Sign a message three days before the signature expires. dkimpy has no option for that."""
+    write_header, times = dkim.DKIM.gen_header, [(b"t", b"%d" % (expiry - 3 * 86400)), (b"x", b"%d" % expiry)]
+
+    def with_expiry(signer, fields, *rest, **more):
+        fields = [fields[0], *times, *(field for field in fields[1:] if field[0] != b"t")]
+        return write_header(signer, fields, *rest, **more)
+
+    with mock.patch.object(dkim.DKIM, "gen_header", with_expiry):
+        return signed(raw, domain)
 
 
 class Office:

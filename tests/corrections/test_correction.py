@@ -3,13 +3,13 @@
 import time
 from email.utils import formatdate
 
-import dkim
 import pytest
 
 from milterd.config import Config, DnsConfig
 from milterd.corrections.correction import read_saved_marks
 from milterd.decisions.records import RANDOM_BITS
-from tests.rigs.dns import Dnsmasq, dkim_records, signed
+from tests.corrections.office import signed_until
+from tests.rigs.dns import Dnsmasq, dkim_records
 
 DAY = 86400
 
@@ -21,20 +21,9 @@ def config():
 
 
 @pytest.mark.parametrize(("days_ago", "is_signed"), [(4, True), (1, False)])
-def test_a_signatures_expiry_is_judged_at_the_time_of_receipt(config, monkeypatch, days_ago, is_signed):
-    now, write_header = time.time(), dkim.DKIM.gen_header
-
-    def with_expiry(signer, fields, *rest, **more):
-        times = [(b"t", b"%d" % (now - 5 * DAY)), (b"x", b"%d" % (now - 2 * DAY))]
-        return write_header(
-            signer, [fields[0], *times, *(each for each in fields[1:] if each[0] != b"t")], *rest, **more
-        )
-
-    monkeypatch.setattr(dkim.DKIM, "gen_header", with_expiry)
-    raw, received = (
-        signed(b"From: editor@news.example\nSubject: Issue 1\n\nText.\n", "news.example"),
-        now - days_ago * DAY,
-    )
+def test_a_signatures_expiry_is_judged_at_the_time_of_receipt(config, days_ago, is_signed):
+    raw = signed_until(time.time() - 2 * DAY, b"From: editor@news.example\nSubject: 1\n\nText.\n", "news.example")
+    received = time.time() - days_ago * DAY
     for ours in (
         f"X-Milterd: ref={int(received * 1000) << RANDOM_BITS:016x}",
         f"Received: by mx; {formatdate(received)}",

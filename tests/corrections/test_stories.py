@@ -2,7 +2,9 @@
 
 import grp
 import shutil
+import time
 from contextlib import closing
+from email.utils import formatdate
 
 import pytest
 
@@ -10,7 +12,7 @@ from milterd.config import Config
 from milterd.corrections.appends import MIGRATION_COPIES
 from milterd.storage.site import Site
 from tests import made_up
-from tests.corrections.office import Office
+from tests.corrections.office import Office, signed_until
 from tests.rigs.dns import Dnsmasq, dkim_records, signed
 from tests.rigs.dovecot import ReportingDovecot
 from tests.rigs.machine import need_root
@@ -164,6 +166,19 @@ def test_one_rescue_mends_a_route_and_a_junked_forgery_teaches_nothing(mail):
     assert [post("second", BOB), post("second", ELI, GOOD_CLIENT), post("second", ELI)] == ["Junk", "Junk", "INBOX"]
     forgery = mail.dovecot.messages(BOB, "Junk")[-1]
     assert "not learned: it was flagged" in mail.daemon.run("learn", "--spam", stdin=forgery).stdout
+
+
+def test_an_old_newsletter_is_rescued_by_its_expired_signature_and_the_move_can_be_undone(mail):
+    user, received = "late@example.test", time.time() - 4 * 86400
+    issue = mail_from("weekly@news.example", made_up.compose("", "Issue 7", NEWSLETTER.format(number=7)))
+    raw = f"Received: by mx; {formatdate(received)}\n".encode() + signed_until(received + 86400, issue, "news.example")
+    mail.dovecot.put(user, "Junk", raw)
+    mail.move_newest("Junk", "INBOX", user)
+    assert mail.rules(user) == [("allow", "weekly@news.example")]
+    again = mail.daemon.run("learn", "--ham", "--reporter", user, "--wait", stdin=raw).stdout
+    assert "once a second user or the admin agrees; as before" in again
+    assert "1 label and 1 sender rule" in mail.daemon.run("learn", "--undo", "--reporter", user).stdout
+    assert mail.rules(user) == []
 
 
 def test_a_migration_makes_no_rules(mail):
