@@ -7,7 +7,7 @@ from typing import get_args
 import msgspec
 
 from milterd.backup.verify import verify_database
-from milterd.bayes.scale import MIN_SAMPLES, NEW_SPAM_MISSED, Estimate, Scale, risk
+from milterd.bayes.scale import MIN_SAMPLES, NEW_SPAM_MISSED, Estimate, risk
 from milterd.config import Config, Levels, PolicyConfig
 from milterd.corrections.correction import CORRECTION_OUTBOX
 from milterd.dangers.troubles import troubles
@@ -33,7 +33,7 @@ _MAX_OVERRULED = 1000
 class Threshold(msgspec.Struct):
     points: float
     ham_risk: float | None
-    """It is None if the scale was measured on too little of the site's good mail."""
+    """It is None if the scale was measured on too little of the site's good mail, and for the textbook model."""
     extrapolated: bool
 
 
@@ -78,9 +78,10 @@ class Status(msgspec.Struct, kw_only=True):
         return [note for note in self.notes if note.state in (None, "not ready", "database fault")]
 
 
-def _thresholds(levels: Levels, scale: Scale) -> dict[str, Threshold]:
+def _thresholds(levels: Levels, manifest: Manifest) -> dict[str, Threshold]:
     named = {"tag": levels.tag_at, "hold": levels.quarantine_at, "reject": levels.reject_at}
-    is_measured = scale.distinct_ham >= MIN_SAMPLES
+    scale = manifest.scale
+    is_measured = manifest.kind == "weighted" and scale.distinct_ham >= MIN_SAMPLES
     return {
         name: Threshold(points, risk(points) if is_measured else None, scale.is_extrapolated(points))
         for name, points in named.items()
@@ -93,8 +94,8 @@ def _read_model(manifest: Manifest, policy: PolicyConfig, status: Status) -> Non
     serving = manifest if manifest.ready else starter_manifest()
     status.model, status.kind, status.can_enforce = serving.id, serving.kind, serving.scale.can_enforce
     status.estimate = None if serving.tags_only else serving.estimate
-    status.thresholds = _thresholds(policy.levels_for(), serving.scale)
-    status.recipients = {name: _thresholds(policy.levels_for(name), serving.scale) for name in policy.recipients}
+    status.thresholds = _thresholds(policy.levels_for(), serving)
+    status.recipients = {name: _thresholds(policy.levels_for(name), serving) for name in policy.recipients}
 
 
 def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
