@@ -1,14 +1,13 @@
 """`milterd shadow`."""
 
 import click
-import msgspec
 
 from milterd.cli.common import json_option, say, say_json, site_options
 from milterd.cli.report import say_figures
 from milterd.cli.trace import limit_option, record_fields, say_records
 from milterd.config import Config
 from milterd.decisions import history
-from milterd.decisions.report import Comparison, read_report
+from milterd.decisions.report import read_report
 from milterd.mail.addresses import WHOLE_SITE
 from milterd.storage.site import Site
 
@@ -24,7 +23,8 @@ def shadow(config: Config, limit: int, as_json: bool) -> None:
     with site.database.reading() as connection:
         found, records = read_report(connection, 0, WHOLE_SITE).other_filter, history.disagreements(connection, limit)
     if as_json:
-        say_json(msgspec.structs.asdict(found or Comparison()) | {"disagreements": list(map(record_fields, records))})
+        verdicts = {name: getattr(found, name, 0) for name in ("both_spam", "only_milterd", "only_other", "both_ham")}
+        say_json(verdicts | {"disagreements": list(map(record_fields, records))})
     elif not found:
         say("No mail has been scored in shadow mode. Set policy.shadow, and list milterd after the current filter.")
     else:
