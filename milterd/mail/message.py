@@ -32,6 +32,7 @@ MAX_LISTED = 20  # Of links, and of attachments.
 
 # Only what the sender's program wrote. Received and its kin differ between a mailbox and a milter, Date tells old
 # training mail from new, and list headers vouch for any spam sent to a list (in cross-validation they cost a third).
+# To is no evidence itself: a model would learn which user gets the spam.
 SENDER_FIELDS = {
     *("from", "reply-to", "to", "subject", "message-id", "in-reply-to", "references", "organization"),
     *("content-type", "x-mailer", "user-agent", "x-mimeole", "x-priority", "x-msmail-priority", "importance"),
@@ -48,7 +49,7 @@ class Message(msgspec.Struct, array_like=True):
     subject: str
     text: str
     facts: list[str]
-    """Words of the form kind:value, for links, attachments, signatures, and signs of disguise or damage."""
+    """Words of the form kind:value, for links, attachments, signatures, and signs."""
     gtube: bool
     doubtful: str = ""
     """Text that may or may not show. It can count towards spam, but never against it."""
@@ -70,20 +71,22 @@ def _sender_fields(outline: Outline, signs: set[str], facts: list[str]) -> dict[
         name = name.lower()
         if name not in SENDER_FIELDS or name in fields:
             continue
-        if name == "to":
+        if name in ("in-reply-to", "references"):  # They hold random IDs, so only their presence counts.
+            fields[name] = ""
+        elif name == "to":
             fields[name] = raw[:MAX_FIELD_CHARACTERS].decode(errors="replace").lower()
         elif name != "dkim-signature":
             limit = MAX_VALUE_BYTES if name in ("from", "subject") else MAX_OTHER_VALUE_BYTES
-            fields[name] = " ".join(
-                plain_words(decode_header(raw[:limit], "" if raw.isascii() else outline.charset), signs)
-            )
+            value = decode_header(raw[:limit], "" if raw.isascii() else outline.charset)
+            fields[name] = " ".join(plain_words(value, signs)).lower()
         elif len(facts) < 2 and (signer := _SIGNER.search(raw, 0, MAX_VALUE_BYTES)):
             facts.append("signed:" + signer[1].decode().lower())
     if is_added_message_id(fields.get("message-id", "")):
         del fields["message-id"]
-    if fields.get("content-type", "")[:9].lower() != "multipart":
+    # Elsewhere it holds only the charset, which a gateway may change. A boundary shows which program wrote it.
+    if fields.get("content-type", "")[:9] != "multipart":
         fields.pop("content-type", None)
-    return {name: value.lower() for name, value in fields.items()}
+    return fields
 
 
 def _hosts(targets: list[str], text: str) -> list[str]:

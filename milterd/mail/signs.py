@@ -20,7 +20,7 @@ SIGNS = {
 }
 """The fact for each sign that has a weight of its own, and what it means. Reading the body finds the first four."""
 
-ADDRESS = re.compile(r"(?<![\w.+=-])[\w.+=-]++@([\w-]++(?:\.[\w-]++)++)")
+_ADDRESS = re.compile(r"(?<![\w.+=-])[\w.+=-]++@([\w-]++(?:\.[\w-]++)++)")
 
 # Every ending of two letters is a country's. These longer ones are old, reserved, regional, or mostly in honest use.
 _USUAL_ENDINGS = (
@@ -49,9 +49,10 @@ _LETTERS = re.compile("[a-z]+")
 _ADDRESS_IN_FRAGMENT = re.compile(r"#[^\s@#]{0,100}+@[\w-]++\.\w")
 
 
+@cached
 def last_address(value: str) -> tuple[str, str]:
     """Return the last address in a header's value and its domain, or two empty strings."""
-    found = ADDRESS.search(value, value.rfind("<") + 1) or ADDRESS.search(value)
+    found = _ADDRESS.search(value, value.rfind("<") + 1) or _ADDRESS.search(value)
     return (found[0], found[1]) if found else ("", "")
 
 
@@ -95,6 +96,6 @@ def link_signs(hosts: Sequence[str], targets: Sequence[str]) -> list[str]:
     signs = list(filter(None, map(_host_sign, hosts)))
     if 2 * len(signs) < len(hosts):
         signs = []
-    if any("@" in target and _ADDRESS_IN_FRAGMENT.search(target) for target in targets):
+    if targets and _ADDRESS_IN_FRAGMENT.search(" ".join(targets)):
         signs.append("address-in-link")
     return signs
