@@ -42,14 +42,16 @@ _CENSORED_HEADERS = re.compile(r"\[removed\]|^from: $", re.MULTILINE)
 
 
 class _StarterFitter(WeightedFitter):
+    _PASSES = 15
+
     def _scales(self, ratio: Floats) -> Floats:
         """Spread the weight over more tokens, and more of it over headers, than a site's fit does.
 
         The written mail has every mail program in both classes, which a site's samples have not. On spam from
         elsewhere this catches 8 more in 100, for as much good mail flagged.
         """
-        scales: Floats = super()._scales(np.sqrt(ratio**2 + 2))
-        return np.where(self._regions == Region.HEADER, 2.7 * scales, scales)
+        scales: Floats = super()._scales(np.sqrt(ratio**2 + 4))
+        return np.where(self._regions == Region.HEADER, 5 * scales, scales)
 
 
 def _read(raw: bytes) -> Message:

@@ -27,9 +27,6 @@ FOLDS = 4
 _MANY_SAMPLES, _MOST_COPIES = 20_000, 2
 
 
-Label = Example
-
-
 @dataclass(frozen=True)
 class Build:
     model: Model

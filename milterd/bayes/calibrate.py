@@ -25,11 +25,13 @@ def _tail_quantile(ham: Scores) -> float:
     return float(top.mean() + top.std() / expected.std() * (quantile(1 - RISK_AT_TAG) - expected.mean()))
 
 
-def _threshold(ham: Scores) -> float:
+def _threshold(ham: Scores, heavy_tailed: bool) -> float:
     """Start at the starter's threshold, which gives way as ham accumulates, unless the ham's tail is higher."""
     usual = _MIN_THRESHOLD + (STARTERS_THRESHOLD - _MIN_THRESHOLD) * math.sqrt(MIN_SAMPLES / (MIN_SAMPLES + len(ham)))
     if len(ham) < _MIN_MEASURED:
         return usual
+    if heavy_tailed:  # The textbook model puts a few long good messages above nearly all spam, so it aims at 1%.
+        return max(usual, float(ham[len(ham) // 100]))
     # A few dozen messages of different kinds lie far apart, and a curve through them ends far beyond them all.
     return max(usual, min(_tail_quantile(ham), float(ham[0]) + _MOST_EXTRAPOLATED))
 
@@ -65,7 +67,7 @@ def calibrate(log_odds: Sequence[float], is_spam: Sequence[bool], centre: float,
     ham = np.sort(margins[~labels])[::-1]
     slope, intercept = _logistic_fit(scores, labels, centre)
     return Scale(
-        threshold=centre + MARGIN * _threshold(ham),
+        threshold=centre + MARGIN * _threshold(ham, heavy_tailed),
         decade=MARGIN * _decay(ham) * math.log(10),
         slope=slope,
         intercept=intercept,

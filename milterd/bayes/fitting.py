@@ -56,6 +56,8 @@ class WeightedFitter:
     starter's written mail to them.
     """
 
+    _PASSES = 3  # More would cost time, and make a site's model no better.
+
     def __init__(
         self,
         tokens: PackedTokens,
@@ -158,7 +160,13 @@ class WeightedFitter:
         squares = np.square(self._scales(ratio))
         # A correction is pressed hard, and its headers are often those of good mail too, so it moves none of them.
         in_body = squares * is_body
-        descend(self._tokens, targets, lambda at: in_body if self._examples[at].correction else squares, learned)
+        descend(
+            self._tokens,
+            targets,
+            lambda at: in_body if self._examples[at].correction else squares,
+            learned,
+            self._PASSES,
+        )
         return learned, strong, ratio, log_ham
 
     def _fit_resemblance(self, chosen: Sequence[int], signs: dict[str, float], own: Table) -> Table:

@@ -17,6 +17,7 @@ Classifier = Weighted | Textbook
 _LEAST_RESEMBLANCE = STARTERS_THRESHOLD * MARGIN  # With no samples, the resemblance is the starter's own evidence.
 # Good mail, too, has parts that favour spam, so leaving out its headers or one end of its text costs this in log-odds.
 _CUT_COST, _DOUBTFUL_CUT_COST = 3.0, 1.0
+_CLEARLY_GOOD = -1.0
 _PADDED_DECADES = 0.5  # Good mail may quote spam, so a part of a message earns at most 7.5 points.
 # The search for padding costs as much as tokenizing. Only mail with so many strong tokens for spam is searched.
 _PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 20, 0.1
@@ -99,25 +100,34 @@ class Model:
         """Keep no more of the evidence for spam than the message's resemblance to spam bears out."""
         prior, signs = classifier.prior_log_odds, classifier.sign_log_odds(message)
         log_odds = prior + evidence + signs - cost
-        if log_odds <= prior or not (classifier.resemblance or cost):
+        if log_odds <= prior or not classifier.resemblance:
             return Weighing(message, log_odds, log_odds)
-        # A cut costs more here, since it is unfamiliar good mail whose parts most often look like spam.
-        resemblance = (classifier.resemblance or classifier.ratios).sums(tokens).total + signs - 1.5 * cost
+        resemblance = classifier.resemblance.sums(tokens).total + signs - cost
         limit = self.scale.threshold + resemblance - _LEAST_RESEMBLANCE
         return Weighing(message, log_odds, min(log_odds, max(limit, prior)))
 
     def _weigh_part(self, classifier: Weighted, whole: Weighing, tokens: Tokens) -> Weighing | None:
         """Leave out the ends of the text if the rest of the message is suspect, and otherwise leave out the headers."""
-        without_text = classifier.tokenize(replace(whole.counted, text=""))
-        if all(table.sums(without_text).total > -1 for table in (classifier.ratios, classifier.resemblance) if table):
+        body = without_headers(tokens, classifier.bits)
+        if _is_suspect_without_text(classifier, whole.counted, tokens[: len(tokens) - len(body)]):
             text, cuts = worst_stretch(classifier, whole.counted.text, _CUT_COST)
             part = replace(whole.counted, text=text)
             tokens = classifier.tokenize(part)
         else:
-            part, tokens, cuts = replace(whole.counted, fields=""), without_headers(tokens, classifier.bits), 1
+            part, tokens, cuts = replace(whole.counted, fields=""), body, 1
         own = self._weigh_whole(classifier, part, tokens, classifier.ratios.sums(tokens).total, _CUT_COST * cuts)
         if own.limited < self.scale.threshold:
             return None
         limited = min(own.limited, self.scale.threshold + _PADDED_DECADES * self.scale.decade)
         log_odds = max(limited, whole.log_odds)
         return Weighing(part, log_odds, limited, padding=log_odds - own.log_odds - _CUT_COST * cuts)
+
+
+def _is_suspect_without_text(classifier: Weighted, message: Message, header_tokens: Tokens) -> bool:
+    """Padded spam still has the headers, subject and links of spam. Good mail with a spam-like footer does not."""
+    if classifier.ratios.sums(header_tokens).total < _CLEARLY_GOOD:  # This spares most good mail the next step.
+        return False
+    tokens = classifier.tokenize(replace(message, text=""))
+    return all(
+        table.sums(tokens).total > _CLEARLY_GOOD for table in (classifier.ratios, classifier.resemblance) if table
+    )

@@ -10,7 +10,7 @@ RISK_AT_TAG = 0.001
 POINTS_PER_DECADE = 5.0
 MIN_SAMPLES = 50
 MIN_HAM_TO_ENFORCE = 1000
-STARTERS_THRESHOLD = 0.56
+STARTERS_THRESHOLD = 0.55
 """The evidence, in margins of the SVM, that gives TAG_AT until a site has ham to measure it on."""
 NEW_SPAM_MISSED = 0.2
 """The share that passes of spam from another site, as the accuracy benchmark measures it."""

@@ -12,7 +12,6 @@ from milterd.bayes.packed import PackedTokens
 from milterd.bayes.weighted import MARGIN, Floats
 
 _RIDGE = 0.05  # Half the inverse of the usual cost parameter, C.
-_PASSES = 3
 _SETTLED = 0.4 * MARGIN  # A sample this far beyond its target is not visited again.
 
 
@@ -21,6 +20,7 @@ def descend(
     targets: Mapping[int, float],
     squares_of: Callable[[int], Floats],
     vector: Floats,
+    passes: int,
 ) -> None:
     """Move `vector`, which has each token's scale folded in, no further than the samples ask.
 
@@ -31,7 +31,7 @@ def descend(
     shuffler = np.random.RandomState(0)  # Its stream is frozen, so a numpy upgrade does not change a model.
     active = list(targets)
     add_up = np.add.reduce
-    for _ in range(_PASSES):
+    for _ in range(passes):
         shuffler.shuffle(active)
         unsettled = []
         for sample in active:

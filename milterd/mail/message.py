@@ -71,9 +71,7 @@ def _sender_fields(outline: Outline, signs: set[str], facts: list[str]) -> dict[
         name = name.lower()
         if name not in SENDER_FIELDS or name in fields:
             continue
-        if name in ("in-reply-to", "references"):  # They hold random IDs, so only their presence counts.
-            fields[name] = ""
-        elif name == "to":
+        if name == "to":
             fields[name] = raw[:MAX_FIELD_CHARACTERS].decode(errors="replace").lower()
         elif name != "dkim-signature":
             limit = MAX_VALUE_BYTES if name in ("from", "subject") else MAX_OTHER_VALUE_BYTES

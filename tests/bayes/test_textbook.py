@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn.naive_bayes import MultinomialNB
 
+from milterd.bayes.calibrate import calibrate
 from milterd.bayes.model import Model
-from milterd.bayes.scale import Scale
+from milterd.bayes.scale import TAG_AT, Scale
 from milterd.bayes.textbook import VOCABULARY_SIZE, Textbook, TextbookFitter, Vocabulary
 from milterd.mail.message import Message
 from tests import made_up
@@ -56,3 +57,9 @@ def test_the_vocabulary_is_the_most_frequent_words_and_no_numbers():
         [saying("2027 2027 2027 zebra zebra " + " ".join(f"w{n}" for n in range(3000)))]
     ).words
     assert (len(words), words[0]) == (VOCABULARY_SIZE, "zebra")
+
+
+def test_a_few_good_messages_that_outscore_all_spam_do_not_set_the_threshold():
+    ham, spam = [2000.0, 1500.0, *range(-400, -2)], list(range(20, 220))
+    scale = calibrate([*ham, *spam], [False] * len(ham) + [True] * len(spam), centre=0, heavy_tailed=True)
+    assert scale.points(min(spam)) >= TAG_AT > scale.points(0)
