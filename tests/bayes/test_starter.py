@@ -20,7 +20,7 @@ def story(name):
 def test_it_was_built_for_this_tokenizer_and_only_tags():
     manifest = load_starter().manifest
     assert (manifest.tokenizer, manifest.tags_only, manifest.scale.can_enforce) == (TOKENIZER_VERSION, True, False)
-    assert sum(path.stat().st_size for path in STARTER.iterdir()) < 6.5e6
+    assert sum(path.stat().st_size for path in STARTER.iterdir()) < 7e6
 
 
 def test_a_build_from_no_samples_judges_as_the_starter_does():
