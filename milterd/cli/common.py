@@ -1,6 +1,7 @@
 """What the commands share: the site options, output, and progress."""
 
 import functools
+import itertools
 import json
 import os
 import pwd
@@ -118,13 +119,17 @@ def say_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """Give a function to call after each step. A terminal shows a bar."""
+    """Give a function to call after each step. A terminal shows the share done, on a line that other output covers."""
     if total < 2 or not sys.stderr.isatty():
         yield lambda: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
+    steps = itertools.count(1)
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda: bar.advance(task)
+    def advance() -> None:
+        if (done := next(steps)) % (total // 100 + 1) == 0:
+            print(f"{description} {done / total:.0%}\r", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield advance
+    finally:
+        print("\x1b[K", end="", file=sys.stderr, flush=True)
