@@ -4,7 +4,9 @@ It is encrypted, since it names the other recipients, and only the site's key ca
 """
 
 import base64
+import os
 from hashlib import sha256
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -18,6 +20,10 @@ from milterd.senders.published import Published
 from milterd.senders.rule import Rule
 from milterd.senders.standing import Reader, Sender
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+_NONCE_BYTES = 12
 MAX_TICKET_BYTES = 2500
 """Sieve cuts a variable off at 4,096 bytes, and base64 adds a third."""
 
@@ -33,29 +39,31 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True):
     """The recipients who get a copy. There are none if they do not fit, and a mailbox then stands for itself."""
 
 
-def _key(secret: bytes) -> bytes:
+def _cipher(secret: bytes) -> "ChaCha20Poly1305":
+    from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305  # Many sites never need this library.
+
     if not secret:
         raise MilterdError("the site's key has not been published yet")
-    return sha256(b"delivery\0" + secret).digest()
+    return ChaCha20Poly1305(sha256(b"delivery\0" + secret).digest())
 
 
 def seal(ticket: Ticket, secret: bytes) -> str:
-    from nacl.secret import SecretBox  # A site without Dovecot never needs this library.
-
-    packed = msgspec.msgpack.encode(ticket)
+    packed, nonce = msgspec.msgpack.encode(ticket), os.urandom(_NONCE_BYTES)
     if len(packed) > MAX_TICKET_BYTES:
         sender = ticket.sender._replace(author=ticket.sender.author[-320:])
         packed = msgspec.msgpack.encode(msgspec.structs.replace(ticket, sender=sender, addresses=[]))
-    return base64.encodebytes(SecretBox(_key(secret)).encrypt(packed)).decode().strip().replace("\n", "\n\t")
+    sealed = nonce + _cipher(secret).encrypt(nonce, packed, None)
+    return base64.encodebytes(sealed).decode().strip().replace("\n", "\n\t")
 
 
 def _unseal(text: str, secret: bytes) -> Ticket:
-    from nacl.exceptions import CryptoError
-    from nacl.secret import SecretBox
+    from cryptography.exceptions import InvalidTag
 
     try:
-        return msgspec.msgpack.decode(SecretBox(_key(secret)).decrypt(base64.b64decode(text)), type=Ticket)
-    except (CryptoError, ValueError):
+        sealed = base64.b64decode(text)
+        packed = _cipher(secret).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+        return msgspec.msgpack.decode(packed, type=Ticket)
+    except (InvalidTag, ValueError):
         raise MilterdError(f"its {TICKET_HEADER} header was not made by this site") from None
 
 
