@@ -124,6 +124,24 @@ def print_new_spam():
     print_table(("Samples", *mail, "Highest points of a notice"), rows)
 
 
+def print_without_spamassassin():
+    from milterd.bayes.starter import read_starter
+    from scripts.build_starter import CORPORA, build_starter
+    from tests.bayes.corpus_models import fit, parts, read
+
+    with public_directory() as folder:
+        build_starter(folder / "starter", [name for name in CORPORA if name != "spamassassin"])
+        starter = read_starter(folder / "starter")
+    rows = []
+    for split in corpora.SPLITS:
+        train, spam, ham = parts("spamassassin", split)
+        model = fit(train, starter=starter).model
+        verdicts = [(each.log_odds, model.reports_spam(each)) for each in map(model.judge, map(read, spam + ham))]
+        rows.append(("spamassassin", split, "milterd", *mistakes(spam + ham, verdicts)))
+    print("\nThe starter that ships has seen `spamassassin`. With one that has not, the figures are these.\n")
+    print_table(COLUMNS, rows)
+
+
 def print_disguises():
     from tests.bayes.corpus_models import caught, disguises, flagged, trained
 
@@ -166,5 +184,6 @@ def run(labelled_by_corpus, splits, filters):
     if unfamiliar_rows:
         print_unfamiliar(ham_by_corpus, unfamiliar_rows)
     if "milterd" in filters and "future" in splits and set(SITES) <= set(labelled_by_corpus):
+        print_without_spamassassin()
         print_new_spam()
         print_disguises()

@@ -25,9 +25,10 @@ def _tail_quantile(ham: Scores) -> float:
     return float(top.mean() + top.std() / expected.std() * (quantile(1 - RISK_AT_TAG) - expected.mean()))
 
 
-def _threshold(ham: Scores, heavy_tailed: bool) -> float:
-    """Start at the starter's threshold, which gives way as ham accumulates, unless the ham's tail is higher."""
-    usual = _MIN_THRESHOLD + (STARTERS_THRESHOLD - _MIN_THRESHOLD) * math.sqrt(MIN_SAMPLES / (MIN_SAMPLES + len(ham)))
+def _threshold(ham: Scores, spam: Scores, heavy_tailed: bool) -> float:
+    """Sink from the starter's threshold as ham accumulates, but only as far as the spam needs and the ham allows."""
+    lowest = _MIN_THRESHOLD + (STARTERS_THRESHOLD - _MIN_THRESHOLD) * math.sqrt(MIN_SAMPLES / (MIN_SAMPLES + len(ham)))
+    usual = float(np.clip(np.quantile(spam, 0.01), lowest, STARTERS_THRESHOLD)) if len(spam) else STARTERS_THRESHOLD
     if len(ham) < _MIN_MEASURED:
         return usual
     if heavy_tailed:  # The textbook model puts a few long good messages above nearly all spam, so it aims at 1%.
@@ -67,7 +68,7 @@ def calibrate(log_odds: Sequence[float], is_spam: Sequence[bool], centre: float,
     ham = np.sort(margins[~labels])[::-1]
     slope, intercept = _logistic_fit(scores, labels, centre)
     return Scale(
-        threshold=centre + MARGIN * _threshold(ham, heavy_tailed),
+        threshold=centre + MARGIN * _threshold(ham, margins[labels], heavy_tailed),
         decade=MARGIN * _decay(ham) * math.log(10),
         slope=slope,
         intercept=intercept,
