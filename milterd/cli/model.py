@@ -65,8 +65,9 @@ def resume(config: Config) -> None:
 @site_options
 def accept(config: Config) -> None:
     """Activate the generation that was held back."""
-    candidate = switching.accept(Site.existing(config))
-    say(f"Model {candidate} is active.")
+    manifest = switching.accept(Site.existing(config))
+    state = "is active" if manifest.ready else "would catch next to no spam, so the starter serves in its place"
+    say(f"Model {manifest.id} {state}.")
 
 
 @model.command()

@@ -45,9 +45,10 @@ def publish(site: Site, **changes: object) -> None:
     prune_generations(site, also=superseded)
 
 
-def switch_to(site: Site, generation: str, pinned: Pin) -> None:
+def switch_to(site: Site, generation: str, pinned: Pin) -> Manifest:
     """Activate a generation that is in the store."""
     manifest = load_generation(site.store.generations / generation).manifest
     is_accepted = generation == read_learning(site).candidate
     accepted = _NONE_HELD_BACK | {"benchmark": manifest.estimate} if is_accepted else {}
     update_learning(site, active=generation, pinned=pinned, **accepted)
+    return manifest

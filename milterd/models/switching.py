@@ -47,15 +47,14 @@ def roll_back(site: Site, generation: str | None = None) -> str:
     return generation
 
 
-def accept(site: Site) -> str:
-    """Activate the generation that the gate held back, and return its ID."""
+def accept(site: Site) -> Manifest:
+    """Activate the generation that the gate held back."""
     with site.database.lock("trainer"):
         follow_site(site)
         candidate = read_learning(site).candidate
         if not candidate:
             raise MilterdError("no generation is held back", "`milterd model list` shows them all")
-        switch_to(site, candidate, Pin.NONE)
-    return candidate
+        return switch_to(site, candidate, Pin.NONE)
 
 
 def resume(site: Site) -> Learning:

@@ -136,8 +136,8 @@ def _publish_through_gate(
     def objection(build: Build, chosen: Sequence[int]) -> str:
         has_user_labels = not all(inputs.entries[at].is_trusted for at in chosen)
         return (
-            gate.useless(in_service, build.estimate)
-            or gate.objection(benchmark if has_user_labels else None, build.estimate, of_users=True)
+            gate.objection(benchmark if has_user_labels else None, build.estimate, of_users=True)
+            or gate.useless(in_service, build.estimate)
             or gate.objection(in_service if unattended else None, build.estimate)
         )
 

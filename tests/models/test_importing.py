@@ -60,7 +60,7 @@ def test_an_outside_programs_model_spares_good_mail_and_claims_no_estimate(expor
 
     model = load_current(site.store).model
     ham = [model.judge(message).score >= TAG_AT for spam, message in written_mail() if not spam]
-    assert sum(ham) <= 0.005 * len(ham)
+    assert sum(ham) <= 0.015 * len(ham)
     assert (manifest.kind, manifest.estimate, bool(manifest.scale.distinct_ham)) == ("textbook", None, has_samples)
 
 

@@ -11,7 +11,7 @@ from milterd.filtering.counters import Counters
 from milterd.filtering.model_source import ModelSource
 from milterd.mailboxes.folders import find_messages
 from milterd.models import gate, switching, trainer
-from milterd.models.manifests import generation_ids
+from milterd.models.manifests import current_manifest, generation_ids
 from milterd.models.registry import Learning, Pin, read_learning
 from milterd.samples import samples
 from milterd.status import site_status
@@ -106,7 +106,7 @@ def test_the_admin_can_accept_what_was_held_back(small_site):
 
     switching.accept(small_site)
 
-    assert (site_status(small_site).model, site_status(small_site).held_back) == (candidate, None)
+    assert (current_manifest(small_site.store).id, site_status(small_site).held_back) == (candidate, None)
 
 
 def test_training_again_does_not_let_held_back_labels_in(small_site):
@@ -217,12 +217,13 @@ def test_what_a_release_stored_as_a_sentence_is_read_as_a_pin(stored, pin):
 
 
 def test_a_rescue_from_a_junk_folder_that_was_trained_clears_the_next_such_mail(small_site):
-    teach(small_site, True, MISSED, MISSED.replace(b"express", b"free"), bulk=True)
+    good = made_up.compose("shop@example.org", "Garden sheds", "Our timber sheds are back, with express shipping")
+    teach(small_site, True, good, good.replace(b"express", b"free"), bulk=True)
     trainer.train(small_site, None)
-    following = MISSED.replace(b"express", b"overnight")
+    following = good.replace(b"express", b"overnight")
     assert verdicts(small_site, following)[0].score >= TAG_AT
 
-    teach(small_site, False, MISSED, by="bob")
+    teach(small_site, False, good, by="bob")
     trainer.apply_corrections(small_site)
 
     assert verdicts(small_site, following)[0].score < TAG_AT
