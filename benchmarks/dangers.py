@@ -72,7 +72,7 @@ def stories(bench):
             print(f"{step['file']:<36}{right:<9}{_verdict(milterd, step):<9}{_verdict(rspamd, step)}")
 
 
-def run(labelled):
-    with Workbench(labelled, 1) as bench:
+def run():
+    with Workbench(corpora.mixed_site(), 1) as bench:
         good_mail(bench.new_folder())
         stories(bench)

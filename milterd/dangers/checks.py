@@ -80,8 +80,7 @@ class Checks:
     def on_sight(self, envelope: Envelope, outline: Outline, headers: Sequence[Header]) -> tuple[Adjustment, ...]:
         policy, found = self._config.policy, []
         self._own.learn(envelope, addressed := addressed_domains(envelope))
-        shown = next((value for name, value in headers if name.lower() == "from"), b"")
-        if impostor := find_impostor(shown, authors_of(headers), addressed, self._own, policy.protected_names):
+        if impostor := find_impostor(headers, addressed, self._own, policy.protected_names):
             found.append(impostor)
         if program := blocked_attachment(outline, policy.blocked_attachments):
             found.append(Adjustment("program", detail=program))

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from itertools import permutations
+from itertools import permutations, product
 
 from milterd.dangers.lookalikes import imitates, readable, skeleton
 from milterd.decisions.adjustments import Adjustment
 from milterd.mail.addresses import domain_of, mailbox_of
+from milterd.mail.authors import authors_of, from_values
 from milterd.mail.disguise import plain_text
-from milterd.mail.headers import header_text
+from milterd.mail.headers import Header, header_text
 from milterd.mail.signs import FREE_MAIL
 from milterd.senders.own_domains import OwnDomains
 
@@ -54,18 +55,13 @@ def _borne_name(text: str, protected_names: Sequence[str]) -> str:
 
 
 def find_impostor(
-    from_value: bytes,
-    authors: Sequence[str],
-    addressed: Collection[str],
-    own: OwnDomains,
-    protected_names: Sequence[str],
+    headers: Sequence[Header], addressed: Collection[str], own: OwnDomains, protected_names: Sequence[str]
 ) -> Adjustment | None:
     """Look-alikes are sought of the recipients' domains only, so that one customer's domain flags no other's mail."""
-    outsiders = [author for author in authors if not own.above(domain_of(author), addressed)]
-    for author in outsiders:
-        for domain in addressed:
-            if imitates(domain_of(author), domain):
-                return Adjustment("look-alike", detail=readable(domain))
+    authors, from_value = authors_of(headers), next(iter(from_values(headers)), b"")
+    for author, domain in product(authors, addressed):
+        if imitates(theirs := author.rpartition("@")[2], domain) and not own.above(theirs, addressed):
+            return Adjustment("look-alike", detail=readable(domain))
     if not (protected_names or from_value.count(b"@") != 1 or b"=?" in from_value or not from_value.isascii()):
         return None
     name = _display_name(from_value, authors)
@@ -76,6 +72,7 @@ def find_impostor(
         is_ours = own.above(shown, addressed) or any(imitates(shown, domain) for domain in addressed)
         if is_ours and mailbox_of(address) not in map(mailbox_of, authors):
             return Adjustment("false-address", detail=address)
+    outsiders = [author for author in authors if not own.above(domain_of(author), addressed)]
     for author in outsiders if protected_names else ():
         for text in (name, author.rpartition("@")[0]):
             if borne := _borne_name(text, protected_names):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 
 from milterd.mail.addresses import canonical, domain_of
@@ -45,12 +46,21 @@ def _addresses_in(text: str) -> list[str]:
     return [address if _WHOLE_ADDRESS.fullmatch(address) else "" for address in found] or [""]
 
 
+def from_values(headers: Sequence[Header]) -> list[bytes]:
+    return [value for name, value in headers if name in _FROM_IN_ANY_CASE]
+
+
+@lru_cache(1024)
+def _usual_author(value: bytes) -> str:
+    usual = _USUAL_FROM.fullmatch(value.decode(errors="replace"))
+    return canonical(usual[1] or usual[2]) if usual else ""
+
+
 def authors_of(headers: Sequence[Header]) -> list[str]:
     """List the canonical addresses in all From headers. An empty one stands for something that could not be read."""
-    values = [value for name, value in headers if name in _FROM_IN_ANY_CASE]
-    is_one = len(values) == 1 and len(values[0]) <= _MAX_FROM_BYTES
-    if is_one and (usual := _USUAL_FROM.fullmatch(values[0].decode(errors="replace"))):
-        return [canonical(usual[1] or usual[2])]
+    values = from_values(headers)
+    if len(values) == 1 and len(values[0]) <= _MAX_FROM_BYTES and (author := _usual_author(values[0])):
+        return [author]
     found: list[str] = []
     for value in values[:MAX_AUTHORS]:
         if len(value) > _MAX_FROM_BYTES:
@@ -63,8 +73,7 @@ def claimed_domains(headers: Sequence[Header], authors: Sequence[str]) -> list[s
     """List the domains of the From addresses. Of a malformed From, a mail program may show any that it names."""
     addresses = list(authors)
     if "" in authors:
-        values = [value for name, value in headers if name in _FROM_IN_ANY_CASE]
-        text = " ".join(map(header_text, values[:MAX_AUTHORS]))
+        text = " ".join(map(header_text, from_values(headers)[:MAX_AUTHORS]))
         addresses += [f"@{domain}" for domain in _SHOWN_DOMAIN.findall(text)]
     # A label that DNS cannot hold gives way to one that does not exist, which leaves the policy of the domain above.
     domains = (_UP_TO_BAD_LABEL.sub("_", domain_of(address)[-240:]) for address in addresses)

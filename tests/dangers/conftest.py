@@ -17,7 +17,7 @@ def dns():
 
 @pytest.fixture(scope="package")
 def mail(dns, trained_original, tmp_path_factory):
-    """A site behind a real Postfix. It rejects from 5 points, which no danger may reach by itself."""
+    """A site behind a real Postfix."""
     store = shutil.copytree(trained_original, tmp_path_factory.mktemp("dangers") / "store", symlinks=True)
     lists = {"client_blocklists": ["failing.example", "clients.example"], "domain_blocklists": ["domains.example"]}
     config = {"policy": POLICY, "dns": {"nameservers": [dns.nameserver], **lists}}

@@ -6,9 +6,13 @@ from tests.proof.zone import OTHER_CLIENT, RELAY
 from tests.rigs.mail import HAM
 from tests.senders.support import header, mail_from, reason
 
-ANN = "ann@example.test"
+ANN, STRICT = "ann@example.test", "strict@example.test"
 MAIN_CF = "virtual_mailbox_domains = example.test lax.test spf-only.test silent.test"
-POLICY = {"reject_at": 5, "relays": [RELAY], "protected_names": ["Marit Oyelaran", "José K. Núñez", "Мария Иванова"]}
+POLICY = {
+    "recipients": {STRICT: {"reject_at": 5}},
+    "relays": [RELAY],
+    "protected_names": ["Marit Oyelaran", "José K. Núñez", "Мария Иванова"],
+}
 
 
 def letter(author, to=ANN, **headers):

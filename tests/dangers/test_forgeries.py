@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from tests.dangers.site import ANN, Site, flagged_for, letter
-from tests.proof.zone import BRANDS, GOOD_CLIENT, OTHER_CLIENT, RELAY
+from tests.dangers.site import ANN, STRICT, Site, flagged_for, letter
+from tests.proof.zone import BRANDS, GOOD_CLIENT, LISTED_CLIENT, OTHER_CLIENT, RELAY
 from tests.rigs.daemon import Milterd
 from tests.rigs.dns import signed, slow_resolver
 from tests.rigs.mail import is_tagged
@@ -84,9 +84,13 @@ HONEST = {
 
 
 @pytest.mark.parametrize("name", FORGED)
-def test_a_forgery_is_tagged_and_not_rejected(mail, name):
+def test_a_forgery_is_tagged(mail, name):
     make, how = FORGED[name]
     assert mail.verdict(make(), **how) == "forged"
+
+
+def test_no_danger_rejects_by_itself(mail):
+    assert mail.verdict(letter(BANK), to=STRICT, client=LISTED_CLIENT) == "forged,blocklist"
 
 
 @pytest.mark.parametrize("name", HONEST)
