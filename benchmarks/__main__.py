@@ -32,10 +32,9 @@ def parse_arguments():
     timing.add_argument("--corpus", default="list", help=f"{CORPUS_HELP} (default: %(default)s)")
     timing.add_argument("--rounds", type=positive, default=5, help="print the median of so many (default: %(default)s)")
 
-    checks = commands.add_parser("dangers", help="good mail that the checks flag, and the stories beside rspamd")
-    checks.add_argument("--corpus", default="list", help="the mail that both are trained on (default: %(default)s)")
+    commands.add_parser("dangers", help="good mail that the checks flag, and the stories beside rspamd")
 
-    for command in (checks, mistakes, timing):
+    for command in (mistakes, timing):
         command.add_argument("--every", type=positive, default=1, metavar="N", help="use only every Nth message")
 
     arguments = parser.parse_args()
@@ -59,7 +58,7 @@ def main():
             mail = {corpus: labelled_mail(corpus, arguments.every) for corpus in arguments.corpora}
             accuracy.run(mail, arguments.split or corpora.SPLITS, arguments.filter or accuracy.FILTERS)
         elif arguments.command == "dangers":
-            dangers.run(labelled_mail(arguments.corpus, arguments.every))
+            dangers.run()
         else:
             speed.run(arguments.sections, labelled_mail(arguments.corpus, arguments.every), arguments.rounds)
     except Unavailable as error:
