@@ -92,7 +92,7 @@ class WeightedFitter:
         rows, (learned, ratio, log_ham, is_strong) = share_rows(
             learned, ratio * is_used, log_ham * is_used, strong != 0
         )
-        weight = np.stack((learned / np.where(ratio == 0, 1, ratio), is_strong * _STRONG_WEIGHT), 1)
+        weight = np.stack((learned / np.where(ratio == 0, np.inf, ratio), is_strong * _STRONG_WEIGHT), 1)
         ratios = Table(self._by_slot(rows), terms_of(*weight.T * ratio))
         resemblance = self._fit_resemblance(chosen, signs, Table(rows, ratios.terms)) if self._written else None
         return Weighted(spam_prior, np.stack((log_ham + ratio, log_ham), 1), weight, ratios, resemblance, signs)

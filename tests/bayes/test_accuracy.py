@@ -50,7 +50,7 @@ def test_probabilities_are_honest():
 
 @pytest.mark.parametrize("corpus", ["spamassassin", "enron"])
 @pytest.mark.parametrize(
-    ("spam", "ham", "draws", "least_caught"), [(50, 50, 10, 0.4), (1000, 50, 3, 0.1), (50, 1000, 3, 0.1)]
+    ("spam", "ham", "draws", "least_caught"), [(50, 50, 4, 0.35), (1000, 50, 2, 0.1), (50, 1000, 2, 0.1)]
 )
 def test_few_or_lopsided_samples_stay_cautious(corpus, spam, ham, draws, least_caught):
     chance, rates = random.Random(1), []

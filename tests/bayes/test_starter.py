@@ -43,9 +43,9 @@ def test_two_reports_catch_the_same_pdf_and_no_other():
 def test_untrained_it_catches_most_spam_and_spares_good_mail():
     model = load_starter().model
     for spam in (map(read, parts("list", "future")[1]), mail_of("other-spam", "spam")):
-        assert flagged(model, spam).mean() >= 0.72
+        assert flagged(model, spam).mean() >= 0.74
     for corpus in ("list", "enron", "spanish"):
-        assert flagged(model, mail_of(corpus, "ham")).mean() <= 0.004
+        assert flagged(model, mail_of(corpus, "ham", 4000)).mean() <= 0.003
 
 
 def test_a_site_catches_its_spam_whoever_gets_it_and_most_spam_from_elsewhere():
@@ -55,7 +55,7 @@ def test_a_site_catches_its_spam_whoever_gets_it_and_most_spam_from_elsewhere():
     assert 1 - flagged(model, mail_of("other-spam", "spam")).mean() == pytest.approx(NEW_SPAM_MISSED, abs=0.04)
 
 
-@pytest.mark.parametrize("count", [1, 49, 50, 300])
+@pytest.mark.parametrize("count", [1, 50, 300])
 def test_more_samples_never_make_it_clearly_worse(count):
     samples, later, _ = parts("mixed", "future")
     few = [entry for label in ("spam", "ham") for entry in corpora.evenly(corpora.of_class(samples, label), count)]

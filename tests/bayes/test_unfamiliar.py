@@ -59,7 +59,8 @@ def test_twenty_reports_teach_spam_in_a_new_language():
 
     model = fit(parts("enron", "future")[0], reported=japanese[:20]).model
 
-    assert flagged(model, map(read, japanese[20:])).mean() >= 0.8
+    # Most of the others copy a bank's real notice word for word, and the language alone must not flag mail.
+    assert flagged(model, map(read, japanese[20:])).mean() >= 0.6
     assert_unfamiliar_mail_passes(model, "enron")
 
 
