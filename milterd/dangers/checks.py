@@ -56,7 +56,9 @@ class _Inquiry:
 
     def check(self, dns: Lookups) -> Findings:
         sole = self.verifiers[0] if self.is_sole_author and self.verifiers else None
-        for domain in self.own if self.health else ():
+        for domain in (
+            list(self.own)[1:] if self.health else ()
+        ):  # A dead zone in the first must not hold up the others.
             ask_for_policy(dns, domain)
         if self.listings:
             self.listings.ask_ahead(dns)

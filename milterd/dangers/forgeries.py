@@ -1,5 +1,6 @@
 """Find mail that fails the DMARC policy of its From domain, or that has no proof for a name of the site's own."""
 
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -39,8 +40,10 @@ class ProofHealth:
         self.trouble = Trouble(store, BROKEN_PROOF)
         self._last_verified = store.senders / "last-verified"
         self._latest: list[tuple[str, str]] = []
+        self._sound_in_a_row, self._next_note = 0, 0.0
 
     def note_failure(self, dns: Lookups, verifier: Verifier) -> None:
+        self._sound_in_a_row = 0
         origin, is_dry = verifier.claim.origin, age_of(self._last_verified) > _DAY
         if any(signature.was_genuine or is_dry for signature in verifier.signatures):
             self._note(verifier.domain, "were changed after they were signed")
@@ -52,6 +55,11 @@ class ProofHealth:
                 self._note(verifier.domain, f"came through {origin.address}, which hides the client that SPF lists")
 
     def note_success(self, domain: str) -> None:
+        """While nothing is amiss, one message a second tells as much as all would."""
+        self._sound_in_a_row += 1
+        if self._sound_in_a_row > WINDOW and time.monotonic() < self._next_note:
+            return
+        self._next_note = time.monotonic() + 1
         if age_of(self._last_verified) > _DAY / 24:
             with suppress(OSError):
                 write_file(self._last_verified, b"", sync=False)

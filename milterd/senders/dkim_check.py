@@ -147,16 +147,16 @@ class Signature:
         )
 
     def _check(self, records: Sequence[bytes]) -> str:
-        unused = {name: list(self._headers.get(name, ())) for name in set(self.signed_names)}
+        unused = {name: self._headers[name].copy() for name in self._headers.keys() & self.signed_names}
         if "dkim-signature" in unused:
             unused["dkim-signature"].remove(self._header)
-        signed = [unused[name].pop() for name in self.signed_names if unused[name]]
+        signed = [unused[name].pop() for name in self.signed_names if unused.get(name)]
         keys = list(filter(None, map(_read_key, records[:2])))
         flags = next((flags for key, flags in keys if self._signs(key, signed)), None)
         self.was_genuine = flags is not None or any(self._signs(key, list(map(_untagged, signed))) for key, _ in keys)
         if flags is None or ("s" in flags and self._signer != self.domain):
             return "bad-signature"
-        if any(unused.get(name) for name in _SHOWN_ONCE):
+        if any(map(unused.get, _SHOWN_ONCE)):
             return "partly-signed"
         if self._body_hash(self._body_form == "relaxed") != self._tags.get("bh"):
             return "partly-signed" if "l" in self._tags else "bad-signature"

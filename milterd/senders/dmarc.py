@@ -60,12 +60,12 @@ def _organization(dns: Lookups, domain: str) -> str:
 
 
 def find_policy(dns: Lookups, domain: str) -> Policy | None:
-    found = {}
-    for name, tags in _walk(dns, domain):
-        if name == domain:
-            return Policy(tags, False)
-        found[name] = tags
-    return Policy(found.get(_organization(dns, domain), tags), True) if found else None
+    if not dns.ask(f"_dmarc.{domain}").has_come:
+        ask_for_policy(dns, domain)
+    if (tags := _tags(dns.records(f"_dmarc.{domain}"))) is not None:
+        return Policy(tags, False)
+    found = dict(_walk(dns, domain))
+    return Policy(found.get(_organization(dns, domain), [*found.values()][-1]), True) if found else None
 
 
 def refuses_unproved_mail(dns: Lookups, domain: str) -> bool:
