@@ -13,7 +13,7 @@ from milterd.bayes.weighted import MARGIN
 
 # Scores here are in margins, measured from that of a message with no evidence.
 _MIN_THRESHOLD = 0.15  # Mail that the model knows nothing about lies at 0, and must not be flagged.
-_MIN_MEASURED, _MOST_EXTRAPOLATED = 10, 0.5
+_MIN_MEASURED, _MOST_EXTRAPOLATED = 10, 0.35
 _USUAL_DECAY, _MIN_DECAY = 0.25, 0.15
 
 
@@ -33,8 +33,10 @@ def _threshold(ham: Scores, spam: Scores, heavy_tailed: bool) -> float:
         return usual
     if heavy_tailed:  # The textbook model puts a few long good messages above nearly all spam, so it aims at 1%.
         return max(usual, float(ham[len(ham) // 100]))
-    # A few dozen messages of different kinds lie far apart, and a curve through them ends far beyond them all.
-    return max(usual, min(_tail_quantile(ham), float(ham[0]) + _MOST_EXTRAPOLATED))
+    # A curve through a few dozen unlike messages ends far beyond them all. That is right only where spam outnumbers
+    # them, since the model then leans towards spam on any mail.
+    beyond = _MOST_EXTRAPOLATED * math.sqrt(max(len(spam) / len(ham), 1))
+    return max(usual, min(_tail_quantile(ham), float(ham[0]) + beyond))
 
 
 def _decay(ham: Scores) -> float:
