@@ -17,7 +17,7 @@ Classifier = Weighted | Textbook
 _LEAST_RESEMBLANCE = STARTERS_THRESHOLD * MARGIN  # With no samples, the resemblance is the starter's own evidence.
 # Good mail, too, has parts that favour spam, so leaving out its headers or one end of its text costs this in log-odds.
 _CUT_COST, _DOUBTFUL_CUT_COST = 3.0, 1.0
-_CLEARLY_GOOD = -1.0
+_CLEARLY_GOOD = -1.0  # In log-odds. Headers and a subject with less evidence than this are not those of padded spam.
 _PADDED_DECADES = 0.5  # Good mail may quote spam, so a part of a message earns at most 7.5 points.
 # The search for padding costs as much as tokenizing. Only mail with so many strong tokens for spam is searched.
 _PADDED_STRONG_TOKENS, _PADDED_STRONG_SHARE = 20, 0.1
