@@ -31,7 +31,8 @@ def blocked_attachment(outline: Outline, blocked: Sequence[str] | None) -> str |
     extensions = DEFAULT_BLOCKED if blocked is None else {entry.strip("*. ").lower() for entry in blocked}
     with_source = {file.archive for file in outline.files if file.archive and file.extension in _SOURCE_CODE}
     for file in outline.files:
-        if file.extension in extensions and not (file.archive in with_source and file.extension in _BESIDE_SOURCE_CODE):
+        is_tool = file.archive in with_source and file.extension in _BESIDE_SOURCE_CODE and not file.is_disguised
+        if file.extension in extensions and not is_tool:
             return f"{file.name} in {file.archive}" if file.archive else file.name
     # Otherwise padding would get any program through.
     return UNLISTED if extensions and "too-many-files" in outline.flaws else None

@@ -26,17 +26,22 @@ _UNICODE_NAME = re.compile(rb"up(..)\x01.{4}", re.DOTALL)  # This extra field ov
 _ARCHIVES = ("zip", "zipx")
 # These are ZIPs too, but open as documents.
 _DOCUMENT = re.compile(r"(?:doc|dot|xl[sat]|pp[ts]|pot|vs[dt])[xmb]|o[dt][tspg]|epub|o?xps|pages|numbers|key|kmz|3mf")
+_DECOYS = (".pdf", ".doc", ".docx", ".xls", ".xlsx", ".rtf", ".txt", ".jpg", ".jpeg", ".png")
 
 Sink = Callable[[bytes, bool], None]
 """Takes the next bytes of a content, and whether they are the last."""
 
 
-def extension(name: str) -> str:
-    """Return the extension that a file has once saved, whatever dots, spaces and invisible marks surround it."""
+def _saved_name(name: str) -> str:
+    """Leave out the dots, spaces and invisible marks that saving drops, or that a reader overlooks."""
     if not (name.isascii() and name.isprintable()):
         unseen = {ord(mark): None for mark in set(name) if unicodedata.category(mark)[0] in "CMZ"}
         name = unicodedata.normalize("NFKC", name.translate(unseen))
-    _, dot, end = name.lower().replace(" ", "").removesuffix("::$data").rstrip(".'\"").rpartition(".")
+    return name.lower().replace(" ", "").removesuffix("::$data").rstrip(".'\"")
+
+
+def extension(name: str) -> str:
+    _, dot, end = _saved_name(name).rpartition(".")
     return end if dot and end.replace("_", "").replace("-", "").isalnum() else ""
 
 
@@ -44,7 +49,7 @@ class Files:
     """What one message carries, including the messages attached to it."""
 
     def __init__(self) -> None:
-        self.found: dict[tuple[str, str], File] = {}
+        self.found: dict[tuple[str, str, bool], File] = {}
         """Only the first name with each extension in each archive, so that no number of others can push one out."""
         self.pdfs: list[tuple[Part, bytearray]] = []
         self.steps = _STEPS
@@ -54,10 +59,11 @@ class Files:
         for written in (name, name.partition("\0")[0]) if "\0" in name else (name,):  # Some programs end it there.
             kind = extension(written)
             if kind and len(kind) <= MAX_NAME_CHARACTERS // 4 and not kind.isdigit():
+                is_disguised = _saved_name(written).removesuffix(kind).rstrip("._").endswith(_DECOYS)
                 if len(self.found) >= MAX_FILES:
                     self.steps = -1
-                elif (archive, kind) not in self.found:
-                    self.found[archive, kind] = File(written[-MAX_NAME_CHARACTERS:], kind, archive)
+                elif (key := (archive, kind, is_disguised)) not in self.found:
+                    self.found[key] = File(written[-MAX_NAME_CHARACTERS:], kind, archive, is_disguised)
 
     def read_pdfs(self) -> None:
         """Put the text and links of each PDF into its part."""

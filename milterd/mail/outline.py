@@ -221,6 +221,8 @@ class Splitter:
                 if name not in fields:
                     fields[name] = value[: max(MAX_VALUES_BYTES - self._value_bytes, _MAX_DELIMITER // 10)]
                     self._value_bytes += len(fields[name])
+                    if name == "content-transfer-encoding" and len(fields[name]) < len(value):
+                        self._files.steps = -1  # An archive in an encoding that we missed could not be listed.
         return fields, file_names
 
     def _is_resource(self, parent: int, content_id: bytes) -> bool:

@@ -35,6 +35,8 @@ class File(msgspec.Struct, array_like=True):
     extension: str
     archive: str = ""
     """The name of the ZIP that lists it."""
+    is_disguised: bool = False
+    """A document's extension comes before its own, as in invoice.pdf.js."""
 
 
 class Part(msgspec.Struct, array_like=True):

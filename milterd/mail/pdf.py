@@ -28,11 +28,21 @@ class _Helper:
                 command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0
             )
 
+    def has_left(self) -> bool:
+        return self._connection.closed or self._connection.poll()
+
     def read(self, files: list[bytearray]) -> list[Content]:
-        self._connection.send(files)
-        if not self._connection.poll(_PATIENCE_SECONDS):
-            raise TimeoutError
-        return msgspec.json.decode(self._connection.recv_bytes(), type=list[Content])
+        # A stuck helper would block the sending as well as the answer. Its end breaks off either.
+        alarm = threading.Timer(_PATIENCE_SECONDS, self._process.kill)
+        alarm.start()
+        try:
+            self._connection.send(files)
+            return msgspec.json.decode(self._connection.recv_bytes(), type=list[Content])
+        except BaseException:
+            self.stop()
+            raise
+        finally:
+            alarm.cancel()
 
     def stop(self) -> None:
         self._connection.close()
@@ -45,18 +55,12 @@ _helpers: dict[int, _Helper] = {}  # By process, since one that was forked must 
 
 
 def read_pdfs(files: list[bytearray]) -> list[Content]:
-    """Return the contents of as many of the first files as could be read. Never raises."""
-    with _lock, suppress(OSError):
-        # A helper that has left for being idle is found out only by asking it.
-        for _ in range(2 if os.getpid() in _helpers else 1):
-            helper = _helpers.pop(os.getpid(), None) or _Helper()
-            try:
-                contents = helper.read(files)
-            except (OSError, EOFError, msgspec.DecodeError) as error:
-                helper.stop()
-                if isinstance(error, TimeoutError):
-                    break
-            else:
-                _helpers[os.getpid()] = helper
-                return contents
+    """Return the content of each file, or none at all if the helper fails."""
+    with _lock, suppress(OSError, EOFError, RuntimeError, msgspec.DecodeError):
+        helper = _helpers.get(os.getpid())
+        if helper and helper.has_left():
+            helper.stop()
+            helper = None
+        helper = _helpers[os.getpid()] = helper or _Helper()
+        return helper.read(files)
     return []

@@ -12,6 +12,7 @@ from pypdf import PdfReader
 MAX_PAGES, MAX_CHARACTERS = 3, 5000
 MAX_LINKS, MAX_LINK_CHARACTERS = 20, 500
 CPU_SECONDS = 0.3  # For all the files of one message.
+FATAL_CPU_SECONDS = 1
 MEMORY_BYTES = 200 << 20
 IDLE_SECONDS = 60
 
@@ -50,6 +51,8 @@ def main() -> None:
     parent = Connection(0)
     while parent.poll(IDLE_SECONDS):
         files = parent.recv()
+        # No handler can run during one long call into C. This signal has none, and so ends the process.
+        signal.setitimer(signal.ITIMER_VIRTUAL, FATAL_CPU_SECONDS)
         found: list[tuple[list[str], list[str]]] = [([], []) for _ in files]
         for file, (texts, links) in zip(files, found, strict=True):
             with suppress(_OutOfTime, Exception):

@@ -143,12 +143,18 @@ def test_the_same_extensions_count_elsewhere(program):
     assert found(multipart(named("source.zip", zipped("a.c")), program))
 
 
+@pytest.mark.parametrize("name", ["invoice.pdf.js", "Scan.JPG      .bat", "order.docx___.cmd"])
+def test_source_code_does_not_excuse_a_script_that_poses_as_a_document(name):
+    assert found(named("a.zip", zipped("a.json", "pdf.js", "make.bat", name))) == f"{name} in a.zip"
+
+
 @pytest.mark.parametrize(
     "padded",
     [
         lambda: named("a.zip", zipped(*[f"a.x{number}" for number in range(5100)], "a.exe")),
         lambda: multipart(*1500 * [b"\nx"], named("a.zip", zipped("a.exe"))),
         lambda: attached(named("a.exe"), 7),
+        lambda: part(f"name=a.zip; x={'a' * 70_000}", zipped("a.exe")).replace(b": base", b":" + b" " * 200 + b"base"),
     ],
 )
 def test_padding_past_the_limits_gets_nothing_through(padded):

@@ -69,17 +69,25 @@ def test_damage_never_costs_the_message():
         assert read_message(with_pdf(damaged[: chance.randrange(300, 2 * len(PITCH))])).text == "see the file."
 
 
-def test_a_helper_that_has_gone_or_is_stuck_is_replaced(monkeypatch):
-    def read_after(sent):
-        assert read_message(with_pdf(PITCH)).doubtful
-        os.kill(pdf._helpers[os.getpid()]._process.pid, sent)
-        with monkeypatch.context() as patch:
-            if sent == signal.SIGSTOP:
-                patch.setattr(pdf, "_PATIENCE_SECONDS", 0.05)
-            return read_message(with_pdf(PITCH))
+def signal_the_helper(number, awaited):
+    assert read_message(with_pdf(PITCH)).doubtful
+    pid = pdf._helpers[os.getpid()]._process.pid
+    os.kill(pid, number)
+    os.waitid(os.P_PID, pid, awaited | os.WNOWAIT)
 
-    assert read_after(signal.SIGSTOP).text == "see the file."
-    assert read_after(signal.SIGKILL).doubtful == "claim your bonus"
+
+def test_a_helper_that_has_gone_is_replaced():
+    signal_the_helper(signal.SIGKILL, os.WEXITED)
+    assert read_message(with_pdf(PITCH)).doubtful == "claim your bonus"
+
+
+@pytest.mark.parametrize("padding", [0, 2 << 20])
+def test_a_stuck_helper_costs_only_the_text_of_one_message(monkeypatch, padding):
+    signal_the_helper(signal.SIGSTOP, os.WSTOPPED)
+    with monkeypatch.context() as patch:
+        patch.setattr(pdf, "_PATIENCE_SECONDS", 0.05)
+        assert read_message(with_pdf(PITCH + bytes(padding))).text == "see the file."
+    assert read_message(with_pdf(PITCH)).doubtful == "claim your bonus"
 
 
 def test_other_mail_loads_nothing_for_pdfs():
