@@ -3,6 +3,7 @@
 A clock that is set a year ahead for a moment must not expire all that is held.
 """
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -18,15 +19,19 @@ def _path(store: Store) -> Path:
     return store.path / "clock"
 
 
-def _stored(store: Store) -> float | None:
+def _last_proven(store: Store) -> float:
+    """A store that was upgraded or restored has no such time yet. Its held mail then shows when it was last in use."""
     with suppress(FileNotFoundError, ValueError):
         return float(_path(store).read_bytes())
-    return None
+    with suppress(FileNotFoundError), os.scandir(store.held_indexed) as files:
+        if any(files):
+            return store.held_indexed.stat().st_mtime
+    return time.time()
 
 
 def proven_time(store: Store) -> float:
-    """It is never later than the machine's clock, which alone counts where no daemon has run yet."""
-    return min(time.time(), _stored(store) or time.time())
+    """It is never later than the machine's clock."""
+    return min(time.time(), _last_proven(store))
 
 
 class Clock:
@@ -37,6 +42,6 @@ class Clock:
 
     def tick(self) -> None:
         before, self._last_tick = self._last_tick, time.monotonic()
-        proven, passed = _stored(self._store) or time.time(), min(self._last_tick - before, TICK_SECONDS)
+        proven, passed = _last_proven(self._store), min(self._last_tick - before, TICK_SECONDS)
         proven = max(proven, min(time.time(), proven + passed * _CATCHING_UP))
         write_file(_path(self._store), repr(proven).encode())
