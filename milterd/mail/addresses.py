@@ -99,9 +99,12 @@ class Scope:
         """Read addresses and @domains as a person typed them."""
         names = []
         for pattern in map(str.strip, patterns):
-            if not (_SCOPE_NAME.fullmatch(pattern) and pattern.isprintable()):
+            name = canonical(pattern)
+            # Without its syntax, `@.` would name no domain, and `""@example.com` a whole one.
+            is_same_kind = domain_of(name) and name.startswith("@") == pattern.startswith("@")
+            if not (_SCOPE_NAME.fullmatch(pattern) and pattern.isprintable() and is_same_kind):
                 raise MilterdError(f"{pattern[:80]!r} is not a recipient", "write user@domain or @domain")
-            names.append(canonical(pattern))
+            names.append(name)
         return cls(tuple(dict.fromkeys(names)))
 
     def covers(self, recipient: str) -> bool:

@@ -37,8 +37,12 @@ def test_a_domain_is_spelled_as_in_dns():
 def test_an_empty_scope_covers_nobody():
     assert not any(Scope.of([]).covers(recipient) for recipient in ("", "bob", "bob@x.example", "@x.example"))
     assert WHOLE_SITE.covers("")
+
+
+@pytest.mark.parametrize("pattern", ["", "bob", "@.", "@(x)", '""@x.example', "(bob)@x.example"])
+def test_a_scope_refuses_what_would_cover_more_than_it_seems_to(pattern):
     with pytest.raises(MilterdError, match="is not a recipient"):
-        Scope.of([""])
+        Scope.of([pattern])
 
 
 def test_an_address_in_a_scope_does_not_cover_one_with_an_extension():
