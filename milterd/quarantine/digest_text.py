@@ -1,11 +1,14 @@
 """The words of the mail that the quarantine sends. Nothing from held mail is a link in them. No I/O is done here."""
 
 import re
+import secrets
 import socket
 import time
 from collections.abc import Sequence
-from email.message import EmailMessage
-from email.policy import SMTPUTF8
+from email.message import Message
+from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
+from email.policy import compat32
 from email.utils import formatdate, make_msgid
 from functools import lru_cache
 from html import escape
@@ -27,8 +30,9 @@ _DOT_IN_HOST = re.compile(
 )
 _DECIMAL = re.compile(r"\W*\d[\d,]*\.\d+\W*")
 _PLAIN_ADDRESS = re.compile(r"(?!.*www\.)[a-z0-9_+=-]+(\.[a-z0-9_+=-]+)*@[a-z0-9.-]+", re.IGNORECASE)
-# A long header that is folded is encoded, which would spoil the address in List-Unsubscribe.
-_POLICY = SMTPUTF8.clone(cte_type="7bit", refold_source="none")
+# The newer policies parse each header that they write, which would be half the cost of a digest. No header is folded,
+# since that would spoil the address in List-Unsubscribe.
+_POLICY = compat32.clone(linesep="\r\n", max_line_length=None)
 _HTML = """\
 <!DOCTYPE html>
 <html lang="en"><head><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -71,17 +75,17 @@ def _remarks(summary: Summary) -> list[str]:
     return [without_links(sentence) for sentence in (summary.standing, *summary.warnings)]
 
 
-def new_digest(author: str, recipients: list[str], subject: str, text: str, now: float) -> EmailMessage:
-    host = socket.gethostname()
-    mail = EmailMessage(_POLICY)
-    mail.set_raw("From", author)
-    mail.set_raw("To", ",\r\n ".join(recipients))
-    mail.set_raw("Subject", subject)
-    mail.set_raw("Date", formatdate(now, localtime=True))
-    mail.set_raw("Message-ID", make_msgid(domain=host))
-    mail.set_raw("Auto-Submitted", "auto-generated")
-    mail.set_raw("X-Auto-Response-Suppress", "All")
-    mail.set_content(text, cte="7bit" if text.isascii() else None)  # An encoding would break the lines of links.
+def new_digest(author: str, recipients: list[str], subject: str, text: str, now: float, html: str = "") -> Message:
+    mail: Message = MIMEText(text, policy=_POLICY)
+    if html:
+        parts = [mail, MIMEText(html, "html", "utf-8", policy=_POLICY)]
+        mail = MIMEMultipart("alternative", secrets.token_hex(), parts, policy=_POLICY)
+    for name, value in (("From", author), ("To", ",\r\n ".join(recipients)), ("Subject", subject)):
+        mail[name] = value.encode().decode("ascii", "surrogateescape")  # An address stays UTF-8, as RFC 6532 has it.
+    mail["Date"] = formatdate(now, localtime=True)
+    mail["Message-ID"] = make_msgid(domain=socket.gethostname())
+    mail["Auto-Submitted"] = "auto-generated"
+    mail["X-Auto-Response-Suppress"] = "All"
     return mail
 
 
@@ -118,10 +122,10 @@ def admins_digest(
     return new_digest(author, list(config.digest_to), subject, text, now).as_bytes()
 
 
-def _to_recipient(address: str, subject: str, paragraphs: Sequence[str], now: float) -> EmailMessage:
+def _to_recipient(address: str, subject: str, paragraphs: Sequence[str], now: float, html: str = "") -> Message:
     """It comes from the recipient's own domain, which the site's DKIM signer can sign for."""
     author = f"Spam filter <postmaster@{domain_of(address)}>"
-    return new_digest(author, [address], subject, "\n\n".join(paragraphs) + "\n", now)
+    return new_digest(author, [address], subject, "\n\n".join(paragraphs) + "\n", now, html)
 
 
 def recipients_digest(
@@ -141,12 +145,11 @@ def recipients_digest(
         items.append("Subject: {}\nFrom:    {}\nHeld:    {}".format(subject, "\n         ".join(lines), when))
         rows.append(_HTML_ITEM.format(escape(subject), "<br>\n".join(map(escape, lines)), when))
     paragraphs = [opening, f"Review your held mail:\n{link}", *items, closing, f"Stop these digests:\n{link}settings"]
-    mail = _to_recipient(address, f"{counted(total, 'message')} held as spam", paragraphs, now)
-    mail.set_raw("List-Unsubscribe", f"<{link}digest-off>")
-    if link.lower().startswith("https:"):  # RFC 8058, 3.1.
-        mail.set_raw("List-Unsubscribe-Post", "List-Unsubscribe=One-Click")
     html = _HTML.format(opening=escape(opening), link=escape(link), items="\n".join(rows), closing=escape(closing))
-    mail.add_alternative(html, subtype="html")
+    mail = _to_recipient(address, f"{counted(total, 'message')} held as spam", paragraphs, now, html)
+    mail["List-Unsubscribe"] = f"<{link}digest-off>"
+    if link.lower().startswith("https:"):  # RFC 8058, 3.1.
+        mail["List-Unsubscribe-Post"] = "List-Unsubscribe=One-Click"
     return mail.as_bytes()
 
 

@@ -29,8 +29,7 @@ from milterd.quarantine.search import recipient_columns, search_text
 from milterd.quarantine.spool import MEGABYTE, HeldEnvelope, damaged_folder, parse_held
 from milterd.quarantine.summaries import Summary, summarise
 from milterd.senders.own_domains import shows_own_domain
-from milterd.storage.clock import proven_time
-from milterd.storage.database import DatabaseError
+from milterd.storage.database import Database, DatabaseError
 from milterd.storage.files import file_lock, finished_files, make_directory, write_file
 from milterd.storage.site import Site
 from milterd.storage.state import Value
@@ -41,7 +40,6 @@ log = logging.getLogger(__name__)
 RECENT_FAMILIES = 500
 _BATCH_BYTES = 16 * MEGABYTE
 _PAIR_BITS = 26
-_MAX_SEARCHED_CHARACTERS = 1000
 _CLOCK_MARGIN_SECONDS = 60  # Another host may still be undoing, by its own clock, what this one would remove.
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # They say nothing about the file.
 
@@ -67,7 +65,7 @@ def _read_arrival(path: Path) -> _Arrival:
     envelope, raw = parse_held(path.name, content)
     outline = split_message(raw)
     summary = summarise(envelope, outline)
-    texts = (outline.header_text(name, _MAX_SEARCHED_CHARACTERS) for name in ("subject", "from", "message-id"))
+    texts = (outline.header_text(name) for name in ("subject", "from", "message-id"))
     senders = (envelope.sender, summary.author_address or envelope.sender)
     search = search_text(senders, *texts, envelope.queue_id, envelope.id)
     return _Arrival(path, content, envelope, summary, search, read_outline(outline))
@@ -83,7 +81,7 @@ def _cause(error: Exception) -> object:
     return error if isinstance(error, MilterdError) else getattr(error, "strerror", None) or repr(error)
 
 
-def _assign_families(connection: sa.Connection, arrivals: Sequence[_Arrival]) -> list[str]:
+def _assign_families(database: Database, connection: sa.Connection, arrivals: Sequence[_Arrival]) -> list[str]:
     """Spam comes in runs, so newcomers are matched against the families that grew most recently."""
     import numpy as np
 
@@ -100,7 +98,7 @@ def _assign_families(connection: sa.Connection, arrivals: Sequence[_Arrival]) ->
         for leader, arrival in zip(leaders, arrivals, strict=True)
     }
     connection.execute(families.delete().where(families.c.id.in_(grown)))
-    connection.execute(families.insert().values(list(grown.values())))
+    database.insert_many(connection, families, list(grown.values()))
     kept = sa.select(families.c.id).order_by(families.c.newest.desc()).limit(RECENT_FAMILIES)
     connection.execute(families.delete().where(families.c.id.not_in(kept)))
     return [ids[leader] for leader in leaders]
@@ -194,7 +192,7 @@ class _Spool:
                 if (row := known.get(arrival.path.name)) and not _is_same(row, arrival):
                     raise MilterdError("another held message has its ID")
             if fresh:
-                rows = map(self._row, fresh, _assign_families(connection, fresh))
+                rows = map(self._row, fresh, _assign_families(database, connection, fresh))
                 connection.execute(held.insert(), list(rows))
                 connection.execute(copies.insert(), [row for item in fresh for row in self._copies(item.envelope)])
             if database.shared:
@@ -239,7 +237,7 @@ class _Spool:
 
     def _finished(self, connection: sa.Connection) -> Sequence[str]:
         """List some of our files that no recipient waits for, and that no undoing can bring back."""
-        is_final = held.c.kept_until < proven_time(self._store) - _CLOCK_MARGIN_SECONDS
+        is_final = held.c.kept_until < time.time() - _CLOCK_MARGIN_SECONDS
         query = sa.select(held.c.id).where(IS_CLOSED, held.c.spool == self._name, is_final)
         return connection.scalars(query.limit(BATCH)).all()
 

@@ -97,8 +97,8 @@ def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[
     telling = waiting[0] if waiting else max(chosen, key=lambda copy: copy.closed or 0)
     undoable = [(row.position in positions, row.closed) for row in rows if row.is_undoable]
     return HeldMessage(
-        *(message.id, telling.state, message.time, message.score, message.size, message.family, message.listed),
-        *(telling.closed, telling.closed_by),
+        **{name: getattr(message, name) for name in ("id", "time", "score", "size", "family", "listed")},
+        **{name: getattr(telling, name) for name in ("state", "closed", "closed_by")},
         expires=expiry_time(site.config.quarantine, message.time, message.noticed, waiting),
         summary=_decode_summary(message.summary),
         copies=visible,
@@ -112,7 +112,7 @@ def load(site: Site, connection: sa.Connection, search: Search, ids: Sequence[st
     marks = (getattr(search, name).label(name) for name in ("is_addressed", "is_wanted", "is_named"))
     undoable = is_undoable(search.reviewer).label("is_undoable")
     columns = (*(copies.c[name] for name in Copy._fields), copies.c.id, undoable, *marks)
-    copy_query = sa.select(*columns).join(held, held.c.id == copies.c.id).where(search.is_visible)
+    copy_query = sa.select(*columns).join(held, held.c.id == copies.c.id).where(in_scope(search.reviewer))
     message_query = sa.select(*(column for column in held.c if column is not held.c.search))
     entries = {}
     for batch in batches(ids):

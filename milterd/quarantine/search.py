@@ -99,6 +99,12 @@ def _is_for(typed: str) -> Condition:
     return _is_among(copies.c.mailbox, [mailbox_of(typed)])
 
 
+def _is_from(sender: str) -> Condition:
+    """The sender is an address or an @domain."""
+    start = "" if sender.startswith("@") else _BEFORE_SENDER
+    return held.c.search.contains(start + sender + _AFTER_SENDER, autoescape=True)
+
+
 def in_scope(reviewer: Reviewer) -> Condition:
     return sa.true() if reviewer.sees_all else _is_among(copies.c.address, reviewer.scope.names)
 
@@ -117,19 +123,15 @@ def _word(text: str, in_part: bool) -> _Word:
     def has_pieces(column: sa.ColumnElement[str]) -> Condition:
         return sa.and_(*(column.contains(piece, autoescape=True) for piece in (user or at, domain) if piece), sa.true())
 
-    columns = held.c.search, copies.c.search
+    in_message, in_recipient = has_pieces(held.c.search), has_pieces(copies.c.search)
     if in_part or not at:
-        return _Word(has_pieces(columns[0]), has_pieces(columns[1]), False)
+        return _Word(in_message, in_recipient, False)
     is_whole = "." in domain
     start = _ADDRESS_STARTS + re.escape(user) + r"(\+[^@ ]*)?@" if user else r"@([\w-]+\.)*"
     pattern = start + re.escape(domain) + (_ADDRESS_ENDS if is_whole else "")
     # The plain comparisons come first because they are many times quicker.
-    is_sender = held.c.search.contains(
-        f"{_BEFORE_SENDER if user else ''}{user}@{domain}{_AFTER_SENDER}", autoescape=True
-    )
-    in_message = has_pieces(columns[0]) & (is_sender | columns[0].regexp_match(pattern))
-    in_recipient = has_pieces(columns[1]) & columns[1].regexp_match(pattern)
-    return _Word(in_message, _is_for(text) if is_whole else in_recipient, True)
+    in_message &= _is_from(f"{user}@{domain}") | held.c.search.regexp_match(pattern)
+    return _Word(in_message, _is_for(text) if is_whole else in_recipient & copies.c.search.regexp_match(pattern), True)
 
 
 def _words(wanted: Filter) -> list[_Word]:
@@ -144,9 +146,7 @@ def _words(wanted: Filter) -> list[_Word]:
 def _message_conditions(wanted: Filter) -> list[Condition]:
     conditions = []
     if wanted.sender:
-        sender = printable(canonical(wanted.sender))
-        piece = ("" if sender.startswith("@") else _BEFORE_SENDER) + sender + _AFTER_SENDER
-        conditions.append(held.c.search.contains(piece, autoescape=True))
+        conditions.append(_is_from(printable(canonical(wanted.sender))))
     if wanted.min_score is not None:
         conditions.append(held.c.score >= wanted.min_score)
     if wanted.max_score is not None:
@@ -173,57 +173,62 @@ def _among_copies(*conditions: Condition) -> Condition:
 
 
 class Search:
-    """With `as_shown`, a copy counts as held if it was held at the time of the filter's `up_to`."""
+    """The conditions that a reviewer's scope and a filter put on messages and on copies.
+
+    With `as_shown`, a copy counts as held if it was held at the time of the filter's `up_to`.
+    """
 
     def __init__(self, reviewer: Reviewer, wanted: Filter, as_shown: bool = False) -> None:
         if wanted.state not in ("held", *FATES):
             raise MilterdError(f"{wanted.state[:40]!r} is not a state", f"use held, {', '.join(FATES)}")
+        self.reviewer, self.wanted, scope = reviewer, wanted, reviewer.scope.names
         all_words, as_shown = _words(wanted), as_shown and bool(wanted.up_to)
-        patterns = [name for name in (wanted.only, wanted.recipient) if name] or reviewer.scope.names
+        patterns = [name for name in (wanted.only, wanted.recipient) if name] or scope
         is_for_mailboxes = bool(patterns) and not any(pattern.startswith("@") for pattern in patterns)
         # All of one person's mail is for their own address, so a piece of that would find it all.
-        sought = 0 if [name[0] == "@" for name in reviewer.scope.names] == [False] else _MAX_RECIPIENT_WORDS
+        sought = 0 if len(scope) == 1 and not scope[0].startswith("@") else _MAX_RECIPIENT_WORDS
         words, further_words = all_words[:sought], all_words[sought:]
-        self.reviewer, self.wanted = reviewer, wanted
-        self.is_visible = in_scope(reviewer)
-        """This condition holds for the copies that the reviewer may see."""
-        self.is_addressed = self.is_visible
-        """This condition holds for those of them that are for the filter's recipient."""
+        self.reads_all = bool(all_words or wanted.sender) and not (wanted.family or is_for_mailboxes)
+        """No index helps, so each query reads every message."""
+
+        def state_of(table: sa.Table) -> sa.ColumnElement[str]:
+            """Hiding the column keeps SQLite from reading every row by way of an index, which is far slower."""
+            return table.c.state + "" if self.reads_all and wanted.state == "held" else table.c.state
+
+        self.is_addressed = in_scope(reviewer)
+        """This condition holds for the copies that the reviewer may see, and that are for the filter's recipient."""
         if wanted.recipient:
             self.is_addressed &= _is_for(wanted.recipient)
         if wanted.only:
             self.is_addressed &= copies.c.address == _key(canonical(wanted.only))
-        in_state = copies.c.state == wanted.state
+        in_state = state_of(copies) == wanted.state
         if as_shown:
             in_state |= copies.c.closed >= reference_time(checked_id(wanted.up_to))
         self.is_wanted = self.is_addressed & in_state
         """This condition holds for those of them that are also in the filter's state."""
-        self.is_named = sa.or_(
-            sa.false(),
-            *(word.in_recipient if word.is_address else word.in_recipient & ~word.in_message for word in words),
-        )
+        naming = (word.in_recipient if word.is_address else word.in_recipient & ~word.in_message for word in words)
+        self.is_named = sa.or_(sa.false(), *naming)
         """This condition holds for a copy whose recipient a word of the search picks out."""
-        self.reads_all = bool(all_words or wanted.sender) and not (wanted.family or is_for_mailboxes)
-        """No index helps, so each query reads every message."""
-        self.messages = _message_conditions(wanted) + [word.in_message for word in further_words]
-        """These conditions hold for the messages that match."""
+
         self.rank: sa.ColumnElement[float] = held.c.rank
         """A blocked sender's mail has a high one. A few mailboxes' mail is quickly sorted by their own blocks."""
         if is_for_mailboxes:
             is_blocked = _has_copy(self.is_addressed, copies.c.is_blocked)
             self.rank = held.c.score + sa.case((is_blocked, BLOCKED_RANK), else_=0)
-        for word in words:
-            in_message = word.in_message
-            if word.is_address:  # A recipient's address means their copy, even if the subject quotes that address too.
-                in_message &= ~_has_copy(self.is_addressed, word.in_recipient)
-            among = _has_copy if wanted.family else _among_copies
-            self.messages.append(in_message | among(word.in_recipient, self.is_wanted))
+
+        self.messages = _message_conditions(wanted) + [word.in_message for word in further_words]
+        """These conditions hold for the messages that match."""
+        self.messages += map(self._matching, words)
         # Few messages are for one mailbox, so the index of mailboxes finds them. For a domain, most may match.
         if is_for_mailboxes or wanted.state != "held":
             self.messages.append(_among_copies(self.is_wanted))
-            return
-        # Hiding the column keeps SQLite from reading every row by way of an index, which is five times slower.
-        state = held.c.state + "" if self.reads_all else held.c.state
-        self.messages.append(state.in_(("held", "closed")) if as_shown else state == "held")
-        if patterns or not reviewer.sees_all or as_shown:
-            self.messages.append(_has_copy(self.is_wanted))
+        else:
+            self.messages.append(state_of(held).in_(("held", "closed")) if as_shown else state_of(held) == "held")
+            if patterns or not reviewer.sees_all or as_shown:
+                self.messages.append(_has_copy(self.is_wanted))
+
+    def _matching(self, word: _Word) -> Condition:
+        in_message = word.in_message
+        if word.is_address:  # A recipient's address means their copy, even if the subject quotes that address too.
+            in_message &= ~_has_copy(self.is_addressed, word.in_recipient)
+        return in_message | (_has_copy if self.wanted.family else _among_copies)(word.in_recipient, self.is_wanted)

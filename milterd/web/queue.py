@@ -34,7 +34,8 @@ def front_page() -> str | Response:
     outcome = take_notices()
     # The mail of a like address must not take the place of what has just been dealt with.
     if not (page.rows or outcome or place.in_part) and "@" in place.q:
-        return redirect(place.url(in_part="yes"))
+        place = place._replace(in_part="yes")
+        page = queries.page(g.site, g.reviewer, place.filter, place.order, PAGE, grouped=is_grouped)
     since = place.filter._replace(up_to="", since=reference_time(up_to) + 0.0005)
     return render_template(
         "list.html",
