@@ -7,12 +7,10 @@ from milterd.config import Config
 from milterd.doctor.dovecot import check_dovecot
 from milterd.doctor.findings import Finding, guarded, warning
 from milterd.doctor.live import check_milter, check_release_listener
-from milterd.doctor.mail_server import MailServer, Postfix
 from milterd.doctor.postconf import find_program, read_postfix
 from milterd.doctor.postfix import check_postfix
 from milterd.doctor.previous_filter import check_previous_filter
-from milterd.doctor.release import check_postfix_release
-from milterd.doctor.release_digest import check_digest
+from milterd.doctor.release import check_digest, check_postfix_release
 from milterd.doctor.senders import check_resolver
 from milterd.doctor.sendmail import check_sendmail
 from milterd.doctor.sendmail_cf import DEFAULT_CF, read_sendmail
@@ -21,24 +19,22 @@ from milterd.storage.layout import Store
 from milterd.system.owner import as_owner
 
 
-def _read_mail_server(config: Config, postfix: Path | None, sendmail: Path | None) -> MailServer | None:
+def _check_mail_server(config: Config, postfix_folder: Path | None, sendmail_cf: Path | None) -> Iterator[Finding]:
     """The two packages conflict, so beside Postfix a sendmail.cf is a leftover."""
-    if postfix or (not sendmail and find_program("postconf")):
-        return read_postfix(config, postfix)
-    return read_sendmail(config, sendmail or DEFAULT_CF) if sendmail or DEFAULT_CF.exists() else None
-
-
-def _check_mail_server(config: Config, postfix: Path | None, sendmail: Path | None) -> Iterator[Finding]:
-    server = _read_mail_server(config, postfix, sendmail)
-    if isinstance(server, Postfix):
-        yield from check_postfix(config, server)
-        yield from check_postfix_release(config, server)
-    elif server:
-        yield from check_sendmail(config, server)
+    if postfix_folder or (not sendmail_cf and find_program("postconf")):
+        postfix = read_postfix(config, postfix_folder)
+        listeners, digest_ends = postfix.listeners, postfix.digest_ends
+        yield from check_postfix(config, postfix)
+        yield from check_postfix_release(config, postfix)
+    elif sendmail_cf or DEFAULT_CF.exists():
+        sendmail = read_sendmail(config, sendmail_cf or DEFAULT_CF)
+        listeners, digest_ends = sendmail.listeners, {}
+        yield from check_sendmail(config, sendmail)
     else:
+        listeners, digest_ends = [], {}
         yield warning("mail server", "found neither Postfix nor Sendmail", "use --postfix-config or --sendmail-cf")
-    yield from check_previous_filter(config.policy, server.listeners if server else [])
-    yield from check_digest(config, server.digest_ends if isinstance(server, Postfix) else {})
+    yield from check_previous_filter(config.policy, listeners)
+    yield from check_digest(config, digest_ends)
 
 
 def _check_contents(config: Config) -> Iterator[Finding]:

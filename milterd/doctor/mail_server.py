@@ -2,15 +2,19 @@
 
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from milterd.config import Config
+from milterd.doctor.findings import Finding, warning
+from milterd.durations import parse_seconds
 from milterd.errors import MilterdError
 from milterd.system.sockets import Address, HostPort, parse_socket
 
 SUBMISSION_PORTS = (465, 587)
+_MAX_WAIT_SECONDS = 60
 
 
 class Milter(NamedTuple):
@@ -79,9 +83,6 @@ class Sendmail(NamedTuple):
     defined: list[Milter]
 
 
-MailServer = Postfix | Sendmail
-
-
 def read_endpoint(spec: str) -> Address | None:
     with suppress(MilterdError):
         return parse_socket(spec)
@@ -110,3 +111,13 @@ def reaches(dialled: Address | None, ours: Address) -> bool:
             return Path(dialled).samefile(ours)
         return os.path.realpath(dialled) == os.path.realpath(ours)
     return False
+
+
+def timeout_problems(config: Config, timeouts: Mapping[str, str], for_verdict: Set[str], fix: str) -> Iterator[Finding]:
+    """`timeouts` are by name, as the mail server's settings write them. `for_verdict` names the waits for a verdict."""
+    for name, text in timeouts.items():
+        wait = parse_seconds(text) or 0
+        if wait > _MAX_WAIT_SECONDS:
+            yield warning("timeouts", f"{name} is {wait} s: a frozen milterd delays mail that long", fix)
+        elif name in for_verdict and wait <= config.milter.scan_seconds:
+            yield warning("timeouts", f"{name} is {wait} s, no longer than milter.scan_seconds", fix)

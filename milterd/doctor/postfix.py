@@ -1,21 +1,22 @@
 """Check that Postfix passes each outside message to milterd once, and keeps mail flowing when milterd is down."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterator
+from itertools import chain, starmap
 from pathlib import Path
 
 from milterd.config import Config
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
-from milterd.doctor.findings import Finding, failure, ok, or_else
-from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, Milter, Postfix
-from milterd.doctor.networks import network_problems
+from milterd.doctor.findings import Finding, failure, ok, or_else, warning
+from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, Milter, Postfix, timeout_problems
 from milterd.doctor.postconf import words
-from milterd.doctor.timeouts import timeout_problems
+from milterd.errors import MilterdError
+from milterd.mail.addresses import Network, parse_network
 from milterd.system.sockets import describe, parse_socket
 
 OPTIONS = "default_action=accept, connect_timeout=5s, command_timeout=10s, content_timeout=30s"
+_LOOPBACK = ("127.", "localhost:")
 
 
 def _option(listener: Listener, milter: Milter, name: str) -> str:
@@ -37,9 +38,6 @@ class _Site:
         """Give the commands that change a setting of this instance of Postfix."""
         commands = (["postconf", *self.postfix.instance, *arguments], ["postfix", *self.postfix.instance, "reload"])
         return " && ".join(map(shlex.join, commands))
-
-    def _without_milters(self, listener: Listener) -> str:
-        return self._edit("-P", f"{listener.service}/smtpd_milters=")
 
     def _move_into_chroot(self) -> str | None:
         """The fix for a socket that no path would let Postfix reach."""
@@ -116,12 +114,49 @@ class _Site:
                 message = f"{listener.service} has an smtpd_proxy_filter, so its milters see no message"
                 yield failure("paths", message, "make that filter a content_filter")
             # A filter hands mail back to a listener of its own, which is marked by turning the filter off.
-            takes_back = listener.overrides.get("content_filter") == "" or re.match(
-                r"127\.|localhost:", listener.service
-            )
+            takes_back = listener.overrides.get("content_filter") == "" or listener.service.startswith(_LOOPBACK)
             if filtered and takes_back and listener not in filtered and listener.port not in (25, *SUBMISSION_PORTS):
                 message = f"mail that the content_filter returns to {listener.service} is scanned twice, and may bounce"
-                yield failure("paths", message, self._without_milters(listener))
+                yield failure("paths", message, self._edit("-P", f"{listener.service}/smtpd_milters="))
+
+
+def _beyond(networks: list[Network], others: list[Network]) -> list[Network]:
+    return [
+        network
+        for network in dict.fromkeys(networks)
+        if not any(network.network_address in other and network.broadcast_address in other for other in others)
+    ]
+
+
+def _network_problems(config: Config, mynetworks: list[str]) -> Iterator[Finding]:
+    """Compare the clients that milterd leaves alone with those that Postfix trusts."""
+    internal = [parse_network(entry) for entry in config.policy.internal_networks]
+    relays = [parse_network(entry) for entry in config.policy.relays]
+    trusted, unread = [], []
+    for entry in mynetworks:
+        try:
+            trusted.append(parse_network(entry))
+        except MilterdError:
+            unread.append(entry)
+    if unread:
+        message = f"mynetworks holds {', '.join(unread)}, which doctor cannot compare"
+        yield warning("networks", message, "check that policy.internal_networks lists the same clients")
+    for network in _beyond(trusted, internal + relays):
+        yield warning(
+            "networks",
+            f"{network} is in mynetworks but not in policy.internal_networks, so its outgoing mail is scanned",
+            f"add {network} to policy.internal_networks, or to policy.relays if it passes on mail from outside",
+        )
+    for network in _beyond(internal, trusted + relays):
+        message = f"{network} is in policy.internal_networks but not in mynetworks, and its mail is never scanned"
+        if network.prefixlen == 0:
+            yield failure("networks", message, f"remove {network} from policy.internal_networks")
+        elif not (unread or network.is_loopback):
+            yield warning("networks", message, "remove it, unless it sends only your own mail")
+    for network in relays:
+        if network.prefixlen == 0:
+            message = f"{network} is in policy.relays, so every client counts as a relay, and no mail is rejected"
+            yield warning("networks", message, "list only your backup MX, proxy or forwarder")
 
 
 def check_postfix(config: Config, postfix: Postfix) -> Iterator[Finding]:
@@ -129,14 +164,9 @@ def check_postfix(config: Config, postfix: Postfix) -> Iterator[Finding]:
     services = ", ".join(listener.service for listener in site.scanning)
     yield from or_else(site.wiring_problems(), ok("postfix", f"milterd scans the mail of {services}"))
     yield from site.socket_problems()
-    if site.scanning:
-        options = (
-            finding
-            for listener in site.scanning
-            for milter in listener.ours
-            for finding in site.option_problems(listener, milter)
-        )
+    if used := [(listener, milter) for listener in site.scanning for milter in listener.ours]:
+        options = chain.from_iterable(starmap(site.option_problems, used))
         yield from or_else(options, ok("default action", "mail flows on when milterd is down"))
     yield from or_else(site.path_problems(), ok("paths", "none scans mail twice or bounces it"))
-    networks = network_problems(config, words(postfix.settings["mynetworks"]))
+    networks = _network_problems(config, words(postfix.settings["mynetworks"]))
     yield from or_else(networks, ok("networks", "policy.internal_networks agrees with mynetworks"))

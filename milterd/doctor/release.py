@@ -1,16 +1,17 @@
-"""Check that released mail meets the site's other checks, and that nothing holds it again or signs it.
+"""Check where digests go, and that released mail meets the site's other checks, and is neither held again nor signed.
 
 The mail server drops a held message, and with it whatever its other checks decided or had still to decide. The
 listener at `quarantine.smtp` must therefore make those checks again.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
 from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, Postfix, Sendmail
 from milterd.doctor.postconf import words
+from milterd.quarantine.expiry import readers
 from milterd.quarantine.smtp import BANNER_WORD
 from milterd.system.sockets import parse_host_port
 
@@ -23,8 +24,8 @@ _AS_DOCUMENTED = "write the listener as docs/quarantine.md shows"
 
 
 class _PostfixRelease:
-    def __init__(self, postfix: Postfix, release: Listener, without_bcc: bool) -> None:
-        self._postfix, self._release, self._without_bcc = postfix, release, without_bcc
+    def __init__(self, postfix: Postfix, release: Listener) -> None:
+        self._postfix, self._release = postfix, release
         self._asks_for_client = BANNER_WORD in release.settings["smtpd_banner"]
 
     def listener_problems(self) -> Iterator[Finding]:
@@ -60,8 +61,6 @@ class _PostfixRelease:
 
     def routing_problems(self, source: Listener) -> Iterator[Finding]:
         for name in _ROUTING:
-            if name == "cleanup_service_name" and self._without_bcc:
-                continue  # Its own cleanup service is what leaves out the BCC copies.
             theirs, ours = (
                 set(words(listener.settings[name])) - {"no_milters"} for listener in (source, self._release)
             )
@@ -92,11 +91,12 @@ class _PostfixRelease:
 
     def problems(self) -> Iterator[Finding]:
         yield from self.listener_problems()
-        if self._without_bcc and "cleanup_service_name" not in self._release.overrides:
-            yield failure(_CHECK, f"{self._release.service} makes BCC copies as any listener does", _AS_DOCUMENTED)
-        if self._postfix.settings["enable_original_recipient"].lower() == "no":
-            message = "Postfix merges an alias with its target, so mail cannot be held for only some recipients"
-            yield warning(_CHECK, message, "set enable_original_recipient = yes")
+        settings = self._postfix.settings
+        ties = [f"{name} is set" for name in _BCC if settings[name]]
+        ties += ["enable_original_recipient is off"] * (settings["enable_original_recipient"].lower() == "no")
+        if ties:
+            message = f"{ties[0]}, so spam that would be held for only some of its recipients is tagged instead"
+            yield warning(_CHECK, message, "unless this Postfix is the host's default, give milterd its MAIL_CONFIG")
         for source in self._postfix.listeners:
             if source is self._release or source.port in SUBMISSION_PORTS or not source.ours:
                 continue  # Its mail is never held.
@@ -105,23 +105,14 @@ class _PostfixRelease:
             yield from self.table_problems(source)
 
 
-def _listens_at(listener: Listener, setting: str | None) -> bool:
-    return bool(setting and listener.port == parse_host_port(setting).port)
-
-
 def _is_for_releases(config: Config, listener: Listener) -> bool:
-    return _listens_at(listener, config.quarantine.smtp) or _listens_at(listener, config.quarantine.smtp_without_bcc)
+    return bool(config.quarantine.smtp and listener.port == parse_host_port(config.quarantine.smtp).port)
 
 
 def check_postfix_release(config: Config, postfix: Postfix) -> Iterator[Finding]:
     for release in (listener for listener in postfix.listeners if _is_for_releases(config, listener)):
         all_well = ok(_CHECK, f"mail released through {release.service} meets the site's other checks")
-        without_bcc = _listens_at(release, config.quarantine.smtp_without_bcc)
-        yield from or_else(_PostfixRelease(postfix, release, without_bcc).problems(), all_well)
-    copying = [name for name in _BCC if postfix.settings[name]]
-    if copying and config.policy.holds_mail and not config.quarantine.smtp_without_bcc:
-        message = f"{copying[0]} is set, so its addresses get a partly held message again when it is released"
-        yield failure(_CHECK, message, "add the listener for quarantine.smtp_without_bcc from docs/quarantine.md")
+        yield from or_else(_PostfixRelease(postfix, release).problems(), all_well)
 
 
 def sendmail_release_problems(config: Config, listener: Listener) -> Iterator[Finding]:
@@ -140,3 +131,25 @@ def sendmail_digest_problems(config: Config, sendmail: Sendmail) -> Iterator[Fin
     if signers and config.policy.holds_mail and config.web.url and not config.quarantine.digest_smtp:
         message = f"digests leave through the release listener, where {signers[0]} does not sign them"
         yield warning(_CHECK, message, "add the listener for quarantine.digest_smtp from docs/quarantine.md")
+
+
+def _described(address: str, ends: list[str]) -> str:
+    places = [f"{end}'s mailbox on this server" if end.replace("-", "").isalnum() else end for end in ends]
+    return address if ends in ([], [address.lower()]) and "@" in address else f"{address} ({', '.join(places)})"
+
+
+def check_digest(config: Config, ends: Mapping[str, list[str]]) -> Iterator[Finding]:
+    """Held mail expires only after someone has been told of it. `ends` is empty if the mail server cannot be asked."""
+    if not config.policy.holds_mail:
+        return
+    addresses, counted = config.quarantine.digest_to, readers(config.quarantine)
+    places = ", ".join(_described(to, ends[to]) if ends else to for to in addresses)
+    goes = f"the admin's digest goes to {places or 'nobody'}"
+    fix = "set quarantine.digest_to to the whole address of a person who reads it"
+    if not counted:
+        kept = "mail expires only if a recipient's own digest listed it" if config.web.url else "no held mail expires"
+        yield warning("digest", f"{goes}, which does not count as telling anyone, so {kept}", fix)
+    elif ends and all(end in ("root", "postmaster", "nobody", "/dev/null") for to in counted for end in ends[to]):
+        yield failure("digest", f"{goes}, so held mail can expire unseen", fix)
+    else:
+        yield ok("digest", goes)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, or_else
-from milterd.doctor.mail_server import Sendmail
+from milterd.doctor.mail_server import Sendmail, timeout_problems
 from milterd.doctor.release import sendmail_digest_problems, sendmail_release_problems
-from milterd.doctor.timeouts import timeout_problems
 from milterd.system.sockets import Address, parse_socket
 
 TIMEOUTS = "C:5s;S:10s;R:30s;E:30s"

@@ -67,18 +67,18 @@ def _settle(connection: sa.Connection, token: str, marks: bytes | bytearray) -> 
 
 
 class ReleaseClaim:
-    def __init__(self, token: str, descriptor: int, recipients: int) -> None:
+    def __init__(self, token: str, descriptor: int) -> None:
         self._token, self._descriptor = token, descriptor
-        self.marks = bytearray([Mark.WAITING] * recipients)
-        self.is_open = False
-        """The database may have rows for this claim."""
+        self.marks = bytearray()
+        """It is empty until copies have been claimed."""
 
     def take(self, connection: sa.Connection, keys: Sequence[CopyKey], reviewer: str) -> None:
         """Claim copies that `claimants` showed to be free in this transaction."""
-        self.is_open, now = True, time.time()
+        self.marks += bytes([Mark.WAITING]) * (1 + max(position for _, position in keys))
+        os.write(self._descriptor, self.marks)
         connection.execute(claims.delete().where(sa.tuple_(claims.c.id, claims.c.position).in_(keys)))
-        rows = [dict(zip(claims.c.keys(), (*key, self._token, reviewer, now), strict=True)) for key in keys]
-        connection.execute(claims.insert(), rows)
+        claim = claims.insert().values(token=self._token, reviewer=reviewer, time=time.time())
+        connection.execute(claim, [{"id": held_id, "position": position} for held_id, position in keys])
 
     def mark(self, positions: Iterable[int], mark: Mark) -> None:
         for position in positions:
@@ -91,23 +91,19 @@ class ReleaseClaim:
 
 
 @contextmanager
-def new_claim(site: Site, recipients: int) -> Iterator[ReleaseClaim]:
+def new_claim(site: Site) -> Iterator[ReleaseClaim]:
     """Give an empty claim on one message, which the block must settle. If it raises, the next indexing does so."""
     token = secrets.token_hex(8)
     path = make_directory(_folder(site)) / token
-    hidden = path.with_name("." + token)
+    hidden = path.with_name("." + token)  # Until it is locked, the file must not look abandoned.
     descriptor = open_private(hidden, os.O_EXCL)
-    claim = ReleaseClaim(token, descriptor, recipients)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-        os.write(descriptor, claim.marks)
         hidden.rename(path)
-        yield claim
-        claim.is_open = False
+        yield ReleaseClaim(token, descriptor)
+        path.unlink()
     finally:
         hidden.unlink(missing_ok=True)
-        if not claim.is_open:
-            path.unlink(missing_ok=True)
         os.close(descriptor)
 
 

@@ -141,11 +141,10 @@ class Review:
                 yield from self._patiently(self._remove, wanted, batch)
             return
         settle_abandoned(site)  # What a failed try delivered must be on record before anything is sent again.
-        config = site.config.quarantine
-        with closing(SmtpClient(config.smtp)) as usual, closing(SmtpClient(config.smtp_without_bcc)) as without_bcc:
-            listeners, waiting = (usual, without_bcc if config.smtp_without_bcc else usual), ids[::-1]
+        waiting = ids[::-1]
+        with closing(SmtpClient(site.config.quarantine.smtp)) as smtp:
             while waiting and not self._stopped:
-                yield self._patiently(self._release, wanted, waiting.pop(), *listeners)
+                yield self._patiently(self._release, wanted, waiting.pop(), smtp)
         entries = {}
         with suppress(DatabaseError):
             entries = {one.id: one for one in queries.selected(site, self.reviewer, Selection(waiting, wanted=wanted))}
@@ -185,39 +184,31 @@ class Review:
         return list(map(sorted_out, ids))
 
     def _remove(self, wanted: Filter, ids: Sequence[str]) -> list[Result]:
-        site, lessons = self.site, {}
-        if self.choice == "confirm":  # Closing a message may remove its file.
-            with site.database.reading() as connection:
+        lessons = {}
+        if self.choice == "confirm":  # The messages are read first, since closing one may remove its file.
+            with self.site.database.reading() as connection:
                 found = self._sort_out(connection, wanted, ids)
-            lessons = {entry.id: self._correction(entry) for entry in found if isinstance(entry, HeldMessage)}
-        with indexing.closing(site) as connection:
+            lessons = {entry.id: self._lesson(entry) for entry in found if isinstance(entry, HeldMessage)}
+        with indexing.closing(self.site) as connection:
             found = self._sort_out(connection, wanted, ids)
             keys = _keys(entry for entry in found if isinstance(entry, HeldMessage))
             keep_until = self.moment + undoing.UNDO_SECONDS if self.undoable else 0
             index.close_copies(connection, keys, FATE_OF[self.choice], self.reviewer.name, self.moment, keep_until)
-        results = [
-            Result(one.id, one, True, one.chosen_copies) if isinstance(one, HeldMessage) else one for one in found
-        ]
+        results = [one if isinstance(one, Result) else Result(one.id, one, True, one.chosen_copies) for one in found]
         return self._teach(results, lessons)
 
-    def _release(self, wanted: Filter, held_id: str, usual: SmtpClient, without_bcc: SmtpClient) -> Result:
-        site, entry, marks, receipt, fault = self.site, None, bytearray(), Receipt([], {}), ""
+    def _release(self, wanted: Filter, held_id: str, smtp: SmtpClient) -> Result:
+        site, entry, marks, message, receipt, fault = self.site, None, bytearray(), b"", Receipt([], {}), ""
         try:
-            with site.database.reading() as connection:
-                (found,) = self._sort_out(connection, wanted, [held_id])
-            if isinstance(found, Result):
-                return found
-            envelope, message = queries.read(site, entry := found)
-            with new_claim(site, len(envelope.recipients)) as claim:
+            with new_claim(site) as claim:
                 with site.database.writing() as connection:
                     (found,) = self._sort_out(connection, wanted, [held_id])
                     if isinstance(found, Result):
                         return found
-                    claim.take(connection, _keys([entry := found]), self.reviewer.name)
-                marks = claim.marks
+                    entry, marks = found, claim.marks
+                    claim.take(connection, _keys([entry]), self.reviewer.name)
                 try:
-                    # When others got the message at once, the mail server made its BCC copies for everyone.
-                    smtp = without_bcc if envelope.delivered_to else usual
+                    envelope, message = queries.read(site, entry)
                     receipt = deliver(smtp, claim, envelope, message, {copy.position for copy in entry.chosen_copies})
                 finally:
                     with indexing.closing(site) as connection:
@@ -229,12 +220,12 @@ class Review:
             if isinstance(error, Unreachable | DatabaseError):
                 is_one_message = isinstance(error, Interrupted)
                 self._stopped = "it was not tried, since the mail server failed" if is_one_message else fault
-        if not (entry and marks):
-            return Result(held_id, entry, False, trouble="fault", note=fault)
+        if not entry:
+            return Result(held_id, None, False, trouble="fault", note=fault)
         result = _release_result(entry, marks, receipt, fault)
-        return self._teach([result], {held_id: self._correction(entry, message)})[0] if result.changed else result
+        return self._teach([result], {held_id: self._lesson(entry, message)})[0] if result.changed else result
 
-    def _correction(self, entry: HeldMessage, message: bytes = b"") -> Correction | str:
+    def _lesson(self, entry: HeldMessage, message: bytes = b"") -> Correction | str:
         """Return what the choice says about a message, or why the message cannot be read."""
         is_spam, sample = self.choice == "confirm", None
         # A recipient's release is as good as a rescue from Junk, unless they were warned of the message.

@@ -8,8 +8,12 @@ from msgspec.structs import replace
 from milterd.config import Config, MilterConfig, PolicyConfig, QuarantineConfig, WebConfig
 from milterd.doctor.mail_server import Listener, Milter, Sendmail
 from milterd.doctor.postconf import read_postfix
-from milterd.doctor.release import check_postfix_release, sendmail_digest_problems, sendmail_release_problems
-from milterd.doctor.release_digest import check_digest
+from milterd.doctor.release import (
+    check_digest,
+    check_postfix_release,
+    sendmail_digest_problems,
+    sendmail_release_problems,
+)
 from tests.quarantine.support import documented_listener
 from tests.rigs.machine import need_program
 
@@ -49,7 +53,8 @@ def postfix(tmp_path):
     ("main_cf", "public", "release", "level", "words"),
     [
         ("", "", DOCUMENTED, "ok", "meets"),
-        ("enable_original_recipient = no", "", DOCUMENTED, "warning", "merges an alias"),
+        ("enable_original_recipient = no", "", DOCUMENTED, "warning", "is tagged instead"),
+        ("always_bcc = archive@example.test", "", DOCUMENTED, "warning", "always_bcc is set"),
         ("content_filter = scan:x", "", PLAIN, "ok", "meets"),
         ("smtpd_client_restrictions = check_client_access hash:FOLDER/refusals", "", PLAIN, "ok", "meets"),
         (f"smtpd_milters = {OURS} {VIRUS}", "", documented_listener(ADDRESS, VIRUS), "ok", "meets"),
@@ -84,17 +89,6 @@ def postfix(tmp_path):
 def test_postfixs_release_listener(postfix, main_cf, public, release, level, words):
     (finding,) = check_postfix_release(settings(), postfix(main_cf, f"{PUBLIC} {public}\n{release}"))
     assert (finding.level, words in finding.message, bool(finding.fix)) == (level, True, level != "ok")
-
-
-def test_a_site_with_bcc_copies_needs_a_second_listener(postfix):
-    def problems(second, **quarantine):
-        server = postfix("always_bcc = archive@example.test", f"{PUBLIC}\n{DOCUMENTED}\n{second}")
-        return [each.message for each in check_postfix_release(settings(**quarantine), server) if each.level != "ok"]
-
-    second = documented_listener("127.0.0.1:10027")
-    assert "always_bcc is set" in problems("")[0]
-    assert "makes BCC copies" in problems(second, smtp_without_bcc="127.0.0.1:10027")[0]
-    assert problems(f"{second} -o cleanup_service_name=no-bcc", smtp_without_bcc="127.0.0.1:10027") == []
 
 
 def test_digests_through_sendmail_must_reach_its_signer():

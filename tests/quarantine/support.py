@@ -127,14 +127,10 @@ def documented_listener(address, milters=""):
 
 
 @contextmanager
-def postfix_site(store, main_cf="", later_milters="", settings=None, without_bcc=None, exempt=None):
+def postfix_site(store, main_cf="", later_milters="", settings=None):
     """A daemon that holds spam, behind a Postfix that has the listener from the manual."""
     address = f"{LOOPBACK}:{free_port()}"
     usual, master_cf = holding(address), documented_listener(address, later_milters)
-    if without_bcc:
-        usual["quarantine"]["smtp_without_bcc"], usual["policy"]["exempt_recipients"] = without_bcc, [exempt]
-        more = re.search(r"(?s)(\n  -o cleanup_service_name=no-bcc.*?)```", MANUAL.read_text())[1]
-        master_cf += "\n" + documented_listener(without_bcc, later_milters) + more
     with Milterd(store, usual | (settings or {})) as daemon:
         main_cf += f"\nsmtpd_milters = {milter_setting(daemon.address)} {later_milters}"
         with Postfix(daemon.address, master_cf=master_cf, main_cf=main_cf) as postfix:

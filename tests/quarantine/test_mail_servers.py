@@ -71,10 +71,14 @@ def test_postfix_delivers_released_mail_unchanged_with_aliases_and_bcc_applied_o
         assert held_by(daemon)[0].encode() in digest
 
 
-def test_postfix_makes_each_bcc_copy_of_partly_held_mail_once(trained_store):
-    ann, bob, second = f"ann@{DOMAIN}", f"bob@{DOMAIN}", f"{LOOPBACK}:{free_port()}"
+def test_postfix_makes_each_bcc_copy_of_partly_held_mail_once(trained_store, monkeypatch):
+    ann, bob = f"ann@{DOMAIN}", f"bob@{DOMAIN}"
     main_cf = f"always_bcc = archive@{DOMAIN}\nrecipient_bcc_maps = inline:{{ {bob}=bobs-deputy@{DOMAIN} }}"
-    with postfix_site(trained_store, main_cf, without_bcc=second, exempt=ann) as (daemon, postfix):
+    policy = holding("")["policy"] | {"exempt_recipients": [ann]}
+    with postfix_site(trained_store, main_cf, settings={"policy": policy}) as (daemon, postfix):
+        monkeypatch.setenv("MAIL_CONFIG", str(postfix.config_directory))  # It is then the host's own Postfix.
+        daemon.kill()
+        daemon.start()
         postfix.send(SPAM, recipients=[ann, bob])
         postfix.send(made_up.GTUBE, recipients=[bob])
 
