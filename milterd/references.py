@@ -70,6 +70,6 @@ def message_of(site: Site, reference: str, dovecot_config: Path | None = None) -
     if held := queries.original(site, reference):
         return held
     record = decision_of(site, reference)
-    if record.action == "reject":
-        raise MilterdError(f"the message {reference} was rejected, so no copy was kept", "ask its sender for it")
+    if record.action in ("reject", "defer"):
+        raise MilterdError(f"the message {reference} was refused, so no copy was kept", "ask its sender for it")
     return _delivered(record, dovecot_config)

@@ -116,5 +116,5 @@ def good_mail_as_own(bench):
     for name in ("list", "enron", "notices"):
         ham = [entry for entry in corpora.entries(name) if not entry.is_spam]
         for model, store in (("untrained", bench.new_folder() / "store"), ("trained", bench.copy_of_store())):
-            what = f"{name}, {model}: most spammed of the last 200"
+            what = f"{name}, {model}: most with sure spam among the last 200"
             report.figure(what, replay(Site(Config(store=str(store))), ham), at_most=49)

@@ -28,9 +28,9 @@ def list_logins(config: Config, as_json: bool) -> None:
     rows = [
         {
             "login": tally.login,
-            "last_hour": tally.recipients_since(now - HOUR),
-            "last_day": tally.recipients_since(now - DAY),
-            "spam_last_hour": tally.spammed_since(now - HOUR),
+            "last_hour": tally.sent_since(now - HOUR).recipients,
+            "last_day": tally.sent_since(now - DAY).recipients,
+            "spam_last_hour": tally.sent_since(now - HOUR).spammed,
             "stopped": tally.switch.is_stopped,
             "state": tally.describe(now),
         }

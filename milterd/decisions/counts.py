@@ -17,6 +17,7 @@ from milterd.storage.database import metadata, storable
 QUARTER_SECONDS = 900  # Every time zone is a whole number of these from UTC.
 SPAM = ("shadow", "tag", "hold", "reject")
 """The actions on spam, from the mildest. In shadow mode spam is recorded as tagged, though nothing is done to it."""
+OWN_MAIL = ("skip", "defer")
 PREVIOUS_FILTER = "previous-filter"
 
 table = sa.Table(
@@ -94,7 +95,7 @@ def _names(recipient: str) -> tuple[str, ...]:
 
 
 def _rows(record: Record) -> Iterator[tuple[str, int, Kind]]:
-    if record.action in ("skip", "defer") or not record.recipients:  # The site's own mail goes mostly to strangers.
+    if record.action in OWN_MAIL or not record.recipients:  # The site's own mail goes mostly to strangers.
         yield "", 0, kind_of(record, record.overall)
         return
     kinds: dict[str, list[Kind]] = {}

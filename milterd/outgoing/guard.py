@@ -1,4 +1,8 @@
-"""Decide, in a worker, whether one of the site's own messages may leave."""
+"""Decide, in a worker, whether one of the site's own messages may leave.
+
+A good circular about money can score as mild spam does, so only sure spam stops a login quickly. Recipients are
+counted, and not messages, so it makes no difference how a mailing is split.
+"""
 
 import socket
 import time
@@ -10,18 +14,25 @@ from milterd.bayes.scale import TAG_AT
 from milterd.config import Config
 from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.mail.envelope import Envelope
-from milterd.outgoing.tally import HOUR, STEP_SECONDS, Switch, Tally, editing, login_named
+from milterd.mail.headers import bare
+from milterd.outgoing.tally import HOUR, STEP_SECONDS, Sent, Switch, Tally, editing, login_named
 from milterd.senders.own_domains import MAILBOX_MAILERS, has_taken_mail
 from milterd.storage.layout import Store
 
-SPAMMED_TO_STOP = 50
-"""A login is stopped when so many of its last outside recipients, within an hour, would have had spam from it."""
-SURE_AT = 10.0
-"""Below these points a message may be a good circular, so it can make up only half of that number."""
+SURE_TO_STOP = 50
+"""A login is stopped when so many of its last outside recipients, within an hour, would have had sure spam from it,"""
+SPAMMED_TO_STOP = 1000
+"""or when more than so many, within an hour, would have had any spam."""
+SURE_AT = 9.0
 
 
 def is_spam(points: float | None) -> bool:
     return points is not None and points >= TAG_AT
+
+
+def sure_level(tags_only: bool, can_enforce: bool) -> float:
+    """The less of the site's good mail a model has seen, the higher it scores a good circular."""
+    return SURE_AT if can_enforce else 20.0 if tags_only else 15.0
 
 
 def _is_passed_on(envelope: Envelope, fields: Mapping[str, bytes]) -> bool:
@@ -33,13 +44,25 @@ def _is_passed_on(envelope: Envelope, fields: Mapping[str, bytes]) -> bool:
     return not envelope.login and (is_bounce or "x-milterd" in fields)
 
 
+def _is_in_outside_name(store: Store, envelope: Envelope, fields: Mapping[str, bytes]) -> bool:
+    """A user's circular bears an address of the site's, while a thief's mail often does not."""
+    home, author = domain_of(envelope.login), domain_of(bare(fields.get("from", b"")))
+    shorter, longer = sorted((home, author), key=len)
+    return bool(shorter) and not f".{longer}".endswith(f".{shorter}") and not has_taken_mail(store, author)
+
+
 def _outside_recipients(store: Store, envelope: Envelope) -> list[str]:
-    """A mailer alone proves little, since mail may also leave by LMTP, and a gateway passes its own on by SMTP."""
+    """A gateway passes its own mail on by SMTP, so a domain that takes outside mail is inside whatever its mailer.
+
+    Mail may also leave by LMTP, so for a login a mailbox's mailer counts only in its own domain. For a client it always
+    counts: that may be a proxy which brings all the incoming mail, and which must never be stopped.
+    """
     home, is_own = ("", domain_of(envelope.login) or domain_of(envelope.sender)), cache(partial(has_taken_mail, store))
     outside = []
     for recipient in envelope.recipients:
         domain = domain_of(address := envelope.address_of(recipient))
-        if not ((domain in home and envelope.mailers.get(recipient, "").lower() in MAILBOX_MAILERS) or is_own(domain)):
+        is_mailbox = envelope.mailers.get(recipient, "").lower() in MAILBOX_MAILERS
+        if not ((is_mailbox and (domain in home or not envelope.login)) or is_own(domain)):
             outside.append(address)
     return outside
 
@@ -49,29 +72,39 @@ def _stopped(tally: Tally) -> str:
     return f"Mail from this sender is stopped {why}; tell postmaster"
 
 
-def refusal(store: Store, config: Config, envelope: Envelope, fields: Mapping[str, bytes], points: float | None) -> str:
+def refusal(
+    store: Store,
+    config: Config,
+    envelope: Envelope,
+    fields: Mapping[str, bytes],
+    points: float | None,
+    sure_at: float = SURE_AT,
+) -> str:
     """Count the message, or else return the text with which to defer it. `points` is None if it has no score."""
     if _is_passed_on(envelope, fields):
         return ""
     outside = _outside_recipients(store, envelope)
-    hashes = [zlib.crc32(mailbox_of(address).encode(errors="replace")) for address in outside]
+    hashes = {zlib.crc32(mailbox_of(address).encode(errors="replace")) for address in outside}
+    is_sure = is_spam(points) and ((points or 0) >= sure_at or _is_in_outside_name(store, envelope, fields))
     limit = config.outgoing.max_recipients_per_hour
     with editing(store, login_named(envelope.login or envelope.client_address)) as tally:
         if tally.switch.is_stopped:
             return _stopped(tally)
         now = max(time.time(), tally.switch.time)
         since = max(now - HOUR, tally.switch.time)
-        if limit and outside and tally.recipients_since(since) + len(outside) > limit:
+        earlier = tally.sent_since(since)
+        if limit and outside and earlier.recipients + len(outside) > limit:
             tally.limited = now
             return f"This sender may write to {limit} outside recipients in an hour; try later, or with fewer"
-        if is_spam(points) and (points or 0) < SURE_AT:
-            hashes = hashes[: SPAMMED_TO_STOP // 2]
-        tally.last |= dict.fromkeys(hashes, (now, is_spam(points)))
+        spammed = len(hashes - tally.last.keys()) if is_spam(points) else 0
+        tally.last |= dict.fromkeys(hashes, (now, is_sure))
         tally.trim(now)
-        if is_spam(points) and tally.spammed_since(since) >= SPAMMED_TO_STOP and not config.policy.shadow:
+        is_too_much = earlier.spammed + spammed > SPAMMED_TO_STOP or tally.surely_spammed_since(since) >= SURE_TO_STOP
+        if is_spam(points) and is_too_much and not config.policy.shadow:
             tally.switch = Switch(now, is_stopped=True)
             return _stopped(tally)
         host = zlib.crc32(socket.gethostname().encode() + bytes(store.path))
         step = max(now // STEP_SECONDS * STEP_SECONDS, tally.switch.time), host
-        tally.volume[step] = tally.volume.get(step, 0) + len(outside)
+        so_far = tally.volume.get(step, Sent())
+        tally.volume[step] = Sent(so_far.recipients + len(outside), so_far.spammed + spammed)
     return ""

@@ -9,8 +9,10 @@ import msgspec
 import sqlalchemy as sa
 
 from milterd.decisions import history
+from milterd.decisions.counts import OWN_MAIL
 from milterd.mail.addresses import canonical
-from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, changed_since, decode, editing, login_named, path_of, read
+from milterd.outgoing import tally as files
+from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, decode, encode, login_named
 from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError, metadata
 from milterd.storage.site import Site
@@ -32,7 +34,7 @@ table = sa.Table(
 
 
 def _send_up(site: Site, since: float) -> None:
-    if not (changed := list(changed_since(site.store, since))):
+    if not (changed := list(files.changed_since(site.store, since))):
         return
     with site.database.writing() as connection:
         now = time.time()
@@ -45,14 +47,8 @@ def _send_up(site: Site, since: float) -> None:
                     continue
                 connection.execute(table.delete().where(this))
             is_stopped = tally.switch.is_stopped
-            values = (
-                tally.login,
-                msgspec.msgpack.encode(tally),
-                stamp,
-                is_stopped,
-                bool(is_stopped and row and row.told),
-            )
-            connection.execute(table.insert().values(values))
+            is_told = bool(is_stopped and row and row.told)
+            connection.execute(table.insert().values((tally.login, encode(tally), stamp, is_stopped, is_told)))
 
 
 def _bring_down(site: Site, condition: sa.ColumnElement[bool]) -> float:
@@ -60,7 +56,7 @@ def _bring_down(site: Site, condition: sa.ColumnElement[bool]) -> float:
     with site.database.reading() as connection:
         rows = connection.execute(table.select().where(condition)).all()
     for row in rows:
-        with editing(site.store, row.login) as tally:
+        with files.editing(site.store, row.login) as tally:
             tally.merge(decode(row.tally), time.time())
     return max((row.stamp for row in rows), default=0.0)
 
@@ -81,11 +77,13 @@ class Sharing:
 def tallies(site: Site, seconds: float = DAY) -> list[Tally]:
     """List the logins that are stopped, and then those that have sent within so many seconds, the busiest first."""
     now = time.time()
-    _send_up(site, now - _LATE_SECONDS)
     with site.database.reading() as connection:
         stored = connection.scalars(sa.select(table.c.tally).where(table.c.stopped | (table.c.stamp > now - seconds)))
-        found = list(map(decode, stored))
-    return sorted(found, key=lambda tally: (not tally.switch.is_stopped, -tally.recipients_since(now - seconds)))
+        found = {tally.login: tally for tally in map(decode, stored)}
+    for own in files.changed_since(site.store, now - _LATE_SECONDS):
+        found.setdefault(own.login, own).merge(own, now)
+    busiest_first = sorted(found.values(), key=lambda tally: tally.sent_since(now - seconds), reverse=True)
+    return sorted(busiest_first, key=lambda tally: not tally.switch.is_stopped)
 
 
 def held_up(site: Site) -> list[Tally]:
@@ -97,7 +95,7 @@ def switch(site: Site, login: str, stop: bool, by: str) -> Tally:
     """Stop or resume a login, and return its tally from before. On this host that holds even if the database fails."""
     with suppress(DatabaseError):
         _bring_down(site, table.c.login == login)
-    with editing(site.store, login) as tally:
+    with files.editing(site.store, login) as tally:
         before = msgspec.structs.replace(tally)
         if stop or tally.is_held_up(time.time()):
             tally.switch = Switch(max(time.time(), tally.switch.time + 0.001), stop, by)
@@ -112,7 +110,7 @@ def is_own_sender(connection: sa.Connection, address: str) -> bool:
     """Tell whether the address is a login, or has lately sent mail from the site or had mail from outside."""
     address = login_named(address)
     return bool(connection.scalar(sa.select(sa.exists().where(table.c.login == address)))) or any(
-        address in map(canonical, [record.sender] if record.action in ("skip", "defer") else record.recipients)
+        address in map(canonical, [record.sender] if record.action in OWN_MAIL else record.recipients)
         for record in history.search(connection, address, _DECISIONS_SEARCHED)
     )
 
@@ -121,7 +119,7 @@ def erase_login(site: Site, login: str) -> None:
     """Forget what a login has sent, unless it is stopped. Other hosts forget it within KEEP_SECONDS."""
     with site.database.writing() as connection:
         connection.execute(table.delete().where(table.c.login == login, ~table.c.stopped))
-    _remove_unless_stopped(path_of(site.store, login))
+    _remove_unless_stopped(files.path_of(site.store, login))
 
 
 def tell_once(site: Site, tell: Callable[[Tally], None]) -> None:
@@ -153,5 +151,5 @@ def prune(site: Site) -> None:
 
 
 def _remove_unless_stopped(path: Path) -> None:
-    if not ((tally := read(path)) and tally.switch.is_stopped):
+    if not ((tally := files.read(path)) and tally.switch.is_stopped):
         path.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -38,23 +39,31 @@ class Switch(msgspec.Struct, frozen=True, order=True):
     """The admin who gave the command. It is empty if milterd stopped the login for sending spam."""
 
 
+class Sent(NamedTuple):
+    """Numbers of outside recipients."""
+
+    recipients: int = 0
+    spammed: int = 0
+
+
 class Tally(msgspec.Struct):
     """This is a stored format: a new field needs a default."""
 
     login: str
     switch: Switch = Switch()
-    volume: dict[tuple[float, int], int] = {}
-    """The number of outside recipients, by the start of a step of time and the host that counted them."""
+    volume: dict[tuple[float, int], Sent] = {}
+    """What was sent, by the start of a step of time and the host that counted it."""
     last: dict[int, tuple[float, bool]] = {}
-    """The hashes of the last outside recipients, each with the time of its last message and whether that was spam."""
+    """The hashes of the last outside recipients, with the time of the last message and whether it was sure spam."""
     limited: float = 0.0
     """The last time at which the hourly limit deferred a message."""
 
-    def recipients_since(self, moment: float) -> int:
-        return sum(count for (start, _), count in self.volume.items() if start >= moment)
+    def sent_since(self, moment: float) -> Sent:
+        steps = [sent for (start, _), sent in self.volume.items() if start >= moment]
+        return Sent(sum(sent.recipients for sent in steps), sum(sent.spammed for sent in steps))
 
-    def spammed_since(self, moment: float) -> int:
-        return sum(is_spam for at, is_spam in self.last.values() if at >= moment)
+    def surely_spammed_since(self, moment: float) -> int:
+        return sum(is_sure for at, is_sure in self.last.values() if at >= moment)
 
     def is_held_up(self, now: float) -> bool:
         return self.switch.is_stopped or self.limited > max(now - HOUR, self.switch.time)
@@ -66,18 +75,18 @@ class Tally(msgspec.Struct):
         return "at its hourly limit" if self.is_held_up(now) else "sending"
 
     def trim(self, now: float) -> None:
-        self.volume = {step: count for step, count in self.volume.items() if step[0] > now - DAY}
+        self.volume = {step: sent for step, sent in self.volume.items() if step[0] > now - DAY}
         if len(self.last) > LAST_RECIPIENTS:
             self.last = dict(sorted(self.last.items(), key=lambda item: (item[1], item[0]))[-LAST_RECIPIENTS:])
 
     def merge(self, other: "Tally", now: float) -> None:
         self.switch, self.limited = max(self.switch, other.switch), max(self.limited, other.limited)
-        self.volume |= {step: max(count, self.volume.get(step, 0)) for step, count in other.volume.items()}
+        self.volume |= {step: max(sent, self.volume.get(step, sent)) for step, sent in other.volume.items()}
         self.last |= {key: max(sent, self.last.get(key, sent)) for key, sent in other.last.items()}
         self.trim(now)
 
 
-decode = msgspec.msgpack.Decoder(Tally).decode
+decode, encode = msgspec.msgpack.Decoder(Tally).decode, msgspec.msgpack.encode
 
 
 def path_of(store: Store, login: str) -> Path:
@@ -89,11 +98,12 @@ def editing(store: Store, login: str) -> Iterator[Tally]:
     """Give this host's tally, and save any change to it. After damage it starts empty, and the database refills it."""
     with os.fdopen(open_private(path_of(store, login)), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        stored, tally = file.read(), Tally(login)
+        tally = Tally(login)
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            tally = decode(stored)
+            tally = decode(file.read())
+        before = encode(tally)
         yield tally
-        if (changed := msgspec.msgpack.encode(tally)) != stored:
+        if (changed := encode(tally)) != before:
             file.seek(0)
             file.write(changed)
             file.truncate()

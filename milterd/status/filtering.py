@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from milterd.config import PolicyConfig
+from milterd.decisions.counts import OWN_MAIL
 from milterd.decisions.records import Record
 from milterd.filtering.policy import Policy
 from milterd.mail.envelope import Envelope
@@ -58,11 +59,10 @@ def disk_notes(store: Store) -> Iterator[Note]:
 def traffic_notes(config: PolicyConfig, records: Sequence[Record]) -> Iterator[Note]:
     """`records` are the newest decisions, newest first."""
     unauthenticated = [record for record in records if record.reason != "authenticated"]
-    if len(unauthenticated) >= _MIN_SKIPPED and all(record.action == "skip" for record in unauthenticated):
+    if len(unauthenticated) >= _MIN_SKIPPED and all(record.action in OWN_MAIL for record in unauthenticated):
         ((client, _),) = Counter(record.client for record in unauthenticated).most_common(1)
-        if Policy(config).reason_to_skip(
-            Envelope(queue_id="", client_address=client)
-        ):  # Otherwise the settings have been mended.
+        is_still_internal = Policy(config).reason_to_skip(Envelope(queue_id="", client_address=client))
+        if is_still_internal:
             yield Note(
                 f"the last {counted(len(unauthenticated), 'message')} were all skipped as internal, most from {client}",
                 f"if outside mail comes through a proxy, a relay or fetchmail there, add {client} to policy.relays",

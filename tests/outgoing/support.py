@@ -4,11 +4,12 @@ import itertools
 
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import first_values, split_headers
-from milterd.outgoing.guard import refusal
+from milterd.models.generations import load_current
+from milterd.outgoing.guard import SURE_AT, refusal, sure_level
 from milterd.outgoing.tally import editing
 from tests.rigs.daemon import json_lines, run_milterd
 
-WES, SPAM, SURE_SPAM, HAM = "wes@example.test", 7.0, 12.0, 0.3
+WES, MILD_SPAM, SPAM, HAM = "wes@example.test", 7.0, 12.0, 0.3
 _numbers = itertools.count()
 
 
@@ -16,12 +17,13 @@ def strangers(count, domain="far.example"):
     return [f"stranger{next(_numbers)}@{domain}" for _ in range(count)]
 
 
-def send(site, points, to=1, fields=(), mailer="smtp", **envelope):
+def send(site, points, to=1, fields=(), mailer="smtp", author=WES, sure_at=SURE_AT, **envelope):
     """Return the refusal, if any. `to` is a list, or a number of new addresses."""
     recipients = strangers(to) if isinstance(to, int) else to
     usual = {"login": WES, "client_address": "127.0.0.1", "sender": WES, "mailers": dict.fromkeys(recipients, mailer)}
     whole = Envelope(queue_id="Q", recipients={recipient: [] for recipient in recipients}, **usual | envelope)
-    return refusal(site.store, site.config, whole, dict.fromkeys(fields, b""), points)
+    headers = dict.fromkeys(fields, b"") | {"from": author.encode()}
+    return refusal(site.store, site.config, whole, headers, points, sure_at)
 
 
 def reached(site, messages, points, each, **how):
@@ -29,19 +31,21 @@ def reached(site, messages, points, each, **how):
     return sum(each for _ in range(messages) if not send(site, points, each, **how))
 
 
+def sure_level_of(site):
+    manifest = load_current(site.store).manifest
+    return sure_level(manifest.tags_only, manifest.scale.can_enforce)
+
+
 def replay(site, entries):
-    """Send each message to as many strangers as it names. Return the highest count against the login."""
+    """Send each message to as many strangers as it names. Return the most recipients of sure spam at any time."""
     scored = json_lines(
         run_milterd("score", "--json", "--store", site.store.path, *(one.path for one in entries)).stdout
     )
-    highest = 0
+    highest, sure_at = 0, sure_level_of(site)
     for entry, verdict in zip(entries, scored, strict=True):
         fields = first_values(split_headers(entry.read())[0])
-        send(
-            site,
-            verdict["score"],
-            max((fields.get("to", b"") + fields.get("cc", b"")).count(b"@"), 1),
-        )
+        named = (fields.get("to", b"") + fields.get("cc", b"")).count(b"@")
+        send(site, verdict["score"], max(named, 1), sure_at=sure_at)
         with editing(site.store, WES) as tally:
-            highest = max(highest, tally.spammed_since(0))
+            highest = max(highest, tally.surely_spammed_since(0))
     return highest

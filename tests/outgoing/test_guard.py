@@ -1,18 +1,21 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from milterd.bayes.scale import TAG_AT
 from milterd.config import Config, OutgoingConfig, PolicyConfig
 from milterd.mail.envelope import Envelope
-from milterd.outgoing.guard import SPAMMED_TO_STOP
+from milterd.outgoing.guard import SURE_TO_STOP
 from milterd.senders.own_domains import OwnDomains
 from milterd.storage.site import Site
-from tests.made_up import CASES
-from tests.outgoing.support import HAM, SPAM, SURE_SPAM, WES, reached, replay, send, strangers
+from tests.made_up import CASES, compose
+from tests.outgoing.support import HAM, MILD_SPAM, SPAM, WES, reached, replay, send, strangers, sure_level_of
 from tests.rigs import corpora
 from tests.rigs.corpora import Entry
+from tests.teaching import verdicts
 
 
 @pytest.fixture
@@ -21,10 +24,11 @@ def site(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("points", "each", "left"), [(SPAM, 1, 49), (SPAM, 10, 40), (SPAM, 100, 100), (SURE_SPAM, 400, 0)]
+    ("points", "each", "left"),
+    [(SPAM, 1, 49), (SPAM, 10, 40), (SPAM, 100, 0), (SPAM, 400, 0), (MILD_SPAM, 10, 1000), (MILD_SPAM, 400, 800)],
 )
 def test_a_burst_is_stopped_with_all_further_mail_of_that_login_alone(site, points, each, left):
-    assert reached(site, 400 // each, points, each) == left
+    assert reached(site, 1200 // each, points, each) == left
     assert "sent spam" in send(site, HAM, login=WES.upper(), mailer="virtual")
     assert send(site, HAM, login="ann@example.test") == send(site, HAM, login="") == ""
 
@@ -42,17 +46,27 @@ def test_neither_earlier_good_mail_nor_some_between_hides_a_burst(site):
 
 def test_volume_a_circular_and_forwarded_spam_stop_nobody(site):
     abuse_desks = strangers(3)
-    assert reached(site, 500, HAM, 1) + reached(site, 1, SPAM, 500) + reached(site, 3, HAM, 500) == 2500
-    assert not any(send(site, SURE_SPAM, abuse_desks) for _ in range(100))
+    assert reached(site, 500, MILD_SPAM, 1) + reached(site, 1, MILD_SPAM, 400) + reached(site, 3, HAM, 500) == 2400
+    assert not any(send(site, SPAM, abuse_desks) for _ in range(100))
     assert reached(site, 100, None, 10) == 1000
 
 
 def test_only_outside_recipients_count_whatever_the_sender_and_the_mailer_claim(site):
     OwnDomains(site.store).learn(Envelope(queue_id="Q", client_address="192.0.2.1"), {"behind.example": "relay"})
-    assert send(site, SURE_SPAM, strangers(100, "example.test"), mailer="virtual") == ""
-    assert send(site, SURE_SPAM, strangers(100, "behind.example")) == ""
-    assert send(site, SURE_SPAM, 100, mailer="lmtp", sender="anyone@far.example")
-    assert send(site, SURE_SPAM, strangers(100, "far.example"), login="bare", sender="anyone@far.example")
+    assert send(site, SPAM, strangers(100, "example.test"), mailer="virtual") == ""
+    assert send(site, SPAM, strangers(100, "behind.example")) == ""
+    assert send(site, SPAM, 100, mailer="lmtp", sender="anyone@far.example")
+    assert send(site, SPAM, strangers(100, "far.example"), login="bare", sender="anyone@far.example")
+
+
+@pytest.mark.parametrize(("author", "left"), [("Bank <x@bank.example>", 40), ("news@lists.example.test", 400)])
+def test_mild_spam_in_an_outside_name_is_no_circular(site, author, left):
+    assert reached(site, 40, MILD_SPAM, 10, author=author) == left
+
+
+def test_a_proxy_that_brings_incoming_mail_as_an_internal_client_is_never_stopped(site):
+    for user in strangers(100, "example.test"):
+        assert send(site, SPAM, [user], mailer="lmtp", login="", sender="anyone@far.example") == ""
 
 
 def test_old_spam_is_forgotten(site, monkeypatch):
@@ -80,7 +94,7 @@ def test_the_hourly_limit_defers_only_what_is_over_it_and_lifts_itself(site, mon
 
 def test_shadow_mode_stops_nobody(site):
     site.config = replace(site.config, policy=PolicyConfig(shadow=True))
-    assert reached(site, 40, SURE_SPAM, 10) == 400
+    assert reached(site, 40, SPAM, 10) == 400
 
 
 def test_a_damaged_file_starts_anew(site):
@@ -96,10 +110,17 @@ def test_real_good_mail_stops_nobody(request, site, trained):
     if trained:
         site = Site(Config(store=str(request.getfixturevalue("corpus_store"))))
     ham = [[entry for entry in corpora.entries(name) if not entry.is_spam] for name in ("list", "enron", "notices")]
-    assert replay(site, [entry for entries in ham for entry in entries[-500:]]) < SPAMMED_TO_STOP
+    assert replay(site, [entry for entries in ham for entry in entries[-500:]]) < SURE_TO_STOP
     assert send(site, HAM) == ""
+
+
+def test_no_good_circular_is_sure_spam_to_the_starter(site):
+    """The circulars are model-written, and many are about money. Each has its subject on its first line."""
+    texts = Path(__file__).with_name("circulars.txt").read_text().format(name="Kim").split("\n\n")
+    scores = [verdict.score for verdict in verdicts(site, *(compose(WES, *text.split("\n", 1)) for text in texts))]
+    assert TAG_AT < max(scores) < sure_level_of(site)
 
 
 def test_an_untrained_site_stops_the_storys_burst(site):
     burst = Entry("spam", CASES / "stories/stolen-login/2-burst.eml")
-    assert replay(site, [burst] * 60) == SPAMMED_TO_STOP and send(site, HAM)
+    assert replay(site, [burst] * 60) == SURE_TO_STOP and send(site, HAM)

@@ -31,7 +31,7 @@ def test_hosts_add_up_their_counts_and_share_a_stop_a_resume_and_one_mail(hosts)
     told = []
     for host in (first, second, first):
         sharing.tell_once(host, told.append)
-    assert [(tally.login, tally.recipients_since(0)) for tally in told] == [(WES, 40)]
+    assert [(tally.login, tally.sent_since(0).recipients) for tally in told] == [(WES, 40)]
 
     sharing.switch(first, WES, stop=False, by="root")
     share()
@@ -65,6 +65,11 @@ def test_a_stop_outlasts_the_hosts_files_and_idleness_but_other_logins_do_not(si
     Sharing(site).keep_up()
     assert "by the admin" in send(site, HAM)
     assert [tally.login for tally in sharing.tallies(site)] == [WES]
+
+
+def test_resuming_a_mistyped_login_leaves_no_trace(site):
+    sharing.switch(site, "wse", stop=False, by="root")
+    assert sharing.tallies(site) == []
 
 
 def test_erasing_forgets_a_login_but_lifts_no_stop(site):
