@@ -119,7 +119,7 @@ class _Reader:
         labels = " ".join([picture.label for picture in page.pictures])
         if len(labels) - len(page.pictures) > len(text) - text.count(" ") and labels.strip():
             body.doubtful_texts.append(labels)
-        if page.hidden_words() > _HIDDEN_WORDS:
+        if page.hides_more_words_than(_HIDDEN_WORDS):
             self._signs.add("hidden-text")
         if not page.is_complete and len(text.split(maxsplit=_ENOUGH_WORDS)) <= _ENOUGH_WORDS:
             self._signs.add("too-complex")

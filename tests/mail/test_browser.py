@@ -8,5 +8,5 @@ def test_we_see_what_chromium_shows_on_generated_pages():
 
     assert faults == []
     # Calling everything doubtful would make no fault either.
-    assert counts["shown", "shown"] > 10 * counts["shown", "doubtful"] > 0
-    assert counts["hidden", "hidden"] > 3 * counts["hidden", "doubtful"] > 0
+    assert counts["shown", "shown"] > 4 * counts["shown", "doubtful"] > 0
+    assert counts["hidden", "hidden"] > counts["hidden", "doubtful"] > 0

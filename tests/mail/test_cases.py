@@ -7,7 +7,7 @@ from tests.made_up import CASES, read_message
 
 FOLDER = CASES / "reading"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.eml"))
-WITH_TESTS_OF_THEIR_OWN = ("text-", "crash-", "attached-svg", "calendar-invite-alternative")
+WITH_TESTS_OF_THEIR_OWN = ("text-", "crash-", "attached-svg", "calendar-invite-alternative", "layout-fade-in")
 LOANS = "link:cheap-loans.example.net"
 
 
@@ -40,6 +40,10 @@ def test_styled_letters_leave_a_sign(name):
 @pytest.mark.parametrize("name", ["layout-fade-in", "layout-outlook-only"])
 def test_ordinary_layouts_leave_no_sign(name):
     assert read(name).facts == []
+
+
+def test_text_that_fades_in_counts_towards_spam():
+    assert read("layout-fade-in").doubtful == read("layout-control").text
 
 
 def test_a_drawings_text_and_links_count_towards_spam():

@@ -9,13 +9,15 @@ from itertools import chain
 from typing import NamedTuple
 
 from milterd.mail.caching import cached_large
-from milterd.mail.html.properties import ALIASES, INHERITED, READERS, SHORTHANDS, Value
+from milterd.mail.html.properties import INHERITED, READERS, SHORTHANDS, Value, is_unusual
 from milterd.mail.html.syntax import SPACE, lower
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, UnknownValueError
 
 NEVER, ELSEWHERE, PERHAPS, ALWAYS = range(4)
 """When a rule applies. ELSEWHERE is only for some readers, such as those with a phone or in dark mode."""
 INHERIT = "inherit"
+DRAWN = "drawn"
+"""A property of our own, which no style can reset: whether an element shows its text in a way that we follow."""
 Values = frozenset[Value]
 
 
@@ -25,27 +27,25 @@ class Declaration(NamedTuple):
     value: Value
     is_certain: bool = True
     """If not, its value is added to the weaker ones and does not replace them."""
-    uses_variables: bool = False
-    """Its value is the one that it has where no variable is set."""
 
 
 Declarations = tuple[Declaration, ...]
+IN_DOUBT = (Declaration(False, DRAWN, DOUBTFUL),)
 UNSET = {name: INHERIT if name in INHERITED else initial for name, (_, initial) in READERS.items()}
 
 _MAX_VALUE, _MAX_VALUES = 300, 8
 _KEYWORDS = (INHERIT, "initial", "unset", "revert", "revert-layer")
 _IMPORTANT = re.compile(rf"![{SPACE}]*important\Z")
-_VARIABLE = re.compile(r"var\( *--[^(),]*(?:,((?:[^()]|\([^()]*\))*))?\)")
 # Browsers accept a length without its unit, or a colour without its "#", only in a page that has no modern DOCTYPE.
 _QUIRK = re.compile(r"[-+]?[0.]*+[1-9][0-9.]*|[0-9a-f]{6}|[0-9a-f]{3}")
-_TAKES_NUMBERS = ("opacity", "zoom", "scale", "z-index", "line-height")
+_TAKES_NUMBERS = ("opacity", "line-height")
 
 
 def _values(name: str, value: str) -> dict[str, Value]:
     """Return the properties that a declaration sets, which are none if it is invalid."""
     expand, names = SHORTHANDS.get(name, (None, (name,)))
     try:
-        if len(value) > _MAX_VALUE or "var(" in value or (value == INHERIT and name in ("display", "all")):
+        if len(value) > _MAX_VALUE or "var(" in value or (value == INHERIT and name == "display"):
             raise UnknownValueError
         if value in _KEYWORDS:
             return {part: READERS[part][1] if value == "initial" else UNSET[part] for part in names}
@@ -59,21 +59,17 @@ def _values(name: str, value: str) -> dict[str, Value]:
 @cached_large
 def _declaration(text: str) -> Declarations:
     name, _, written = text.partition(":")
-    name, written = lower(name.strip(SPACE)), written.strip(SPACE)
-    name = ALIASES.get(name, name)
-    if name.startswith(("--", "animation")):  # Of a variable, we note only that one is set.
-        return (Declaration(False, "--" if name[0] == "-" else name[:30], written[:_MAX_VALUE]),)
-    value, important = _IMPORTANT.subn("", lower(written))
-    if not (name in READERS or name in SHORTHANDS) or not (value := value.rstrip(SPACE)) or "!" in value:
+    name = lower(name.strip(SPACE))
+    value, important = _IMPORTANT.subn("", lower(written.strip(SPACE)))
+    if not (value := value.rstrip(SPACE)) or "!" in value:
         return ()
-    if "var(" in value:
-        plain = _VARIABLE.sub(lambda found: f" {found[1] or '!'} ", value[: _MAX_VALUE + 1]).strip(SPACE)
-        found = ("!" not in plain and plain and _values(name, plain)) or _values(name, "unset")
-        return tuple([Declaration(bool(important), *setting, True, True) for setting in found.items()])
+    if name == "all":
+        return (*IN_DOUBT, Declaration(bool(important), "display", DOUBTFUL))
+    name = "opacity" if name == "-webkit-opacity" else name
+    if name not in READERS and name not in SHORTHANDS:
+        return IN_DOUBT if is_unusual(name.removeprefix("-webkit-"), value) else ()
     is_quirk = name not in _TAKES_NUMBERS and _QUIRK.fullmatch(value) is not None
     found = _values(name, "#" + value if is_quirk and name.endswith("color") else value)
-    if name == "all" and found:
-        found["animation"] = "none"
     # Where we cannot tell that a value is valid, it must not wipe out the one before it.
     is_certain = not (is_quirk or value.startswith("revert") or ("(" in value and SHOWN in found.values()))
     return tuple([Declaration(bool(important), *setting, is_certain) for setting in found.items()])
@@ -92,10 +88,10 @@ def under_condition(found: Declarations, when: int) -> Declarations:
     return found if when == ALWAYS else tuple([it._replace(is_certain=False) for it in found])
 
 
-def winners(weakest_first: Iterable[Declaration], with_variables: bool = False) -> dict[str, Values]:
+def winners(weakest_first: Iterable[Declaration]) -> dict[str, Values]:
     won: dict[str, Values] = {}
-    for _, name, value, is_certain, uses_variables in sorted(weakest_first, key=lambda it: it.is_important):
-        values = frozenset([DOUBTFUL if uses_variables and with_variables else value])
+    for _, name, value, is_certain in sorted(weakest_first, key=lambda it: it.is_important):
+        values = frozenset([value])
         if not is_certain:
             values |= won.get(name) or {UNSET.get(name, DOUBTFUL)}
         won[name] = values if len(values) <= _MAX_VALUES else frozenset([DOUBTFUL])

@@ -2,13 +2,11 @@
 
 from turbohtml import Element, Namespace
 
-from milterd.mail.html.cascade import Declaration, Declarations, declarations
+from milterd.mail.html.cascade import DRAWN, IN_DOUBT, Declaration, Declarations, declarations
 from milterd.mail.html.syntax import lower
-from milterd.mail.html.values import DOUBTFUL, HIDDEN, attribute_colour
+from milterd.mail.html.values import HIDDEN, attribute_colour
 
-DRAWN = "drawn"
-"""A property of our own, which no style can change: whether this kind of element shows its text at all."""
-PRESENTATIONAL = "[color],[bgcolor],[background],[text],[hidden],[popover],dialog[open]"
+PRESENTATIONAL = "[color],[bgcolor],[background],[text],[hidden],[popover]"
 """The attributes that stand for CSS, less the size of a font, which is very common and can hide nothing."""
 
 _STYLES = {
@@ -16,14 +14,13 @@ _STYLES = {
     "figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr html legend li listing main menu nav ol optgroup "
     "option p plaintext pre search section summary ul xmp",
     "display:table": "table tbody td tfoot th thead tr",
-    "display:none": "datalist dialog head iframe noembed noframes rp script style template title",
+    "display:none": "datalist head iframe noembed noframes rp script style template title",
     "display:inline-block": "button marquee select textarea",
     "white-space:pre": "listing plaintext pre textarea xmp",
     "color:linktext": "a",
-    "color:black;background:buttonface;font-size:small": "button select textarea",
-    "color:black;background:white;position:absolute": "dialog",
+    "color:black;background:buttonface;font-size:small": "button",
     "color:black;background:yellow": "mark",
-    "padding:1px": "button dialog fieldset",
+    "padding:1px": "button fieldset",
     "font-size:smaller": "small sub sup h5 h6",
     "font-size:larger": "big h3",
     "font-size:1.5em": "h2",
@@ -31,12 +28,12 @@ _STYLES = {
 }
 # Mail programs differ on these, or show their text only after a click or in place of what they cannot play.
 # Even where a style reveals one of the last five, it may lie in the hidden head of the page.
-_IN_DOUBT = "audio canvas details math meter noscript object option progress select svg textarea video "
+_IN_DOUBT = "audio canvas details dialog math meter noscript object option progress select svg textarea video "
 _IN_DOUBT += "noembed noframes script style title"
 _HAS_BACKGROUND = ("body", "table", "tr", "td", "th", "marquee", "tbody", "thead", "tfoot")
 
-DEFAULTS: dict[str, Declarations] = dict.fromkeys(_IN_DOUBT.split(), (Declaration(False, DRAWN, DOUBTFUL),))
-DEFAULTS |= dict.fromkeys(("iframe", "template"), (Declaration(False, DRAWN, HIDDEN),))
+DEFAULTS: dict[str, Declarations] = dict.fromkeys(_IN_DOUBT.split(), IN_DOUBT)
+DEFAULTS |= dict.fromkeys(("iframe", "template"), (Declaration(True, DRAWN, HIDDEN),))
 for _style, _names in _STYLES.items():
     DEFAULTS |= {name: DEFAULTS.get(name, ()) + declarations(_style) for name in _names.split()}
 BLOCKS = f"{_STYLES['display:block']} {_STYLES['display:table']}".split()
@@ -54,10 +51,6 @@ def presentation(element: Element) -> str:
         style += f"color:{attribute_colour(value('text') or '')};" if tag == "body" else ""
     elif element.namespace is not Namespace.HTML:
         return ""
-    elif tag == "dialog" and value("open") is not None:
-        return "display:block" if value("hidden") is None else ""
-    if value("popover") is not None:
-        return style + "display:none;position:fixed;padding:1px;color:black;background:white"
-    if (hidden := value("hidden")) is None:
-        return style
-    return style + ("content-visibility:hidden" if lower(hidden) == "until-found" else "display:none")
+    if lower((hidden := value("hidden")) or "") == "until-found" or value("popover") is not None:
+        return style + "all:unset"  # This leaves the element in doubt.
+    return style if hidden is None else style + "display:none"

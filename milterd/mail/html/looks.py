@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
-from turbohtml import Document, Element
+from turbohtml import Document, Element, Node
 
 from milterd.mail.budget import Budget
 from milterd.mail.caching import cached_large
@@ -17,9 +17,7 @@ _STEPS_PER_STYLE = 20
 _SAFE_CHARACTERS = 20_000_000
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
 _MAX_REOPENED = 16  # Where formatting goes on in the next block, the parser reopens so many, and a browser all.
-_REOPENED = ">".join(_MAX_REOPENED * [f":is({','.join(_FORMATTING)})"])
-_TABLE_IN_SELECT = "td select ~ table"  # Browsers differ on whether a table ends a select that is still open.
-_UNKNOWN = effects("", declarations("all:inherit"))
+_UNKNOWN = effects("", declarations("all:unset"))
 _MODERN, _QUIRKY = Style(), Style(table_colours=Style().colours)
 _SUSPECT_KINDS = [
     tag for tag, found in DEFAULTS.items() if may_hide(it for it in found if it.value not in ("block", "table"))
@@ -48,6 +46,16 @@ def _size(document: Document, length: int, budget: Budget) -> int:
     return before - budget.left
 
 
+def _misplaced(document: Document) -> set[Node | None]:
+    """Find the elements whose contents a browser may put elsewhere."""
+    deep: set[Node | None] = set(document.iter_elements(_FORMATTING))
+    deep = deep if len(deep) > 2 * _MAX_REOPENED else set()
+    for _ in range(_MAX_REOPENED - 1):
+        deep = deep and {element for element in deep if element and element.parent in deep}
+    # Browsers differ on whether a table ends a select that is still open.
+    return deep | {table.parent for table in document.select("td select ~ table")}
+
+
 class Looks:
     def __init__(self, document: Document, length: int, is_quirky: bool, budget: Budget) -> None:
         """Raises TooComplexError if the page's styles do not fit the budget."""
@@ -55,10 +63,7 @@ class Looks:
         self._budget = budget
         self._styles: dict[object, Style] = {document: _QUIRKY if is_quirky else _MODERN}
         self._known: dict[object, Style] = {}
-        self._misplaced: set[object] = set()
-        if len(list(document.iter_elements(_FORMATTING))) > 2 * _MAX_REOPENED:
-            self._misplaced.update(document.select(_REOPENED))
-        self._misplaced.update(table.parent for table in document.select(_TABLE_IN_SELECT))
+        self._misplaced = _misplaced(document)
         styled = document.select("[style]")
         styles = [element.attr("style") or "" for element in styled]
         if styles:
@@ -103,8 +108,7 @@ class Looks:
     def _effects(self, tag: str, hints: str, inline: str, rules: Sequence[int]) -> Effects:
         own = _read_style(inline)[0]
         self._budget.spend(_STEPS_PER_STYLE + len(own) + sum(len(self.sheet.rules[number]) for number in rules))
-        if not (rules or self.sheet.has_animations):
+        if not rules:
             return _unruled_effects(f"{tag}\0{hints}\0{inline}")
         ruled = tuple(found for number in rules for found in self.sheet.rules[number])
-        declared = DEFAULTS.get(tag, ()) + _read_style(hints)[0] + ruled + own
-        return effects(tag, declared + self.sheet.animated(declared))
+        return effects(tag, DEFAULTS.get(tag, ()) + _read_style(hints)[0] + ruled + own)

@@ -1,6 +1,7 @@
 """A page's text and links, each with how visible it is."""
 
 import re
+from itertools import islice, pairwise
 from typing import Any
 
 import msgspec
@@ -23,9 +24,7 @@ MAX_TAGS, MAX_DEPTH = 12_000, 400
 _STEPS_PER_PAGE, _STEPS_PER_TAG = 100, 3
 _MAX_LINK_PIECES = 50
 _MAX_COUNTED_CHARACTERS = 100_000
-_DOUBT_START, _DOUBT_END = "\ud800", "\ud801"  # No decoded text has half of a surrogate pair.
-_DOUBTFUL_RUN = re.compile("\ud800[^\ud801]*+\ud801")
-_DOUBTFUL_WORDS = re.compile(f"(?<![^\\s\ud801])(?:[^\\s\ud800]*+{_DOUBTFUL_RUN.pattern})+[^\\s\ud800]*+")
+_INNER_WORDS = re.compile(r"\s(?:.*\s)?", re.DOTALL)
 _WORD = re.compile(r"(?<!\w)[^\W\d]{2,}")
 _ANY_TAG = re.compile(r"<[^<>]*+>")
 _MODERN_DOCTYPE = re.compile(r"\W*<!doctype\s+html\s*(?:>|[^>]*(?:\.dtd|strict|about:legacy))", re.IGNORECASE)
@@ -175,15 +174,16 @@ class Page:
         """Return the text that is shown, and the words that are doubtful in whole or in part."""
         if not self._doubtful:
             return "".join(self.pieces), ""
-        marked = self.pieces.copy()
-        for position in self._doubtful:
-            marked[position] = _DOUBT_START + marked[position] + _DOUBT_END
-        text = "".join(marked)
-        doubtful = " ".join(_DOUBTFUL_WORDS.findall(text)).replace(_DOUBT_START, "").replace(_DOUBT_END, "")
-        return _DOUBTFUL_RUN.sub("", text), doubtful
+        pieces, doubtful = self.pieces, self._doubtful
+        shown = ["".join(pieces[last + 1 : at]) for last, at in pairwise([-1, *doubtful, len(pieces)])]
+        # Of the stretches that are shown, only the letters that touch a doubtful piece are kept.
+        ends = [_INNER_WORDS.sub(" ", text, 1) for text in (" " + shown[0], *shown[1:-1], shown[-1] + " ")]
+        words = "".join([end + pieces[at] for end, at in zip(ends, doubtful, strict=False)]) + ends[-1]
+        return "".join(shown), words.strip()
 
-    def hidden_words(self) -> int:
-        return len(_WORD.findall(" ".join(self._hidden)[:_MAX_COUNTED_CHARACTERS])) if self._hidden else 0
+    def hides_more_words_than(self, count: int) -> bool:
+        words = _WORD.finditer(" ".join(self._hidden)[:_MAX_COUNTED_CHARACTERS])
+        return any(islice(words, count, None))
 
     def for_outlook(self) -> str:
         """Return the markup in comments that Outlook alone shows, if it holds any text."""

@@ -13,7 +13,6 @@ Colours = frozenset[Colour | int]
 _HIDDEN_CONTRAST, _SHOWN_CONTRAST = 12, 40  # Of 255, in the channel that differs most.
 _DARK = 160  # Dark text has a channel that is no higher, and so stands out on every light background.
 _MAX_COLOURS = 4
-UNFILLED: Colours = frozenset([HIDDEN])  # The letters have the element's own colour.
 
 
 def is_dark(value: Value) -> bool:
@@ -62,6 +61,5 @@ def _contrast(colour: Colour | int, background: Colour | int, opacity: float) ->
 
 
 @lru_cache(maxsize=512)
-def legibility(colours: Colours, fills: Colours, backgrounds: Colours, opacity: tuple[float, float]) -> int:
-    drawn = fills - UNFILLED | colours if fills >= UNFILLED else fills
-    return agreed([_contrast(colour, back, share) for colour in drawn for back in backgrounds for share in {*opacity}])
+def legibility(colours: Colours, backgrounds: Colours, opacity: tuple[float, float]) -> int:
+    return agreed([_contrast(text, back, share) for text in colours for back in backgrounds for share in {*opacity}])

@@ -16,17 +16,17 @@ Value = int | str | Colour | tuple[Colour, ...]
 
 CURRENT_COLOUR, PICTURE = "currentcolor", "picture"
 SIDES = ("top", "right", "bottom", "left")
+ROOM = ("height", "max-height", "width", "max-width")
+MORE_ROOM = ("min-height", "min-width", "padding", "padding-bottom", "padding-right")
 _NO_ROOM_PIXELS, _LITTLE_ROOM_PIXELS, _FAR_PIXELS, _OFF_SCREEN_PIXELS = 2, 40, 300, 2000
 
-_KINDS_OF_DISPLAY = {
+_KINDS_OF_DISPLAY: dict[Value, str] = {
     "none": "none",
-    "contents": "contents",
     "inline": "inline ruby ruby-text math",
-    "block": "block flow flow-root list-item table-caption",
-    "inline-block": "inline-block inline-table",
-    "flex": "flex grid -webkit-box -webkit-flex",
-    "inline-flex": "inline-flex inline-grid -webkit-inline-box -webkit-inline-flex",
+    "block": "block flow flow-root list-item table-caption flex grid -webkit-box -webkit-flex",
+    "inline-block": "inline-block inline-table inline-flex inline-grid -webkit-inline-box -webkit-inline-flex",
     "table": "table table-row table-cell table-row-group table-header-group table-footer-group",
+    DOUBTFUL: "contents table-column table-column-group",
 }
 _DISPLAYS = {value: kind for kind, values in _KINDS_OF_DISPLAY.items() for value in values.split()}
 _FONT_SIZES = {"xx-small": "9", "x-small": "10", "small": "13", "medium": "16", "large": "18", "x-large": "24"}
@@ -39,22 +39,19 @@ _FONT = re.compile(
 _PLACEMENT = {*SIDES, "center", "repeat", "repeat-x", "repeat-y", "no-repeat", "space", "round", "cover", "contain", ""}
 _PLACEMENT |= {"auto", "scroll", "fixed", "local", "border-box", "padding-box", "content-box", "none", ","}
 _IMAGE = re.compile(r"(?:url|[a-z-]*(?:gradient|image-set|image|cross-fade|paint))\(")
-_NEAR = r"-?[0-9]{1,2}(\.[0-9]+)?(px|%)?"
-_NEAR_ONE = r"(1(\.[0-9]+)?|0?\.[5-9][0-9]*)"
 
 
 def _one_of(**groups: str) -> Callable[[str], Value | None]:
     return {word: SHOWN if result == "shown" else HIDDEN for result in groups for word in groups[result].split()}.get
 
 
-def _like(shown: str, hidden: str = "(?!)") -> Callable[[str], Value]:
-    """Make a reader that knows the usual values by their patterns, and is in doubt about all others."""
-    is_shown, is_hidden = re.compile(shown).fullmatch, re.compile(hidden).fullmatch
-    return lambda value: SHOWN if is_shown(value) else HIDDEN if is_hidden(value) else DOUBTFUL
+def _unless_nothing(value: str) -> Value:
+    return DOUBTFUL if value != "none" and re.search("[1-9(]", value) else HIDDEN
 
 
-def _display(value: str) -> Value | None:
-    return DOUBTFUL if " " in value or value.startswith("table-column") else _DISPLAYS.get(value)
+def _clip(value: str) -> Value:
+    is_empty = re.fullmatch(r"rect\([01](px)?((, ?[01](px)?){3}|( [01](px)?){3})\)", value)
+    return HIDDEN if is_empty else SHOWN if value == "auto" else DOUBTFUL
 
 
 def _colour(value: str) -> Value | None:
@@ -93,77 +90,62 @@ def _room(value: str) -> Value | None:
     return DOUBTFUL if size <= _LITTLE_ROOM_PIXELS else SHOWN
 
 
-def _offset(value: str, least: float = -_FAR_PIXELS, most: float = _FAR_PIXELS, off_screen: int = 0) -> Value | None:
-    """`off_screen` is the sign of the offsets that move text to where no scrolling can reach it."""
-    if (size := 0 if value in ("auto", "normal") else pixels(value)) is None:
+def _offset(value: str, most: float = _FAR_PIXELS, far_back: int = DOUBTFUL) -> Value | None:
+    """`far_back` is the result of a negative offset that is larger than any screen."""
+    if (size := 0 if value == "auto" else pixels(value)) is None:
         return None
-    return HIDDEN if size * off_screen >= _OFF_SCREEN_PIXELS else SHOWN if least < size < most else DOUBTFUL
+    return far_back if size <= -_OFF_SCREEN_PIXELS else SHOWN if -_FAR_PIXELS < size < most else DOUBTFUL
 
 
-_UNLESS_NOTHING = _like("(?!)", "none|[0. a-z%]*0[. a-z%]*|auto")
-_USUAL_TRANSFORMS = (
-    rf"none|((rotate\(-?[0-9.]+deg\)|(scale[xy]?\({_NEAR_ONE}|translate[xy]?\({_NEAR}(, ?{_NEAR})?)\)) ?)+"
-)
-_USUAL_FILTERS = r"none|(progid|alpha|glow|shadow|dropshadow)\b.*|(drop-shadow|grayscale|sepia|saturate)\([^()]*\)"
+_indent = partial(_offset, most=3 * _FAR_PIXELS)
 READERS: dict[str, tuple[Callable[[str], Value | None], Value]] = {
     # Each property has its reader and its initial value.
-    "display": (_display, "inline"),
+    "display": (lambda value: DOUBTFUL if " " in value else _DISPLAYS.get(value), "inline"),
     "float": (_one_of(hidden="left right inline-start inline-end", shown="none"), SHOWN),
     "visibility": (_one_of(hidden="hidden collapse", shown="visible"), SHOWN),
-    "content-visibility": (_one_of(hidden="hidden", shown="visible auto"), SHOWN),
     "white-space": ({"pre": "pre", "pre-wrap": "pre", "pre-line": "pre", "normal": "", "nowrap": ""}.get, ""),
     "opacity": (_opacity, "1"),
     "font-size": (_font_size, "16"),
-    "letter-spacing": (partial(_offset, least=-4), SHOWN),
     "line-height": (lambda value: DOUBTFUL if value.strip("0.") in ("", "px", "em", "%") else SHOWN, SHOWN),
+    "text-indent": (_indent, SHOWN),
     "color": (_colour, Colour(0, 0, 0)),
-    "-webkit-text-fill-color": (_colour, CURRENT_COLOUR),
     "background-color": (_colour, Colour(0, 0, 0, 0)),
     "background-image": (_image, ()),
-    # A shadow or a stroke can draw letters whose own colour is hidden, and padding can give room in a box with none.
-    "background-clip": (lambda value: DOUBTFUL if "text" in value else HIDDEN, HIDDEN),
-    **dict.fromkeys(("text-shadow", "text-stroke", "text-stroke-width"), (_like("(?!)", "none|0|0px"), HIDDEN)),
-    **dict.fromkeys(
-        ("min-height", "min-width", "padding", "padding-bottom", "padding-right"), (_UNLESS_NOTHING, HIDDEN)
-    ),
     "position": ({word: word for word in ("static", "relative", "absolute", "fixed", "sticky")}.get, "static"),
-    **dict.fromkeys(("left", "top"), (partial(_offset, off_screen=-1), SHOWN)),
+    "clip": (_clip, SHOWN),
+    **dict.fromkeys(("left", "top"), (partial(_offset, far_back=HIDDEN), SHOWN)),
     **dict.fromkeys(("right", "bottom"), (_offset, SHOWN)),
-    # These also make the lines longer, so the end of a long text may come back into view.
-    **dict.fromkeys(("margin-left", "margin-top", "text-indent"), (partial(_offset, most=3 * _FAR_PIXELS), SHOWN)),
-    **dict.fromkeys(("height", "max-height", "width", "max-width"), (_room, SHOWN)),
+    **dict.fromkeys(ROOM, (_room, SHOWN)),
     **dict.fromkeys(("overflow-x", "overflow-y"), (_one_of(hidden="hidden clip auto scroll", shown="visible"), SHOWN)),
-    **dict.fromkeys(("mask", "mask-image", "mix-blend-mode", "contain"), (_like("none|normal|layout|style"), SHOWN)),
-    "z-index": (_like("auto|[0-9]+"), SHOWN),
-    "clip": (_like("auto", r"rect\(([01](px)?, ?){3}[01](px)?\)|rect\(([01](px)? ){3}[01](px)?\)"), SHOWN),
-    "clip-path": (_like("none", r"inset\(([5-9][0-9]|100)%\)|circle\(0(px|%)?\)"), SHOWN),
-    "filter": (_like(_USUAL_FILTERS, r"opacity\(0%?\)"), SHOWN),
-    "transform": (_like(_USUAL_TRANSFORMS, r"scale[xy]?\(0\)"), SHOWN),
-    **dict.fromkeys(("translate", "rotate"), (_like(f"none|{_NEAR}(deg)?"), SHOWN)),
-    "scale": (_like(f"none|{_NEAR_ONE}", "0"), SHOWN),
-    "zoom": (_like(f"normal|0|100%|{_NEAR_ONE}"), SHOWN),
+    # A shadow can draw letters whose own colour is hidden, and padding can give room in a box that has none.
+    "text-shadow": (lambda value: HIDDEN if value == "none" else DOUBTFUL, HIDDEN),
+    **dict.fromkeys(MORE_ROOM, (_unless_nothing, HIDDEN)),
 }
-INHERITED = {"visibility", "white-space", "font-size", "letter-spacing", "color", "-webkit-text-fill-color"}
-INHERITED |= {"text-indent", "line-height"}
-_LOGICAL_SIDES = {"block-start": "top", "inline-end": "right", "block-end": "bottom", "inline-start": "left"}
-ALIASES = {
-    "inline-size": "width",
-    "block-size": "height",
-    "max-inline-size": "max-width",
-    "max-block-size": "max-height",
+INHERITED = {"visibility", "white-space", "font-size", "color", "text-indent", "line-height"}
+
+# These can hide or reveal text in ways that we do not follow, unless they have one of their usual values.
+_NEAR, _NEAR_ONE = r"-?[0-9]{1,2}(\.[0-9]+)?(px|%)?", r"(1(\.[0-9]+)?|0?\.[5-9][0-9]*)"
+_USUAL_VALUES = {
+    "animation animation-name clip-path mask mask-image mix-blend-mode translate rotate scale": "none|normal",
+    "inset inset-block inset-inline inset-block-start inset-inline-start inset-block-end inset-inline-end": "auto",
+    "inline-size block-size max-inline-size max-block-size contain content-visibility": "none|visible|layout|style",
+    "text-stroke text-stroke-width text-fill-color": "0|0px|currentcolor",
+    "background-clip": "[a-z]+-box|padding",
+    "letter-spacing": r"normal|[0-9.]+[a-z%]*|-([0-3]?(\.[0-9]+)?(px|pt)?|0?\.[01][0-9]*r?em)",
+    "z-index": "auto|[0-9]+",
+    "zoom": f"normal|100%|{_NEAR_ONE}",
+    "filter": r"none|(progid|alpha|glow|shadow|dropshadow)\b.*|(drop-shadow|grayscale|sepia|saturate)\([^()]*\)",
+    "transform": rf"none|((rotate\(-?[0-9.]+deg|scale[xy]?\({_NEAR_ONE}|translate[xy]?\({_NEAR}(, ?{_NEAR})?)\) ?)+",
 }
-ALIASES |= {f"inset-{logical}": side for logical, side in _LOGICAL_SIDES.items()}
-ALIASES |= {f"margin-{logical}": f"margin-{side}" for logical, side in _LOGICAL_SIDES.items()}
-_PREFIXED = "opacity transform filter clip-path mask mask-image background-clip text-stroke text-stroke-width animation"
-ALIASES |= {f"-webkit-{name}": name for name in _PREFIXED.split()}
+_USUAL = {name: pattern for names, pattern in _USUAL_VALUES.items() for name in names.split()}
+_MARGIN = re.compile("margin(-left|-top|-(block|inline)(-start)?)?")
 
 
-def _four_sides(prefix: str, value: str) -> Mapping[str, str] | None:
-    listed = words(value)
-    if not 1 <= len(listed) <= 4 or None in map(_offset, listed):
-        return None
-    sides = (*listed, listed[1]) if len(listed) == 3 else (4 * listed)[:4]
-    return {prefix + side: size for side, size in zip(SIDES, sides, strict=True)}
+def is_unusual(name: str, value: str) -> bool:
+    """Tell whether a property that has no reader leaves us unable to say how an element's text looks."""
+    if _MARGIN.fullmatch(name):
+        return "(" in value or DOUBTFUL in map(_indent, words(value)[:4])
+    return name in _USUAL and (len(value) > 300 or not re.fullmatch(f"initial|unset|inherit|{_USUAL[name]}", value))
 
 
 def _overflow(value: str) -> Mapping[str, str] | None:
@@ -190,10 +172,7 @@ def _background(value: str) -> Mapping[str, str] | None:
 
 SHORTHANDS: dict[str, tuple[Callable[[str], Mapping[str, str] | None], tuple[str, ...]]] = {
     # Each has what cuts its value into those of other properties, and the ones among these that can hide text.
-    "margin": (partial(_four_sides, "margin-"), ("margin-left", "margin-top")),
-    "inset": (partial(_four_sides, ""), SIDES),
     "overflow": (_overflow, ("overflow-x", "overflow-y")),
     "font": (_font, ("font-size", "line-height")),
     "background": (_background, ("background-color", "background-image")),
-    "all": (lambda value: None, tuple(READERS)),
 }

@@ -19,14 +19,15 @@ _FOR_MOST_READERS = re.compile(r"screen|all|\( ?(?:prefers-color-scheme ?: ?ligh
 
 _NAME = r"(?!-?[0-9]|-(?![-\w]))[^\0-,./:-@\[-^`{-\x7f]++"  # Any character beyond ASCII may be in a name.
 _SIMPLE = rf'[.#]{_NAME}|\[{_NAME}(?:[~|^$*]?=(?:{_NAME}|"[^"]*")(?: i)?)?\]'
-_LISTED = rf"(?:{_SIMPLE}|{_NAME})"
 _KNOWN_PSEUDO = (
-    rf":(?:(?:not|is|where)\({_LISTED}(?:, ?{_LISTED})*\)|nth-(?:last-)?(?:child|of-type)\((?:odd|even|[0-9]n?)\)"
+    rf":(?:(?:not|is|where)\((?:(?:{_SIMPLE}|{_NAME})(?:, ?(?!\))|(?=\))))+\)"
+    r"|nth-(?:last-)?(?:child|of-type)\((?:odd|even|[0-9]n?)\)"
     r"|(?:(?:first|last|only)-(?:child|of-type)|root|any-link)(?![-\w(]))"
 )
 _PSEUDO = re.compile(rf"({_KNOWN_PSEUDO})|(::?{_NAME}(?:\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))?|&)")
-_COMPOUND = rf"(?:\*|{_NAME}|{_SIMPLE}|{_KNOWN_PSEUDO})(?:{_SIMPLE}|{_KNOWN_PSEUDO})*"
-_KNOWN = re.compile(rf"{_COMPOUND}(?:(?: ?[>+~] ?| ){_COMPOUND}){{0,7}}")
+_CONDITION = re.compile(_SIMPLE)
+# This is a selector of up to eight compounds, once each condition on an element has been replaced with a zero byte.
+_KNOWN = re.compile(rf"(?:(?:\*|{_NAME}|\0)\0*+(?:(?: ?[>+~] ?| )(?!\Z)|\Z)){{1,8}}")
 _ITEM = re.compile(r"(?:^|,)((?:[^,(]++|\((?:[^()]++|\([^()]*+\))*\)|\()*)")
 _ON_INTERACTION = re.compile(r":(?:hover|active|focus|focus-within|focus-visible|visited|target)")
 _PSEUDO_ELEMENT = re.compile(r"::?(?:before|after)|::(?:marker|selection|placeholder|-webkit-.*)")
@@ -77,7 +78,7 @@ def read_selectors(text: str) -> list[Selector]:
         plain = _PSEUDO.sub(lambda found: found[1] or _ANYTHING, item)
         is_generated = bool(others and _PSEUDO_ELEMENT.fullmatch(others[-1]) and item.lower().endswith(others[-1]))
         is_known = all(map(_ON_INTERACTION.fullmatch, others[:-1] if is_generated else others))
-        if not (is_known and _KNOWN.fullmatch(plain.replace(_ANYTHING, ".a"))):
+        if not (is_known and _KNOWN.fullmatch(_CONDITION.sub("\0", _PSEUDO.sub("\0", item)))):
             most = PERHAPS
         try:
             (specificity,) = css_specificity(plain := plain.translate(_ESCAPED))

@@ -11,7 +11,7 @@ from turbohtml import Document, Element, Namespace
 
 from milterd.mail.budget import Budget
 from milterd.mail.caching import cached_large
-from milterd.mail.html.cascade import ALWAYS, NEVER, PERHAPS, Declarations, declarations, under_condition, winners
+from milterd.mail.html.cascade import ALWAYS, NEVER, PERHAPS, Declarations, declarations, under_condition
 from milterd.mail.html.selectors import UNKNOWN_SPECIFICITY, items, media, read_selectors
 from milterd.mail.html.syntax import SPACE, UNMASK, lower, masked, price
 from milterd.mail.html.values import attribute_colour
@@ -20,9 +20,6 @@ _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"'\"\\/{}(["))
 _AT_RULE = re.compile(r"@([-\w]*)(.*)", re.DOTALL)
 _BEFORE_RULE = re.compile(rf"(?:[{SPACE}]++|<!--|-->|@[^;]*+;)*")
 _STYLE_ELEMENT = re.compile(r"<style[^<>]*+>(.*?)(?:</style|\Z)", re.IGNORECASE | re.DOTALL)
-_SHORT_AND_LASTING = re.compile(
-    r"([-\w]+)(?: (?:[0-2]?\.?[0-9]s|[0-9]{1,3}ms|linear|ease[-inout]*)){1,3} (?:forwards|both)"
-)
 _CONTENT = re.compile(r"(?<![-\w])content\s*:([^;]*)", re.IGNORECASE)
 _CLASS_OR_ID = re.compile(r"[.#]([-\w]++)")
 _DEEP = ">".join(60 * "*")
@@ -35,22 +32,19 @@ class _Block(msgspec.Struct, gc=False):
     selectors: str = ""
     is_ranked: bool = True
     """If not, nesting or a layer has changed how strong its selectors are."""
-    animation: str = ""
 
 
 def _inner_block(outer: _Block, prelude: str) -> _Block:
     at_rule = _AT_RULE.match(prelude) if "@" in prelude else None
-    if outer.animation or not (at_rule or outer.selectors):
-        return _Block(outer.when, prelude or "!", outer.is_ranked, outer.animation)
+    if not (at_rule or outer.selectors):
+        return _Block(outer.when, prelude or "!", outer.is_ranked)
     if not at_rule:
         # Of a nested rule we read only what it asks of the element itself.
         own = [outer.selectors if item.endswith("&") else item.lstrip(" >+~") for item in items(prelude)]
         return _Block(min(outer.when, PERHAPS), ",".join(own)[:1000], False)
-    name = lower(at_rule[1]).removeprefix("-webkit-")
+    name = lower(at_rule[1])
     if name == "media":
         return _Block(min(outer.when, media(at_rule[2])), outer.selectors, outer.is_ranked)
-    if name == "keyframes":
-        return _Block(outer.when, animation=at_rule[2].strip(SPACE + '"'))
     is_group = name in ("supports", "layer", "container", "scope")
     return _Block(min(outer.when, PERHAPS), outer.selectors, False) if is_group else _Block(NEVER)
 
@@ -74,8 +68,6 @@ def _blocks(text: str, when: int, budget: Budget) -> Iterator[tuple[_Block, str]
                 yield block, declared
         elif "@" in piece or "--" in piece:
             budget.spend(price(piece := _BEFORE_RULE.sub("", piece, 1)))
-            if lower(piece).startswith("@property"):  # It gives a variable a value everywhere.
-                yield _Block(ALWAYS, "*"), "--a:"
         blocks.append(_inner_block(block, stray + piece.strip(SPACE)))
         stray = ""
 
@@ -94,23 +86,19 @@ class Sheet:
         self.rules: list[Declarations] = []
         self.matched: defaultdict[Element, list[int]] = defaultdict(list)
         """The indexes of each element's rules, the weakest first."""
-        self._frames: defaultdict[str, list[tuple[_Block, Declarations]]] = defaultdict(list)
         self._document, self._budget = document, budget
         ranked: list[tuple[tuple[int, int, int], int, str]] = []
         for block, body in self._read():
-            if not (block.animation or self._may_be_in_use(block.selectors)):
+            if not self._may_be_in_use(block.selectors):
                 continue
             budget.spend(price(body))
             found, texts = _read_body(body)
             self.generated += texts
-            if block.animation:
-                self._frames[block.animation].append((block, found))
-            elif found:
+            if found:
                 budget.spend(len(block.selectors) + (8 + len(found)) * (1 + block.selectors.count(",")))
                 for text, specificity, when in read_selectors(block.selectors):
                     ranked.append((specificity if block.is_ranked else UNKNOWN_SPECIFICITY, len(self.rules), text))
                     self.rules.append(under_condition(found, min(when, block.when)))
-        self.has_animations = bool(self._frames)
         # An element's ancestors may all be tried for each combinator.
         depth = 500 if any(" " in text for *_, text in ranked) and document.select_one(_DEEP) else 20
         for _, number, text in sorted(ranked):
@@ -145,26 +133,3 @@ class Sheet:
                 yield _Block(ALWAYS, ":where(a):where([href])"), f"color:{colour}"
             for sheet in sheets:
                 yield from _blocks(sheet, when, self._budget)
-
-    def animated(self, declared: Declarations) -> Declarations:
-        """Return what animations add to an element's declarations. Good mail fades in, and padding can fade out."""
-        settings = self._frames and winners(it for it in declared if it.name.startswith("animation"))
-        if not settings:
-            return ()
-        written = " ".join(str(value) for values in settings.values() for value in values)
-        frames = [
-            frame
-            for name in self._frames
-            if name in written or "var(" in lower(written)
-            for frame in self._frames[name]
-        ]
-        self._budget.spend(len(self._frames) + sum(1 + len(found) for _, found in frames))
-        plain = _SHORT_AND_LASTING.fullmatch(written)
-        last = [found for block, found in frames if block.selectors in ("to", "100%")]
-        if (
-            plain
-            and len(last) == 1
-            and all(block.when == ALWAYS and block.animation == plain[1] for block, _ in frames)
-        ):
-            return last[0]
-        return tuple(it for block, found in frames for it in under_condition(found, min(block.when, PERHAPS)))

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from operator import attrgetter
 
 import msgspec
 
 from milterd.mail.html.box import LETTERS, Box, read_box, sight_of
 from milterd.mail.html.cascade import INHERIT, UNSET, Declaration, Declarations, Values, winners
-from milterd.mail.html.paint import UNFILLED, Colours, bounded, colours_of, is_dark, is_light, legibility, over
-from milterd.mail.html.properties import SIDES
+from milterd.mail.html.paint import Colours, bounded, colours_of, is_dark, is_light, legibility, over
+from milterd.mail.html.properties import MORE_ROOM, ROOM, SIDES
 from milterd.mail.html.values import BLACK, DOUBTFUL, HIDDEN, NORMAL_PIXELS, SHOWN, WHITE, pixels
 
 Range = tuple[float, float]
 """The least and the most that something may be."""
 
 _HIDDEN_PIXELS, _SHOWN_PIXELS = 2, 6
-_HARMLESS_ALONE = (*SIDES, "height", "width", "max-", "min-", "padding", "text-s")
-_PAINT = ("opacity", "font-size", "color", "-webkit-text-fill-color", "background-color", "background-image")
+_HARMLESS_ALONE = {*SIDES, *ROOM, *MORE_ROOM, "text-shadow"}
+_PAINT = ("opacity", "font-size", "color", "background-color", "background-image")
 _WITHOUT_EFFECT = {(name, frozenset([value])) for name, value in UNSET.items()}
 
 
@@ -28,7 +27,6 @@ class Effects(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """The element's name if it is html, body or table, which are special in what they pass on."""
     box: Box
     paint: tuple[Values | None, ...]
-    with_variables: "Effects | None"
 
 
 class Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -41,33 +39,28 @@ class Style(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """Its hidden text takes up room, and so looks like a space."""
     picture_sight: int = SHOWN
     is_preformatted: bool = False
-    is_flex: bool = False
     displayed: int = SHOWN
     placed: int = SHOWN
     letters: tuple[int, ...] = (SHOWN,) * len(LETTERS)
-    may_be_redrawn: bool = False
+    has_shadow: bool = False
     opacity: Range = (1, 1)
     size: Range = (NORMAL_PIXELS, NORMAL_PIXELS)
     root_size: Range = (NORMAL_PIXELS, NORMAL_PIXELS)
     colours: Colours = frozenset([BLACK, SHOWN])  # In dark mode the default is light.
-    fills: Colours = UNFILLED
     backgrounds: Colours = frozenset([WHITE])
     table_colours: Colours = frozenset()
     """In a page without a modern DOCTYPE, a table may start again from the body's colours and the normal size."""
-    has_variables: bool = False
 
 
 @lru_cache(maxsize=4096)
 def _may_hide(declared: Declaration) -> bool:
     name, value = declared.name, declared.value
-    if declared.uses_variables:
-        return True
     if name in ("color", "background-color", "background-image"):
         return not (is_dark if name == "color" else is_light)(value)
     if name == "font-size" and isinstance(value, str) and value != INHERIT:
         return (pixels(value, _SHOWN_PIXELS, _SHOWN_PIXELS, 0) or 0) < _SHOWN_PIXELS
     is_unset = name != "display" and value in (UNSET.get(name), "")
-    return not (value == SHOWN or is_unset or name.startswith(_HARMLESS_ALONE))
+    return not (value == SHOWN or is_unset or name in _HARMLESS_ALONE)
 
 
 def may_hide(found: Iterable[Declaration]) -> bool:
@@ -75,13 +68,11 @@ def may_hide(found: Iterable[Declaration]) -> bool:
     return any(map(_may_hide, found))
 
 
-def effects(tag: str, weakest_first: Declarations, with_variables: bool = False) -> Effects:
-    won = winners(weakest_first, with_variables)
+def effects(tag: str, weakest_first: Declarations) -> Effects:
+    won = winners(weakest_first)
     paint = tuple([won.pop(name, None) for name in _PAINT])
     box = read_box(frozenset([setting for setting in won.items() if setting not in _WITHOUT_EFFECT]))
-    uses_variables = not with_variables and any(map(attrgetter("uses_variables"), weakest_first))
-    role = tag if tag in ("html", "body", "table") else ""
-    return Effects(role, box, paint, effects(tag, weakest_first, True) if uses_variables else None)
+    return Effects(tag if tag in ("html", "body", "table") else "", box, paint)
 
 
 def _scaled(values: Values, parent: Range, root: Range, normal: float, is_share: bool = False) -> Range:
@@ -97,13 +88,10 @@ def _scaled(values: Values, parent: Range, root: Range, normal: float, is_share:
 
 @lru_cache(maxsize=2048)
 def inherit(parent: Style, own: Effects) -> Style:
-    has_variables = parent.has_variables or own.box.sets_variables
-    own = own.with_variables if has_variables and own.with_variables else own
-    box, (own_opacity, own_size, own_colour, own_fill, *layers) = own.box, own.paint
+    box, (own_opacity, own_size, own_colour, *layers) = own.box, own.paint
     opacity, size, colours, backgrounds = parent.opacity, parent.size, parent.colours, parent.backgrounds
-    if own_opacity and box.exists:
-        least, most = _scaled(own_opacity, opacity, opacity, opacity[1], is_share=True)
-        opacity = (least, most if box.exists == SHOWN else opacity[1])
+    if own_opacity:
+        opacity = _scaled(own_opacity, opacity, opacity, opacity[1], is_share=True)
     if own.role == "table" and parent.table_colours:
         size = min(size[0], NORMAL_PIXELS), max(size[1], NORMAL_PIXELS)
         colours = bounded(colours | parent.table_colours)
@@ -113,45 +101,38 @@ def inherit(parent: Style, own: Effects) -> Style:
         if is_relative and 0 < size[1] < _SHOWN_PIXELS <= parent.size[1]:  # Browsers have a least size for such text.
             size = size[0], _SHOWN_PIXELS
     colours = colours_of(own_colour, colours, colours) if own_colour else colours
-    fills = colours_of(own_fill, parent.fills, UNFILLED) if own_fill else parent.fills
-    for layer in filter(None, layers if box.exists else ()):
+    for layer in filter(None, layers):
         painted = {over(front, back) for front in colours_of(layer, backgrounds, colours) for back in backgrounds}
         backgrounds = bounded(painted | parent.backgrounds if box.spills else painted)
 
     displayed = min(parent.displayed, box.displayed)
-    placed = box.placed_as_item if parent.is_flex else box.placed
-    if own.role in ("html", "body"):  # Their overflow may be that of the window, which has room whatever their size.
-        placed = max(placed, DOUBTFUL)
+    # The overflow of html and body may be that of the window, which has room whatever their size.
+    placed = max(box.placed, DOUBTFUL) if own.role in ("html", "body") else box.placed
     placed = min(placed, max(parent.placed, DOUBTFUL) if box.is_positioned else parent.placed)
     letters = tuple(map(sight_of, box.letters, parent.letters))
-    contrast = legibility(colours, fills, backgrounds, opacity)
+    contrast = legibility(colours, backgrounds, opacity)
     sized = HIDDEN if size[1] <= _HIDDEN_PIXELS else SHOWN if size[0] >= _SHOWN_PIXELS else DOUBTFUL
-    may_be_redrawn = parent.may_be_redrawn or box.redraws
-    if may_be_redrawn and opacity[1] and size[1]:
-        contrast, sized = max(contrast, DOUBTFUL), max(sized, DOUBTFUL)
-    sight = min(displayed, placed, contrast, sized, *letters)
+    if (has_shadow := parent.has_shadow or box.has_shadow) and opacity[1]:
+        contrast = max(contrast, DOUBTFUL)
+    sight = min(placed, contrast, sized, *letters) if displayed == SHOWN else displayed
     table_colours = colours if own.role == "body" and parent.table_colours else parent.table_colours
     is_preformatted = parent.is_preformatted if box.is_preformatted is None else box.is_preformatted
-    is_flex = box.is_flex or (parent.is_flex and box.exists != SHOWN)
-    is_usual = sight == SHOWN and opacity == (1, 1) and fills == UNFILLED and not (is_preformatted or is_flex)
+    is_usual = sight == SHOWN and opacity == (1, 1) and not is_preformatted
     return Style(
         sight=sight,
         is_plain=is_usual and all(map(is_dark, colours | table_colours)) and all(map(is_light, backgrounds)),
         is_block=box.parts_words and displayed != HIDDEN and not (box.is_absolute and sight == HIDDEN),
         leaves_gap=HIDDEN not in (displayed, placed, sized),
-        picture_sight=min(displayed, placed, letters[0]) if opacity[1] else HIDDEN,
+        picture_sight=min(placed, letters[0], SHOWN if opacity[1] else HIDDEN) if displayed == SHOWN else displayed,
         is_preformatted=is_preformatted,
-        is_flex=is_flex,
         displayed=displayed,
         placed=placed,
         letters=letters,
-        may_be_redrawn=may_be_redrawn,
+        has_shadow=has_shadow,
         opacity=opacity,
         size=size,
         root_size=size if own.role == "html" else parent.root_size,
         colours=colours,
-        fills=fills,
         backgrounds=backgrounds,
         table_colours=table_colours,
-        has_variables=has_variables,
     )

@@ -26,7 +26,6 @@ NORMAL_PIXELS = 16.0
 BLACK, WHITE = Colour(0, 0, 0), Colour(255, 255, 255)
 
 _DIMENSION = re.compile(r"([-+]?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:e[-+]?[0-9]+)?)([a-z]*|%)")
-_CALCULATION = re.compile(r"(calc|min|max|clamp)\(((?:[^(), ]+[a-z%](?: [-+] |, ?|(?=\)))){1,4})\)")
 _PIXELS = {"": 1, "px": 1, "pt": 4 / 3, "pc": 16, "in": 96, "cm": 37.8, "mm": 3.78, "q": 0.945}
 _PIXELS |= {size + axis: 8 for size in ("v", "sv", "lv", "dv", "cq") for axis in ("w", "h", "i", "b", "min", "max")}
 _EMS = {"em": 1, "ex": 0.5, "ch": 0.5, "cap": 0.7, "ic": 1, "lh": 1.2}
@@ -49,15 +48,9 @@ def pixels(value: str, whole: float = 800, em: float = NORMAL_PIXELS, rem: float
         if unit.removeprefix("r") in _EMS:
             return number * _EMS[unit.removeprefix("r")] * (rem if unit[0] == "r" else em)
         return number * whole / 100 if unit == "%" else number * _PIXELS[unit] if unit in _PIXELS else None
-    if "(" not in value:
-        return None
-    if found := _CALCULATION.fullmatch(value):
-        sums = [text.strip().replace(" - ", " + -").split(" + ") for text in found[2].split(",")]
-        terms = [[pixels(term, whole, em, rem) for term in listed] for listed in sums]
-        sizes = [sum(filter(None, listed)) for listed in terms]
-        if len(sizes) == {"calc": 1, "clamp": 3}.get(found[1], len(sizes)) and not any(None in it for it in terms):
-            return max(sizes[0], min(sizes[1:])) if found[1] == "clamp" else (min if found[1] == "min" else max)(sizes)
-    raise UnknownValueError
+    if "(" in value:
+        raise UnknownValueError
+    return None
 
 
 @cached
