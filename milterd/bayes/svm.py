@@ -33,6 +33,8 @@ def descend(
     add_up = np.add.reduce
     for _ in range(passes):
         shuffler.shuffle(active)
+        # Of two near copies with opposite labels, the one visited last wins. Corrections have the farther targets.
+        active.sort(key=lambda sample: abs(targets[sample]))
         unsettled = []
         for sample in active:
             rows, target, dual = tokens[sample], targets[sample], duals[sample]
