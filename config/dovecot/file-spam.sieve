@@ -14,24 +14,27 @@ if header :index 1 :matches "X-Milterd-Ask" "*" {
     execute :input "${ticket}|${reference}|${address}" :output "answer" "milterd-ask" ["${user}"],
     string :matches "${answer}" "*|*|*|*|*|*|*"
   ) {
-    deleteheader "X-Spam-Flag";
-    deleteheader "X-Spam-Status";
-    deleteheader "X-Spam-Score";
-    deleteheader "X-Spam-Level";
     deleteheader "X-Milterd";
     addheader "X-Milterd" "${5}";
-    if not string "${2}" "" {
-      addheader "X-Spam-Level" "${4}";
-      addheader "X-Spam-Score" "${3}";
-      addheader "X-Spam-Status" "${2}";
-    }
-    if string "${1}" "YES" { addheader "X-Spam-Flag" "YES"; }
-    if string "${1}|${6}" "|subject" {
-      if header :matches "Subject" "\\*\\*\\*SPAM\\*\\*\\* *" {
-        deleteheader :index 1 "Subject";
-        addheader "Subject" "${1}";
+    # The answer starts with "flag", with "clear" to take back milterd's own flag, or with "keep".
+    if not string "${1}" "keep" {
+      deleteheader "X-Spam-Flag";
+      deleteheader "X-Spam-Status";
+      deleteheader "X-Spam-Score";
+      deleteheader "X-Spam-Level";
+      if not string "${2}" "" {
+        addheader "X-Spam-Level" "${4}";
+        addheader "X-Spam-Score" "${3}";
+        addheader "X-Spam-Status" "${2}";
       }
-    } elsif allof (string "${6}" "subject", not header :contains "Subject" "***SPAM***", header :matches "Subject" "*") {
+    }
+    if string "${1}" "flag" { addheader "X-Spam-Flag" "YES"; }
+    if allof (string "${1} ${6}" "clear subject", header :matches "Subject" "\\*\\*\\*SPAM\\*\\*\\* *") {
+      deleteheader :index 1 "Subject";
+      addheader "Subject" "${1}";
+    } elsif allof (
+      string "${1} ${6}" "flag subject", not header :contains "Subject" "***SPAM***", header :matches "Subject" "*"
+    ) {
       deleteheader :index 1 "Subject";
       addheader "Subject" "***SPAM*** ${1}";
     }

@@ -6,13 +6,14 @@ It is encrypted, since it names the other recipients, and only the site's key ca
 import base64
 import os
 from hashlib import sha256
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from milterd.decisions.records import Outcome
 from milterd.errors import MilterdError
-from milterd.filtering.edits import TICKET_HEADER, Edits, edits_for
+from milterd.filtering.edits import TICKET_HEADER, our_headers
 from milterd.filtering.policy import Policy, Scan
 from milterd.mail.addresses import canonical, mailbox_of
 from milterd.senders.lookup import find_standing
@@ -37,6 +38,16 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True):
     answers: dict[str, str]
     addresses: list[str]
     """The recipients who get a copy. There are none if they do not fit, and a mailbox then stands for itself."""
+    is_flag_ours: bool
+    """The message has X-Spam-Flag on our word alone. A mailbox's answer may take back no other filter's."""
+
+
+class Answer(NamedTuple):
+    reference: str
+    outcome: Outcome
+    rule: Rule | None
+    text: str
+    """This is what file-spam.sieve reads."""
 
 
 def _cipher(secret: bytes) -> "ChaCha20Poly1305":
@@ -50,8 +61,8 @@ def _cipher(secret: bytes) -> "ChaCha20Poly1305":
 def seal(ticket: Ticket, secret: bytes) -> str:
     packed, nonce = msgspec.msgpack.encode(ticket), os.urandom(_NONCE_BYTES)
     if len(packed) > MAX_TICKET_BYTES:
-        sender = ticket.sender._replace(author=ticket.sender.author[-320:])
-        packed = msgspec.msgpack.encode(msgspec.structs.replace(ticket, sender=sender, addresses=[]))
+        sender = replace(ticket.sender, author=ticket.sender.author[-320:])
+        packed = msgspec.msgpack.encode(replace(ticket, sender=sender, addresses=[]))
     sealed = nonce + _cipher(secret).encrypt(nonce, packed, None)
     return base64.encodebytes(sealed).decode().strip().replace("\n", "\n\t")
 
@@ -67,16 +78,8 @@ def _unseal(text: str, secret: bytes) -> Ticket:
         raise MilterdError(f"its {TICKET_HEADER} header was not made by this site") from None
 
 
-def answer(
-    policy: Policy, published: Published, question: bytes, login: str
-) -> tuple[str, Outcome, Rule | None, Edits]:
-    """The question is a ticket, the top X-Milterd header from its reference on, and the address, between bars."""
-    sealed, reference, recipient = [*question.decode(errors="replace").split("|", 2), "", ""][:3]
-    published.refresh()
-    ticket, address = _unseal(sealed, published.secret), canonical(recipient.strip())
-    # A sender can copy an old ticket, but wherever the milter leaves a sender's headers, its own lie above them.
-    if not reference.startswith(ticket.reference) or policy.config.shadow:
-        raise MilterdError(f"its {TICKET_HEADER} header is not in force")
+def _readers(published: Published, ticket: Ticket, address: str, login: str) -> tuple[Reader, list[Reader]]:
+    """Return the mailbox, and the recipients by whose addresses the message may have come to it."""
     own = [address, *published.names_of(login)]
     if canonical(login) == mailbox_of(address).partition("@")[0]:  # The login shows that +extension is no mailbox.
         own.append(mailbox_of(address))
@@ -87,9 +90,22 @@ def answer(
         or [to for to in ticket.addresses if mailbox_of(to) in own]
         or ticket.addresses
     )
-    ways = [Reader(to, mailbox.own) for to in came_by or [address]]
-    standing = find_standing(published, ticket.sender, [mailbox, *ways], ticket.answers, policy.config.trust_replies)
+    return mailbox, [Reader(to, mailbox.own) for to in came_by or [address]]
+
+
+def answer(policy: Policy, published: Published, question: bytes, login: str) -> Answer:
+    """The question is a ticket, the top X-Milterd header from its reference on, and the address, between bars."""
+    sealed, reference, recipient = [*question.decode(errors="replace").split("|", 2), "", ""][:3]
+    published.refresh()
+    ticket, config = _unseal(sealed, published.secret), policy.config
+    # A sender can copy an old ticket, but wherever the milter leaves a sender's headers, its own lie above them.
+    if not reference.startswith(ticket.reference) or config.shadow:
+        raise MilterdError(f"its {TICKET_HEADER} header is not in force")
+    mailbox, ways = _readers(published, ticket, canonical(recipient.strip()), login)
+    standing = find_standing(published, ticket.sender, [mailbox, *ways], ticket.answers, config.trust_replies)
     outcome, rule = policy.at_delivery(ticket.scan, standing, mailbox, ways)
     reasons = list(dict.fromkeys(adjustment.label for adjustment in outcome.adjustments))
-    edits = edits_for(policy.config, outcome, ticket.scan, ticket.reference, [], reasons)
-    return ticket.reference, outcome, rule, edits
+    headers = our_headers(config, outcome, ticket.scan, ticket.reference, reasons)
+    change = "flag" if outcome.is_spam else "clear" if ticket.is_flag_ours else "keep"
+    values = [headers.get(name, "") for name in ("X-Spam-Status", "X-Spam-Score", "X-Spam-Level", "X-Milterd")]
+    return Answer(ticket.reference, outcome, rule, "|".join([change, *values, "subject" * config.tag_subject, ""]))

@@ -3,9 +3,9 @@
 import base64
 import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
 
 from milterd.config import PolicyConfig
 from milterd.decisions.records import Outcome
@@ -15,8 +15,7 @@ from milterd.mail.headers import SUBJECT_TAG, Header, first_values, header_text,
 MAX_REMOVALS = 1000
 """The mail server searches the headers anew for each removal, so that many more could outlast its timeout."""
 TICKET_HEADER = "X-Milterd-Ask"
-VERDICT_HEADERS = ("X-Spam-Flag", "X-Spam-Status", "X-Spam-Score", "X-Spam-Level", "X-Milterd")
-OUR_HEADERS = tuple(name.lower() for name in (*VERDICT_HEADERS, TICKET_HEADER))
+OUR_HEADERS = ("x-spam-flag", "x-spam-status", "x-spam-score", "x-spam-level", "x-milterd", "x-milterd-ask")
 
 _YES = re.compile(rb"\s*(?:yes|true|spam)\b", re.IGNORECASE)
 _SAYS_SPAM = {
@@ -28,53 +27,53 @@ _SAYS_SPAM = {
 }
 
 
-class Edits(NamedTuple):
+class Edits(Struct, frozen=True):
     """Values have no leading space."""
 
     remove: Sequence[tuple[str, int]] = ()
     """A name and its position among its namesakes, from 1. The highest comes first, or Postfix would keep some."""
-    add: Sequence[tuple[str, str]] = ()
+    add: Mapping[str, str] = {}
     subject: str | None = None
     leaves_verdicts: bool = False
     """Some incoming verdict headers may stay, so ours must go above them, where rules look first."""
 
 
-def edits_for(
-    config: PolicyConfig,
-    outcome: Outcome,
-    scan: Scan,
-    reference: str,
-    headers: Sequence[Header],
-    reasons: Sequence[str] = (),
-    ticket: str = "",
-) -> Edits:
+def our_headers(
+    config: PolicyConfig, outcome: Outcome, scan: Scan, reference: str, reasons: Sequence[str] = ()
+) -> dict[str, str]:
+    """Word an outcome. The site's own mail gets no headers."""
     if outcome.action in ("skip", "defer"):
-        return Edits()
-    if scan.score is None:
-        ours = f"not scanned; ref={reference}"
-    else:
-        ours = f"probability={scan.probability:.6f} model={scan.model} ref={reference}"
-    if reasons:
-        ours += f" reason={','.join(reasons)}"
-    is_spam = outcome.action == "tag"
+        return {}
+    score, is_spam = outcome.score, outcome.action == "tag"
+    model = "not scanned;" if scan.score is None else f"probability={scan.probability:.6f} model={scan.model}"
+    details = f"{model} ref={reference} reason={','.join(reasons)}" if reasons else f"{model} ref={reference}"
+    if score is None:
+        return {"X-Milterd": f"shadow {details}" if config.shadow else details}
     if config.shadow:
-        verdict = "" if outcome.score is None else f"{'spam' if is_spam else 'ham'} score={outcome.score} "
-        return Edits(add=[("X-Milterd", f"shadow {verdict}{ours}")])
-    present = [lower for name, _ in headers if name[0] in "Xx" and is_verdict_header(lower := name.lower())]
-    added = [] if outcome.score is None else _spam_headers(is_spam, outcome.score, outcome.tag_at)
-    unwanted = present
-    if (
-        scan.tags_only and not config.previous_filter
-    ):  # The other filter's verdict stays, and our "no" must not hide it.
-        unwanted = [name for name in present if name.startswith("x-milterd")]
-        if present and not is_spam and other_filter_says_spam(headers):
-            added = []
-        if any(name.lower() == "x-spam-flag" and value.strip().lower() == b"yes" for name, value in headers):
-            ticket = ""  # Dovecot files it by that flag, which a mailbox's answer would replace.
-    remove = _removals(unwanted) if unwanted else []
+        return {"X-Milterd": f"shadow {'spam' if is_spam else 'ham'} score={score} {details}"}
+    # Rules search the status for "yes" in any case, so it must hold no other word that contains those letters.
+    headers = {
+        "X-Spam-Status": f"{'Yes' if is_spam else 'No'}, score={score:.1f} required={outcome.tag_at}",
+        "X-Spam-Score": f"{score:.1f}",
+        "X-Spam-Level": "*" * int(score),
+        "X-Milterd": details,
+    }
+    return {"X-Spam-Flag": "YES", **headers} if is_spam else headers
+
+
+def edits_for(config: PolicyConfig, ours: Mapping[str, str], headers: Sequence[Header], keeps_others: bool) -> Edits:
+    """Put our headers in place of the verdicts that a message came with, or beside those of other filters."""
+    if config.shadow or not ours:
+        return Edits(add=ours, leaves_verdicts=True)
+    is_spam = "X-Spam-Flag" in ours
     subject = _tagged_subject(headers) if config.tag_subject and is_spam else None
-    added = [*added, ("X-Milterd", ours), *([(TICKET_HEADER, ticket)] if ticket else [])]
-    return Edits(remove, added, subject, len(remove) < len(present) or len(remove) == MAX_REMOVALS)
+    present = [lower for name, _ in headers if name[0] in "Xx" and is_verdict_header(lower := name.lower())]
+    if not present:
+        return Edits((), ours, subject)
+    remove = _removals([name for name in present if name.startswith("x-milterd") or not keeps_others])
+    if keeps_others and not is_spam and other_filter_says_spam(headers):  # Our "No" must not hide its verdict.
+        ours = {name: value for name, value in ours.items() if name.startswith("X-Milterd")}
+    return Edits(remove, ours, subject, len(remove) < len(present) or len(remove) == MAX_REMOVALS)
 
 
 def _removals(names: list[str]) -> list[tuple[str, int]]:
@@ -85,18 +84,6 @@ def _removals(names: list[str]) -> list[tuple[str, int]]:
         highest = min(counts[name], MAX_REMOVALS - len(removals))
         removals += [(name, position) for position in range(highest, 0, -1)]
     return removals
-
-
-@lru_cache(4096)  # Scores have one decimal, so there are few of them.
-def _spam_headers(is_spam: bool, score: float, tag_at: float) -> list[tuple[str, str]]:
-    # Rules search the status for "yes" in any case, so it must hold no other word that contains those letters.
-    headers = [
-        ("X-Spam-Flag", "YES"),
-        ("X-Spam-Status", f"{'Yes' if is_spam else 'No'}, score={score:.1f} required={tag_at}"),
-        ("X-Spam-Score", f"{score:.1f}"),
-        ("X-Spam-Level", "*" * int(score)),
-    ]
-    return headers if is_spam else headers[1:]
 
 
 def _tagged_subject(headers: Sequence[Header]) -> str | None:
@@ -117,6 +104,10 @@ def says_spam(name: str, value: bytes) -> bool:
     name = name.lower()
     pattern = _YES if name.endswith("mailscanner-spamcheck") else _SAYS_SPAM.get(name)
     return bool(pattern and pattern.match(value))
+
+
+def has_spam_flag(headers: Sequence[Header]) -> bool:
+    return any(says_spam(name, value) for name, value in headers if name.lower() == "x-spam-flag")
 
 
 def other_filter_says_spam(headers: Sequence[Header]) -> bool:

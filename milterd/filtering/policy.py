@@ -5,7 +5,10 @@ The site decides in the milter, and a person decides at delivery. Nothing here d
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from math import inf
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from milterd.config import PolicyConfig
 from milterd.decisions.adjustments import UNKNOWN, Adjustment
@@ -15,23 +18,20 @@ from milterd.mail.envelope import Envelope
 from milterd.senders.rule import Rule
 from milterd.senders.standing import STRANGER, Adjusted, Reader, Standing, adjust
 
-Client = Literal["outside", "internal", "relay"]
-
 _REMEMBERED_ADDRESSES = 4096
 _SITE = Reader("", ())
 
 
-class Scan(NamedTuple):
+class Scan(Struct, frozen=True, array_like=True):
     """What the model in service made of a message. After a fault of ours, `score` is None."""
 
     score: float | None = None
     probability: float = 0.0
     model: str = "none"
     can_enforce: bool = False
+    """The model has had enough good mail to be trusted with holding and rejecting."""
     gtube: bool = False
     fault: str = ""
-    tags_only: bool = False
-    """The site has no model of its own yet, so its other filter must go on working."""
 
 
 class Obstacles(NamedTuple):
@@ -46,52 +46,20 @@ class Obstacles(NamedTuple):
 NO_OBSTACLES = Obstacles()
 
 
-class Decision(NamedTuple):
+class Decision(Struct, frozen=True):
     overall: Outcome
     """The outcome that the delivered copy's headers show. If nobody gets a copy, it says why."""
     recipients: dict[str, Outcome]
-    matched_rules: tuple[Rule, ...] = ()
+    held_for: Sequence[str] = ()
+    shown_reasons: Sequence[str] = ()
+    """The reasons that the delivered copy may show."""
+    matched_rules: Collection[Rule] = ()
     is_personal: bool = False
     """Some mailbox that the message may reach would decide otherwise than the headers, so delivery must ask."""
 
-    @property
-    def held_for(self) -> list[str]:
-        return [recipient for recipient, outcome in self.recipients.items() if outcome.action == "hold"]
 
-    @property
-    def shown_reasons(self) -> list[str]:
-        """List the reasons that the delivered copy may show. No recipient learns another's rules or correspondents."""
-        if not self.overall.adjustments:
-            return []
-        readers = [outcome for outcome in self.recipients.values() if outcome.action != "hold"]
-        labels = []
-        for adjustment in self.overall.adjustments:
-            if not adjustment.recipient or all(_names(adjustment, reader) for reader in readers):
-                labels.append(adjustment.label)
-            elif adjustment.change:
-                labels.append("per-recipient")
-        return list(dict.fromkeys(labels))
-
-
-def _names(adjustment: Adjustment, outcome: Outcome) -> bool:
-    """Tell whether the outcome has the same reason, whatever points that came to."""
-    return any(own._replace(change=adjustment.change) == adjustment for own in outcome.adjustments)
-
-
-def _is_listed(recipient: str, entries: Iterable[str]) -> bool:
-    return not set(patterns_for(recipient)).isdisjoint(entries)
-
-
-def _margin(outcome: Outcome) -> float:
-    return (outcome.score or 0.0) - outcome.tag_at
-
-
-def _agreed(outcomes: Collection[Outcome], wider: Outcome) -> Outcome:
-    """Return the outcome that all of these share. If they differ it is the wider one, which holds nobody's choice."""
-    are_alike = len({(outcome.score, outcome.tag_at) for outcome in outcomes}) == 1
-    if are_alike or all(outcome.is_spam != wider.is_spam for outcome in outcomes):
-        return min(outcomes, key=_margin)
-    return wider
+def same_for_all(envelope: Envelope, outcome: Outcome) -> Decision:
+    return Decision(outcome, dict.fromkeys(envelope.recipients, outcome))
 
 
 def readers_of(envelope: Envelope) -> dict[str, Reader]:
@@ -101,26 +69,57 @@ def readers_of(envelope: Envelope) -> dict[str, Reader]:
     return {to: Reader(address := envelope.address_of(to), (address,)) for to in envelope.recipients}
 
 
+def _is_listed(recipient: str, entries: Iterable[str]) -> bool:
+    return not set(patterns_for(recipient)).isdisjoint(entries)
+
+
+def _mildest(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=lambda outcome: (outcome.score or 0.0) - outcome.tag_at)
+
+
+def _agreed(outcomes: Collection[Outcome], wider: Outcome) -> Outcome:
+    """Return the outcome that all of these share. If they differ it is the wider one, which holds nobody's choice."""
+    are_alike = len({(outcome.score, outcome.tag_at) for outcome in outcomes}) == 1
+    return _mildest(outcomes) if are_alike or all(one.is_spam != wider.is_spam for one in outcomes) else wider
+
+
+def _shared_reasons(shown: Outcome, delivered: Collection[Outcome]) -> list[str]:
+    """Name only the reasons that hold for all who get the copy, so that none learns another's rules or contacts."""
+
+    def has(outcome: Outcome, reason: Adjustment) -> bool:
+        return any(own._replace(change=reason.change) == reason for own in outcome.adjustments)
+
+    labels = []
+    for reason in shown.adjustments:
+        if not reason.recipient or all(has(outcome, reason) for outcome in delivered):
+            labels.append(reason.label)
+        elif reason.change:
+            labels.append("per-recipient")
+    return list(dict.fromkeys(labels))
+
+
 class Policy:
     def __init__(self, config: PolicyConfig) -> None:
         self.config = config
-        self._exempt = frozenset(map(canonical, config.exempt_recipients))
-        self._traps = frozenset(map(canonical, config.spam_traps))
-        self._client = lru_cache(_REMEMBERED_ADDRESSES)(self._kind_of_client)
-        self._levels = lru_cache(_REMEMBERED_ADDRESSES)(lambda reader: config.levels_of(reader.names))
+        self.exempt = frozenset(map(canonical, config.exempt_recipients))
+        self.levels = lru_cache(_REMEMBERED_ADDRESSES)(lambda reader: config.levels_of(reader.names))
         tag_levels = [config.tag_at, *(entry.tag_at for entry in config.recipients.values() if entry.tag_at)]
-        self._lowest, self._highest = min(tag_levels), max(tag_levels)
+        self._lowest_tag, self._highest_tag = min(tag_levels), max(tag_levels)
+        # Below this score, mail from a sender of no standing has one outcome for everyone.
+        self._alike_below = 0 if config.recipients else min(config.quarantine_at or inf, config.reject_at or inf)
+        self._traps = frozenset(map(canonical, config.spam_traps))
+        self._is_in = lru_cache(_REMEMBERED_ADDRESSES)(is_in_networks)
 
-    def _kind_of_client(self, client_address: str) -> Client:
-        if self.config.relays and is_in_networks(client_address, self.config.relays):
-            return "relay"
-        return "internal" if is_in_networks(client_address, self.config.internal_networks) else "outside"
+    def _is_relay(self, client: str) -> bool:
+        return self._is_in(client, self.config.relays)
 
     def reason_to_skip(self, envelope: Envelope) -> str:
         """Say why a message counts as the site's own, if it does."""
         if envelope.login:
             return "authenticated"
-        return "internal network" if self._client(envelope.client_address) == "internal" else ""
+        client = envelope.client_address
+        is_internal = self._is_in(client, self.config.internal_networks) and not self._is_relay(client)
+        return "internal network" if is_internal else ""
 
     def is_trapped(self, envelope: Envelope) -> bool:
         """Bounces, and mail that also names a real person, reach a trap by mistake too often to be learned."""
@@ -128,18 +127,18 @@ class Policy:
             return False
         return all(_is_listed(envelope.address_of(recipient), self._traps) for recipient in envelope.recipients)
 
-    def needs_proof(self, scan: Scan, readers: Iterable[Reader], standing: Standing) -> bool:
+    def needs_proof(self, scan: Scan, envelope: Envelope, standing: Standing) -> bool:
         """Tell whether verifying the sender could change the action or the score of someone's spam."""
         if standing.is_empty:
             return False
         sender = standing.sender
-        may_be_spam = (scan.score or 0) >= self._lowest or sender.dangers or sender.previous_filter
+        may_be_spam = (scan.score or 0) >= self._lowest_tag or sender.dangers or sender.previous_filter
         if ("block", True) in standing.personal or (may_be_spam and ("allow", False) in standing.personal):
             return True
-        proved, unproved = standing.given("dkim"), standing.given("no-proof")
-        for reader in {*readers, _SITE}:
-            one, other = (self._adjusted(scan, either, reader).score for either in (proved, unproved))
-            if one != other and max(one, other) >= self._lowest:
+        proved, unproved = (_Case(self, scan, standing.given(proof)) for proof in ("dkim", "no-proof"))
+        for reader in {*readers_of(envelope).values(), _SITE}:
+            one, other = proved.adjusted(reader).score, unproved.adjusted(reader).score
+            if one != other and max(one, other) >= self._lowest_tag:
                 return True
         return False
 
@@ -149,89 +148,107 @@ class Policy:
         envelope: Envelope,
         obstacles: Obstacles = NO_OBSTACLES,
         standing: Standing = STRANGER,
-        delivery_asks: Callable[[], bool] = bool,
+        delivery_asks: Callable[[], bool] = lambda: False,
     ) -> Decision:
-        """A message has one SMTP answer and one set of headers. It is rejected only if that is the outcome for all."""
-        skip_reason = self.reason_to_skip(envelope)
+        """Decide in the milter, where a message has one SMTP answer and one set of headers for all its recipients."""
+        skip_reason, score, tag_at = self.reason_to_skip(envelope), scan.score, self.config.tag_at
         if skip_reason and not scan.gtube:
-            skipped = Outcome("skip", skip_reason, scan.score)
-            return Decision(skipped, dict.fromkeys(envelope.recipients, skipped))
-        if scan.score is not None and scan.score < self._lowest and standing.is_empty and not self.config.recipients:
-            passed = Outcome("pass", "", scan.score, self.config.tag_at)  # Most mail is this simple.
-            return Decision(passed, dict.fromkeys(envelope.recipients, passed))
+            return same_for_all(envelope, Outcome("skip", skip_reason, score))
+        if score is not None and score < self._alike_below and standing.is_empty:  # Most mail is this simple.
+            return same_for_all(envelope, Outcome("tag" if score >= tag_at else "pass", "", score, tag_at))
         if self.config.shadow or skip_reason:
             obstacles = Obstacles(both=skip_reason or "would {}")
-        elif self._client(envelope.client_address) == "relay":  # It would send a bounce to a forged sender.
+        elif self._is_relay(envelope.client_address):  # It would send a bounce to a forged sender.
             obstacles = obstacles._replace(reject="a relay's mail is not rejected")
-        readers = readers_of(envelope)
-        adjusted = {reader: self._adjusted(scan, standing, reader) for reader in readers.values()}
-        own = {reader: self._outcome(scan, standing, reader, adjusted[reader], obstacles) for reader in adjusted}
-        if len(own) > 1 and len({outcome.action == "reject" for outcome in own.values()}) > 1:
+
+        case, readers = _Case(self, scan, standing), readers_of(envelope)
+        own = {reader: case.outcome(reader, obstacles) for reader in readers.values()}
+        if len({outcome.action == "reject" for outcome in own.values()}) > 1:
             obstacles = obstacles._replace(reject="not rejected, for another recipient's sake")
-            own = {reader: self._outcome(scan, standing, reader, adjusted[reader], obstacles) for reader in adjusted}
-        delivered = [outcome for outcome in own.values() if outcome.action not in ("hold", "reject")]
-        shown, is_personal = min(delivered or own.values(), key=_margin), False
-        if delivered and (self.config.recipients or not standing.is_empty):
+            own = {reader: case.outcome(reader, obstacles) for reader in own}
+
+        shown, is_personal = _mildest(own.values()), False
+        if delivered := [outcome for outcome in own.values() if outcome.action not in ("hold", "reject")]:
             domains = {Reader(f"@{domain_of(reader.address)}", ()) for reader in own}
-            common = _agreed([self._tagging(scan, standing, one) for one in domains], self._tagging(scan, standing))
-            shown = _agreed(delivered, common)
-            is_personal = self._may_differ(shown, [common, *delivered], standing)
+            impersonal = _agreed(list(map(case.verdict, domains)), case.verdict(_SITE))
+            shown = _agreed(delivered, impersonal)
+            is_personal = self._may_differ(shown, [impersonal, *delivered], standing)
             if any(outcome.is_spam != shown.is_spam for outcome in delivered) and not delivery_asks():
-                own = {to: self._under(shown, own[to], scan, standing, to, obstacles) for to in own}
-        matched = tuple({found.rule for found in adjusted.values() if found.rule}) if standing.rules else ()
-        return Decision(shown, {to: own[readers[to]] for to in envelope.recipients}, matched, is_personal)
+                own = {reader: case.under_headers(shown, own[reader], reader, obstacles) for reader in own}
+        recipients = {to: own[readers[to]] for to in envelope.recipients}
+        return Decision(
+            overall=shown,
+            recipients=recipients,
+            held_for=[to for to, outcome in recipients.items() if outcome.action == "hold"],
+            shown_reasons=_shared_reasons(shown, [outcome for outcome in own.values() if outcome.action != "hold"]),
+            matched_rules={rule for reader in own if (rule := case.adjusted(reader).rule)},
+            is_personal=is_personal,
+        )
+
+    def _may_differ(self, shown: Outcome, outcomes: Sequence[Outcome], standing: Standing) -> bool:
+        """An alias may take the message to any mailbox, so everyone's rules and levels are considered."""
+        return any((kind == "block") != shown.is_spam for kind, _ in standing.personal) or any(
+            outcome.is_spam != shown.is_spam or self._lowest_tag <= (outcome.score or 0) < self._highest_tag
+            for outcome in outcomes
+        )
 
     def at_delivery(
         self, scan: Scan, standing: Standing, mailbox: Reader, ways: Sequence[Reader]
     ) -> tuple[Outcome, Rule | None]:
         """Decide for one mailbox. The admin's settings for the ways by which it may have come hold if they agree."""
-        outcomes = [self._tagging(scan, standing, way) for way in ways]
-        return _agreed(outcomes, self._tagging(scan, standing, mailbox)), self._adjusted(scan, standing, mailbox).rule
+        case = _Case(self, scan, standing)
+        return _agreed(list(map(case.verdict, ways)), case.verdict(mailbox)), case.adjusted(mailbox).rule
 
-    def _may_differ(self, shown: Outcome, outcomes: Sequence[Outcome], standing: Standing) -> bool:
-        """An alias may take the message to any mailbox, so everyone's rules and levels are considered."""
-        return any((kind == "block") != shown.is_spam for kind, _ in standing.personal) or any(
-            outcome.is_spam != shown.is_spam or self._lowest <= (outcome.score or 0) < self._highest
-            for outcome in outcomes
-        )
 
-    def _adjusted(self, scan: Scan, standing: Standing, reader: Reader) -> Adjusted:
-        score = scan.score or 0.0
-        return Adjusted(score) if standing.is_empty else adjust(standing, reader, score, self._levels(reader).tag_at)
+class _Case:
+    """One message, as it is to each reader alone."""
 
-    def _tagging(self, scan: Scan, standing: Standing, reader: Reader = _SITE) -> Outcome:
-        return self._outcome(scan, standing, reader, self._adjusted(scan, standing, reader), None)
+    def __init__(self, policy: Policy, scan: Scan, standing: Standing) -> None:
+        self._policy, self._scan, self._standing = policy, scan, standing
+        self._adjusted: dict[Reader, Adjusted] = {}
 
-    def _outcome(
-        self, scan: Scan, standing: Standing, reader: Reader, adjusted: Adjusted, obstacles: Obstacles | None
-    ) -> Outcome:
-        """Return the strongest action that the levels ask for and that nothing is in the way of. None only tags."""
-        levels = self._levels(reader)
-        outcome = Outcome("pass", scan.fault, adjusted.score, levels.tag_at, adjusted.adjustments)
-        if adjusted.score < levels.tag_at:
-            is_allowed = standing.sender.previous_filter and adjusted.is_trusted
-            return Outcome("unscanned", scan.fault) if scan.score is None and not is_allowed else outcome
-        steps: list[tuple[Action, float | None, float]] = [
+    def adjusted(self, reader: Reader) -> Adjusted:
+        if reader not in self._adjusted:
+            tag_at = self._policy.levels(reader).tag_at
+            self._adjusted[reader] = adjust(self._standing, reader, self._scan.score or 0.0, tag_at)
+        return self._adjusted[reader]
+
+    def verdict(self, reader: Reader) -> Outcome:
+        """Say whether the message is spam, which is all that headers and mailboxes can act on."""
+        scan, adjusted, tag_at = self._scan, self.adjusted(reader), self._policy.levels(reader).tag_at
+        is_spam = adjusted.score >= tag_at
+        overrules_other_filter = self._standing.sender.previous_filter and adjusted.is_trusted
+        if scan.score is None and not (is_spam or overrules_other_filter):
+            return Outcome("unscanned", scan.fault)
+        return Outcome("tag" if is_spam else "pass", scan.fault, adjusted.score, tag_at, adjusted.adjustments)
+
+    def outcome(self, reader: Reader, obstacles: Obstacles) -> Outcome:
+        """Return the strongest action that the reader's levels ask for and that nothing is in the way of."""
+        verdict = self.verdict(reader)
+        if not verdict.is_spam:
+            return verdict
+        levels, score = self._policy.levels(reader), self.adjusted(reader).score
+        reasons = [verdict.reason] if verdict.reason else []
+        steps: list[tuple[Action, bool, str]] = [
             # The points that a block, a danger or the previous filter adds never reject a message.
-            ("reject", levels.reject_at, min(adjusted.score, scan.score or 0.0)),
-            ("hold", levels.quarantine_at, adjusted.score),
+            ("reject", min(score, self._scan.score or 0.0) >= (levels.reject_at or inf), obstacles.reject),
+            ("hold", score >= (levels.quarantine_at or inf), obstacles.hold),
         ]
-        reasons = [scan.fault] if scan.fault else []
-        for action, level, score in steps:
-            if obstacles is None or level is None or score < level:
+        for action, is_due, obstacle in steps:
+            if not is_due:
                 continue
-            if spared := self._why_only_tag(scan, standing, reader, obstacles):
-                return outcome._replace(action="tag", reason=spared.format(action))
-            if not (obstacle := obstacles.reject if action == "reject" else obstacles.hold):
-                return outcome._replace(action=action, reason=", ".join(reasons))
+            if spared := self._why_only_tag(reader, obstacles):
+                return verdict._replace(reason=spared.format(action))
+            if not obstacle:
+                return verdict._replace(action=action, reason=", ".join(reasons))
             reasons.append(obstacle)
-        return outcome._replace(action="tag", reason=", ".join(reasons))
+        return verdict._replace(reason=", ".join(reasons))
 
-    def _why_only_tag(self, scan: Scan, standing: Standing, reader: Reader, obstacles: Obstacles) -> str:
+    def _why_only_tag(self, reader: Reader, obstacles: Obstacles) -> str:
         """Mail to an alias is spared if a user whom it reaches would have it spared."""
-        users = (Reader(reader.address, (user,)) for user in standing.users.get(reader.address, ()))
-        adjusted = [self._adjusted(scan, standing, one) for one in (reader, *users)]
-        if _is_listed(reader.address, self._exempt):
+        users = (Reader(reader.address, (user,)) for user in self._standing.users.get(reader.address, ()))
+        adjusted = list(map(self.adjusted, (reader, *users)))
+        if _is_listed(reader.address, self._policy.exempt):
             return "exempt recipient"
         if any(one.is_trusted for one in adjusted):
             return "trusted sender"
@@ -239,18 +256,14 @@ class Policy:
             return obstacles.both
         if any(adjustment.proof in UNKNOWN for one in adjusted for adjustment in one.adjustments):
             return "too unsure of the sender to {}"
-        return "" if scan.can_enforce or scan.gtube else "too few ham samples to {}"
+        return "" if self._scan.can_enforce or self._scan.gtube else "too few ham samples to {}"
 
-    def _under(
-        self, shown: Outcome, own: Outcome, scan: Scan, standing: Standing, reader: Reader, obstacles: Obstacles
-    ) -> Outcome:
+    def under_headers(self, shown: Outcome, own: Outcome, reader: Reader, obstacles: Obstacles) -> Outcome:
         """Without Dovecot, the headers decide for all who get the message. A copy that they would let in is held."""
         if own.action == "hold" or own.is_spam == shown.is_spam:
             return own
         if shown.is_spam:
             return own._replace(action="tag", reason="spam for the other recipients")
-        if self._levels(reader).quarantine_at and not (
-            obstacles.hold or self._why_only_tag(scan, standing, reader, obstacles)
-        ):
-            return own._replace(action="hold", reason="not spam for the other recipients")
-        return own._replace(action="pass", reason="not spam for the other recipients")
+        has_quarantine = self._policy.levels(reader).quarantine_at
+        can_hold = has_quarantine and not (obstacles.hold or self._why_only_tag(reader, obstacles))
+        return own._replace(action="hold" if can_hold else "pass", reason="not spam for the other recipients")

@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from milterd.decisions.records import DECISION_OUTBOX, GATHER_SECONDS, Record
 from milterd.filtering.counters import Counters
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match, Sent
+from milterd.senders.rule import Rule
 from milterd.storage.layout import Store
 from milterd.text import printable
 
@@ -52,6 +53,9 @@ class Recorder:
             self._queue.put(item)
         elif isinstance(item, Record):
             self._counters.count("dropped_records")
+
+    def add_match(self, rule: Rule) -> None:
+        self.add(Match(rule.sender, rule.recipient, rule.kind, time.time()))
 
     def close(self) -> None:
         self._queue.put(None)

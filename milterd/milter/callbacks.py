@@ -118,7 +118,7 @@ def _answer(context: Context, session: Session, result: Result) -> int:
     if edits.subject is not None:
         context.chgheader("Subject", 1, session.space + edits.subject)
     position = 0 if edits.leaves_verdicts else -1
-    for name, value in edits.add:
+    for name, value in edits.add.items():
         context.addheader(name, session.space + value, position)
     return CONTINUE
 

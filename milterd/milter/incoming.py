@@ -31,11 +31,17 @@ def read_command(arguments: Arguments) -> tuple[str, list[str], bool]:
     return path.strip().removeprefix("<").removesuffix(">"), options, tuple(map(str.encode, words)) == arguments
 
 
-def _postfix_merges_aliases() -> bool:
-    """It then keeps one copy for an alias and its target, and no milter can withhold one without the other."""
-    program = shutil.which("postconf") or shutil.which("/usr/sbin/postconf")
-    asked = program and subprocess.run([program, "-h", "enable_original_recipient"], capture_output=True, check=False)
-    return bool(asked and asked.stdout.strip().lower() == b"no")
+def _postfix_ties_copies() -> bool:
+    """Tell whether this host's Postfix cannot hold one recipient's copy of a message while it delivers another's.
+
+    Without original recipients it keeps one copy for an alias and its target. And it makes the BCC copies of all
+    recipients at once, which a release would then repeat.
+    """
+    if not (program := shutil.which("postconf") or shutil.which("/usr/sbin/postconf")):
+        return False
+    names = ("enable_original_recipient", "always_bcc", "recipient_bcc_maps", "sender_bcc_maps")
+    values = subprocess.run([program, "-hx", *names], capture_output=True, check=False).stdout.lower().split()
+    return values not in ([], [b"yes"])
 
 
 class IncomingMessage:
@@ -143,8 +149,8 @@ class IncomingMessage:
         # Sendmail keeps one copy for all addresses of a local user, and names that user without a domain.
         delivered = {to: self.envelope.resolved.get(to, to).lower() for to in self.envelope.recipients}
         held = {delivered.pop(to) for to in held_for}
-        if delivered and (not held.isdisjoint(delivered.values()) or _postfix_merges_aliases()):
-            raise MilterdError("the mail server may have merged its copy with one that is delivered")
+        if delivered and (not held.isdisjoint(delivered.values()) or _postfix_ties_copies()):
+            raise MilterdError("the mail server may have merged its copy with another, or made BCC copies of it")
         fields = (
             b"%b:%b\r\n" % (name.encode(), value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
             for name, value in self.headers

@@ -1,21 +1,25 @@
 """Find a message's standing in the published files. Mail that matches nothing costs one search."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from milterd.mail.addresses import canonical, mailbox_of
 from milterd.mail.authors import authors_of, sole_author
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 from milterd.senders.published import Published
+from milterd.senders.relayed import origin
 from milterd.senders.rule import Rule, reply_address, sender_names
 from milterd.senders.sent import correspondent_hash
 from milterd.senders.standing import Reader, Sender, Standing
 
 
 def find_sender(
-    published: Published, envelope: Envelope, headers: Sequence[Header], clients: tuple[str, ...], may_be_spam: bool
+    published: Published, envelope: Envelope, headers: Sequence[Header], relays: Sequence[str], may_be_spam: bool
 ) -> Sender:
     """Mail that cannot be spam has nothing to gain from trust, so only rules are looked up for it."""
+    clients: tuple[str, ...] = (envelope.client_address,)
+    if relays and (source := origin(envelope, headers, relays)).is_relayed:
+        clients += (source.address,)
     if not (published.has_rules or may_be_spam):
         return Sender(clients=clients)
     author = sole_author(authors := authors_of(headers))
@@ -35,14 +39,16 @@ def find_sender(
 
 
 def _rules(published: Published, sender: Sender, recipient: str) -> list[Rule]:
+    """List one recipient's rules about the sender, with those that name a whole domain last."""
     blocks = published.rules(sender.envelope_names, [recipient])
     by_hand = [rule for rule in blocks if rule.kind == "block" and not rule.is_correction]
     return sorted(published.rules(sender.names, [recipient]) + by_hand, key=lambda rule: rule.sender.startswith("@"))
 
 
 def find_standing(
-    published: Published, sender: Sender, readers: Sequence[Reader], answers: Mapping[str, str], trust_replies: bool
+    published: Published, sender: Sender, readers: Collection[Reader], answers: Mapping[str, str], trust_replies: bool
 ) -> Standing:
+    """Where nobody has a rule of their own about the sender, only the whole site's rules are read."""
     addresses, writer = [reader.address for reader in readers], mailbox_of(sender.author)
     correspondents = frozenset(
         to

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from milterd.decisions.adjustments import PROOFS, UNKNOWN, UNPROVED, Adjustment
 from milterd.mail.addresses import is_in_networks, patterns_for
 from milterd.senders.rule import Kind, Rule
@@ -10,8 +13,8 @@ from milterd.senders.rule import Kind, Rule
 TRUST_POINTS = 10.0
 
 
-class Sender(NamedTuple):
-    """What holds of a message for every recipient, apart from its content."""
+class Sender(Struct, frozen=True, array_like=True):
+    """What holds of a message for every recipient, apart from its content. It is part of the stored `Ticket`."""
 
     author: str = ""
     """The From address, if there is exactly one."""
@@ -29,7 +32,7 @@ class Sender(NamedTuple):
     """One of PROOFS or DOUBTS. While it is empty, nothing that depends on proof counts."""
 
 
-class Standing(NamedTuple):
+class Standing(Struct, frozen=True):
     """All that is known of a message apart from its content. Addresses are canonical."""
 
     sender: Sender = Sender()
@@ -52,7 +55,7 @@ class Standing(NamedTuple):
         return not (has_facts or self.rules or self.personal or self.answers or self.correspondents)
 
     def given(self, proof: str, dangers: Sequence[Adjustment] = ()) -> "Standing":
-        return self._replace(sender=self.sender._replace(proof=proof, dangers=(*self.sender.dangers, *dangers)))
+        return replace(self, sender=replace(self.sender, proof=proof, dangers=(*self.sender.dangers, *dangers)))
 
 
 STRANGER = Standing()
@@ -74,6 +77,8 @@ class Reader(NamedTuple):
 
 
 class Adjusted(NamedTuple):
+    """A message's points for one reader, and the reasons for which they differ from those of its content."""
+
     score: float
     adjustments: tuple[Adjustment, ...] = ()
     is_trusted: bool = False
@@ -83,6 +88,7 @@ class Adjusted(NamedTuple):
 
 
 def _proof_for(rule: Rule, sender: Sender) -> str:
+    """Return what shows the sender to be genuine by this rule's terms, which is one of PROOFS, or else the doubt."""
     if not sender.author:
         return "no-single-from"
     if sender.proof in PROOFS:
@@ -92,18 +98,30 @@ def _proof_for(rule: Rule, sender: Sender) -> str:
     return "waived" if rule.unverified else sender.proof
 
 
-def _deciding_rule(standing: Standing, reader: Reader, rules: Sequence[Rule]) -> Rule | None:
+def _rules_for(standing: Standing, reader: Reader) -> list[Rule]:
+    """List the reader's own rules about the sender and the admin's for them, the most specific first."""
+    names = dict.fromkeys([*reader.own, *reader.names]) if standing.rules else {}
+    named = (rule for name in names for rule in standing.rules.get(name, ()))
+    return [rule for rule in named if rule.by_admin or rule.recipient in reader.own]
+
+
+def _deciding_rule(standing: Standing, address: str, rules: Sequence[Rule]) -> Rule | None:
     """The first rule that counts decides, a user's own before the admin's. But no user outranks the admin's block."""
-    sender, address = standing.sender, reader.address
-    is_wanted = address in standing.correspondents or standing.answers.get(address) == "delivery-report"
+    sender = standing.sender
 
     def counts(rule: Rule) -> bool:
         if rule.kind != "block":
             return rule.kind == "allow" and _proof_for(rule, sender) in PROOFS
+        # A block that a move made gives way once the user has written to the sender, or if their own mail bounces.
+        if rule.is_correction and (
+            address in standing.correspondents or standing.answers.get(address) == "delivery-report"
+        ):
+            return False
+        if not rule.unverified:
+            return True
         # A network that an allow rule names tells the real sender from a forger, as DKIM and SPF do.
         proofs = [_proof_for(other, sender) for other in rules if other.by_admin or not rule.by_admin]
-        is_unverified = sender.proof not in (*PROOFS, "", "dns-failed") and "network" not in proofs
-        return not (rule.is_correction and is_wanted) and (is_unverified or not rule.unverified)
+        return sender.proof not in (*PROOFS, "", "dns-failed") and "network" not in proofs
 
     admins = next((rule for rule in rules if rule.by_admin and counts(rule)), None)
     if admins and admins.kind == "block":
@@ -125,50 +143,66 @@ def _trust(standing: Standing, address: str) -> Adjustment | None:
     return Adjustment("regular-ignored", 0, proof) if proof in UNKNOWN and standing.sender.is_regular else None
 
 
+class _Points:
+    """A score that keeps the reason for each change."""
+
+    def __init__(self, score: float, tag_at: float) -> None:
+        self.score, self._tag_at = score, tag_at
+        self.reasons: tuple[Adjustment, ...] = ()
+
+    def move_to(self, score: float, reason: Adjustment) -> None:
+        self.reasons += (reason._replace(change=round(score - self.score, 1)),)
+        self.score = score
+
+    def make_spam(self, reason: Adjustment) -> None:
+        self.move_to(max(self.score, self._tag_at), reason)
+
+
+def _because_of(rule: Rule, code: str, proof: str = "") -> Adjustment:
+    return Adjustment(code, 0.0, proof, rule.sender, rule.recipient)
+
+
+def _allowed(points: _Points, rule: Rule, sender: Sender) -> Adjusted:
+    proof = _proof_for(rule, sender)
+    points.move_to(0.0, _because_of(rule, "allowed", proof))
+    # A rule that asks for no proof, or that a move made for a network, would let a forger's program in too.
+    is_verified = proof == sender.proof or (proof == "network" and rule.by_admin)
+    for danger in sender.dangers:
+        if danger.code == "program" and not is_verified:
+            points.make_spam(danger)
+    return Adjusted(points.score, points.reasons, True, rule)
+
+
 def adjust(standing: Standing, reader: Reader, score: float, tag_at: float) -> Adjusted:
     """A rule decides. Without one, trust takes points off. A danger or the previous filter then makes it spam."""
-    sender, made = standing.sender, list[Adjustment]()
-
-    def move_to(points: float, reason: Adjustment) -> None:
-        nonlocal score
-        made.append(reason._replace(change=round(points - score, 1)))
-        score = points
-
-    names = dict.fromkeys([*reader.own, *reader.names]) if standing.rules else {}
-    named = [rule for name in names for rule in standing.rules.get(name, ())]
-    rules = [rule for rule in named if rule.by_admin or rule.recipient in reader.own]
-    rule = _deciding_rule(standing, reader, rules) if rules else None
+    sender, points, rules = standing.sender, _Points(score, tag_at), _rules_for(standing, reader)
+    rule = _deciding_rule(standing, reader.address, rules)
     if rule and rule.kind == "allow":
-        proof = _proof_for(rule, sender)
-        move_to(0.0, Adjustment("allowed", 0, proof, rule.sender, rule.recipient))
-        # A rule that asks for no proof, or that a move made for a network, would let a forger's program in too.
-        is_verified = proof == sender.proof or (proof == "network" and rule.by_admin)
-        for danger in () if is_verified else sender.dangers:
-            if danger.code == "program":
-                move_to(tag_at, danger)
-        return Adjusted(score, tuple(made), True, rule)
+        return _allowed(points, rule, sender)
 
     unproved = [allow for allow in rules if allow.kind == "allow" and _proof_for(allow, sender) not in PROOFS]
     for allow in unproved:
         if doubt := _proof_for(allow, sender):
-            move_to(score, Adjustment("allow-ignored", 0, doubt, allow.sender, allow.recipient))
-    trust = None if rule else _trust(standing, reader.address)
-    if rule:
-        code, doubt = ("blocked-unverified", sender.proof) if rule.unverified else ("blocked", "")
-        move_to(max(score, tag_at), Adjustment(code, 0, doubt, rule.sender, rule.recipient))
-    elif trust:
-        move_to(max(round(score + trust.change, 1), 0.0), trust)
+            points.move_to(score, _because_of(allow, "allow-ignored", doubt))
+    trust = None
+    if rule and rule.unverified:
+        points.make_spam(_because_of(rule, "blocked-unverified", sender.proof))
+    elif rule:
+        points.make_spam(_because_of(rule, "blocked"))
+    elif trust := _trust(standing, reader.address):
+        points.move_to(max(round(score + trust.change, 1), 0.0), trust)
+
     route = next((route for route in rules if route.kind == "route"), None)
     for danger in sender.dangers:
         if trust and trust.code == "delivery-report" and danger.code in (*UNPROVED, "blocklist"):
             continue  # Real bounces often fail their domain's policy.
         if route and danger.code in UNPROVED:
-            move_to(score, Adjustment("rescued-route", 0, "", route.sender, route.recipient))
+            points.move_to(points.score, _because_of(route, "rescued-route"))
             rule = rule or route
         else:
-            move_to(max(score, tag_at), danger)
+            points.make_spam(danger)
     if sender.previous_filter:
-        move_to(max(score, tag_at), Adjustment("previous-filter"))
-    # An allow rule that needed no proof this time is still in use.
-    unneeded = unproved[0] if unproved and not sender.proof else None
-    return Adjusted(score, tuple(made), bool(trust and trust.change), rule or unneeded)
+        points.make_spam(Adjustment("previous-filter"))
+    if unproved and not (rule or sender.proof):  # An allow rule that needed no proof this time is still in use.
+        rule = unproved[0]
+    return Adjusted(points.score, points.reasons, bool(trust and trust.change), rule)

@@ -106,7 +106,10 @@ class Mail:
 
         # Ours go first, where no malformed line can cut them off from the headers.
         # A byte-order mark would hide the first of them from a mail program.
-        lines = [opening[: head.start].removeprefix(BOM_UTF8), *(field(name, value) for name, value in edits.add)]
+        lines = [
+            opening[: head.start].removeprefix(BOM_UTF8),
+            *(field(name, value) for name, value in edits.add.items()),
+        ]
         if head.end == head.start:  # No headers and no blank line: the text must not become part of ours.
             lines.append(newline.encode())
         fields = raw_fields(opening[head.start : head.end])

@@ -17,7 +17,6 @@ from pathlib import Path
 from milterd.corrections.correction import Way
 from milterd.errors import MilterdError
 from milterd.filtering.buffer import Buffer
-from milterd.filtering.edits import VERDICT_HEADERS
 from milterd.filtering.pipeline import Pipeline
 from milterd.samples.reports import Reporter
 from milterd.spamd import protocol
@@ -149,18 +148,18 @@ class SpamdServer:
     def _judge(self, request: Request, buffer: Buffer) -> Iterable[bytes]:
         config = self._pipeline.config
         mail = Mail(buffer, config.milter.scan_seconds)
-        _, scan, decision, edits = self._pipeline.filter(mail.envelope(), mail)
-        action = decision.overall.action
+        result = self._pipeline.filter(mail.envelope(), mail)
+        action, edits = result.decision.overall.action, result.edits
         # Clients act on the score, and in shadow mode nothing may be done to mail on our word.
-        score = 0.0 if config.policy.shadow else decision.overall.score or 0.0
+        score = 0.0 if config.policy.shadow else result.decision.overall.score or 0.0
 
         # Exim copies a report into headers that rules search, so it holds nothing from the message.
         body, rest = b"", buffer.size
         if request.command == "SYMBOLS":
             symbol = "SHADOW" if config.policy.shadow else _SYMBOLS[action]
-            body = f"{'GTUBE,' if scan.gtube and score else ''}MILTERD_{symbol}".encode()
+            body = f"{'GTUBE,' if result.scan.gtube and score else ''}MILTERD_{symbol}".encode()
         elif request.command == "REPORT" or (request.command == "REPORT_IFSPAM" and score and action == "tag"):
-            body = f"milterd: {dict(edits.add)['X-Milterd']}\n".encode()
+            body = f"milterd: {edits.add['X-Milterd']}\n".encode()
         elif request.command in ("HEADERS", "PROCESS"):
             if buffer.fault:
                 raise Refusal(Code.EX_TEMPFAIL, buffer.fault)
@@ -170,25 +169,25 @@ class SpamdServer:
         return chain([opening + body], buffer.pieces(rest))
 
     def _answer(self, request: Request, buffer: Buffer, login: str) -> bytes:
-        """The body has a mailbox's own value of each verdict header, and whether subjects are tagged, between bars."""
+        """Give Dovecot the verdict of the mailbox into which it is delivering."""
+        self._check_guarded("a mailbox's question")
         try:
-            outcome, edits = self._pipeline.answer(buffer.read(0, PIECE_BYTES), login, TimeLimit(_ANSWER_SECONDS))
+            answer = self._pipeline.answer(buffer.read(0, PIECE_BYTES), login, TimeLimit(_ANSWER_SECONDS))
         except (MilterdError, TimeoutError) as error:
             raise Refusal(Code.EX_DATAERR, f"the headers decide for {login}: {error}") from None
-        values = [dict(edits.add).get(name, "") for name in VERDICT_HEADERS]
-        body = "|".join([*values, "subject" if self._pipeline.config.policy.tag_subject else "", ""]).encode()
+        outcome, body = answer.outcome, answer.text.encode()
         return protocol.verdict_reply(request, outcome.score or 0.0, outcome.tag_at, len(body)) + body
 
-    def _check_guarded(self) -> None:
-        """TELL has no authentication, so the socket's permissions are all that keeps strangers from teaching."""
+    def _check_guarded(self, what: str) -> None:
+        """The protocol has no authentication, so only the socket's permissions keep a stranger from being any user."""
         if self._path is None:
-            raise Refusal(Code.EX_NOPERM, "TELL is not accepted over TCP; set spamd.socket to a unix socket")
+            raise Refusal(Code.EX_NOPERM, f"{what} is not accepted over TCP; set spamd.socket to a unix socket")
         if self._path.stat().st_mode & stat.S_IWOTH:
             raise Refusal(Code.EX_NOPERM, f"{self._path} is open to every user; give it mode 660, and set spamd.group")
 
     def _tell(self, request: Request, buffer: Buffer, user: str, way: Way) -> bytes:
         try:
-            self._check_guarded()
+            self._check_guarded("TELL")
             spam = protocol.told_label(request)
             reporter = _reporter(user)
             if buffer.fault:

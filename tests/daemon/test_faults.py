@@ -161,3 +161,10 @@ def test_a_read_only_store_still_filters(trained_store):
         daemon.wait_for_log("cannot write to the store .*Read-only")
         daemon.wait_for_log("maintenance cannot start yet")
         assert "replacing" not in daemon.log
+
+
+def test_a_fault_on_an_untrained_site_leaves_another_filters_verdict(tmp_path):
+    with FaultyMilterd(tmp_path / "store") as daemon:
+        reply = daemon.send(b"X-Spam-Flag: YES\n" + with_subject(HAM, b"please raise"))
+
+    assert (reply.header("X-Spam-Flag"), reply.header("X-Milterd")[:11]) == ("YES", "not scanned")

@@ -201,6 +201,19 @@ def test_a_ticket_that_a_sender_copies_or_changes_earns_nothing(mail):
         assert mail.copy(number, "lena")[0] == folder
 
 
+def test_a_mailboxs_answer_never_takes_back_another_filters_flag(mail):
+    """A later filter may add one, or a sender may copy a ticket while milterd is down."""
+    mail.rule("block", "disliked", "dan")
+    reply = mail.site.send(mail_from("disliked@shop.example", made_up.message(False, 8)), recipients=[at("bob")])
+    ours = "".join(f"{name}: {reply.header(name)}\n" for name in ("X-Milterd", "X-Milterd-Ask"))
+    number = next(_numbers)
+
+    mail.dovecot.deliver(at("bob"), f"{ours}X-Spam-Flag: YES\nX-Number: n{number}\n\nhello\n".encode())
+
+    assert mail.copy(number, "bob")[0] == "Junk"
+    mail.site.wait_for_log(f"ref={reply.header('X-Milterd').partition('ref=')[2]} is not spam for bob")
+
+
 def test_the_headers_decide_soon_if_milterd_does_not_answer(mail):
     raw, number = headers_with_a_ticket(mail), next(_numbers)
     worker, started = mail.site.children[0], time.monotonic()

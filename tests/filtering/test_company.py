@@ -4,6 +4,7 @@ from collections import Counter
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from milterd.config import PolicyConfig, RecipientConfig
 from milterd.decisions.adjustments import Adjustment
@@ -53,19 +54,21 @@ class World:
         """Take the milter's steps and then Dovecot's, and return where each recipient's copy ends."""
         envelope = Envelope(queue_id="Q", client_address=CLIENT, recipients={to: [] for to in recipients})
         readers = list(readers_of(envelope).values())
-        sender = find_sender(self.published, envelope, [("From", AUTHOR.encode())], (CLIENT,), True)
+        sender = find_sender(self.published, envelope, [("From", AUTHOR.encode())], (), True)
         answers = {to: "reply" for to in recipients if to in self.repliers}
-        standing = find_standing(self.published, sender._replace(dangers=self.dangers), readers, answers, True)
-        if self.policy.needs_proof(self.scan, readers, standing):
+        standing = find_standing(self.published, replace(sender, dangers=self.dangers), readers, answers, True)
+        if self.policy.needs_proof(self.scan, envelope, standing):
             standing = standing.given(self.proof)
         decision = self.policy.decide(self.scan, envelope, NO_OBSTACLES, standing, lambda: has_dovecot)
         fates = {to: outcome.action for to, outcome in decision.recipients.items()}
         delivered = [to for to in recipients if fates[to] not in ("hold", "reject")]
-        ticket = delivery.seal(delivery.Ticket(REFERENCE, self.scan, standing.sender, answers, delivered), SECRET)
+        facts = delivery.Ticket(REFERENCE, self.scan, standing.sender, answers, delivered, decision.overall.is_spam)
+        ticket = delivery.seal(facts, SECRET)
         for to in delivered:
             outcome = decision.overall
             if has_dovecot and decision.is_personal:
-                outcome = delivery.answer(self.policy, self.published, f"{ticket}|{REFERENCE}|{to}".encode(), to)[1]
+                question = f"{ticket}|{REFERENCE}|{to}".encode()
+                outcome = delivery.answer(self.policy, self.published, question, to).outcome
             assert outcome.action == fates[to], "the record must say what the recipient gets"
         return fates
 

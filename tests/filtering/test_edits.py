@@ -2,13 +2,14 @@ import pytest
 
 from milterd.config import PolicyConfig
 from milterd.decisions.records import Outcome
-from milterd.filtering.edits import MAX_REMOVALS, edits_for
+from milterd.filtering.edits import MAX_REMOVALS, edits_for, our_headers
 from milterd.filtering.policy import Scan
 from milterd.mail.headers import header_text
 
 
 def edits(outcome, headers=()):
-    return edits_for(PolicyConfig(tag_subject=True), outcome, Scan(outcome.score), "ref", headers)
+    config = PolicyConfig(tag_subject=True)
+    return edits_for(config, our_headers(config, outcome, Scan(outcome.score), "ref"), headers, keeps_others=False)
 
 
 @pytest.mark.parametrize(
@@ -20,7 +21,7 @@ def edits(outcome, headers=()):
     ],
 )
 def test_flag_status_and_stars_agree(outcome, flag, status, stars):
-    added = dict(edits(outcome).add)
+    added = edits(outcome).add
     assert (added.get("X-Spam-Flag"), added["X-Spam-Status"], added["X-Spam-Level"]) == (flag, status, "*" * stars)
 
 

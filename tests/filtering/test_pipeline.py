@@ -66,7 +66,7 @@ def test_a_message_is_held_for_one_recipient_tagged_for_the_other_and_recorded_f
         SPAM,
     )
     assert (held.proof, held.outcomes["ann@example.test"].action, bool(held.evidence)) == ("no-proof", "hold", True)
-    assert ("X-Spam-Flag", "YES") in result.edits.add
+    assert result.edits.add["X-Spam-Flag"] == "YES"
     assert "ann" not in str(result.edits)
     (record,) = history.trace(Site(pipeline.config), "@example.test", 10)
     assert [outcome.action for outcome in record.outcome_by_recipient().values()] == ["hold", "tag"]

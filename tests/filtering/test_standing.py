@@ -4,8 +4,8 @@ import pytest
 
 from milterd.config import PolicyConfig, RecipientConfig
 from milterd.decisions.adjustments import LABELS, Adjustment
-from milterd.filtering.edits import edits_for, other_filter_says_spam
-from milterd.filtering.policy import NO_OBSTACLES, Obstacles, Policy, Scan, readers_of
+from milterd.filtering.edits import other_filter_says_spam, our_headers
+from milterd.filtering.policy import NO_OBSTACLES, Obstacles, Policy, Scan
 from milterd.mail.envelope import Envelope
 from milterd.senders.rule import Rule
 from milterd.senders.standing import Sender, Standing
@@ -109,7 +109,7 @@ def test_only_the_admins_rule_holds_for_an_address_with_an_extension():
     ],
 )
 def test_proof_is_sought_only_if_it_could_change_an_outcome(score, standing, expected):
-    assert Policy(STRICT).needs_proof(Scan(score), readers_of(to(ANN)).values(), standing) == expected
+    assert Policy(STRICT).needs_proof(Scan(score), to(ANN), standing) == expected
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_shared_headers_name_only_reasons_that_all_readers_have():
 def test_the_previous_filters_spam_is_tagged_even_if_our_scan_failed():
     scan = Scan(fault="the scan failed")
     decision = Policy(STRICT).decide(scan, to(ANN), standing=known(previous_filter=True))
-    added = dict(edits_for(STRICT, decision.overall, scan, "f0", [], decision.shown_reasons).add)
+    added = our_headers(STRICT, decision.overall, scan, "f0", decision.shown_reasons)
     assert (added["X-Spam-Flag"], added["X-Milterd"]) == ("YES", "not scanned; ref=f0 reason=previous-filter")
 
 

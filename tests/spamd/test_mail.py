@@ -12,7 +12,7 @@ from milterd.mail.headers import is_verdict_header, split_headers
 from milterd.spamd.mail import Mail
 from milterd.spamd.protocol import Refusal
 
-OURS = [("X-Milterd", "ours")]
+OURS = {"X-Milterd": "ours"}
 SEPARATOR = b"From ann@example.net Mon Jan  4 09:00:00 2027\n"
 
 

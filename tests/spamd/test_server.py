@@ -195,6 +195,7 @@ def test_tcp_scores_but_does_not_learn_and_policy_never_goes_beyond_tagging(trai
     policy = {"reject_at": 5.0, "tag_subject": True}
     with SpamdSite(trained_store, {"policy": policy}, spamd_tcp=True) as site:
         assert site.ask(request("TELL", HAM, "Message-class: spam", "Set: local")).startswith(b"SPAMD/1.0 77 ")
+        assert site.ask(request("SYMBOLS", b"ticket||", "User: ann (delivery)")).startswith(b"SPAMD/1.0 77 ")
         assert header(site.spamc(SPAM).stdout, "Subject") == f"***SPAM*** {header(SPAM, 'Subject')}"
         site.wait_for_log(r"spamd: tag \(spamd does not reject\)")
         assert site.labels() == {}
