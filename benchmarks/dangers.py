@@ -8,7 +8,7 @@ from benchmarks.peers.rspamd import StockRspamd
 from benchmarks.speed import report
 from benchmarks.speed.workbench import Workbench
 from milterd.config import Config, DnsConfig
-from milterd.dangers.checks import Checks
+from milterd.dangers.checks import Checks, Inquiry
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import bare, first_values, split_headers
 from milterd.mail.outline import split_message
@@ -36,8 +36,9 @@ def dangers_in(checks, raw):
         sender=bare(fields.get("from", b"")),
         recipients={address: [] for _, address in addressed},
     )
-    asked = checks.ask(envelope, headers, lambda: [raw[start:]], (), TimeLimit(10), proof=False, dangers=True)
-    return (*checks.on_sight(envelope, split_message(raw), headers), *asked.dangers)
+    inquiry = Inquiry(checks, envelope, headers, lambda: [raw[start:]], needs_proof=False)
+    inquiry.seek_dangers(())
+    return (*checks.on_sight(envelope, split_message(raw), headers), *inquiry.findings(TimeLimit(10)).dangers)
 
 
 def good_mail(folder):

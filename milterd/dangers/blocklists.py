@@ -8,9 +8,9 @@ from milterd.config import DnsConfig
 from milterd.dangers.lookalikes import registered_domain
 from milterd.dangers.troubles import Trouble
 from milterd.decisions.adjustments import Adjustment
-from milterd.mail.addresses import canonical, ip_address_of, is_in_networks
+from milterd.mail.addresses import canonical, ip_address_of
 from milterd.senders.dmarc import is_domain
-from milterd.senders.relayed import PRIVATE_NETWORKS
+from milterd.senders.relayed import is_private
 from milterd.senders.resolver import DnsError, Lookups
 from milterd.storage.layout import Store
 
@@ -59,7 +59,7 @@ class Listings:
     def __init__(self, config: DnsConfig, store: Store, client: str, hosts: Iterable[str]) -> None:
         self._store = store
         self._questions: list[tuple[Blocklist, str, str]] = []
-        if (address := ip_address_of(client)) and not is_in_networks(client, PRIVATE_NETWORKS):
+        if (address := ip_address_of(client)) and not is_private(client):
             entry = address.reverse_pointer.rsplit(".", 2)[0]
             self._questions += [(blocklist, entry, str(address)) for blocklist in client_lists(config)]
         if config.domain_blocklists:

@@ -3,13 +3,11 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from milterd.config import Config
 from milterd.dangers.blocklists import Listings
-from milterd.dangers.forgeries import ProofHealth, find_forgery, reason_to_prove
+from milterd.dangers.forgeries import ProofHealth, find_forgery
 from milterd.dangers.impostors import find_impostor
 from milterd.dangers.programs import blocked_attachment
 from milterd.decisions.adjustments import UNKNOWN, Adjustment
@@ -19,8 +17,8 @@ from milterd.mail.headers import Header
 from milterd.mail.parts import Outline
 from milterd.senders.dmarc import ask_for_policy
 from milterd.senders.own_domains import OwnDomains, addressed_domains
-from milterd.senders.relayed import origin
-from milterd.senders.resolver import DnsError, Lookups, NotYetAnsweredError, resolver_for, run
+from milterd.senders.relayed import is_from_outside, origin
+from milterd.senders.resolver import Lookups, resolver_for, run
 from milterd.senders.verification import Claim, Verifier
 from milterd.storage.layout import Store
 from milterd.system.threads import TimeLimit
@@ -36,100 +34,87 @@ class Findings(NamedTuple):
     dangers: tuple[Adjustment, ...] = ()
 
 
-@dataclass
-class _Inquiry:
-    """The questions about one message. What has been settled outlasts each fresh start of the check."""
-
-    claims: list[Claim]
-    own: dict[str, str]
-    """For each From domain, the site's own domain above it."""
-    is_sole_author: bool
-    needs_proof: bool
-    health: ProofHealth | None
-    """It is given if forgeries are sought."""
-    listings: Listings | None
-    forgeries: dict[Verifier, Adjustment | None] = field(default_factory=dict)
-
-    @cached_property
-    def verifiers(self) -> list[Verifier]:
-        return list(map(Verifier, self.claims))
-
-    def check(self, dns: Lookups) -> Findings:
-        sole = self.verifiers[0] if self.is_sole_author and self.verifiers else None
-        for domain in (
-            list(self.own)[1:] if self.health else ()
-        ):  # A dead zone in the first must not hold up the others.
-            ask_for_policy(dns, domain)
-        if self.listings:
-            self.listings.ask_ahead(dns)
-        if self.needs_proof and sole:
-            sole.ask_ahead(dns)
-        for verifier in self.verifiers:
-            if self.health and verifier not in self.forgeries:
-                self.forgeries[verifier] = find_forgery(dns, verifier, self.own[verifier.domain], self.health)
-        forgery = next(filter(None, self.forgeries.values()), None)
-        dangers = tuple(filter(None, (forgery, self.listings.find(dns) if self.listings else None)))
-        if not (self.needs_proof or dangers):
-            return Findings(sole.result if sole and sole.result not in UNKNOWN else "")
-        return Findings(sole.proof(dns) if sole else "no-proof" if self.is_sole_author else "no-single-from", dangers)
-
-
 class Checks:
+    """What the checks of all messages share."""
+
     def __init__(self, config: Config, store: Store) -> None:
-        self._config, self._store, self._health = config, store, ProofHealth(store)
-        self._own = OwnDomains(store)
+        self.config, self.store, self.health, self.own = config, store, ProofHealth(store), OwnDomains(store)
+        self.has_blocklists = bool(config.dns.client_blocklists or config.dns.domain_blocklists)
+        self.needs_dns = self.has_blocklists or config.policy.tag_forgeries
 
     def on_sight(self, envelope: Envelope, outline: Outline, headers: Sequence[Header]) -> tuple[Adjustment, ...]:
-        policy, found = self._config.policy, []
-        self._own.learn(envelope, addressed := addressed_domains(envelope))
-        if impostor := find_impostor(headers, addressed, self._own, policy.protected_names):
-            found.append(impostor)
-        if program := blocked_attachment(outline, policy.blocked_attachments):
-            found.append(Adjustment("program", detail=program))
-        return tuple(found)
+        """Find the dangers that need no look-up."""
+        policy, addressed = self.config.policy, addressed_domains(envelope)
+        self.own.learn(envelope, addressed)
+        impostor = find_impostor(headers, addressed, self.own, policy.protected_names)
+        found = (impostor,) if impostor else ()
+        program = blocked_attachment(outline, policy.blocked_attachments)
+        return (*found, Adjustment("program", detail=program)) if program else found
 
-    def ask(
+
+class Inquiry:
+    """What DNS is asked about one message: proof of its sender, and whether it is forged or listed.
+
+    What has been settled outlasts each fresh start of the check.
+    """
+
+    def __init__(
         self,
+        checks: Checks,
         envelope: Envelope,
         headers: Sequence[Header],
         body: Callable[[], Iterable[bytes]],
-        links: Iterable[str],
-        limit: TimeLimit,
-        *,
-        proof: bool,
-        dangers: bool,
-    ) -> Findings:
+        needs_proof: bool,
+    ) -> None:
+        self._checks, self._headers, self._needs_proof = checks, headers, needs_proof
+        authors, self._addressed = authors_of(headers), addressed_domains(envelope)
+        self._source = origin(envelope, headers, checks.config.policy.relays)
+        self._has_sole_author = bool(sole_author(authors))
+        self._verifiers = [
+            Verifier(Claim(f"@{domain}", headers, body, self._source, self._addressed))
+            for domain in claimed_domains(headers, authors)[:_MAX_FROM_DOMAINS]
+        ]
+        self._suspects: list[Verifier] = []
+        self._forgery: Adjustment | None = None
+        self._listings: Listings | None = None
+        self._findings: Findings | None = None
+
+    def seek_dangers(self, linked_hosts: Iterable[str]) -> None:
+        config, source = self._checks.config, self._source
+        # SPF cannot speak for a client that is unknown or inside, so mail that it alone would prove would look forged.
+        if config.policy.tag_forgeries and is_from_outside(source, self._headers):
+            self._suspects = self._verifiers.copy()
+        if self._checks.has_blocklists:
+            hosts = [*(verifier.domain for verifier in self._verifiers), *linked_hosts]
+            self._listings = Listings(config.dns, self._checks.store, source.address, hosts)
+
+    def try_cache(self) -> None:
+        """Settle it on this thread if all the answers are at hand, as they mostly are. No milter callback may ask."""
+        with suppress(Exception):  # `findings` will meet any fault again, and report it.
+            self._findings = self._check(Lookups(resolver_for(self._checks.config.dns.nameservers), may_ask=False))
+
+    def findings(self, limit: TimeLimit) -> Findings:
         """It never raises, and runs nothing but plain Python on the caller's thread. The wait is taken off `limit`."""
-        config = self._config
-        seeks_listing = dangers and bool(config.dns.client_blocklists or config.dns.domain_blocklists)
-        if not (proof or seeks_listing or (dangers and config.policy.tag_forgeries)):
-            return Findings()
-        authors, addressed = authors_of(headers), addressed_domains(envelope)
-        source = origin(envelope, headers, config.policy.relays)
-        domains = claimed_domains(headers, authors)[:_MAX_FROM_DOMAINS]
-        own = {domain: self._own.above(domain, addressed) for domain in domains}
-        # Without the client, SPF cannot be asked, and mail that it alone proves would look forged.
-        seeks_forgery = dangers and config.policy.tag_forgeries and bool(source.address)
-        if not (proof or seeks_listing or (seeks_forgery and self._may_need_proof(own))):
-            return Findings()
-        inquiry = _Inquiry(
-            claims=[Claim(f"@{domain}", headers, body, source, addressed) for domain in domains],
-            own=own,
-            is_sole_author=bool(sole_author(authors)),
-            needs_proof=proof,
-            health=self._health if seeks_forgery else None,
-            listings=Listings(config.dns, self._store, source.address, [*domains, *links]) if seeks_listing else None,
-        )
         try:
-            return run(inquiry.check, config.dns.nameservers, limit)
+            return self._findings or run(self._check, self._checks.config.dns.nameservers, limit)
         except Exception as error:
             if not isinstance(error, TimeoutError):
                 log.exception("checking a sender failed")
-            return Findings("not-checked" if proof else "")
+            return Findings("not-checked" if self._needs_proof else "")
 
-    def _may_need_proof(self, own: dict[str, str]) -> bool:
-        """Most domains' policies are in the cache. Where they ask for nothing, that spares a change of threads."""
-        cached = Lookups(resolver_for(self._config.dns.nameservers), may_ask=False)
-        with suppress(NotYetAnsweredError, DnsError):
-            return any(reason_to_prove(cached, domain, above) for domain, above in own.items())
-        return True
+    def _check(self, dns: Lookups) -> Findings:
+        sole = self._verifiers[0] if self._has_sole_author and self._verifiers else None
+        for later in self._suspects[1:]:  # A dead zone in the first From domain must not hold up the others.
+            ask_for_policy(dns, later.domain)
+        if self._listings:
+            self._listings.ask_ahead(dns)
+        if self._needs_proof and sole:
+            sole.ask_ahead(dns)
+        while self._suspects and not self._forgery:
+            own = self._checks.own.above(self._suspects[0].domain, self._addressed)
+            self._forgery = find_forgery(dns, self._suspects[0], own, self._checks.health)
+            del self._suspects[0]
+        dangers = tuple(filter(None, (self._forgery, self._listings.find(dns) if self._listings else None)))
+        if not (self._needs_proof or dangers):
+            return Findings(sole.result if sole and sole.result not in UNKNOWN else "")
+        return Findings(sole.proof(dns) if sole else "no-proof" if self._has_sole_author else "no-single-from", dangers)

@@ -19,7 +19,7 @@ from milterd.bayes.explain import explanation
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
 from milterd.corrections.correction import CORRECTION_OUTBOX, Correction, Marks, Way, read_marks
-from milterd.dangers.checks import Checks
+from milterd.dangers.checks import Checks, Inquiry
 from milterd.decisions.records import Outcome, Record, new_reference
 from milterd.errors import MilterdError
 from milterd.filtering import delivery
@@ -151,8 +151,8 @@ class _Passage:
 
     def run(self) -> Result:
         started, settings = time.monotonic(), self.policy.config
-        self.scan, self.standing = self._examine_in_time()
-        decision = self._let_out() if self.is_own else self._let_in()
+        self.scan, self.standing, inquiry = self._examine_in_time()
+        decision = self._let_out() if self.is_own else self._let_in(inquiry)
         # Until the site has a model of its own, its other filter must go on working, even if our scan fails.
         keeps_others = self.is_untrained and not settings.previous_filter
         ours = our_headers(settings, decision.overall, self.scan, self.reference, decision.shown_reasons)
@@ -165,21 +165,24 @@ class _Passage:
     def _warn(self, what: str, error: Exception) -> None:
         log.warning("%s: %s: %s", printable(self.envelope.queue_id), what, printable(error))
 
-    def _examine_in_time(self) -> tuple[Scan, Standing]:
+    def _examine_in_time(self) -> tuple[Scan, Standing, Inquiry | None]:
         """A fault of ours is given in the scan, and never raised."""
         try:
             return self.pipeline.scanning.call(self.limit, self._examine)
         except Exception as error:  # Without its sender's standing, a message that is allowed could be taken for spam.
-            return _failed("looking up the sender", error), Standing(Sender(previous_filter=self.is_flagged))
+            return _failed("looking up the sender", error), Standing(Sender(previous_filter=self.is_flagged)), None
 
-    def _examine(self) -> tuple[Scan, Standing]:
+    def _examine(self) -> tuple[Scan, Standing, Inquiry | None]:
         """This runs on the scan thread. A sender's rules and dangers count even if the model fails."""
         outline = None
         try:
             scan = self._scan(outline := self.message.outline())
         except Exception as error:
             scan = _failed("the scan", error)
-        return scan, STRANGER if self.is_own else self._standing(scan, outline)
+        if self.is_own:
+            return scan, STRANGER, None
+        standing = self._standing(scan, outline)
+        return scan, standing, self._inquiry(scan, standing)
 
     def _scan(self, outline: Outline) -> Scan:
         self.content, generation = read_outline(outline), self.generation
@@ -205,6 +208,17 @@ class _Passage:
             answers = {envelope.address_of(recipient): kind for recipient, kind in found.items()}
         return find_standing(published, sender, readers_of(envelope).values(), answers, settings.trust_replies)
 
+    def _inquiry(self, scan: Scan, standing: Standing) -> Inquiry | None:
+        """Prepare the questions for DNS, if there are any. The scan thread never waits for an answer."""
+        checks, needs_proof = self.pipeline.checks, self.policy.needs_proof(scan, self.envelope, standing)
+        if not (needs_proof or checks.needs_dns):
+            return None
+        inquiry = Inquiry(checks, self.envelope, self.headers, self.message.body, needs_proof)
+        facts = self.content.facts if self.content else ()
+        inquiry.seek_dangers(fact.removeprefix("link:") for fact in facts if fact.startswith("link:"))
+        inquiry.try_cache()
+        return inquiry
+
     def _let_out(self) -> Decision:
         """The site's own mail is never changed, but a login that sends spam is stopped. A fault stops nobody."""
         pipeline, envelope, score = self.pipeline, self.envelope, self.scan.score
@@ -222,8 +236,9 @@ class _Passage:
             pipeline.recorder.add(mail._replace(is_personal=False) if is_spam(score) else mail)
         return self.policy.decide(self.scan, envelope)
 
-    def _let_in(self) -> Decision:
-        self._verify(proof=self.policy.needs_proof(self.scan, self.envelope, self.standing), dangers=True)
+    def _let_in(self, inquiry: Inquiry | None) -> Decision:
+        if inquiry:
+            self._hear(inquiry)
         decision = self._decide(self.message.obstacles)
         if decision.held_for:
             try:
@@ -245,11 +260,8 @@ class _Passage:
     def _delivery_asks(self) -> bool:
         return self.pipeline.store.dovecot.exists()
 
-    def _verify(self, proof: bool, dangers: bool) -> None:
-        """Ask DNS for proof of the sender, for forgeries and blocklists, or for both."""
-        facts, ask = self.content.facts if self.content else (), self.pipeline.checks.ask
-        links = (fact.removeprefix("link:") for fact in facts if fact.startswith("link:"))
-        found = ask(self.envelope, self.headers, self.message.body, links, self.limit, proof=proof, dangers=dangers)
+    def _hear(self, inquiry: Inquiry) -> None:
+        found = inquiry.findings(self.limit)
         if found.proof or found.dangers:
             self.standing = self.standing.given(found.proof, found.dangers)
 
@@ -257,7 +269,7 @@ class _Passage:
         """Put the message on the disk, or raise MilterdError or OSError."""
         pipeline, envelope, held_for = self.pipeline, self.envelope, decision.held_for
         if not self.standing.sender.proof:  # Whoever reviews it is told who really sent it.
-            self._verify(proof=True, dangers=False)
+            self._hear(Inquiry(pipeline.checks, envelope, self.headers, self.message.body, needs_proof=True))
         evidence, notes = self._evidence()
         held = HeldEnvelope(
             id=self.reference,

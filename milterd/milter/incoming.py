@@ -85,7 +85,7 @@ class IncomingMessage:
         name, since a second From forfeits all trust. The first Content header of each kind stays whole, since without
         it the attachments would pass for text.
         """
-        self._not_kept, name = "its headers are too large", name.lower()
+        name = name.lower()
         counts = self._late_headers = self._late_headers or Counter()
         if name in ("content-type", "content-disposition", "content-transfer-encoding") and not counts[name]:
             counts[name] = 1
@@ -144,6 +144,8 @@ class IncomingMessage:
         size = MAX_HEADER_BYTES - self.header_room + self._earlier_bytes + self.chunk_bytes
         if size > self._pipeline.config.quarantine.max_message_mb * MEGABYTE:
             raise MilterdError("it is over quarantine.max_message_mb")
+        if self.header_room <= 0:
+            raise MilterdError("its headers are too large")
         if not self._is_exact:
             raise MilterdError("its envelope is not UTF-8, or has too long an address")
         # Sendmail keeps one copy for all addresses of a local user, and names that user without a domain.

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
 
@@ -101,11 +100,6 @@ def _simple(name: str, value: bytes) -> bytes:
     return name.encode() + b":" + value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
 
 
-def _simple_with_space(name: str, value: bytes) -> bytes:
-    """A mail server that speaks an old milter protocol drops the space after the colon."""
-    return _simple(name, b" " + value)
-
-
 def _untagged(header: Header) -> Header:
     return (header[0], _SUBJECT_TAG.sub(b"", header[1])) if header[0].lower() == "subject" else header
 
@@ -131,6 +125,9 @@ class Signature:
             is_usable = is_domain(self.key_name) and self._is_well_formed(received)
             self._result = self._check(dns.records(self.key_name) if is_usable else ())
         return self._result
+
+    def signed_values(self, name: str) -> list[bytes]:
+        return [value for _, value in self._headers.get(name, ())] if name in self.signed_names else []
 
     @property
     def _signer(self) -> str:
@@ -165,19 +162,23 @@ class Signature:
     def _signs(self, key: PublicKey, signed: list[Header]) -> bool:
         name, value = self._header
         fields = [*signed, (name, _SIGNATURE_VALUE.sub(itemgetter(1), b";" + value)[1:])]
-        for form in [_relaxed] if self._header_form == "relaxed" else [_simple, _simple_with_space]:
-            text = b"\r\n".join([form(*field) for field in fields])
-            with suppress(InvalidSignature, ValueError):
-                signature = base64.b64decode(self._tags.get("b", "") + "==")
-                if isinstance(key, rsa.RSAPublicKey):
-                    key.verify(signature, text, padding.PKCS1v15(), hashes.SHA256())
-                else:
-                    key.verify(signature, hashlib.sha256(text).digest())
-                return True
-        return False
+        form = _relaxed if self._header_form == "relaxed" else _simple
+        text = b"\r\n".join([form(*field) for field in fields])
+        try:
+            signature = base64.b64decode(self._tags.get("b", "") + "==")
+            if isinstance(key, rsa.RSAPublicKey):
+                key.verify(signature, text, padding.PKCS1v15(), hashes.SHA256())
+            else:
+                key.verify(signature, hashlib.sha256(text).digest())
+        except (InvalidSignature, ValueError):
+            return False
+        return True
 
 
-def own_signatures(headers: HeadersByName, body: Callable[[], Iterable[bytes]], from_domain: str) -> list[Signature]:
+def own_signatures(fields: Sequence[Header], body: Callable[[], Iterable[bytes]], from_domain: str) -> list[Signature]:
+    headers: HeadersByName = {}
+    for field in fields:
+        headers.setdefault(field[0].lower(), []).append(field)
     hashed: dict[bool, str] = {}
 
     def body_hash(relaxed: bool) -> str:

@@ -9,7 +9,7 @@ from itertools import islice
 from milterd.mail.addresses import is_in_networks
 from milterd.mail.envelope import Envelope
 from milterd.senders.dmarc import is_domain
-from milterd.senders.relayed import PRIVATE_NETWORKS
+from milterd.senders.relayed import LOOPBACK, is_private
 from milterd.storage.files import write_file
 from milterd.storage.layout import Store
 
@@ -35,7 +35,7 @@ def shows_own_domain(client: str, mailer: str = "", relays: Sequence[str] = ()) 
     if mailer.lower() not in ("", "relay"):
         return mailer.lower() in MAILBOX_MAILERS
     # Mail from loopback is scanned only where the admin has said that it is outside mail.
-    return not is_in_networks(client, PRIVATE_NETWORKS) or is_in_networks(client, (*relays, "127.0.0.0/8", "::1"))
+    return not is_private(client) or is_in_networks(client, (*relays, *LOOPBACK))
 
 
 def addressed_domains(envelope: Envelope) -> dict[str, str]:

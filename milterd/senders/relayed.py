@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,10 +10,8 @@ from milterd.mail.addresses import canonical, domain_of, ip_address_of, is_in_ne
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 
-PRIVATE_NETWORKS = (
-    *("10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"),
-    *("::1", "fc00::/7", "fe80::/10"),
-)
+LOOPBACK = ("127.0.0.0/8", "::1")
+_PRIVATE = (*LOOPBACK, "10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7", "fe80::/10")
 _MAX_RELAYS = 10
 _FROM_CLAUSE = re.compile(r"from (\S+)(.*?) by ", re.IGNORECASE)
 # The client chooses these words, and may make them look like an address.
@@ -47,6 +46,21 @@ def recorded_clients(headers: Sequence[Header]) -> Iterator[tuple[str, str]]:
         yield (found[1] if found and ip_address_of(found[1]) else ""), helo
 
 
+@lru_cache(4096)
+def is_private(client: str) -> bool:
+    return is_in_networks(client, _PRIVATE)
+
+
+def is_from_outside(source: Origin, headers: Sequence[Header]) -> bool:
+    """A printer or a server on the site's own network is no outsider, unless it passes on what an outsider sent.
+
+    Mail from loopback is scanned only where the admin has said that it is outside mail.
+    """
+    if not is_private(source.address) or is_in_networks(source.address, LOOPBACK):
+        return bool(source.address)
+    return any(client and not is_private(client) for client, _ in recorded_clients(headers))
+
+
 def origin(envelope: Envelope, headers: Sequence[Header], relays: Sequence[str]) -> Origin:
     """A Received header is believed only if a listed relay wrote it."""
     if not (relays and is_in_networks(envelope.client_address, relays)):
@@ -55,4 +69,4 @@ def origin(envelope: Envelope, headers: Sequence[Header], relays: Sequence[str])
     address, helo = next(outside, ("", ""))
     rewritten = _SRS.fullmatch(envelope.sender[:320])
     sender = f"{rewritten[2]}@{rewritten[1]}" if rewritten else envelope.sender
-    return Origin("" if is_in_networks(address, PRIVATE_NETWORKS) else address, helo, sender, True)
+    return Origin("" if is_private(address) else address, helo, sender, True)

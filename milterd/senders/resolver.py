@@ -58,7 +58,7 @@ class NotYetAnsweredError(Exception):
 
 
 class Resolver:
-    """Any thread may read its cache. Only the checking thread may ask."""
+    """Any thread may read its cache. Only the checking thread may ask the name servers."""
 
     def __init__(self, nameservers: Sequence[str]) -> None:
         self._nameservers = nameservers
@@ -148,13 +148,15 @@ _starting = threading.Lock()
 
 
 def resolver_for(nameservers: Sequence[str]) -> Resolver:
-    return _resolver_of(os.getpid(), tuple(nameservers))
+    with _starting:
+        return _resolver_of(os.getpid(), tuple(nameservers))
 
 
 def run(check: Callable[[Lookups], T], nameservers: Sequence[str], limit: TimeLimit | None = None) -> T:
     """Return what the check returns, or raise what it raises, or TimeoutError. The wait is taken off `limit`."""
     with _starting:
-        thread, resolver = _thread_of(os.getpid()), resolver_for(nameservers)
+        thread = _thread_of(os.getpid())
+    resolver = resolver_for(nameservers)
     started, lookups = time.monotonic(), Lookups(resolver)
     # A part of what is left is spared, since the message may yet have to be held.
     deadline = started + (limit.seconds * 0.8 if limit else 60)

@@ -5,8 +5,8 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from milterd.errors import MilterdError
 from milterd.mail.addresses import domain_of, ip_address_of
@@ -15,6 +15,9 @@ from milterd.senders.dmarc import is_within, may_align
 from milterd.senders.relayed import Origin
 from milterd.senders.resolver import DnsError, Lookups, run
 from milterd.system.threads import TimeLimit
+
+if TYPE_CHECKING:
+    from milterd.senders.dkim_check import Signature
 
 log = logging.getLogger(__name__)
 
@@ -41,18 +44,18 @@ class Claim(NamedTuple):
 
 
 class Verifier:
-    """Its methods are checks for `resolver.run`, and only that thread may make it."""
+    """Its methods are checks for `resolver.run`."""
 
     def __init__(self, claim: Claim) -> None:
+        self.claim, self.domain = claim, domain_of(claim.author)
+        self.result = ""
+
+    @cached_property
+    def signatures(self) -> list["Signature"]:
         # This library, like that for SPF, takes memory and time to load, and most commands never need it.
         from milterd.senders.dkim_check import own_signatures
 
-        self.claim, self.domain = claim, domain_of(claim.author)
-        self.result = ""
-        self._headers: dict[str, list[Header]] = {}
-        for header in claim.headers:
-            self._headers.setdefault(header[0].lower(), []).append(header)
-        self.signatures = own_signatures(self._headers, claim.body, self.domain)
+        return own_signatures(self.claim.headers, self.claim.body, self.domain)
 
     def ask_ahead(self, dns: Lookups) -> None:
         """SPF is seldom needed where the From domain has signed."""
@@ -76,7 +79,7 @@ class Verifier:
                 result = "dns-failed"
             except (MilterdError, OSError, ValueError):  # The body was not kept, or its file has been closed.
                 result = "not-checked"
-            if result == "dkim" and not self._is_replayed(dns, signature.signed_names):
+            if result == "dkim" and not self._is_replayed(dns, signature):
                 return result
             results.append("replayed" if result == "dkim" else result)
         by_spf = self.by_spf(dns, claim.origin)
@@ -94,18 +97,18 @@ class Verifier:
             return check_spf(dns, self.domain, origin._replace(address=str(ip_address_of(origin.address))))
         return "dns-failed"
 
-    def _is_replayed(self, dns: Lookups, signed_names: Sequence[str]) -> bool:
+    def _is_replayed(self, dns: Lookups, signature: "Signature") -> bool:
         """Anyone can pass a signed message on. One that is addressed to strangers must come from the signer."""
         claim = self.claim
         if claim.origin.is_relayed or not claim.own_domains:
             return False
-        values = [value for name in ("to", "cc") if name in signed_names for _, value in self._headers.get(name, ())]
+        values = [*signature.signed_values("to"), *signature.signed_values("cc")]
         found = set(_ADDRESSED_DOMAIN.findall(b" ".join(values)[:_MAX_ADDRESSED_BYTES]))
         addressed = {domain_of(domain.decode(errors="replace")) for domain in found}
         if not addressed.isdisjoint(claim.own_domains):
             return False
         # Mail to hidden recipients, or to the sender's own list, names no stranger.
-        if "to" in signed_names and all(is_within(domain, self.domain) for domain in addressed):
+        if "to" in signature.signed_names and all(is_within(domain, self.domain) for domain in addressed):
             return False
         return not may_align(self.domain, claim.origin.domain) or self.by_spf(dns, claim.origin) == "refused"
 
@@ -114,11 +117,9 @@ def verify(claim: Claim, nameservers: Sequence[str], limit: TimeLimit | None = N
     """Return one of VERIFIED, or of DOUBTS. The wait is taken off `limit`."""
     if not claim.author:
         return "no-single-from"
-    verifier = cache(lambda: Verifier(claim))
     try:
-        return run(lambda dns: verifier().proof(dns), nameservers, limit)
-    except TimeoutError:
-        return "not-checked"
-    except Exception:
-        log.exception("verifying a sender failed")
+        return run(Verifier(claim).proof, nameservers, limit)
+    except Exception as error:
+        if not isinstance(error, TimeoutError):
+            log.exception("verifying a sender failed")
         return "not-checked"

@@ -3,7 +3,7 @@
 import pytest
 
 from milterd.config import Config, DnsConfig
-from milterd.dangers.checks import Checks
+from milterd.dangers.checks import Checks, Inquiry
 from milterd.dangers.troubles import troubles
 from milterd.doctor.senders import check_resolver
 from milterd.errors import MilterdError
@@ -47,8 +47,10 @@ def config_with(dns, tmp_path, **lists):
 
 
 def dangers_of(config, client):
-    message = (Envelope(queue_id="", client_address=client), [("From", KIM.encode())], tuple, ())
-    return Checks(config, Store(config.store)).ask(*message, TimeLimit(10), proof=False, dangers=True).dangers
+    checks, envelope = Checks(config, Store(config.store)), Envelope(queue_id="", client_address=client)
+    inquiry = Inquiry(checks, envelope, [("From", KIM.encode())], tuple, needs_proof=False)
+    inquiry.seek_dangers(())
+    return inquiry.findings(TimeLimit(10)).dangers
 
 
 def test_an_ipv6_client_is_asked_for_and_a_private_one_is_not(dns, tmp_path):

@@ -15,6 +15,7 @@ from tests.rigs.postfix import Postfix
 
 BANK = "alerts@bank.example"
 FOOTER = b"-- \nA footer that was added on the way.\n"
+PADDING = (b"X-Padding: " + b"x" * 900 + b"\n") * 1200
 SRS = "SRS0=k3Xa=TQ=bank.example=alerts@old.example"
 
 
@@ -56,6 +57,11 @@ FORGED = {
         for number, selector in enumerate(("a+b", "é" * 300, "a" * 300, "a." * 120 + "a", "\\", ""))
     },
     "a dummy signature on a large body": (lambda: with_dummy_signature(BANK) + b"Padding.\n" * 200_000, {}),
+    "true headers, padded, on another body": (
+        lambda: signed(letter(BANK), "bank.example").replace(b"\n\n", b"\n" + PADDING + b"\nPay here.\n", 1),
+        {},
+    ),
+    "a stranger behind a private gateway": (lambda: relayed(letter(BANK), OTHER_CLIENT), {"client": "10.0.0.5"}),
     "a first address whose DNS fails": (lambda: letter(f"a@failing.example, {BANK}"), {}),
     "forged results": (lambda: b"Authentication-Results: mx.example.test; dmarc=pass\n" + letter(BANK), {}),
     "a list's headers": (lambda: letter(BANK, List_Id="<dev.evil.example>", Precedence="list"), {}),
@@ -117,6 +123,8 @@ def test_the_sites_own_name_passes_with_proof_or_where_no_proof_is_possible(mail
     assert mail.verdict(signed(letter("rota@lax.test", "ann@lax.test"), "lax.test"), to="ann@lax.test") == ""
     assert mail.verdict(letter("rota@example.test"), client=GOOD_CLIENT) == ""
     assert mail.verdict(letter("rota@example.test"), client=None) == ""
+    assert mail.verdict(letter("scanner@example.test"), client="192.168.1.20") == ""
+    assert mail.verdict(relayed(letter("root@db.example.test"), "127.0.0.1"), client="10.0.0.7") == ""
     assert mail.verdict(letter("rota@silent.test", "ann@silent.test"), to="ann@silent.test") == ""
 
 
@@ -175,6 +183,10 @@ def test_the_check_can_be_turned_off_and_then_asks_nothing(dns, trained_store):
         assert dns.queries[before:] == []
 
 
+def unsigned(domain):
+    return letter(f"a@{domain}")
+
+
 def with_footer(domain):
     return signed(letter(f"a@{domain}"), domain, "ed") + FOOTER
 
@@ -187,30 +199,32 @@ def passed_on(domain):
     return relayed(letter(f"a@{domain}"), GOOD_CLIENT)
 
 
-def test_only_a_real_gateway_stands_the_check_down_and_only_until_it_is_mended(dns, trained_store):
+def test_mail_that_a_gateway_breaks_is_excused_until_that_is_mended(dns, trained_store):
     with Milterd(trained_store, {"dns": {"nameservers": [dns.nameserver]}}) as daemon:
 
-        def tags_forgeries_after(make, domains=BRANDS * 4, client=OTHER_CLIENT):
-            for domain in domains:
-                send(daemon, make(domain), client)
-            return is_tagged(send(daemon, letter("a@bank.example")))
+        def comes_to_pass(make, domains=BRANDS * 4, client=OTHER_CLIENT):
+            return not [is_tagged(send(daemon, make(domain), client)) for domain in domains][-1]
 
         def is_mended():
-            return tags_forgeries_after(lambda domain: letter(f"a@{domain}"), client=GOOD_CLIENT)
+            assert comes_to_pass(unsigned, client=GOOD_CLIENT)
+            return is_tagged(send(daemon, with_footer("bank.example")))
 
-        assert tags_forgeries_after(lambda domain: letter(f"a@{domain}"))
-        assert not tags_forgeries_after(passed_on)  # Nothing has ever been verified here.
+        assert not comes_to_pass(unsigned)
+        assert comes_to_pass(passed_on)  # Nothing has ever been verified here.
         assert f"came through {OTHER_CLIENT}" in daemon.run("status", "--json", check=False).stdout
         assert is_mended()
 
         daemon.restart()
-        assert tags_forgeries_after(passed_on)
-        assert tags_forgeries_after(lambda domain: with_dummy_signature(f"a@{domain}"))
-        assert tags_forgeries_after(with_footer, BRANDS[:1] * 24)
+        assert not comes_to_pass(passed_on)
+        assert not comes_to_pass(lambda domain: with_dummy_signature(f"a@{domain}"))
+        assert not comes_to_pass(with_footer, BRANDS[:1] * 24)
 
-        assert not tags_forgeries_after(with_footer)
+        assert comes_to_pass(with_footer)
         assert "changed after they were signed" in daemon.run("doctor", "--json", check=False).stdout
+        # A stranger can send such mail too, so it must open no door for a plain forgery.
+        for forgery in (unsigned("bank.example"), passed_on("bank.example"), with_dummy_signature("a@bank.example")):
+            assert is_tagged(send(daemon, forgery))
         assert is_mended()
-        assert not tags_forgeries_after(with_tagged_subject)
+        assert comes_to_pass(with_tagged_subject)
         assert is_mended()
-        assert not tags_forgeries_after(passed_on, client="10.0.0.5")
+        assert comes_to_pass(passed_on, client="10.0.0.5")

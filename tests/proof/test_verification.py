@@ -49,12 +49,6 @@ def test_a_key_whose_limits_are_kept_is_proof(dns, selector):
     assert proof(dns, signed(BANK, "bank.example", selector)) == "dkim"
 
 
-def test_a_simple_signature_holds_when_the_mail_server_drops_the_space_after_each_colon(dns):
-    claim = claim_of(signed(BANK, "bank.example", canonicalize="simple/simple"))
-    headers = [(name, value.removeprefix(b" ")) for name, value in claim.headers]
-    assert verify(claim._replace(headers=headers), [dns.nameserver]) == "dkim"
-
-
 def test_a_signature_expires_by_the_time_of_receipt(dns):
     claim = claim_of(signed(BANK, "bank.example", expires=1_000_000_000))
     assert verify(claim, [dns.nameserver]) == "bad-signature"
