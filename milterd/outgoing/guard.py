@@ -14,7 +14,6 @@ from milterd.bayes.scale import TAG_AT
 from milterd.config import Config
 from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.mail.envelope import Envelope
-from milterd.mail.headers import bare
 from milterd.outgoing.tally import HOUR, STEP_SECONDS, Sent, Switch, Tally, editing, login_named
 from milterd.senders.own_domains import MAILBOX_MAILERS, has_taken_mail
 from milterd.storage.layout import Store
@@ -23,7 +22,6 @@ SURE_TO_STOP = 50
 """A login is stopped when so many of its last outside recipients, within an hour, would have had sure spam from it,"""
 SPAMMED_TO_STOP = 1000
 """or when more than so many, within an hour, would have had any spam."""
-SURE_AT = 9.0
 
 
 def is_spam(points: float | None) -> bool:
@@ -32,7 +30,7 @@ def is_spam(points: float | None) -> bool:
 
 def sure_level(tags_only: bool, can_enforce: bool) -> float:
     """The less of the site's good mail a model has seen, the higher it scores a good circular."""
-    return SURE_AT if can_enforce else 20.0 if tags_only else 15.0
+    return 9.0 if can_enforce else 20.0 if tags_only else 15.0
 
 
 def _is_passed_on(envelope: Envelope, fields: Mapping[str, bytes]) -> bool:
@@ -42,13 +40,6 @@ def _is_passed_on(envelope: Envelope, fields: Mapping[str, bytes]) -> bool:
     """
     is_bounce = not envelope.sender and len(envelope.recipients) == 1
     return not envelope.login and (is_bounce or "x-milterd" in fields)
-
-
-def _is_in_outside_name(store: Store, envelope: Envelope, fields: Mapping[str, bytes]) -> bool:
-    """A user's circular bears an address of the site's, while a thief's mail often does not."""
-    home, author = domain_of(envelope.login), domain_of(bare(fields.get("from", b"")))
-    shorter, longer = sorted((home, author), key=len)
-    return bool(shorter) and not f".{longer}".endswith(f".{shorter}") and not has_taken_mail(store, author)
 
 
 def _outside_recipients(store: Store, envelope: Envelope) -> list[str]:
@@ -73,19 +64,14 @@ def _stopped(tally: Tally) -> str:
 
 
 def refusal(
-    store: Store,
-    config: Config,
-    envelope: Envelope,
-    fields: Mapping[str, bytes],
-    points: float | None,
-    sure_at: float = SURE_AT,
+    store: Store, config: Config, envelope: Envelope, fields: Mapping[str, bytes], points: float | None, sure_at: float
 ) -> str:
     """Count the message, or else return the text with which to defer it. `points` is None if it has no score."""
     if _is_passed_on(envelope, fields):
         return ""
     outside = _outside_recipients(store, envelope)
     hashes = {zlib.crc32(mailbox_of(address).encode(errors="replace")) for address in outside}
-    is_sure = is_spam(points) and ((points or 0) >= sure_at or _is_in_outside_name(store, envelope, fields))
+    is_sure = (points or 0) >= sure_at
     limit = config.outgoing.max_recipients_per_hour
     with editing(store, login_named(envelope.login or envelope.client_address)) as tally:
         if tally.switch.is_stopped:

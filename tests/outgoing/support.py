@@ -5,7 +5,7 @@ import itertools
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import first_values, split_headers
 from milterd.models.generations import load_current
-from milterd.outgoing.guard import SURE_AT, refusal, sure_level
+from milterd.outgoing.guard import refusal, sure_level
 from milterd.outgoing.tally import editing
 from tests.rigs.daemon import json_lines, run_milterd
 
@@ -17,13 +17,12 @@ def strangers(count, domain="far.example"):
     return [f"stranger{next(_numbers)}@{domain}" for _ in range(count)]
 
 
-def send(site, points, to=1, fields=(), mailer="smtp", author=WES, sure_at=SURE_AT, **envelope):
+def send(site, points, to=1, fields=(), mailer="smtp", sure_at=9.0, **envelope):
     """Return the refusal, if any. `to` is a list, or a number of new addresses."""
     recipients = strangers(to) if isinstance(to, int) else to
     usual = {"login": WES, "client_address": "127.0.0.1", "sender": WES, "mailers": dict.fromkeys(recipients, mailer)}
     whole = Envelope(queue_id="Q", recipients={recipient: [] for recipient in recipients}, **usual | envelope)
-    headers = dict.fromkeys(fields, b"") | {"from": author.encode()}
-    return refusal(site.store, site.config, whole, headers, points, sure_at)
+    return refusal(site.store, site.config, whole, dict.fromkeys(fields, b""), points, sure_at)
 
 
 def reached(site, messages, points, each, **how):

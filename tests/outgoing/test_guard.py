@@ -59,11 +59,6 @@ def test_only_outside_recipients_count_whatever_the_sender_and_the_mailer_claim(
     assert send(site, SPAM, strangers(100, "far.example"), login="bare", sender="anyone@far.example")
 
 
-@pytest.mark.parametrize(("author", "left"), [("Bank <x@bank.example>", 40), ("news@lists.example.test", 400)])
-def test_mild_spam_in_an_outside_name_is_no_circular(site, author, left):
-    assert reached(site, 40, MILD_SPAM, 10, author=author) == left
-
-
 def test_a_proxy_that_brings_incoming_mail_as_an_internal_client_is_never_stopped(site):
     for user in strangers(100, "example.test"):
         assert send(site, SPAM, [user], mailer="lmtp", login="", sender="anyone@far.example") == ""
