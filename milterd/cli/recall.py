@@ -49,11 +49,9 @@ def _undo(site: Site, reference: str, dry_run: bool, dovecot_config: Path | None
     if dry_run:
         say_table(("user", "back to"), (place[:2] for place in taken.elements()))
         return
-    restored, errors = moving.undo(site, reference, dovecot_config)
-    if not taken:
-        raise MilterdError(
-            f"no recall of {reference} has copies to put back", "give the very reference that was recalled"
-        )
+    if not (moving.unlearn(site, reference) or taken):
+        raise MilterdError(f"there is no recall of {reference} to undo", "give the very reference that was recalled")
+    restored, errors = moving.move_back(site, reference, dovecot_config)
     say(f"Put back {restored:,} of {counted(taken.total(), 'message')}, and took back what was learned.")
     if restored < taken.total() and not errors:
         say("The others were no longer in Junk.")
@@ -80,7 +78,10 @@ def recall(config: Config, reference: str, dry_run: bool, yes: bool, undo: bool,
     record = decision_of(site, reference)
     if not dovecot.is_running(dovecot_config):
         return _list_from_log(site, record)
-    raw = message_of(site, reference, dovecot_config)
+    try:
+        raw = message_of(site, reference, dovecot_config)
+    except MilterdError as error:  # Its recipient may have deleted it, and the usual advice is to give a file.
+        raise MilterdError(error.cause, "give another copy's reference, from `milterd trace SENDER`") from None
     found, errors = find_copies(site, record, raw, dovecot_config)
     copies = [one for one in found if not one.why_left]
     to_move = [copy for copy in copies if copy.is_to_move]

@@ -5,7 +5,7 @@ import click
 from milterd.bayes.scale import Estimate
 from milterd.cli.common import json_option, say, say_json, site_options
 from milterd.config import Config
-from milterd.status import Status, Threshold, full_status
+from milterd.status import Threshold, full_status
 from milterd.text import local_time
 
 _REPORTERS_SHOWN = 5
@@ -15,18 +15,10 @@ def describe_estimate(estimate: Estimate) -> str:
     return f"{estimate.flagged_share:.2%} of ham flagged, {estimate.missed_share:.1%} of spam missed"
 
 
-def _describe_state(site: Status) -> str:
-    return "ready, and filtering mail" if site.healthy else site.state
-
-
 def _describe_risk(level: Threshold) -> str:
     if not level.ham_risk:
         return "the risk to this site's good mail has not been measured"
     return f"about 1 good message in {1 / level.ham_risk:,.0f}" + (" (extrapolated)" if level.extrapolated else "")
-
-
-def _describe_levels(thresholds: dict[str, Threshold]) -> str:
-    return ", ".join(f"{name} at {level.points}" for name, level in thresholds.items())
 
 
 @click.command()
@@ -40,7 +32,7 @@ def status(config: Config, as_json: bool) -> None:
         return
     spam, ham = site.samples.spam, site.samples.ham
     lines = {
-        "State": _describe_state(site),
+        "State": "ready, and filtering mail" if site.healthy else site.state,
         "Store": site.store,
         "Database": site.database,
         "Daemon": "running" if site.daemon_running else "not running on this store",
@@ -56,7 +48,7 @@ def status(config: Config, as_json: bool) -> None:
     for name, level in site.thresholds.items():
         lines[f"{name.title()} at"] = f"{level.points} points: {_describe_risk(level)}"
     for recipient, thresholds in site.recipients.items():
-        lines[f"For {recipient}"] = _describe_levels(thresholds)
+        lines[f"For {recipient}"] = ", ".join(f"{name} at {level.points}" for name, level in thresholds.items())
     if site.relays:
         lines["Relays"] = f"{', '.join(site.relays)} (scanned, and never rejected)"
     if site.reporters:

@@ -114,9 +114,6 @@ class _Monitor(Collector):
                 return None if stored.status.database_error else stored
         return None
 
-    def _is_ready(self) -> bool:
-        return self._counters.totals()["ready"] > 0
-
     def _worker_answers(self) -> bool:
         with suppress(OSError):
             MilterClient(parse_socket(self._site.config.milter.socket), timeout=_PATIENCE_SECONDS).close()
@@ -124,10 +121,10 @@ class _Monitor(Collector):
         return False
 
     def collect(self) -> Iterator[Metric]:
-        yield from _traffic(self._counters.totals())
-        stored = self._stored()
+        totals, stored = self._counters.totals(), self._stored()
+        yield from _traffic(totals)
         yield _gauge("answering", "1 if a worker answers on the milter socket.", self._worker_answers())
-        yield _gauge("ready", "1 if a worker has a model.", self._is_ready())
+        yield _gauge("ready", "1 if a worker has a model.", totals["ready"] > 0)
         with suppress(ModelError):
             if manifest := current_manifest(self._site.store):
                 age = time.time() - manifest.created
@@ -143,13 +140,8 @@ class _Monitor(Collector):
 
     def health(self) -> dict[str, bool]:
         """Healthy means that mail is being filtered, which takes no database."""
-        answering, ready = self._worker_answers(), self._is_ready()
-        return {
-            "healthy": answering and ready,
-            "answering": answering,
-            "ready": ready,
-            "database": bool(self._stored()),
-        }
+        checks = {"answering": self._worker_answers(), "ready": self._counters.totals()["ready"] > 0}
+        return {"healthy": all(checks.values()), **checks, "database": bool(self._stored())}
 
 
 def serve_metrics(listening_socket: socket.socket, counters: Counters, site: Site) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from milterd.decisions.records import Outcome, Record
-from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, WHOLE_SITE, Scope, canonical
+from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, WHOLE_SITE, Scope, canonical, domain_of
 from milterd.storage.database import metadata, storable
 
 QUARTER_SECONDS = 900  # Every time zone is a whole number of these from UTC.
@@ -59,6 +59,10 @@ class Kind(NamedTuple):
     def is_spam_alone(self) -> bool:
         """Tell whether milterd took it for spam without the other filter's help."""
         return self.action in SPAM and self.cause != PREVIOUS_FILTER
+
+
+def quarter_of(moment: float) -> int:
+    return int(moment) // QUARTER_SECONDS * QUARTER_SECONDS
 
 
 def _cause(outcome: Outcome) -> str:
@@ -111,23 +115,26 @@ def _rows(record: Record) -> Iterator[tuple[str, int, Kind]]:
 def add_counts(connection: sa.Connection, records: Iterable[Record]) -> None:
     added: Counter[tuple[int, str, int, Kind]] = Counter()
     for record in records:
-        start = int(record.time) // QUARTER_SECONDS * QUARTER_SECONDS
+        start = quarter_of(record.time)
         added.update([(start, *row) for row in _rows(record)])
     if added:
         statement = _ADD if connection.dialect.name == "sqlite" else _ADD.replace("?", "%s")
         connection.exec_driver_sql(statement, [(*key, *kind, messages) for (*key, kind), messages in added.items()])
 
 
+def _quarters(connection: sa.Connection, since: float, until: float) -> range:
+    first, last = (connection.scalar(sa.select(end(table.c.start))) or 0 for end in (sa.func.min, sa.func.max))
+    return range(quarter_of(max(first, since)), quarter_of(min(until, last + QUARTER_SECONDS)), QUARTER_SECONDS)
+
+
 def counts(
     connection: sa.Connection, since: float = 0, until: float = float("inf"), scope: Scope = WHOLE_SITE
 ) -> Counter[Kind]:
-    """Count the messages of the quarters of an hour from the one that `since` lies in, up to that of `until`."""
-    names = {""} if scope.is_whole_site else set(scope.names)
-    first, last = (connection.scalar(sa.select(end(table.c.start))) or 0 for end in (sa.func.min, sa.func.max))
-    first, end = (int(moment // QUARTER_SECONDS * QUARTER_SECONDS) for moment in (max(first, since), min(until, 2**40)))
-    quarters = range(first, min(end, last + 1), QUARTER_SECONDS)
+    """Count the messages of a period, whose ends are rounded down to a quarter of an hour."""
+    quarters = _quarters(connection, since, until)
     # A domain's rows hold all that those of its addresses do.
-    names = {name for name in names if name[:1] in "@" or name[name.rfind("@") :] not in names}
+    names = [name for name in scope.names if name.startswith("@") or f"@{domain_of(name)}" not in scope.names]
+    names = [""] if scope.is_whole_site else names
     groups = [table.c[name] for name in Kind._fields]
     total = sa.cast(sa.func.sum(table.c.messages), sa.BigInteger)
     if len(names) > 1:

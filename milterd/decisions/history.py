@@ -1,6 +1,8 @@
 """The log of decisions: filled from the workers' files, searched by `trace`, and bounded by age and size."""
 
+import socket
 import sys
+import time
 import zlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -9,7 +11,7 @@ from itertools import chain
 import msgspec
 import sqlalchemy as sa
 
-from milterd.decisions import corrected, counts
+from milterd.decisions import PROBE_QUEUE_ID, corrected, counts
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record, is_reference
 from milterd.mail.addresses import canonical, domain_of, ip_address_of, mailbox_of
 from milterd.storage.clock import proven_time
@@ -19,6 +21,8 @@ from milterd.storage.state import Value
 
 _HOUR = 3_600_000 << RANDOM_BITS
 _AT_ONCE = 10_000
+_HOURS_AT_ONCE = 48
+_MAX_RECENT, _MAX_WAITING_FILES = 2000, 50
 _UNINDEXED = Value("unindexed_decisions", 0)
 """The decisions up to this number have no search keys or counts. A migration sets it to have them made anew."""
 
@@ -38,6 +42,7 @@ keys = sa.Table(
     sa.Column("decision", sa.BigInteger, primary_key=True),
     sqlite_with_rowid=False,
 )
+_NEWEST_FIRST = sa.select(decisions.c.record, decisions.c.id).order_by(decisions.c.id.desc())
 
 decode, _encode = msgspec.msgpack.Decoder(Record).decode, msgspec.msgpack.encode
 
@@ -73,7 +78,7 @@ def _disagrees(record: Record) -> bool:
 def _index(site: Site, connection: sa.Connection, records: dict[int, Record]) -> None:
     found = [key for number, record in records.items() for key in _keys(number, _terms(record))]
     site.database.insert_many(connection, keys, sorted(found))
-    counts.add_counts(connection, records.values())
+    counts.add_counts(connection, [record for record in records.values() if record.queue_id != PROBE_QUEUE_ID])
 
 
 def add_records(site: Site, records: Sequence[Record]) -> None:
@@ -81,10 +86,9 @@ def add_records(site: Site, records: Sequence[Record]) -> None:
     fresh = {int(record.reference, 16): record for record in records}
     if not fresh:
         return
+    stored = sa.select(decisions.c.id).where(decisions.c.id.between(min(fresh), max(fresh)))
     with site.database.writing() as connection:
-        for known in connection.scalars(
-            sa.select(decisions.c.id).where(decisions.c.id.between(min(fresh), max(fresh)))
-        ):
+        for known in connection.scalars(stored):
             fresh.pop(known, None)
         rows = [(number, _disagrees(record), _encode(record)) for number, record in fresh.items()]
         site.database.insert_many(connection, decisions, rows)
@@ -96,11 +100,11 @@ def _index_old_records(site: Site) -> None:
     """Finish an upgrade, in steps that let others write between them."""
     with site.database.reading() as connection:
         unindexed = _UNINDEXED.get(connection)
-    newest_first = sa.select(decisions.c.id, decisions.c.record).order_by(decisions.c.id.desc()).limit(_AT_ONCE)
     while unindexed:
         with site.database.writing() as connection:
-            rows = connection.execute(newest_first.where(decisions.c.id <= _UNINDEXED.get(connection))).all()
-            _index(site, connection, {number: decode(record) for number, record in rows})
+            is_left = decisions.c.id <= _UNINDEXED.get(connection)
+            rows = connection.execute(_NEWEST_FIRST.where(is_left).limit(_AT_ONCE)).all()
+            _index(site, connection, {row.id: decode(row.record) for row in rows})
             unindexed = rows[-1].id - 1 if len(rows) == _AT_ONCE else 0
             _UNINDEXED.set(connection, unindexed)
 
@@ -146,13 +150,12 @@ def search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
     spellings = {term, canonical(term), _client_term(term.strip("[]"))}
     hashes = {zlib.crc32(spelling.encode(errors="replace")) for spelling in spellings}
     first, last = (connection.scalar(sa.select(end(decisions.c.id))) or 0 for end in (sa.func.min, sa.func.max))
-    for newest in range(last // _HOUR, first // _HOUR - 1, -48):
-        wanted = keys.c.key.in_([hour << 32 | hashed for hour in range(newest, newest - 48, -1) for hashed in hashes])
-        matches = (
-            sa.select(keys.c.decision).where(wanted).order_by(keys.c.key.desc(), keys.c.decision.desc()).limit(limit)
-        )
-        query = sa.select(decisions.c.record).where(decisions.c.id.in_(matches)).order_by(decisions.c.id.desc())
-        found += (record for record in map(decode, connection.scalars(query)) if spellings & _terms(record))
+    for newest in range(last // _HOUR, first // _HOUR - 1, -_HOURS_AT_ONCE):
+        wanted = [hour << 32 | hashed for hour in range(newest, newest - _HOURS_AT_ONCE, -1) for hashed in hashes]
+        matches = sa.select(keys.c.decision).where(keys.c.key.in_(wanted))
+        matches = matches.order_by(keys.c.key.desc(), keys.c.decision.desc()).limit(limit)
+        records = map(decode, connection.scalars(_NEWEST_FIRST.where(decisions.c.id.in_(matches))))
+        found += (record for record in records if spellings & _terms(record))  # Two terms may have one hash.
         if len(found) >= limit:
             break
     return found[:limit]
@@ -160,8 +163,20 @@ def search(connection: sa.Connection, term: str, limit: int) -> list[Record]:
 
 def disagreements(connection: sa.Connection, limit: int) -> list[Record]:
     """List the newest decisions of shadow mode that differ from the other filter's."""
-    query = sa.select(decisions.c.record).where(decisions.c.disagrees).order_by(decisions.c.id.desc())
-    return list(map(decode, connection.scalars(query.limit(limit))))
+    return list(map(decode, connection.scalars(_NEWEST_FIRST.where(decisions.c.disagrees).limit(limit))))
+
+
+def recent_records(site: Site) -> list[Record]:
+    """List this host's newest decisions of the last day, newest first, with any that still wait for the database."""
+    since, host = time.time() - 86_400, socket.gethostname()
+    with site.database.reading() as connection:
+        stored = list(map(decode, connection.scalars(_NEWEST_FIRST.limit(_MAX_RECENT))))
+    ours = {
+        record.reference: record
+        for record in chain(stored, *DECISION_OUTBOX.peek(site.store, _MAX_WAITING_FILES))
+        if record.host == host and record.queue_id != PROBE_QUEUE_ID and record.time >= since
+    }
+    return [ours[reference] for reference in sorted(ours, reverse=True)]
 
 
 def _without(record: Record, mailbox: str) -> Record | None:

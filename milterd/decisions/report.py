@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from milterd.decisions import corrected
-from milterd.decisions.counts import QUARTER_SECONDS, SPAM, Kind, counts, kind_of, strictest
+from milterd.decisions.counts import SPAM, Kind, counts, kind_of, quarter_of, strictest
 from milterd.decisions.history import decisions, decode
 from milterd.decisions.records import RANDOM_BITS
 from milterd.mail.addresses import Scope, canonical
@@ -89,7 +89,7 @@ def words(connection: sa.Connection, since: float, scope: Scope) -> Iterator[Wor
     """For each copy the latest word counts. A message gives one Word for spam and one for good mail, at most."""
     said = corrected.table.c
     query = sa.select(decisions.c.record, said.recipient, said.spam).join(decisions, decisions.c.id == said.decision)
-    query = query.where(said.decision >= int(since // QUARTER_SECONDS * QUARTER_SECONDS) * 1000 << RANDOM_BITS)
+    query = query.where(said.decision >= quarter_of(since) * 1000 << RANDOM_BITS)
     for stored, rows in groupby(connection.execute(query.order_by(said.decision, said.time)), lambda row: row[0]):
         record, latest = decode(stored), dict[str, bool]()
         outcomes = {canonical(to): outcome for to, outcome in record.outcome_by_recipient().items() if scope.covers(to)}
@@ -111,13 +111,12 @@ def _comparison(kinds: Counter[Kind], said: list[Word]) -> Comparison | None:
     for kind, messages in kinds.items():
         if kind.other_filter:
             verdicts[kind.is_spam_alone, kind.other_filter == "spam"] += messages
-    is_ours = [
-        word.spam == word.kind.is_spam_alone
-        for word in said
-        if word.kind.other_filter == ("ham" if word.kind.is_spam_alone else "spam")
-    ]
+    if not verdicts:
+        return None
+    disputed = [word for word in said if word.kind.other_filter == ("ham" if word.kind.is_spam_alone else "spam")]
+    with_us = sum(word.spam == word.kind.is_spam_alone for word in disputed)
     both, ours, theirs, neither = (verdicts[mine, other] for mine in (True, False) for other in (True, False))
-    return Comparison(both, ours, theirs, neither, is_ours.count(True), is_ours.count(False)) if verdicts else None
+    return Comparison(both, ours, theirs, neither, with_us, len(disputed) - with_us)
 
 
 def summarise(since: float, scope: Scope, kinds: Counter[Kind], said: list[Word]) -> Report:

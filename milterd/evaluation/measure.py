@@ -42,7 +42,7 @@ class Threshold(msgspec.Struct, frozen=True):
     ham_rejected: Share
     spam_rejected: Share
     expected_ham_share: float | None
-    """The scale aims at no share below TAG_AT."""
+    """Only the weighted model's scale aims at a share, and only from TAG_AT."""
     extrapolated: bool
 
 
@@ -160,7 +160,7 @@ class Experiment:
         results, scored = {}, {}
         for kind in self._kinds:
             scored[kind], curve = self._try(kind, step)
-            results[kind] = self._result(scored[kind], curve)
+            results[kind] = self._result(kind, scored[kind], curve)
         train, test = class_counts(self._train), class_counts(self._parts.test)
         notes, tag_at = list(map(str, sample_advice(train.spam, train.ham))), self._config.policy.tag_at
         return Evaluation(source, split, train, test, self._parts.repeats, tag_at, results, notes), scored
@@ -191,7 +191,7 @@ class Experiment:
             joint_log_ham=np.array([model.classifier.joint_log_ham(own) for own in tokens]),
         )
 
-    def _result(self, scored: Scored, curve: list[CurvePoint]) -> Result:
+    def _result(self, kind: ModelKind, scored: Scored, curve: list[CurvePoint]) -> Result:
         flagged, missed = scored.ham_flagged, scored.spam_missed
         caught = missed.total - missed.count
         return Result(
@@ -206,20 +206,20 @@ class Experiment:
             missed_at_1_in_1000=metrics.missed_at(*scored.levels, one_in=1000),
             missed_at_1_in_100=metrics.missed_at(*scored.levels, one_in=100),
             can_enforce=scored.model.scale.can_enforce,
-            thresholds=self._thresholds(scored),
+            thresholds=self._thresholds(kind, scored),
             worst_flagged=self._worst(scored, spam=False),
             worst_missed=self._worst(scored, spam=True),
             learning_curve=curve,
         )
 
-    def _thresholds(self, scored: Scored) -> list[Threshold]:
+    def _thresholds(self, kind: ModelKind, scored: Scored) -> list[Threshold]:
         configured = filter(None, self._config.policy.levels_for())
         return [
             Threshold(
                 points,
                 ham_rejected=_share_of(scored.points[~scored.is_spam] >= points),
                 spam_rejected=_share_of(scored.points[scored.is_spam] >= points),
-                expected_ham_share=risk(points) if points >= TAG_AT else None,
+                expected_ham_share=risk(points) if points >= TAG_AT and kind == "weighted" else None,
                 extrapolated=points >= TAG_AT and scored.model.scale.is_extrapolated(points),
             )
             for points in sorted({*LEVELS, *configured})

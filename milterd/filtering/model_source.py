@@ -27,8 +27,7 @@ class ModelSource:
 
     def __init__(self, store: Store, counters: Counters) -> None:
         self.generation: Generation | None = None
-        self.fault = ""
-        """Why there is no generation."""
+        """It is None only if no model can be read."""
         self._store, self._counters = store, counters
         self._folder: Path | None = None
         self._seen: object = None
@@ -91,9 +90,9 @@ class ModelSource:
                     if (refused is None or name < refused.name) and not read_manifest(folder).held_back:
                         self._use(folder)
                         return
-        self.fault, self.generation = "no model can be read", None
+        self.generation = None
 
     def _use(self, folder: Path | None) -> None:
         generation = load_generation(folder) if folder and read_manifest(folder).ready else load_starter()
-        self.generation, self._folder, self.fault = generation, folder, ""
+        self.generation, self._folder = generation, folder
         log.info("using model %s", generation.manifest.id)

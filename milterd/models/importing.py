@@ -86,7 +86,10 @@ def _uncompressed(scale: Scale) -> Scale:
 
 
 def _calibrated(site: Site, classifier: Textbook) -> tuple[Build, Counts]:
-    """Take the more cautious scale: that of the mail that ships, or that of the admin's newest samples."""
+    """Take the more cautious scale: that of the mail that ships, or that of the admin's newest samples.
+
+    The program may have learned from these very samples, so they bear out no estimate, and no holding or rejecting.
+    """
     shipped = calibrated(classifier, [], []).model.scale
     with site.database.reading() as connection:
         trusted = [entry for entry in samples.entries(connection) if entry.is_trusted]
@@ -96,8 +99,7 @@ def _calibrated(site: Site, classifier: Textbook) -> tuple[Build, Counts]:
         if min(len(spam), len(ham)) < MIN_SAMPLES:
             return Build(Model(classifier, _uncompressed(shipped)), None, {}), Counts()
         own = calibrated(classifier, examples_of(spam + ham), list(samples.messages(connection, spam + ham)))
-    scale = replace(own.model.scale, threshold=max(own.model.scale.threshold, shipped.threshold))
-    # The program may have learned from these very samples, so they give no estimate of its mistakes.
+    scale = replace(own.model.scale, threshold=max(own.model.scale.threshold, shipped.threshold), distinct_ham=0)
     return Build(Model(classifier, scale), None, {}), Counts(len(spam), len(ham))
 
 

@@ -23,6 +23,7 @@ SECONDS_BEFORE = 7 * 86_400
 _MAX_DECISIONS = 100_000
 _USERS_AT_ONCE = 4
 _MAX_LINKS_SOUGHT = 3
+_SPARE_BYTES = 5000  # A copy that came another way may have so much more in its headers.
 
 
 class Found(NamedTuple):
@@ -65,15 +66,17 @@ def logged_copies(site: Site, record: Record) -> list[Record]:
 
 
 def _criteria(record: Record, raw: bytes, phish: Traits) -> Criteria:
-    """Have Dovecot pass over the mail that has neither a header of the phish nor all of its links."""
+    """Have Dovecot pass over the mail that has neither a header of the phish nor its links."""
     content = b" ".join(part.content() for part in split_message(raw).parts).lower()
-    headers = [("FROM", phish.domain), ("SUBJECT", phish.subject), ("HEADER", "Reply-To", phish.reply_to)]
-    either = [word for test in headers if _can_be_sought(test[-1]) for word in ("OR", *test)]
     links = [link for link in sorted(phish.links) if _can_be_sought(link) and link.encode() in content]
-    tests = [word for link in links[:_MAX_LINKS_SOUGHT] for word in (*either, "BODY", link)]
-    if either and not links:
-        tests = [*either, "NOT", "ALL"]
-    return ["SINCE", date.fromtimestamp(record.time - SECONDS_BEFORE), "UNDELETED", *tests]
+    headers = [("FROM", phish.domain), ("SUBJECT", phish.subject), ("HEADER", "Reply-To", phish.reply_to)]
+    a_header_or = [word for test in headers if _can_be_sought(test[-1]) for word in ("OR", *test)]
+    if links:  # Reading bodies is most of the work, and Dovecot knows a message's size without that.
+        tests = [("SMALLER", str(2 * len(raw) + _SPARE_BYTES)), *(("BODY", link) for link in links[:_MAX_LINKS_SOUGHT])]
+    else:
+        tests = [("NOT", "ALL")] if a_header_or else []
+    recent: Criteria = ["SINCE", date.fromtimestamp(record.time - SECONDS_BEFORE), "UNDELETED"]
+    return [*recent, *(word for test in tests for word in (*a_header_or, *test))]
 
 
 def _can_be_sought(text: str) -> bool:
@@ -124,9 +127,8 @@ def find_copies(site: Site, record: Record, raw: bytes, config: Path | None) -> 
     try:
         accounts = dovecot.accounts(config)
     except MilterdError as error:
-        errors.append(
-            MilterdError(f"only the logged recipients' folders were searched: {error.cause}", "list all users")
-        )
+        cause = f"only the logged recipients' folders were searched: {error.cause}"
+        errors.append(MilterdError(cause, "let Dovecot's user database list all users"))
         users = [mailbox_of(to) for copy in logged_copies(site, record) for to in copy.recipients if to.isprintable()]
         accounts = dovecot.accounts(config, users)
     criteria = _criteria(record, raw, phish)

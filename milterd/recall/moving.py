@@ -72,8 +72,13 @@ def taken_by(site: Site, reference: str) -> Counter[tuple[str, str, str, str]]:
         return Counter(map(tuple, connection.execute(query.where(table.c.decision == int(reference, 16)))))
 
 
-def undo(site: Site, reference: str, config: Path | None) -> tuple[int, list[MilterdError]]:
-    """Put back the copies that are still in Junk, and unlearn the message. Returns their number, and any errors."""
+def unlearn(site: Site, reference: str) -> bool:
+    """Tell whether the recall had taught anything."""
+    return bool(take_back(site, [_origin(reference)]))
+
+
+def move_back(site: Site, reference: str, config: Path | None) -> tuple[int, list[MilterdError]]:
+    """Put back the copies that are still in Junk. Returns their number, and any errors."""
     restored, errors = 0, []
     for (user, folder, junk, guid), taken in taken_by(site, reference).items():
         try:
@@ -86,7 +91,6 @@ def undo(site: Site, reference: str, config: Path | None) -> tuple[int, list[Mil
                 restored += 1
         except MilterdError as error:
             errors.append(error)
-    take_back(site, [_origin(reference)])
     if not errors:
         with site.database.writing() as connection:
             connection.execute(table.delete().where(table.c.decision == int(reference, 16)))

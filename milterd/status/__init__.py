@@ -11,7 +11,7 @@ from milterd.bayes.scale import MIN_SAMPLES, NEW_SPAM_MISSED, Estimate, risk
 from milterd.config import Config, Levels, PolicyConfig
 from milterd.corrections.correction import CORRECTION_OUTBOX
 from milterd.dangers.troubles import troubles
-from milterd.decisions.recent import recent_records
+from milterd.decisions.history import recent_records
 from milterd.models.manifests import Manifest, ModelError, current_manifest, starter_manifest
 from milterd.models.registry import LEARNING, unknown_model_error
 from milterd.outgoing.sharing import held_up

@@ -22,6 +22,8 @@ def model_notes(manifest: Manifest, counts: Counts) -> Iterator[Note]:
             f"the starter model{learned} is in use: it only tags, and leaves another filter's headers in place",
             f"`milterd train` with {MIN_SAMPLES} or more samples of each class gives the site its own",
         )
+    elif manifest.origin == "import" and not manifest.scale.distinct_ham:
+        yield Note("the imported model only tags, since its risk is not known", "`milterd train` builds the site's own")
     elif not manifest.scale.can_enforce:
         yield Note(
             f"the model rests on {manifest.scale.distinct_ham:,} distinct ham samples",

@@ -26,6 +26,3 @@ class Note:
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.fix}" if self.fix else self.cause
-
-    def __repr__(self) -> str:
-        return f"Note({str(self)!r})"

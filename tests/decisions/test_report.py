@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from milterd.decisions import history
+from milterd.decisions import PROBE_QUEUE_ID, history
 from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.corrected import forget_corrections, note_correction
 from milterd.decisions.records import Outcome
@@ -33,7 +33,7 @@ def correct(site, about, spam, *recipients, by="someone"):
 
 def test_the_figures_are_those_of_a_week_with_known_mistakes(site):
     chance, known, said = random.Random(1), Counter(), []
-    week = [record(9999, days_ago=9), record(9998, action="skip", score=9.0)]
+    week = [record(9999, days_ago=9), record(9998, action="skip", score=9.0), record(9997, queue_id=PROBE_QUEUE_ID)]
     for number in range(3000):
         is_spam, is_wrong, to = chance.random() < 0.4, chance.random() < 0.05, chance.choice((ANN, BOB, CY))
         verdict = {} if is_spam != is_wrong else {"action": "pass", "score": 0.5}

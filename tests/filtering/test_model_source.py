@@ -14,9 +14,9 @@ def test_a_load_that_failed_is_tried_again_although_the_files_have_not_changed(t
     with monkeypatch.context() as patch:
         patch.setattr(model_source, "load_generation", lack_memory)
         source = ModelSource(Store(trained_store), counters)
-    assert source.fault == "no model can be read"
+    assert source.generation is None
 
     source.follow()
 
     wait_until(lambda: source.generation)
-    assert (source.fault, counters.totals()["reload_failures"]) == ("", 1)
+    assert counters.totals()["reload_failures"] == 1

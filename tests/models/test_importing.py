@@ -9,6 +9,7 @@ from milterd.config import Config, LearningConfig
 from milterd.models import importing, registry, trainer
 from milterd.models.generations import load_current
 from milterd.models.manifests import ModelError, current_manifest
+from milterd.status import site_status
 from milterd.storage.site import Site
 from tests.made_up import CASES
 from tests.teaching import entries, verdicts
@@ -52,7 +53,7 @@ def test_the_starter_can_be_exported(elsewhere, small_site, tmp_path):
 
 
 @pytest.mark.parametrize("has_samples", [False, True])
-def test_an_outside_programs_model_spares_good_mail_and_claims_no_estimate(export, small_site, elsewhere, has_samples):
+def test_an_outside_programs_model_spares_good_mail_and_only_tags(export, small_site, elsewhere, has_samples):
     next(export.glob("*.zip")).unlink()
     site = small_site if has_samples else elsewhere
 
@@ -61,7 +62,9 @@ def test_an_outside_programs_model_spares_good_mail_and_claims_no_estimate(expor
     model = load_current(site.store).model
     ham = [model.judge(message).score >= TAG_AT for spam, message in written_mail() if not spam]
     assert sum(ham) <= 0.015 * len(ham)
-    assert (manifest.kind, manifest.estimate, bool(manifest.scale.distinct_ham)) == ("textbook", None, has_samples)
+    assert (manifest.kind, manifest.estimate, manifest.scale.distinct_ham) == ("textbook", None, 0)
+    status = site_status(site)
+    assert status.thresholds["tag"].ham_risk is None and any("only tags" in note.cause for note in status.notes)
 
 
 @pytest.mark.parametrize("damage", ["cut short", "empty", "incomplete", "too large"])

@@ -216,14 +216,15 @@ def test_what_a_release_stored_as_a_sentence_is_read_as_a_pin(stored, pin):
     assert msgspec.json.decode(json.dumps({"pinned": stored}), type=Learning).pinned is pin
 
 
-def test_a_rescue_from_a_junk_folder_that_was_trained_clears_the_next_such_mail(small_site):
-    good = made_up.compose("shop@example.org", "Garden sheds", "Our timber sheds are back, with express shipping")
-    teach(small_site, True, good, good.replace(b"express", b"free"), bulk=True)
+@pytest.mark.parametrize("site", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("rescued", [0, 1])
+def test_a_rescue_from_a_junk_folder_that_was_trained_clears_the_next_such_mail(small_site, rescued):
+    twins, following = (MISSED, MISSED.replace(b"express", b"free")), MISSED.replace(b"express", b"overnight")
+    teach(small_site, True, *twins, bulk=True)
     trainer.train(small_site, None)
-    following = good.replace(b"express", b"overnight")
     assert verdicts(small_site, following)[0].score >= TAG_AT
 
-    teach(small_site, False, good, by="bob")
+    teach(small_site, False, twins[rescued], by="bob")
     trainer.apply_corrections(small_site)
 
     assert verdicts(small_site, following)[0].score < TAG_AT

@@ -125,6 +125,13 @@ def test_a_phish_from_a_stolen_login_is_recalled_though_it_has_no_header_of_ours
     assert office.recall(references[0], "--dry-run").stdout.count("move to Junk") == 2
 
 
+def test_a_recall_that_moved_nothing_can_be_undone(office):
+    reference = office.deliver(b"From: x@far.example\nSubject: Parcel\n\nPay the customs fee today.\n", CY)
+    office.dovecot.move(CY, "INBOX", "Trash")
+    assert "Moved 0" in office.recall(reference, "--yes").stdout
+    assert "took back what was learned" in office.recall(reference, "--undo").stdout
+
+
 def test_without_dovecot_it_lists_the_recipients_and_message_ids(office, tmp_path):
     unstarted = tmp_path / "dovecot.conf"
     unstarted.write_text(re.sub("base_dir = .*", f"base_dir = {tmp_path}", office.dovecot.config.read_text()))
