@@ -86,9 +86,6 @@ quarantine:
   # The listener for released mail and digests: see docs/quarantine.md. Needed with quarantine_at. For example:
   # smtp: 127.0.0.1:10026
 
-  # On Postfix with always_bcc or BCC maps, the listener for mail whose BCC copies are already made. For example:
-  # smtp_without_bcc: 127.0.0.1:10027
-
   # On Sendmail, a listener for digests that runs your DKIM signer. For example:
   # digest_smtp: 127.0.0.1:10028
 

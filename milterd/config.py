@@ -175,15 +175,9 @@ class LearningConfig(Section, frozen=True):
 
 class QuarantineConfig(Section, frozen=True):
     prefix = "quarantine."
-    checks: ClassVar[Checks] = {
-        "smtp": parse_host_port,
-        "smtp_without_bcc": parse_host_port,
-        "digest_smtp": parse_host_port,
-        "digest_to": _check_mailbox,
-    }
+    checks: ClassVar[Checks] = {"smtp": parse_host_port, "digest_smtp": parse_host_port, "digest_to": _check_mailbox}
 
     smtp: str | None = None
-    smtp_without_bcc: str | None = None
     digest_smtp: str | None = None
     keep_days: Days = 30
     max_total_mb: Count = 5000
