@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 import msgspec
 
 from milterd.dangers import lookalikes
 from milterd.decisions.adjustments import PROOFS, UNPROVED
 from milterd.mail.addresses import canonical, domain_of
-from milterd.mail.authors import author_of
-from milterd.mail.headers import bare, first_values
+from milterd.mail.authors import author_of, authors_of
+from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.parts import Outline
 from milterd.quarantine.spool import HeldEnvelope
 
@@ -100,13 +101,17 @@ class Summary(msgspec.Struct, array_like=True, frozen=True):
         return list(dict.fromkeys(found))
 
 
+def _reply_addresses(headers: Sequence[Header], author: str) -> tuple[str, ...]:
+    """Reply-To has the syntax of From. A mail program may follow any of several, or make sense of a malformed one."""
+    found = authors_of([("From", value) for name, value in headers if name.lower() == "reply-to" and b"@" in value])
+    others = dict.fromkeys(address or "(unreadable)" for address in found if address != author or not address)
+    return tuple(others)[:_MAX_REPLY_ADDRESSES]
+
+
 def summarise(envelope: HeldEnvelope, outline: Outline) -> Summary:
-    fields, checked = first_values(outline.headers), author_of(outline.headers)
-    address = bare(fields.get("from", b""))
+    address, checked = bare(first_values(outline.headers).get("from", b"")).rstrip(","), author_of(outline.headers)
     if checked and canonical(address) != checked:  # The proof is of this address, whatever a comment says.
         address = checked
-    replies = (canonical(bare(part)) for part in fields.get("reply-to", b"")[:4000].split(b","))
-    reply_to = [reply for reply in dict.fromkeys(replies) if "@" in reply and reply != canonical(address)]
     codes = {adjustment.code for outcome in envelope.outcomes.values() for adjustment in outcome.adjustments}
     return Summary(
         sender=envelope.sender,
@@ -116,6 +121,6 @@ def summarise(envelope: HeldEnvelope, outline: Outline) -> Summary:
         queue_id=envelope.queue_id,
         host=envelope.host,
         proof=envelope.proof,
-        reply_to=tuple(reply_to[:_MAX_REPLY_ADDRESSES]),
+        reply_to=_reply_addresses(outline.headers, canonical(address)),
         dangers=tuple(danger for danger in _DANGERS if danger in codes),
     )

@@ -19,6 +19,7 @@ from milterd.web.access import route_for_all
 from milterd.web.notices import Notice, memory, tell
 from milterd.web.place import Place
 from milterd.web.senders import rule_in_plain_words, rules_in_force
+from milterd.web.wording import sentence
 
 log = logging.getLogger(__name__)
 views = Blueprint("actions", __name__)
@@ -55,25 +56,35 @@ def _entries(results: Sequence[Result]) -> tuple[HeldMessage, ...]:
     return tuple(result.entry for result in results if result.entry)
 
 
+def _lessons(choice: Choice, changed: list[Result]) -> str:
+    """Say what the action did to the rules and to the model. A recipient is told only of the rules."""
+    effects = [result.effect for result in changed if result.effect]
+    if len(changed) == 1 and effects:
+        return rule_in_plain_words(effects[0]) if g.link else effects[0].told(choice == "confirm")
+    if g.link:
+        return "Settings shows which of their senders are now allowed" if any(one.rules for one in effects) else ""
+    learned = sum(effect.teaches for effect in effects)
+    return f"learned {learned:,} as {'spam' if choice == 'confirm' else 'ham'}" if learned else ""
+
+
+def _offer(released: Result) -> tuple[HeldMessage, list[str]] | None:
+    """Offer to allow a message's sender, but not a forger: the rule would trust the network that it came from."""
+    if g.link or not released.entry or released.entry.summary.cautions:
+        return None
+    addresses = [copy.address for copy in released.changed]
+    rules = rules_in_force(released.entry.summary.author_address, addresses)
+    return None if all(rule and rule.kind == "allow" for rule in rules) else (released.entry, addresses)
+
+
 def _success(choice: Choice, changed: list[Result], undo_url: str) -> Notice:
-    first, text, offer = changed[0], f"{FATE_OF[choice].title()} {counted(len(changed), 'message')}", None
+    text, is_one = f"{FATE_OF[choice].title()} {counted(len(changed), 'message')}", len(changed) == 1
     if g.link and choice == "release":
         text += " to your mailbox"
-    elif len(changed) == 1 and first.others:
-        text += f" for {some_of(first.recipients)}"
-    if len(changed) == 1:
-        effect = first.effect
-        taught = effect and (rule_in_plain_words(effect) if g.link else effect.told(choice == "confirm"))
-        text += f"; {taught}" if taught else ""
-    elif g.link and any(result.effect and result.effect.rules for result in changed):
-        text += "; Settings shows which of their senders are now allowed"
-    elif learned := sum(result.learned for result in changed):
-        text += f"; learned {learned:,} as {'spam' if choice == 'confirm' else 'ham'}"
-    if choice == "release" and len(changed) == 1 and first.entry and not g.link:
-        addresses = [copy.address for copy in first.changed]
-        rules = rules_in_force(first.entry.summary.author_address, addresses)
-        offer = None if all(rule and rule.kind == "allow" for rule in rules) else (first.entry, addresses)
-    return Notice("good", text.removesuffix(".") + ".", (), _subject(_entries(changed)), undo_url, offer)
+    elif is_one and changed[0].others:
+        text += f" for {some_of(changed[0].recipients)}"
+    text = sentence("; ".join(filter(None, (text, _lessons(choice, changed)))))
+    offer = _offer(changed[0]) if is_one and choice == "release" else None
+    return Notice("good", text, (), _subject(_entries(changed)), undo_url, offer)
 
 
 def _note(result: Result) -> str:

@@ -11,7 +11,7 @@ from milterd.decisions.records import Outcome, Record
 from milterd.quarantine import links
 from milterd.senders import rules
 from milterd.web import logins, senders
-from tests.quarantine.support import put
+from tests.quarantine.support import because, put
 from tests.web.support import NAME, PASSWORD, WEB_URL
 
 ANN, BOB = "ann@example.test", "bob@example.org"
@@ -115,3 +115,13 @@ def test_releasing_offers_to_allow_one_address_that_is_not_yet_allowed(site, adm
 
     assert "Released 1 message" in page and ("Always allow this sender" in page) == is_offered
     assert len(stored(site)) == 1
+
+
+def test_an_admin_is_not_invited_to_trust_a_forgers_network(site, admin):
+    held_id = put(site, proof="no-proof", outcomes=because("forged"))
+    assert "also trusts the server" in admin.get(f"/message/{held_id}").text
+
+    form = admin.hidden_fields(f"/message/{held_id}") | {"action": "release", "agreed": "yes", "ids": held_id}
+    page = admin.post("/act", data=form, follow_redirects=True).text
+
+    assert "Released 1 message" in page and "Always allow" not in page
