@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
-from milterd.decisions.recent import PROBE_QUEUE_ID
+from milterd.decisions import PROBE_QUEUE_ID
 from milterd.doctor.findings import Finding, failure, ok, warning
 from milterd.errors import MilterdError
 from milterd.filtering.policy import Policy, Scan
