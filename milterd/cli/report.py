@@ -8,6 +8,7 @@ from milterd.cli.common import json_option, parse_when, say, say_json, site_opti
 from milterd.config import Config
 from milterd.decisions import history
 from milterd.decisions.report import ACTIONS, Report, read_report
+from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.storage.site import Site
 from milterd.text import counted, local_time
@@ -44,7 +45,9 @@ def _say_report(found: Report) -> None:
 def report(config: Config, since: float, names: tuple[str, ...], as_json: bool) -> None:
     """Show what was filtered, why, and the mistakes that people corrected."""
     site, scope = Site.existing(config), Scope.of(names) if names else WHOLE_SITE
+    if since > (now := time.time()):
+        raise MilterdError("--since lies in the future", "give a past date, or an age such as 7d")
     history.hand_over_records(site)
     with site.database.reading() as connection:
-        found = read_report(connection, max(since, time.time() - config.decisions.keep_days * 86400), scope)
+        found = read_report(connection, max(since, now - config.decisions.keep_days * 86400), scope)
     (say_json if as_json else _say_report)(found)

@@ -33,9 +33,10 @@ table = sa.Table(
 )
 
 
-def _send_up(site: Site, since: float) -> None:
+def _send_up(site: Site, since: float) -> bool:
+    """Merge this host's changed files into the table, and tell whether there were any."""
     if not (changed := list(files.changed_since(site.store, since))):
-        return
+        return False
     with site.database.writing() as connection:
         now = time.time()
         stamp = max(now, (connection.scalar(sa.select(sa.func.max(table.c.stamp))) or 0) + 0.001)
@@ -49,6 +50,7 @@ def _send_up(site: Site, since: float) -> None:
             is_stopped = tally.switch.is_stopped
             is_told = bool(is_stopped and row and row.told)
             connection.execute(table.insert().values((tally.login, encode(tally), stamp, is_stopped, is_told)))
+    return True
 
 
 def _bring_down(site: Site, condition: sa.ColumnElement[bool]) -> float:
@@ -69,9 +71,10 @@ class Sharing:
 
     def keep_up(self) -> None:
         started = time.time()
-        _send_up(self._site, self._scanned - 1)  # A file's time may be rounded down.
+        has_sent = _send_up(self._site, self._scanned - 1)  # A file's time may be rounded down.
+        if has_sent or self._site.database.shared or not self._scanned:  # Otherwise the table cannot have changed.
+            self._stamp = _bring_down(self._site, table.c.stamp > self._stamp) or self._stamp
         self._scanned = started
-        self._stamp = _bring_down(self._site, table.c.stamp > self._stamp) or self._stamp
 
 
 def tallies(site: Site, seconds: float = DAY) -> list[Tally]:

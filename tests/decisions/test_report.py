@@ -131,6 +131,7 @@ def test_the_command_gives_rates_and_says_what_it_cannot_know(site, tmp_path):
         run_milterd("report", "--config", config, "--since", "36h", "--for", "@Example.com", "--json").stdout
     )
     assert found["actions"] == {"pass": 2, "tag": 1}
+    assert "in the future" in run_milterd("report", "--config", config, "--since", "2999-01-01", check=False).stderr
 
 
 def test_the_figures_follow_real_mail_and_users_moves(trained_store):
