@@ -58,7 +58,7 @@ def _read(raw: bytes) -> Message:
     return read_outline(split_message(raw))
 
 
-def _written(copies: int) -> WrittenMail:
+def read_written(copies: int = _SHIPPED_COPIES) -> WrittenMail:
     """Every third message goes without its headers, so that a model learns to judge a text by itself too."""
     mail = [(each.spam, _read(each.raw)) for each in written_mail(copies)]
     return [(spam, message if at % 3 else replace(message, fields="")) for at, (spam, message) in enumerate(mail)]
@@ -111,8 +111,8 @@ def write_starter(folder: Path, mail: list[tuple[bool, Message]], shipped: Writt
 
 
 def build_starter(folder: Path, names: Iterable[str] = CORPORA) -> None:
-    written = _written(_COPIES)
-    write_starter(folder, without_marks(public_mail(names), written) + written, _written(_SHIPPED_COPIES))
+    written = read_written(_COPIES)
+    write_starter(folder, without_marks(public_mail(names), written) + written, read_written())
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from milterd.bayes.padding import facts_for_spam, worst_stretch
@@ -29,7 +30,7 @@ class Verdict(NamedTuple):
     log_odds: float
 
 
-class Weighing(NamedTuple):
+class Weighing(Struct):
     """One way to count a message's evidence."""
 
     counted: Message
@@ -70,7 +71,7 @@ class Model:
         fuller = self._with_doubtful(message)
         doubtful = self._weigh_without_padding(fuller, self.classifier.tokenize(fuller))
         if doubtful.limited > certain.limited and doubtful.log_odds > certain.log_odds:
-            return doubtful._replace(has_doubtful=True)
+            return replace(doubtful, has_doubtful=True)
         return certain
 
     def _with_doubtful(self, message: Message) -> Message:

@@ -3,11 +3,11 @@
 The slots form four equal regions, so that fitting can weigh a token by its kind without knowing its text.
 """
 
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from milterd.mail.message import Message
@@ -42,8 +42,7 @@ _INVERSES = np.full(_SIZE, pow(_BASE, -1, 1 << 32), np.uint32).cumprod(dtype=np.
 _PAIR, _MIX = np.array(0x27D4EB2F, np.uint32), np.array(0x85EBCA6B, np.uint32)
 
 
-@dataclass(slots=True)
-class Hashed:
+class Hashed(Struct):
     """Every occurrence of every token, with what it takes to find its text again.
 
     `slots` holds, in order: the headers' 4-grams and word pairs; the words of headers, facts and text; the text's

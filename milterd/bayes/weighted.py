@@ -8,9 +8,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from milterd.bayes.packed import Positions
@@ -27,7 +28,7 @@ Codes = NDArray[np.unsignedinteger[Any]]
 _ONES = np.ones(MAX_TOKENS, np.float32)
 
 
-class Sums(NamedTuple):
+class Sums(Struct):
     """What the rows of a message's tokens add up to."""
 
     total: float

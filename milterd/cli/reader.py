@@ -59,7 +59,6 @@ def _start_reading() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent()
-    gc.freeze()  # The collector would otherwise touch, and so copy, every page that the processes share.
 
 
 class Reader:
@@ -73,6 +72,7 @@ class Reader:
     ) -> Iterator[tuple[int, Any]]:
         """Yield each source's position and its result, in order. Each step takes the result of the one before."""
         _job[:] = steps, sources
+        gc.freeze()  # The collector would otherwise visit every module again, and so copy the pages that a fork shares.
         with closing(_chunks(len(sources))) as chunks:
             first = next(chunks, [])  # Fork before the progress bar starts its thread.
             with progress(description, len(sources)) as advance:

@@ -44,22 +44,21 @@ def score(config: Config, paths: tuple[str, ...], index: Path | None, as_json: b
     def tokenize(message: Message) -> tuple[Message, Tokens]:
         return message, model.classifier.tokenize(message)
 
-    def judge(tokenized: tuple[Message, Tokens]) -> tuple[Verdict, Tokens]:
-        return model.judge(*tokenized), tokenized[1]
+    def judge(tokenized: tuple[Message, Tokens]) -> tuple[float, ...]:
+        """Return plain numbers, which pass between processes several times faster than a Verdict."""
+        verdict = model.judge(*tokenized)
+        return (*verdict, model.classifier.joint_log_ham(tokenized[1]) if as_json else 0)
 
-    def add_joint(judged: tuple[Verdict, Tokens]) -> tuple[Verdict, float | None]:
-        return judged[0], model.classifier.joint_log_ham(judged[1]) if as_json else None
-
-    def line(name: str, verdict: Verdict, joint_log_ham: float | None) -> str:
-        if joint_log_ham is None:
-            label = "spam" if verdict.score >= tag_at else "ham "
-            return f"{label} {verdict.score:4.1f} {verdict.probability:.6f} {printable(name)}\n"
+    def line(name: str, points: float, probability: float, log_odds: float, joint_log_ham: float) -> str:
+        if not as_json:
+            return f"{'spam' if points >= tag_at else 'ham '} {points:4.1f} {probability:.6f} {printable(name)}\n"
+        verdict = Verdict(points, probability, log_odds)
         fields = {"source": name, "spam": model.reports_spam(verdict, tag_at), **verdict._asdict()}
-        joints = {"joint_log_spam": joint_log_ham + verdict.log_odds, "joint_log_ham": joint_log_ham}
+        joints = {"joint_log_spam": joint_log_ham + log_odds, "joint_log_ham": joint_log_ham}
         return json_line(fields | joints | {"model": manifest.id}) + "\n"
 
     reader = Reader()
-    results = reader.each("Scoring", sources, Source.outline, read_outline, tokenize, judge, add_joint)
+    results = reader.each("Scoring", sources, Source.outline, read_outline, tokenize, judge)
     lines = (line(sources[position].name, *judged) for position, judged in results)
     while batch := "".join(islice(lines, _LINES_PER_WRITE)):
         sys.stdout.write(batch)

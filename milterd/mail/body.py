@@ -1,8 +1,8 @@
 """Read the parts of a message into the text and links that its recipient sees, and those that they may see."""
 
 import re
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from milterd.mail.budget import Budget
@@ -21,14 +21,13 @@ _COMPARED_CHARACTERS = 5000
 _ADDRESS_IN_CODE = re.compile(r"https?://(?!www\.w3\.org/)[^\s\"'<>]{1,500}")
 
 
-@dataclass(slots=True)
-class Body:
-    texts: list[str] = field(default_factory=list)
-    targets: list[str] = field(default_factory=list)
+class Body(Struct):
+    texts: list[str] = []
+    targets: list[str] = []
     """Of the links and images in HTML."""
-    doubtful_texts: list[str] = field(default_factory=list)
-    doubtful_targets: list[str] = field(default_factory=list)
-    sources: list[Page | str] = field(default_factory=list)
+    doubtful_texts: list[str] = []
+    doubtful_targets: list[str] = []
+    sources: list[Page | str] = []
     """The pages and plain texts that all this comes from."""
 
     def is_blank(self) -> bool:

@@ -1,7 +1,8 @@
 """Which of a message's parts a mail program shows."""
 
 from collections import defaultdict
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from milterd.mail.parts import TOP, Outline, Part
 
@@ -9,7 +10,7 @@ _DISPLAYED_TYPES = ("text/plain", "text/html", "text/enriched", "text/richtext")
 _SHORT_BYTES = 200
 
 
-class Choice(NamedTuple):
+class Choice(Struct):
     shown: list[Part]
     aside: list[Part]
     """What only some programs show, or only on a click: attachments, invitations, and text of unusual types."""

@@ -132,6 +132,7 @@ def read_outline(outline: Outline) -> Message:
         doubtful = ""
     if recipient:  # Spam and good mail alike repeat the address that they were sent to.
         subject, text = subject.replace(recipient, "@"), text.replace(recipient, "@")
+        doubtful = doubtful.replace(recipient, "@")
     facts += _attachments(outline, signs)
     facts += ["sign:" + sign for sign in sorted(signs)]
     return Message("\n".join(lines), subject, text, facts, GTUBE in shown or GTUBE in unsure, doubtful, doubtful_facts)

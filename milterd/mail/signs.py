@@ -23,14 +23,16 @@ SIGNS = {
 _ADDRESS = re.compile(r"(?<![\w.+=-])[\w.+=-]++@([\w-]++(?:\.[\w-]++)++)")
 
 # Every ending of two letters is a country's. These longer ones are old, reserved, regional, or mostly in honest use.
-_USUAL_ENDINGS = (
-    "com|org|net|edu|gov|mil|int|info|biz|name|aero|coop|museum|arpa|example|test|invalid|local\\w*|app|dev|google|bank"
-    "|cat|eus|gal|bzh|scot|wales|cymru|swiss|tirol|wien|berlin|hamburg|koeln|bayern|nrw|paris|london|brussels|amsterdam"
+_USUAL_ENDINGS = frozenset(
+    """
+    com org net edu gov mil int info biz name aero coop museum arpa example test invalid app dev google bank cat eus gal
+    bzh scot wales cymru swiss tirol wien berlin hamburg koeln bayern nrw paris london brussels amsterdam
+    """.split()  # noqa: SIM905
 )
-_UNUSUAL_DOMAIN = re.compile(rf"\.(?!(?:{_USUAL_ENDINGS})$)[a-z]{{3,}}$")
-_NAMELESS_HOST = re.compile(
-    r"^[\d.]+$|ipfs|(?:^|\.)(?:(?:r2|pages|workers)\.dev|(?:web|vercel|netlify)\.app|firebaseapp\.com|glitch\.me"
-    r"|dweb\.link|web\.core\.windows\.net|weebly\.com|wixsite\.com|duckdns\.org|000webhostapp\.com)$"
+_FREE_HOSTING = (
+    *(".r2.dev", ".pages.dev", ".workers.dev", ".web.app", ".vercel.app", ".netlify.app", ".firebaseapp.com"),
+    *(".glitch.me", ".dweb.link", ".web.core.windows.net", ".weebly.com", ".wixsite.com", ".duckdns.org"),
+    ".000webhostapp.com",
 )
 FREE_MAIL = re.compile(
     r"(?:gmail|googlemail|yahoo|ymail|hotmail|outlook|live|msn|aol|icloud|gmx|mail|email|yandex|proton|protonmail"
@@ -56,26 +58,28 @@ def last_address(value: str) -> tuple[str, str]:
     return (found[0], found[1]) if found else ("", "")
 
 
+def _is_unusual(domain: str) -> bool:
+    _, dot, ending = domain.rpartition(".")
+    if len(ending) < 3 or ending in _USUAL_ENDINGS:
+        return False
+    return bool(dot) and ending.isalpha() and ending.isascii() and not ending.startswith("local")
+
+
 @cached
-def _author(value: str) -> tuple[str, str, str, tuple[str, ...]]:
-    """Return the display name, the address and the domain in From, and the signs that it shows by itself."""
-    name, (address, domain) = value.rpartition("<")[0], last_address(value)
+def _brands_in(name: str) -> frozenset[str]:
     words = _LETTERS.findall(name.replace("'", ""))
-    brands = _BRANDS.intersection([*words, *map(str.__add__, words, words[1:])])
-    shown = {
-        "unusual-domain": _UNUSUAL_DOMAIN.search(domain),
-        "borrowed-name": brands and domain and not any(brand in domain.replace("-", "") for brand in brands),
-    }
-    return name, address, domain, tuple(sign for sign, is_shown in shown.items() if is_shown)
+    return _BRANDS.intersection([*words, *map(str.__add__, words, words[1:])])
 
 
 def sender_signs(fields: dict[str, str], subject: str, recipients_domain: str) -> list[str]:
     """The fields and the subject are in lower case."""
     if "from" not in fields:
         return []
-    name, address, domain, own = _author(fields["from"])
-    signs = list(own)
-    if recipients_domain and recipients_domain in name and not domain.endswith(recipients_domain):
+    name, (address, domain) = fields["from"].rpartition("<")[0], last_address(fields["from"])
+    signs = ["unusual-domain"] if _is_unusual(domain) else []
+    if domain and (brands := _brands_in(name)) and not any(brand in domain.replace("-", "") for brand in brands):
+        signs.append("borrowed-name")
+    if recipients_domain and recipients_domain in name and not f".{domain}".endswith(f".{recipients_domain}"):
         signs.append("borrowed-name")
     if "reply-to" in fields:
         replies_to, service = last_address(fields["reply-to"])
@@ -86,9 +90,10 @@ def sender_signs(fields: dict[str, str], subject: str, recipients_domain: str) -
     return signs
 
 
-@cached
 def _host_sign(host: str) -> str:
-    return "nameless-link" if _NAMELESS_HOST.search(host) else "unusual-domain" if _UNUSUAL_DOMAIN.search(host) else ""
+    if not host.strip("0123456789.") or "ipfs" in host or f".{host}".endswith(_FREE_HOSTING):
+        return "nameless-link"
+    return "unusual-domain" if _is_unusual(host) else ""
 
 
 def link_signs(hosts: Sequence[str], targets: Sequence[str]) -> list[str]:

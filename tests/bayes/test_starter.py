@@ -1,5 +1,7 @@
 """The starter that ships, and what a site gains by it on spam that it has never seen."""
 
+import re
+
 import pytest
 
 from milterd.bayes import STARTER
@@ -8,6 +10,7 @@ from milterd.bayes.scale import NEW_SPAM_MISSED, TAG_AT
 from milterd.bayes.starter import written_mail
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.generations import load_starter
+from scripts.build_starter import read_written
 from tests.bayes.corpus_models import fit, flagged, mail_of, parts, read, readdressed, trained
 from tests.made_up import CASES, case, read_message
 from tests.rigs import corpora
@@ -21,6 +24,19 @@ def test_it_was_built_for_this_tokenizer_and_only_tags():
     manifest = load_starter().manifest
     assert (manifest.tokenizer, manifest.tags_only, manifest.scale.can_enforce) == (TOKENIZER_VERSION, True, False)
     assert sum(path.stat().st_size for path in STARTER.iterdir()) < 7e6
+
+
+def test_it_was_built_from_todays_written_mail_and_reader():
+    is_current = written_mail() == read_written()
+    assert is_current, "run `python -m scripts.build_starter`"
+
+
+def test_the_written_mail_repeats_no_sentence_of_the_notices_that_it_is_measured_on():
+    def runs(messages):
+        texts = (re.findall(r"\w+", message.text) for message in messages)
+        return {" ".join(words[at : at + 13]) for words in texts for at in range(len(words) - 12)}
+
+    assert not runs(message for _, message in written_mail()) & runs(mail_of("notices", "ham"))
 
 
 def test_a_build_from_no_samples_judges_as_the_starter_does():

@@ -21,6 +21,7 @@ def signs(rest, sender="Ann <ann@shop.example>"):
         ("Amazon.de <versand@amazon.de>", []),
         ("Amazon Web Services <a@mail.amazonaws.com>", []),
         ("site.example Support <a@far.example>", ["borrowed-name"]),
+        ("site.example Support <a@not-the-site.example>", ["borrowed-name"]),
         ("site.example Support <help@it.site.example>", []),
     ],
 )
@@ -59,3 +60,8 @@ def test_a_message_reads_the_same_whichever_user_it_names():
         for user in ("info@site.example", "dana@site.example")
     )
     assert first == second
+
+
+def test_nor_does_doubtful_text_keep_the_users_address():
+    raw = b"To: dana@site.example\nContent-Type: text/html\n\nHello <details>for dana@site.example</details>"
+    assert read_message(raw).doubtful == "for @"

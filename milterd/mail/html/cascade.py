@@ -9,7 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from milterd.mail.caching import cached_large
-from milterd.mail.html.properties import INHERITED, READERS, SHORTHANDS, Value, is_unusual
+from milterd.mail.html.properties import INHERITED, READERS, SHORTHANDS, USUAL, Value, is_usual
 from milterd.mail.html.syntax import SPACE, lower
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, UnknownValueError
 
@@ -60,14 +60,16 @@ def _values(name: str, value: str) -> dict[str, Value]:
 def _declaration(text: str) -> Declarations:
     name, _, written = text.partition(":")
     name = lower(name.strip(SPACE))
+    name = "opacity" if name == "-webkit-opacity" else name
+    if not (is_read := name in READERS or name in SHORTHANDS) and name.removeprefix("-webkit-") not in USUAL:
+        return ()
     value, important = _IMPORTANT.subn("", lower(written.strip(SPACE)))
     if not (value := value.rstrip(SPACE)) or "!" in value:
         return ()
     if name == "all":
         return (*IN_DOUBT, Declaration(bool(important), "display", DOUBTFUL))
-    name = "opacity" if name == "-webkit-opacity" else name
-    if name not in READERS and name not in SHORTHANDS:
-        return IN_DOUBT if is_unusual(name.removeprefix("-webkit-"), value) else ()
+    if not is_read:
+        return () if len(value) <= _MAX_VALUE and is_usual(name.removeprefix("-webkit-"), value) else IN_DOUBT
     is_quirk = name not in _TAKES_NUMBERS and _QUIRK.fullmatch(value) is not None
     found = _values(name, "#" + value if is_quirk and name.endswith("color") else value)
     # Where we cannot tell that a value is valid, it must not wipe out the one before it.

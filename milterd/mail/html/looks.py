@@ -1,6 +1,7 @@
 """Finds the few elements that could hide text, and works out styles only for those and for what surrounds them."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import cast
 
 from turbohtml import Document, Element, Node
@@ -13,7 +14,7 @@ from milterd.mail.html.sheet import Sheet
 from milterd.mail.html.style import Effects, Style, effects, inherit, may_hide
 from milterd.mail.html.syntax import masked, price
 
-_STEPS_PER_STYLE = 20
+_STEPS_PER_STYLE, _MAX_CACHED = 20, 30
 _SAFE_CHARACTERS = 20_000_000
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
 _MAX_REOPENED = 16  # Where formatting goes on in the next block, the parser reopens so many, and a browser all.
@@ -28,12 +29,6 @@ _SUSPECT_KINDS = [
 def _read_style(style: str) -> tuple[Declarations, bool]:
     found = declarations(masked(style, is_sheet=False))
     return found, may_hide(found)
-
-
-@cached_large
-def _unruled_effects(look: str) -> Effects:
-    tag, hints, style = look.split("\0")
-    return effects(tag, DEFAULTS.get(tag, ()) + _read_style(hints)[0] + _read_style(style)[0])
 
 
 def _size(document: Document, length: int, budget: Budget) -> int:
@@ -106,9 +101,9 @@ class Looks:
         return style
 
     def _effects(self, tag: str, hints: str, inline: str, rules: Sequence[int]) -> Effects:
-        own = _read_style(inline)[0]
-        self._budget.spend(_STEPS_PER_STYLE + len(own) + sum(len(self.sheet.rules[number]) for number in rules))
-        if not rules:
-            return _unruled_effects(f"{tag}\0{hints}\0{inline}")
-        ruled = tuple(found for number in rules for found in self.sheet.rules[number])
-        return effects(tag, DEFAULTS.get(tag, ()) + _read_style(hints)[0] + ruled + own)
+        declared = DEFAULTS.get(tag, ()) + _read_style(hints)[0]
+        declared += (*chain.from_iterable(map(self.sheet.rules.__getitem__, rules)), *_read_style(inline)[0])
+        self._budget.spend(_STEPS_PER_STYLE + len(declared))
+        # Only short lists are worth their room in the cache.
+        read = effects if len(declared) <= _MAX_CACHED else effects.__wrapped__
+        return read(tag if tag in ("html", "body", "table") else "", declared)

@@ -58,7 +58,8 @@ class Picture(msgspec.Struct, gc=False):
 
 def _parse(html: str) -> turbohtml.Document:
     document = turbohtml.parse(html, positions=False, scripting=True, allow_declarative_shadow_roots=False)
-    if any(document.iter_elements("frameset")):  # A browser drops all that follows one, but webmail shows it.
+    # A browser drops all that follows a frameset, but webmail shows it.
+    if any(isinstance(node, Element) and node.tag == "frameset" for node in document.root or ()):
         return _parse(re.sub("(?i)<frameset", "<x", html))
     return document
 
@@ -122,7 +123,7 @@ class Page:
                     add(edge)
                 if tag in _NOTABLE:
                     self._add_notable(child, tag, inner, looks, depth - 1)
-                else:
+                elif tag != "br":
                     self._add_children(child, inner, looks, depth - 1)
                 if edge:
                     add(edge)

@@ -25,6 +25,7 @@ def is_light(value: Value) -> bool:
     return value in (SHOWN, PICTURE, ())
 
 
+@lru_cache(maxsize=512)
 def colours_of(values: Values, inherited: Colours, current: Colours) -> Colours:
     found: set[Colour | int] = set()
     for value in values:
@@ -41,12 +42,17 @@ def bounded(found: set[Colour | int] | Colours) -> Colours:
     return frozenset(found if len(found) <= _MAX_COLOURS else [DOUBTFUL])
 
 
-def over(front: Colour | int, back: Colour | int) -> Colour | int:
+def _over(front: Colour | int, back: Colour | int) -> Colour | int:
     if isinstance(front, int) or front.alpha == 1:
         return front
     if isinstance(back, int):
         return back
     return Colour(*[front.alpha * front[channel] + (1 - front.alpha) * back[channel] for channel in range(3)])
+
+
+@lru_cache(maxsize=512)
+def painted(layer: Values, backgrounds: Colours, current: Colours) -> Colours:
+    return bounded({_over(front, back) for front in colours_of(layer, backgrounds, current) for back in backgrounds})
 
 
 def _contrast(colour: Colour | int, background: Colour | int, opacity: float) -> int:

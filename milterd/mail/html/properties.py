@@ -130,6 +130,8 @@ _USUAL_VALUES = {
     "inset inset-block inset-inline inset-block-start inset-inline-start inset-block-end inset-inline-end": "auto",
     "inline-size block-size max-inline-size max-block-size contain content-visibility": "none|visible|layout|style",
     "text-stroke text-stroke-width text-fill-color": "0|0px|currentcolor",
+    "margin margin-left margin-top margin-block margin-inline margin-block-start margin-inline-start": "0|0px",
+    "all": "",
     "background-clip": "[a-z]+-box|padding",
     "letter-spacing": r"normal|[0-9.]+[a-z%]*|-([0-3]?(\.[0-9]+)?(px|pt)?|0?\.[01][0-9]*r?em)",
     "z-index": "auto|[0-9]+",
@@ -137,15 +139,13 @@ _USUAL_VALUES = {
     "filter": r"none|(progid|alpha|glow|shadow|dropshadow)\b.*|(drop-shadow|grayscale|sepia|saturate)\([^()]*\)",
     "transform": rf"none|((rotate\(-?[0-9.]+deg|scale[xy]?\({_NEAR_ONE}|translate[xy]?\({_NEAR}(, ?{_NEAR})?)\) ?)+",
 }
-_USUAL = {name: pattern for names, pattern in _USUAL_VALUES.items() for name in names.split()}
-_MARGIN = re.compile("margin(-left|-top|-(block|inline)(-start)?)?")
+USUAL = {name: pattern for names, pattern in _USUAL_VALUES.items() for name in names.split()}
 
 
-def is_unusual(name: str, value: str) -> bool:
-    """Tell whether a property that has no reader leaves us unable to say how an element's text looks."""
-    if _MARGIN.fullmatch(name):
-        return "(" in value or DOUBTFUL in map(_indent, words(value)[:4])
-    return name in _USUAL and (len(value) > 300 or not re.fullmatch(f"initial|unset|inherit|{_USUAL[name]}", value))
+def is_usual(name: str, value: str) -> bool:
+    if re.fullmatch(f"initial|unset|inherit|{USUAL[name]}", value):
+        return True
+    return name.startswith("margin") and "(" not in value and DOUBTFUL not in map(_indent, words(value)[:4])
 
 
 def _overflow(value: str) -> Mapping[str, str] | None:

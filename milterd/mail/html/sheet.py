@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
-import msgspec
 from turbohtml import Document, Element, Namespace
 
 from milterd.mail.budget import Budget
@@ -22,31 +22,27 @@ _BEFORE_RULE = re.compile(rf"(?:[{SPACE}]++|<!--|-->|@[^;]*+;)*")
 _STYLE_ELEMENT = re.compile(r"<style[^<>]*+>(.*?)(?:</style|\Z)", re.IGNORECASE | re.DOTALL)
 _CONTENT = re.compile(r"(?<![-\w])content\s*:([^;]*)", re.IGNORECASE)
 _CLASS_OR_ID = re.compile(r"[.#]([-\w]++)")
+_GROUPS = ("supports", "layer", "container", "scope")
 _DEEP = ">".join(60 * "*")
 
 
-class _Block(msgspec.Struct, gc=False):
+class _Block(NamedTuple):
     """What the text between a pair of braces is under."""
 
     when: int
     selectors: str = ""
-    is_ranked: bool = True
-    """If not, nesting or a layer has changed how strong its selectors are."""
 
 
 def _inner_block(outer: _Block, prelude: str) -> _Block:
-    at_rule = _AT_RULE.match(prelude) if "@" in prelude else None
-    if not (at_rule or outer.selectors):
-        return _Block(outer.when, prelude or "!", outer.is_ranked)
-    if not at_rule:
-        # Of a nested rule we read only what it asks of the element itself.
-        own = [outer.selectors if item.endswith("&") else item.lstrip(" >+~") for item in items(prelude)]
-        return _Block(min(outer.when, PERHAPS), ",".join(own)[:1000], False)
-    name = lower(at_rule[1])
-    if name == "media":
-        return _Block(min(outer.when, media(at_rule[2])), outer.selectors, outer.is_ranked)
-    is_group = name in ("supports", "layer", "container", "scope")
-    return _Block(min(outer.when, PERHAPS), outer.selectors, False) if is_group else _Block(NEVER)
+    if at_rule := _AT_RULE.match(prelude):
+        name = lower(at_rule[1])
+        when = media(at_rule[2]) if name == "media" else PERHAPS if name in _GROUPS else NEVER
+        return _Block(min(outer.when, when), outer.selectors)
+    if not outer.selectors:
+        return _Block(outer.when, prelude or "!")
+    # Of a nested rule we read only what it asks of the element itself.
+    own = [outer.selectors if item.endswith("&") else item.lstrip(" >+~") for item in items(prelude)]
+    return _Block(min(outer.when, PERHAPS), ",".join(own)[:1000])
 
 
 def _blocks(text: str, when: int, budget: Budget) -> Iterator[tuple[_Block, str]]:
@@ -97,7 +93,9 @@ class Sheet:
             if found:
                 budget.spend(len(block.selectors) + (8 + len(found)) * (1 + block.selectors.count(",")))
                 for text, specificity, when in read_selectors(block.selectors):
-                    ranked.append((specificity if block.is_ranked else UNKNOWN_SPECIFICITY, len(self.rules), text))
+                    # Nesting or a layer may have made a rule stronger.
+                    rank = UNKNOWN_SPECIFICITY if block.when == PERHAPS else specificity
+                    ranked.append((rank, len(self.rules), text))
                     self.rules.append(under_condition(found, min(when, block.when)))
         # An element's ancestors may all be tried for each combinator.
         depth = 500 if any(" " in text for *_, text in ranked) and document.select_one(_DEEP) else 20

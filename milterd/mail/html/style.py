@@ -7,7 +7,7 @@ import msgspec
 
 from milterd.mail.html.box import LETTERS, Box, read_box, sight_of
 from milterd.mail.html.cascade import INHERIT, UNSET, Declaration, Declarations, Values, winners
-from milterd.mail.html.paint import Colours, bounded, colours_of, is_dark, is_light, legibility, over
+from milterd.mail.html.paint import Colours, bounded, colours_of, is_dark, is_light, legibility, painted
 from milterd.mail.html.properties import MORE_ROOM, ROOM, SIDES
 from milterd.mail.html.values import BLACK, DOUBTFUL, HIDDEN, NORMAL_PIXELS, SHOWN, WHITE, pixels
 
@@ -68,13 +68,15 @@ def may_hide(found: Iterable[Declaration]) -> bool:
     return any(map(_may_hide, found))
 
 
-def effects(tag: str, weakest_first: Declarations) -> Effects:
+@lru_cache(maxsize=2048)
+def effects(role: str, weakest_first: Declarations) -> Effects:
     won = winners(weakest_first)
     paint = tuple([won.pop(name, None) for name in _PAINT])
     box = read_box(frozenset([setting for setting in won.items() if setting not in _WITHOUT_EFFECT]))
-    return Effects(tag if tag in ("html", "body", "table") else "", box, paint)
+    return Effects(role, box, paint)
 
 
+@lru_cache(maxsize=512)
 def _scaled(values: Values, parent: Range, root: Range, normal: float, is_share: bool = False) -> Range:
     ends: list[float] = []
     for value in values:
@@ -84,6 +86,11 @@ def _scaled(values: Values, parent: Range, root: Range, normal: float, is_share:
         else:
             ends += parent if value == INHERIT else (normal,) if value == SHOWN else (0, normal)
     return max(min(ends), 0), max(*ends, 0)
+
+
+@lru_cache(maxsize=512)
+def _is_dark_on_light(colours: Colours, backgrounds: Colours) -> bool:
+    return all(map(is_dark, colours)) and all(map(is_light, backgrounds))
 
 
 @lru_cache(maxsize=2048)
@@ -102,14 +109,14 @@ def inherit(parent: Style, own: Effects) -> Style:
             size = size[0], _SHOWN_PIXELS
     colours = colours_of(own_colour, colours, colours) if own_colour else colours
     for layer in filter(None, layers):
-        painted = {over(front, back) for front in colours_of(layer, backgrounds, colours) for back in backgrounds}
-        backgrounds = bounded(painted | parent.backgrounds if box.spills else painted)
+        backgrounds = painted(layer, backgrounds, colours)
+        backgrounds = bounded(backgrounds | parent.backgrounds) if box.spills else backgrounds
 
     displayed = min(parent.displayed, box.displayed)
     # The overflow of html and body may be that of the window, which has room whatever their size.
     placed = max(box.placed, DOUBTFUL) if own.role in ("html", "body") else box.placed
     placed = min(placed, max(parent.placed, DOUBTFUL) if box.is_positioned else parent.placed)
-    letters = tuple(map(sight_of, box.letters, parent.letters))
+    letters = tuple(map(sight_of, box.letters, parent.letters)) if any(box.letters) else parent.letters
     contrast = legibility(colours, backgrounds, opacity)
     sized = HIDDEN if size[1] <= _HIDDEN_PIXELS else SHOWN if size[0] >= _SHOWN_PIXELS else DOUBTFUL
     if (has_shadow := parent.has_shadow or box.has_shadow) and opacity[1]:
@@ -120,7 +127,7 @@ def inherit(parent: Style, own: Effects) -> Style:
     is_usual = sight == SHOWN and opacity == (1, 1) and not is_preformatted
     return Style(
         sight=sight,
-        is_plain=is_usual and all(map(is_dark, colours | table_colours)) and all(map(is_light, backgrounds)),
+        is_plain=is_usual and _is_dark_on_light(colours | table_colours, backgrounds),
         is_block=box.parts_words and displayed != HIDDEN and not (box.is_absolute and sight == HIDDEN),
         leaves_gap=HIDDEN not in (displayed, placed, sized),
         picture_sight=min(placed, letters[0], SHOWN if opacity[1] else HIDDEN) if displayed == SHOWN else displayed,
