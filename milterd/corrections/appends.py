@@ -18,18 +18,19 @@ PAUSE_SECONDS = 120
 
 
 class _Run(msgspec.Struct):
-    """One user's copies that were no moves."""
+    """One user's appends, with no pause between them."""
 
     start: float
     end: float
     copies: int = 0
+    """The number that were no moves."""
 
 
-class _Runs(msgspec.Struct):
+class Runs(msgspec.Struct):
     by_user: dict[str, _Run] = {}
 
 
-_RUNS = Value("appends", _Runs())
+RUNS = Value("appends", Runs())
 
 
 def _is_move(connection: sa.Connection, case: Case) -> bool:
@@ -52,15 +53,18 @@ def _is_move(connection: sa.Connection, case: Case) -> bool:
 def sort_out(connection: sa.Connection, appends: Mapping[int, Case]) -> tuple[set[int], dict[str, float]]:
     """Return the appends that are no moves, and when each migration that has only now been seen began."""
     earliest = min(case.correction.time for case in appends.values()) - PAUSE_SECONDS
-    runs = {user: run for user, run in _RUNS.get(connection).by_user.items() if run.end > earliest}
+    runs = {user: run for user, run in RUNS.get(connection).by_user.items() if run.end > earliest}
     copies, begun = set(), {}
     for at, case in appends.items():
         user, now = case.correction.reporter.name, case.correction.time
-        run = runs[user] if user in runs and abs(now - runs[user].end) < PAUSE_SECONDS else _Run(now, now)
+        if user not in runs or abs(now - runs[user].end) >= PAUSE_SECONDS:
+            runs[user] = _Run(now, now)
+        run = runs[user]
+        run.end = now
         if run.copies >= MIGRATION_COPIES or not _is_move(connection, case):
             copies.add(at)
-            runs[user] = _Run(run.start, now, run.copies + 1)
-            if runs[user].copies == MIGRATION_COPIES:
+            run.copies += 1
+            if run.copies == MIGRATION_COPIES:
                 begun[user] = run.start
-    _RUNS.set(connection, _Runs(runs))
+    RUNS.set(connection, Runs(runs))
     return copies | {at for at, case in appends.items() if case.correction.reporter.name in begun}, begun

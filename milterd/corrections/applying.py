@@ -43,9 +43,8 @@ def _note_delivery(connection: sa.Connection, case: Case) -> None:
         said_by = correction.origin or name
         corrected.note_correction(connection, case.record.reference, case.recipients, said_by, correction.spam)
     if correction.way in (Way.MOVE, Way.APPEND) and case.users and not correction.recipients:
-        for address in {storable(canonical(to))[-MAX_ADDRESS_CHARACTERS:] for to in case.recipients} - {
-            canonical(name)
-        }:
+        addresses = {storable(canonical(to))[-MAX_ADDRESS_CHARACTERS:] for to in case.recipients}
+        for address in addresses - {canonical(name)}:
             aliases.add_alias(connection, address, case.users[0], canonical(name), correction.time)
 
 
@@ -76,7 +75,7 @@ def apply(site: Site, corrections: Sequence[Correction]) -> list[Effect]:
         appended = {at: case for at, case in cases.items() if case.correction.way == Way.APPEND}
         copies, migrations = appends.sort_out(connection, appended) if appended else (set(), {})
         for user, start in migrations.items():
-            _withdraw(site, connection, user, start)
+            _withdraw(site, connection, user, start, ~labels.c.bulk)
         cases = {at: case._replace(is_kept=is_kept(connection, case)) for at, case in cases.items() if at not in copies}
         for (at, case), label in zip(cases.items(), teach(site, connection, list(cases.values())), strict=True):
             _note_delivery(connection, case)
@@ -113,13 +112,15 @@ class Withdrawn(NamedTuple):
     rules: int
 
 
-def _withdraw(site: Site, connection: sa.Connection, name: str, since: float) -> Withdrawn:
+def _withdraw(
+    site: Site, connection: sa.Connection, name: str, since: float, only: sa.ColumnElement[bool]
+) -> Withdrawn:
     shown, made = rules.aliases.c, rules.table.c
     aliases.delete_aliases(connection, (shown.login == canonical(name)) & (shown.shown_at >= since))
     said = corrected.table.c
     connection.execute(corrected.table.delete().where(said.reporter == name, said.time >= since))
     return Withdrawn(
-        samples.withdraw(site, connection, samples.given_by(name) & (labels.c.time >= since)),
+        samples.withdraw(site, connection, samples.given_by(name) & (labels.c.time >= since) & only),
         len(rules.delete_rules(connection, made.is_correction, made.made_by == name, made.made_at >= since)),
     )
 
@@ -128,6 +129,6 @@ def undo(site: Site, name: str, since: float = 0) -> Withdrawn:
     """Take back all that a user, their mailbox or the spam trap has taught since a time, and the rules that it made."""
     hand_over(site)
     with site.database.writing() as connection:
-        withdrawn = _withdraw(site, connection, name, since)
+        withdrawn = _withdraw(site, connection, name, since, sa.true())
     rules.publish_rules(site)
     return withdrawn

@@ -50,7 +50,7 @@ class Case(NamedTuple):
         return shows_forgery(self.record.labels) if self.record else bool(sample and sample.is_forgery)
 
 
-def _is_own(login: str, recipient: str) -> bool:
+def is_own(login: str, recipient: str) -> bool:
     """A login without a domain stands for the recipient of that name."""
     names = (canonical(recipient), mailbox_of(recipient))
     return login in names or login in (name.rpartition("@")[0] for name in names)
@@ -73,7 +73,7 @@ def _users_case(connection: sa.Connection, correction: Correction, record: Recor
     known = set(addresses_of(connection, login))
 
     def reaching(record: Record) -> list[str]:
-        own = [to for to in record.recipients if _is_own(login, to)]
+        own = [to for to in record.recipients if is_own(login, to)]
         return own or [to for to in record.recipients if canonical(to) in known]
 
     if record is None and marks.message_id:
@@ -82,13 +82,13 @@ def _users_case(connection: sa.Connection, correction: Correction, record: Recor
     if record is None:
         return Case(correction, users=_rule_name(login))
     recipients, is_guessed = reaching(record), False
-    is_delivered_here = _is_own(login, marks.delivered_to)
+    is_delivered_here = is_own(login, marks.delivered_to)
     # A colleague's copy, as in a shared folder, shows no alias. A login without a domain may be like no address.
     is_anothers = "@" in login and marks.delivered_to and not is_delivered_here
     if not (recipients or is_anothers or record.action == "skip"):
         recipients = [to for to in record.recipients if canonical(to) == marks.original_to or not record.recipients[1:]]
         is_guessed = not is_delivered_here
-    own = {login} if "@" in login else {mailbox_of(to) for to in (*recipients, *known) if _is_own(login, to)}
+    own = {login} if "@" in login else {mailbox_of(to) for to in (*recipients, *known) if is_own(login, to)}
     return Case(correction, record, tuple(recipients), _rule_name(*own) if len(own) == 1 else (login,), is_guessed)
 
 

@@ -1,15 +1,15 @@
-"""Find the regular senders: those whose mail the site has had on several days, and has mostly kept."""
+"""Find the regular senders: those whose mail has passed on several days or is among the ham, and is seldom spam."""
 
 import time
 from collections import Counter
 
-import msgspec
 import sqlalchemy as sa
 
+from milterd.decisions import history
 from milterd.decisions.history import decisions
-from milterd.decisions.records import RANDOM_BITS, Outcome, Record
+from milterd.decisions.records import RANDOM_BITS, Outcome
 from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, mailbox_of
-from milterd.samples import samples, selection, tables
+from milterd.samples import samples, selection
 from milterd.senders import published
 from milterd.senders.rule import VIA
 from milterd.storage.clock import proven_time
@@ -33,8 +33,8 @@ table = sa.Table(
     sqlite_with_rowid=False,
 )
 _IS_OFTEN = table.c.days >= MIN_DAYS
-_COUNT_DAY = sa.text(
-    "INSERT INTO sender_days VALUES (:sender, 1, :day) ON CONFLICT (sender) DO UPDATE"
+_COUNT_DAY = (
+    "INSERT INTO sender_days VALUES (?, 1, ?) ON CONFLICT (sender) DO UPDATE"
     " SET days = sender_days.days + 1, last_day = excluded.last_day WHERE excluded.last_day > sender_days.last_day"
 )
 _COUNTED = Value("sender_days_counted", 0)
@@ -55,34 +55,35 @@ def _count_days(site: Site) -> None:
         query = sa.select(decisions.c.id, decisions.c.record).where(is_new).order_by(decisions.c.id)
         if not (rows := connection.execute(query.limit(_AT_ONCE)).all()):
             return
-    records = (msgspec.msgpack.decode(stored, type=Record) for _, stored in rows)
+    records = (history.decode(stored) for _, stored in rows)
     seen = {(int(record.time) // _DAY, record.author) for record in records if _passed_unaided(record.overall)}
-    days = [
-        {"day": day, "sender": storable(mailbox_of(author))[:MAX_ADDRESS_CHARACTERS]} for day, author in sorted(seen)
-    ]
+    days = [(storable(mailbox_of(author))[:MAX_ADDRESS_CHARACTERS], day) for day, author in sorted(seen)]
     with site.database.writing() as connection:
         if days:
-            connection.execute(_COUNT_DAY, days)
+            connection.exec_driver_sql(_COUNT_DAY.replace("?", "%s") if site.database.shared else _COUNT_DAY, days)
         _COUNTED.set(connection, rows[-1].id)
 
 
 def regular_senders(connection: sa.Connection) -> set[str]:
     """List them, with "person via service" for each person whose mail through one of them is known as spam."""
-    sample = tables.samples.c
     days = Counter({row.sender: row.days for row in connection.execute(table.select().where(_IS_OFTEN))})
-    is_often = sa.func.count((sample.received // _DAY).distinct()) >= MIN_DAYS
-    trained = sa.select(sample.sender).where(~sample.spam, sample.sender != "").group_by(sample.sender).having(is_often)
-    entries = samples.entries(connection, sample.sender.in_(trained.union(sa.select(table.c.sender).where(_IS_OFTEN))))
+    entries, ham, spam = samples.entries(connection), Counter[str](), Counter[str]()
     waiting = selection.personal(entries)
-    entries = [entry for entry in entries if entry.identity not in waiting]
-    days |= Counter(sender for sender, _ in {(each.sender, each.received // _DAY) for each in entries if not each.spam})
-    against = Counter[str]()
     for entry in entries:
-        if entry.spam:  # The admin's word on one message outweighs any history.
-            name = entry.via + VIA + entry.sender if entry.via else entry.sender
-            against[name] += KEEP_DAYS if entry.is_trusted and not entry.bulk else 1
-    regular = {sender for sender, kept in days.items() if sender and kept >= MIN_DAYS and kept > 2 * against[sender]}
-    return regular | {name for name in against if name.partition(VIA)[2] in regular}
+        if entry.identity in waiting:
+            continue
+        # The admin's word on one message is enough for a sender, and outweighs any history against it.
+        is_admins_word = entry.is_trusted and not entry.bulk
+        if entry.spam:
+            spam[entry.via + VIA + entry.sender if entry.via else entry.sender] += KEEP_DAYS if is_admins_word else 1
+        else:
+            ham[entry.sender] += MIN_DAYS if is_admins_word else 1
+    regular = {
+        sender
+        for sender, kept in (days | ham).items()
+        if sender and kept >= MIN_DAYS and min(kept, KEEP_DAYS) > 2 * spam[sender]
+    }
+    return regular | {name for name in spam if name.partition(VIA)[2] in regular}
 
 
 def keep_up(site: Site) -> None:

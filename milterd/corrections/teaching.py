@@ -1,26 +1,30 @@
 """What a correction teaches the model that all users share.
 
 A user's label waits until a second user or the admin says the same of that sender. Only spam from a stranger, whose
-mail the site has not kept, counts at once.
+mail the site has not kept, counts at once, as does every label of a site's only user.
 """
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from milterd.corrections.correction import Way
-from milterd.corrections.delivery import Case
+from milterd.corrections.delivery import Case, is_own
 from milterd.corrections.effect import LabelEffect
-from milterd.decisions import history
-from milterd.mail.addresses import mailbox_of
+from milterd.decisions import counts, history
+from milterd.mail.addresses import canonical, mailbox_of
 from milterd.samples import samples, selection, tables
 from milterd.samples.labels import are_several
-from milterd.samples.reports import MAIL_SERVER, UNVERIFIED, Rank, Report, Sample
+from milterd.samples.reports import MAIL_SERVER, UNVERIFIED, Rank, Report
+from milterd.senders.aliases import addresses_of
 from milterd.storage.site import Site
 
 _DECISIONS_SEARCHED = 200
+_COUNTS_SEARCHED = 5000
 _DAY = 86400
+_WEEK = 7 * _DAY
 _SAMPLES, _LABELS = tables.samples.c, tables.labels.c
 
 
@@ -43,23 +47,29 @@ def is_kept(connection: sa.Connection, case: Case) -> bool:
     return passed > (connection.scalar(sa.select(sa.func.count()).where(others, _SAMPLES.spam, ~_SAMPLES.bulk)) or 0)
 
 
-def _report(case: Case, sample: Sample, mailboxes: Sequence[str]) -> Report:
-    correction, reporter = case.correction, case.correction.reporter
-    is_only_user = bool(mailboxes) and not are_several([reporter.name, *mailboxes])
-    waits = correction.way == Way.PROGRAM or (case.is_kept if correction.spam else not is_only_user)
-    sample = replace(sample, via=case.reply_to if case.is_verified else UNVERIFIED, is_forgery=case.is_forgery)
-    return Report(
-        sample, correction.spam, reporter, correction.time, correction.origin, waits and reporter.rank == Rank.USER
-    )
+def _is_only_user(connection: sa.Connection, name: str, own: Sequence[str]) -> bool:
+    """Nobody else may have had mail, or a mailbox trained. A site that has seen little may yet prove to have others."""
+    trained = sa.select(_LABELS.owner).where(_LABELS.bulk, _LABELS.reporter == MAIL_SERVER.name).distinct().limit(2)
+    mailboxes, count = connection.scalars(trained).all(), counts.table.c
+    if are_several([name, *mailboxes]):
+        return False
+    received = sa.select(count.start, count.recipient).where(count.recipient.like("_%@%"))
+    rows = connection.execute(received.order_by(count.start.desc()).limit(_COUNTS_SEARCHED)).all()
+    addresses = {row.recipient for row in rows}.difference(map(canonical, own), addresses_of(connection, name))
+    has_seen_enough = bool(mailboxes or (rows and rows[0].start - rows[-1].start >= _WEEK))
+    return has_seen_enough and all(is_own(canonical(name), address) for address in addresses)
 
 
 def teach(site: Site, connection: sa.Connection, cases: Sequence[Case]) -> list[LabelEffect]:
-    # The user whose mailbox is the only one that was trained from the server stands for the site.
-    owners = sa.select(_LABELS.owner).where(_LABELS.bulk, _LABELS.reporter == MAIL_SERVER.name).distinct().limit(2)
-    mailboxes = connection.scalars(owners).all() if any(case.correction.spam is False for case in cases) else []
-    reports = {
-        at: _report(case, sample, mailboxes) for at, case in enumerate(cases) if (sample := case.correction.sample)
-    }
+    is_only_user, reports = cache(partial(_is_only_user, connection)), dict[int, Report]()
+    for at, case in enumerate(cases):
+        said = case.correction
+        if said.sample:
+            waits = said.reporter.rank == Rank.USER and (case.is_kept or said.spam is False)
+            waits = said.way == Way.PROGRAM or (waits and not is_only_user(said.reporter.name, case.recipients))
+            via = case.reply_to if case.is_verified else UNVERIFIED
+            sample = replace(said.sample, via=via, is_forgery=case.is_forgery)
+            reports[at] = Report(sample, said.spam, said.reporter, said.time, said.origin, waits)
     outcomes = samples.record_within(site, connection, list(reports.values()))
     by_users = [report.sample for report in reports.values() if report.reporter.rank == Rank.USER]
     near = samples.entries(

@@ -1,6 +1,7 @@
 """The maintenance process does all of the daemon's database work, so that no worker ever waits for it."""
 
 import logging
+import os
 import shutil
 import socket
 import stat
@@ -10,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
@@ -33,7 +33,7 @@ from milterd.senders import correspondents
 from milterd.senders.rules import publish_rules
 from milterd.status.outgoing import mail_about_stops
 from milterd.storage.clock import TICK_SECONDS, Clock, proven_time
-from milterd.storage.files import file_lock
+from milterd.storage.files import file_lock, finished_files
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.system.watch import watch
@@ -46,6 +46,7 @@ _BATCH_SECONDS = 2.0  # The longest that a stream of labels puts off a build.
 BUILDS_AT_ONCE = 60
 SECONDS_PER_BUILD = 60.0
 _RETRY_SECONDS = 30.0
+_LOOK_SECONDS = 0.25
 _LEFTOVER_SECONDS = 3600
 
 
@@ -77,21 +78,14 @@ class RepeatingJob:
             self._due.wait(min(self._seconds, _RETRY_SECONDS) if failing else self._seconds)
 
 
-def _remove_if_old(leftover: Path) -> None:
-    details = leftover.lstat()
-    if time.time() - details.st_mtime < _LEFTOVER_SECONDS:
-        return
-    if stat.S_ISDIR(details.st_mode):
-        shutil.rmtree(leftover)
-    else:
-        leftover.unlink()
-
-
 def _remove_leftovers(store: Store) -> None:
     for folder in {store.path, *store.folders} - {store.incoming}:
         for leftover in folder.glob(".*.????????"):
             with suppress(FileNotFoundError):
-                _remove_if_old(leftover)
+                details = leftover.lstat()
+                if time.time() - details.st_mtime >= _LEFTOVER_SECONDS:
+                    remove = shutil.rmtree if stat.S_ISDIR(details.st_mode) else os.unlink
+                    remove(leftover)
 
 
 class BuildRateLimit:
@@ -114,11 +108,6 @@ class Maintenance:
         self._rate_limit = BuildRateLimit()
         self._waiting_since = 0.0
         self._last_failure = -2 * _RETRY_SECONDS
-
-    def take_corrections(self) -> None:
-        hand_over(self._site)
-        if self._site.database.shared:
-            follow_site(self._site)
 
     def build(self) -> None:
         """Start a build once labels have stopped coming, or have been coming for a while."""
@@ -193,6 +182,40 @@ def _wait_for_site(link: Link, config: Config) -> Site | None:
             config = order
 
 
+def _start_jobs(site: Site) -> None:
+    maintenance, store = Maintenance(site), site.store
+    # Other hosts' changes must be asked for. On a lone host, whoever makes a change also publishes it, and asking
+    # only mends damage.
+    sync_seconds = 0.5 if site.database.shared else 5
+    by_folder = {
+        store.outbox / "corrections": RepeatingJob("applying corrections", 5, lambda: hand_over(site)),
+        store.outbox / "senders": RepeatingJob(
+            "remembering sent mail", sync_seconds, lambda: correspondents.keep_up(site)
+        ),
+        store.held_new: RepeatingJob("indexing held mail", 2 * sync_seconds, lambda: index_spool(site)),
+    }
+
+    def wake_for_new_files() -> None:
+        for folder, job in by_folder.items():
+            if finished_files(folder):
+                job.wake()
+
+    RepeatingJob("looking for new files", _LOOK_SECONDS, wake_for_new_files)
+    RepeatingJob("recording decisions", 1, lambda: history.hand_over_records(site))
+    RepeatingJob("publishing rules", sync_seconds, lambda: publish_rules(site))
+    RepeatingJob("finding regular senders", 5, lambda: regulars.keep_up(site))
+    RepeatingJob("sharing what logins send", min(sync_seconds, 2), sharing.Sharing(site).keep_up)
+    RepeatingJob("telling the admin of a stopped login", 2, lambda: mail_about_stops(site))
+    RepeatingJob("sending the digest", 300, maintenance.send_digests)
+    RepeatingJob("expiring held mail", 3600, maintenance.expire_held)
+    RepeatingJob("training", 0.5, maintenance.build)
+    RepeatingJob("keeping time", TICK_SECONDS, Clock(store).tick)
+    RepeatingJob("tidying", 600, maintenance.tidy)
+    watch(store.incoming / READY, RepeatingJob("importing", 1, maintenance.take_incoming).wake)
+    if site.database.shared:
+        RepeatingJob("following the site's model", _LOOK_SECONDS, lambda: follow_site(site))
+
+
 def run_maintenance(link: Link, config: Config, counters: Counters, metrics_socket: socket.socket | None) -> None:
     site = _wait_for_site(link, config)
     if site is None:
@@ -201,21 +224,7 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
         from milterd.daemon.metrics import serve_metrics  # Its libraries are loaded only by sites that use them.
 
         threading.Thread(target=serve_metrics, args=(metrics_socket, counters, site), daemon=True).start()
-    maintenance = Maintenance(site)
-    RepeatingJob("applying corrections", 0.25, maintenance.take_corrections)
-    RepeatingJob("recording decisions", 1, lambda: history.hand_over_records(site))
-    RepeatingJob("publishing rules", 0.5, lambda: publish_rules(site))
-    RepeatingJob("remembering sent mail", 0.5, lambda: correspondents.keep_up(site))
-    RepeatingJob("finding regular senders", 3, lambda: regulars.keep_up(site))
-    RepeatingJob("sharing what logins send", 0.5, sharing.Sharing(site).keep_up)
-    RepeatingJob("telling the admin of a stopped login", 1, lambda: mail_about_stops(site))
-    RepeatingJob("indexing held mail", 1, lambda: index_spool(site))
-    RepeatingJob("sending the digest", 300, maintenance.send_digests)
-    RepeatingJob("expiring held mail", 3600, maintenance.expire_held)
-    RepeatingJob("training", 0.5, maintenance.build)
-    RepeatingJob("keeping time", TICK_SECONDS, Clock(site.store).tick)
-    RepeatingJob("tidying", 600, maintenance.tidy)
-    watch(site.store.incoming / READY, RepeatingJob("importing", 0.5, maintenance.take_incoming).wake)
+    _start_jobs(site)
     while True:
         link.report()
         order = link.wait(1)

@@ -8,6 +8,7 @@ from milterd.samples.tables import Entry
 
 MIN_FOR_ALL_USERS = 400
 SHARE_FOR_ALL_USERS = 0.25
+SHARE_THAT_MAY_WAIT = 0.1
 
 
 def _sources(entry: Entry) -> list[str]:
@@ -70,14 +71,16 @@ def within_bounds(entries: Sequence[Entry]) -> list[Entry]:
 def aged_out(entries: Sequence[Entry], limit: int) -> list[Entry]:
     """Choose what must go for `limit` to hold: first the users' labels that no build uses, then from the larger class.
 
-    There the oldest go first, from whichever are more numerous: corrections, or mail trained in bulk.
+    There the oldest go first, from whichever are more numerous: corrections, or mail trained in bulk. The newest
+    labels that wait are spared, or in a full store each would be gone before a second user could agree.
     """
     excess = len(entries) - limit
     if excess <= 0:
         return []
-    used = within_bounds(entries)
-    unused = set(entries).difference(used)
-    leaving = [entry for entry in entries if entry in unused][:excess]
+    used, waiting = within_bounds(entries), personal(entries)
+    moves_last = sorted((entry for entry in entries if entry.identity in waiting), key=lambda entry: not entry.bulk)
+    staying = {*used, *moves_last[::-1][: int(limit * SHARE_THAT_MAY_WAIT)]}
+    leaving = [entry for entry in entries if entry not in staying][:excess]
     classes = [
         [deque(entry for entry in used if (entry.spam, entry.bulk) == (spam, bulk)) for bulk in (False, True)]
         for spam in (False, True)

@@ -100,7 +100,7 @@ def _publish_waiting(store: Store) -> None:
 
 
 def keep_up(site: Site) -> None:
-    """The daemon calls this several times a second."""
+    """Hand over what workers have left, and publish it with what other hosts have sent."""
     try:
         if not ((large := published.about(site.store, "sent")) and large.secret):
             with site.database.writing() as connection:

@@ -39,10 +39,10 @@ def test_mail_that_the_users_own_rule_filed_in_junk_can_be_rescued(office):
 
 
 @pytest.mark.parametrize("at_once", [1, 100])
-def test_a_migration_teaches_nothing_and_moves_count_again_after_it(either_office, at_once):
+def test_a_migration_teaches_nothing_even_if_junk_comes_first_and_moves_count_after_it(either_office, at_once):
     office = either_office
     copies = [
-        office.correction(office.deliver(author=f"{number}@far.example"), number % 3 == 1, way=Way.APPEND)
+        office.correction(office.deliver(author=f"{number}@far.example"), number < 5, way=Way.APPEND)
         for number in range(2 * MIGRATION_COPIES)
     ]
     for start in range(0, len(copies), at_once):

@@ -34,10 +34,15 @@ def test_only_mail_that_passed_by_its_content_counts(office, outcome):
 
 
 def test_good_mail_that_is_trained_counts_too(either_office):
-    raws = {day * 86400: f"From: {X}\nSubject: {day}\n\nText.".encode() for day in (1, 2, 3)}
-    reports = [Report(Sample.of(split_message(raw), received=day), False, ADMIN) for day, raw in raws.items()]
+    reports = [Report(Sample.of(split_message(either_office.deliver())), False, ADMIN) for _ in range(3)]
     samples.record(either_office.site, reports, bulk=True)
     assert is_regular(either_office)
+
+
+@pytest.mark.parametrize(("by", "expected"), [(ADMIN, True), (ANN, False)])
+def test_one_good_message_is_enough_on_the_admins_word(office, by, expected):
+    office.move(office.deliver(action="tag"), False, by, Way.LABEL)
+    assert is_regular(office) == expected
 
 
 @pytest.mark.parametrize(

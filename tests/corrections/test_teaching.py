@@ -66,10 +66,16 @@ def test_one_rescue_takes_nothing_from_what_others_have_taught(office, other):
     assert (office.move(raw, False, CY).label, office.taught) == ("moved", [False])
 
 
-def test_the_user_of_the_only_mailbox_is_the_admin(office):
-    from_mailbox(office, False, office.deliver(author="friend@near.example"), "ann")
-    assert office.move(office.deliver(), False).label == "learned"
-    assert office.move(office.deliver(BOB, author="y@far.example"), False, BOB).label == "personal"
+@pytest.mark.parametrize("spam", [True, False])
+@pytest.mark.parametrize("known_by", ["mailbox", "log"])
+def test_a_sites_only_user_is_the_admin_until_somebody_else_has_mail(either_office, spam, known_by):
+    office = either_office
+    earlier = office.deliver("ann+shop@example.test", days_ago=8 if known_by == "log" else 0)
+    if known_by == "mailbox":
+        from_mailbox(office, False, earlier, "ann")
+    assert office.move(office.deliver("shopping@example.test"), spam).label == "learned"
+    office.deliver(BOB, author="y@far.example")
+    assert office.move(office.deliver(author="y@far.example"), spam).label == "personal"
 
 
 def test_a_junk_folder_is_judged_as_a_move_is(office):

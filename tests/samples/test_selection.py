@@ -57,6 +57,12 @@ def test_unused_labels_go_before_any_other():
     assert by_reporter(aged_out(stored((400, False, "bulk"), (500, True, "bob")), 800)) == {"bob": 100}
 
 
+def test_in_a_full_store_the_newest_labels_can_still_wait_for_a_second_user():
+    entries = stored((800, False, "bulk"), (100, False, "bob"))
+    entries[800:] = [entry._replace(personal=True) for entry in entries[800:]]
+    assert aged_out(entries, 800) == entries[800:820] + entries[:80]
+
+
 def test_a_rescue_outlasts_any_number_of_spam_reports():
     used = within_bounds(stored((1, False, "bob"), (300, True, "bob"), *((1, True, f"user{n}") for n in range(500))))
     assert [entry.reporter for entry in used if not entry.spam] == ["bob"]
