@@ -2,11 +2,13 @@
 
 import pytest
 
-from milterd.corrections.correction import CORRECTION_OUTBOX
+from milterd.corrections.correction import CORRECTION_OUTBOX, Way
 from milterd.decisions import history
 from milterd.erasing import erase_user
 from milterd.errors import MilterdError
 from milterd.mail.outline import split_message
+from milterd.models import trainer
+from milterd.models.manifests import generation_ids
 from milterd.quarantine.spool import HeldEnvelope, hold
 from milterd.samples import samples
 from milterd.samples.reports import MAIL_SERVER, Report, Sample
@@ -33,11 +35,14 @@ def test_all_of_a_users_data_goes_and_no_one_elses(site):
     office = Office(site)
     for user in (ANN, BOB):
         fill(office, user)
+        office.move(office.deliver(BOB, more=f"Delivered-To: {BOB}\n"), False, user, Way.APPEND)
+    earlier = trainer.train(site, "weighted").id
 
-    assert erase_user(site, "Ann@Example.test") == (3, 2, 2, 2, 1, ["anns-shopping@example.test"])
-    assert erase_user(site, ANN) == (0, 0, 0, 0, 0, [])
+    assert erase_user(site, "Ann@Example.test") == (3, 2, 2, 2, 1, ["anns-shopping@example.test"], "")
+    assert erase_user(site, ANN) == (0, 0, 0, 0, 0, [], "")
     assert (len(entries(site)), [BOB in rule for rule in office.rules]) == (3, [True, True])
     assert [len(history.trace(site, user, 9)) > 0 for user in (ANN, BOB)] == [False, True]
+    assert [name != earlier for name in generation_ids(site.store)] == [True]
     on_disk = b"".join(path.read_bytes() for path in site.store.path.rglob("*") if path.is_file())
     assert (b"secret of ann" in on_disk, ANN.encode() in on_disk) == (False, False)
     assert site.database.shared or b"secret of bob" in on_disk

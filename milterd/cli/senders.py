@@ -8,9 +8,7 @@ import msgspec
 
 from milterd.cli.common import json_option, login_name, not_blank, say, say_json, say_table, site_options, warn
 from milterd.config import Config
-from milterd.decisions.history import hand_over_records
 from milterd.mail.addresses import WHOLE_SITE, Scope
-from milterd.outgoing.sharing import is_own_sender
 from milterd.senders import rules
 from milterd.senders.caveats import caveat
 from milterd.senders.correspondents import hand_over_activity
@@ -36,10 +34,8 @@ def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any
     say(f"{many}: {first.condition}." if others else first.description)
     for rule in replaced:
         say(f"This replaces a rule that {rule.made_by} made: {rule.description}")
-    hand_over_records(site)
-    with site.database.reading() as connection:
-        if not others and (said := caveat(connection, first, is_own_sender(connection, first.sender))):
-            warn(said)
+    if not others and (said := caveat(site, first)):
+        warn(said)
     if not (site.database.shared or presence.is_shown(site.store, "daemon")):
         warn(f"no daemon is running on the store {site.store.path}, so this takes effect when one starts")
 
@@ -127,7 +123,8 @@ def list_rules(config: Config, recipient: str, as_json: bool) -> None:
 def erase(config: Config, address: str) -> None:
     """Erase all that is kept of one user.
 
-    That is their samples and labels, rules, aliases, sent mail, decisions and held mail.
+    That is their samples and labels, rules, aliases, sent mail, decisions and held mail, and the models
+    that learned from those samples.
     """
     from milterd.erasing import erase_user
 
@@ -137,5 +134,7 @@ def erase(config: Config, address: str) -> None:
     say(f"Erased for {address}: {', '.join(map(counted, erased[:5], nouns))}.")
     for alias in erased.aliases:
         say(f"Forgot the alias {alias}. Mail to it stays, since it may reach others; erase that address too if not.")
-    if erased.samples:
-        say("The daemon now builds a model without those samples; if none is running, run `milterd train`.")
+    if erased.obstacle:
+        warn(f"the model in service has learned from those samples, and stays: {erased.obstacle}; see `milterd status`")
+    elif erased.samples:
+        say("The model was built again without those samples, and earlier generations were removed.")

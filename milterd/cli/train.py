@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -28,6 +27,8 @@ from milterd.cli.reader import Reader
 from milterd.cli.status import describe_estimate
 from milterd.config import Config
 from milterd.errors import MilterdError
+from milterd.mailboxes import dovecot as local
+from milterd.mailboxes import remote
 from milterd.models.manifests import Manifest
 from milterd.samples.reports import Rank, Reporter
 from milterd.status import site_status
@@ -37,38 +38,15 @@ from milterd.training import trainings
 from milterd.training.gathering import Wanted, gather
 from milterd.training.intake import Intake, PlanLine, Use
 
-if TYPE_CHECKING:  # Training from files needs no IMAP library, which takes time to import.
-    from milterd.mailboxes.imap import Account
-
 PASSWORD_VARIABLE = "MILTERD_IMAP_PASSWORD"
 
 
 def _secret(name: str, file: Path | None) -> str:
-    from milterd.mailboxes.remote import read_secret
-
-    if password := read_secret(file) if file else os.environ.get(PASSWORD_VARIABLE):
+    if password := remote.read_secret(file) if file else os.environ.get(PASSWORD_VARIABLE):
         return password
     if not sys.stdin.isatty():
         raise MilterdError(f"there is no password for {name}", f"use --password-file, or set {PASSWORD_VARIABLE}")
     return str(click.prompt(f"Password of {name}", hide_input=True, err=True))
-
-
-def _accounts(
-    dovecot: bool,
-    dovecot_config: Path | None,
-    users: Sequence[str],
-    urls: Sequence[str],
-    password_file: Path | None,
-    token_file: Path | None,
-) -> list["Account"]:
-    if not dovecot and not urls:
-        return []
-    from milterd.mailboxes import dovecot as local
-    from milterd.mailboxes import remote
-
-    secret_of = partial(_secret, file=token_file or password_file)
-    accounts = local.accounts(dovecot_config, users) if dovecot else []
-    return accounts + [remote.account(url, secret_of, bool(token_file)) for url in urls]
 
 
 def _say_plan(folders: Sequence[PlanLine], as_json: bool) -> None:
@@ -184,10 +162,7 @@ def train(
         (not all(name.strip() for name in users), "--user is empty"),
         ((password_file or token_file) and not urls, "--password-file and --token-file go with --imap"),
         (password_file and token_file, "give --password-file or --token-file, not both"),
-        (
-            (spam_folder or ham_folder or refresh) and not has_server,
-            "folder names and --refresh need a server",
-        ),
+        ((spam_folder or ham_folder or refresh) and not has_server, "folder names and --refresh need a server"),
         (set(spam_folder) & set(ham_folder), "a folder cannot hold both spam and ham"),
         (refresh and (has_paths or kind), "--refresh takes no paths and no --model"),
         (dry_run and not (has_server or has_paths), "--dry-run needs --dovecot, --imap, --spam, --ham or --index"),
@@ -197,7 +172,10 @@ def train(
     if undo:
         _undo(config, since, as_json)
         return
-    accounts = _accounts(dovecot, dovecot_config, users, urls, password_file, token_file)
+    accounts = local.accounts(dovecot_config, users) if dovecot else []
+    accounts += [
+        remote.account(url, partial(_secret, file=token_file or password_file), bool(token_file)) for url in urls
+    ]
     named: dict[str, Use] = {**dict.fromkeys(spam_folder, "spam"), **dict.fromkeys(ham_folder, "ham")}
     site, reader = trainings.site_if_any(config) if dry_run else Site(config), Reader()
     with closing(Intake(site.store.path if site else None)) as intake:

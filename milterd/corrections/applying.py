@@ -50,9 +50,11 @@ def _note_delivery(connection: sa.Connection, case: Case) -> None:
 
 def _with_rules(connection: sa.Connection, case: Case, label: LabelEffect) -> Effect:
     spam, authors, done = case.correction.spam, case.correction.marks.authors, []
+    if spam is False and len(authors) > 1:  # Only mail with one From address can be trusted.
+        authors = []
     if case.correction.way in (Way.LABEL, Way.PROGRAM) or not case.users:
         return Effect(label)
-    for user, author in product(case.users, authors if spam is not False or len(authors) == 1 else ()):
+    for user, author in product(case.users, authors):
         with suppress(MilterdError), connection.begin_nested():  # Much spam has a From that no rule can name.
             maker = RuleMaker(connection, case, user, author)
             done.append(maker.forget() if spam is None else maker.block() if spam else maker.allow())

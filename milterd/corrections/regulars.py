@@ -9,7 +9,7 @@ from milterd.decisions import history
 from milterd.decisions.history import decisions
 from milterd.decisions.records import RANDOM_BITS, Outcome
 from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, mailbox_of
-from milterd.samples import samples, selection
+from milterd.samples import samples, selection, tables
 from milterd.senders import published
 from milterd.senders.rule import VIA
 from milterd.storage.clock import proven_time
@@ -33,6 +33,12 @@ table = sa.Table(
     sqlite_with_rowid=False,
 )
 _IS_OFTEN = table.c.days >= MIN_DAYS
+_SAMPLES = tables.samples.c
+_MAY_BE_REGULAR = sa.union(
+    sa.select(table.c.sender).where(_IS_OFTEN),
+    sa.select(_SAMPLES.sender).where(~_SAMPLES.spam).group_by(_SAMPLES.sender).having(sa.func.count() >= MIN_DAYS),
+    sa.select(_SAMPLES.sender).where(~_SAMPLES.spam, ~_SAMPLES.bulk),
+)
 _COUNT_DAY = (
     "INSERT INTO sender_days VALUES (?, 1, ?) ON CONFLICT (sender) DO UPDATE"
     " SET days = sender_days.days + 1, last_day = excluded.last_day WHERE excluded.last_day > sender_days.last_day"
@@ -67,8 +73,8 @@ def _count_days(site: Site) -> None:
 def regular_senders(connection: sa.Connection) -> set[str]:
     """List them, with "person via service" for each person whose mail through one of them is known as spam."""
     days = Counter({row.sender: row.days for row in connection.execute(table.select().where(_IS_OFTEN))})
-    entries, ham, spam = samples.entries(connection), Counter[str](), Counter[str]()
-    waiting = selection.personal(entries)
+    entries = samples.entries(connection, _SAMPLES.sender.in_(_MAY_BE_REGULAR))
+    waiting, ham, spam = selection.personal(entries), Counter[str](), Counter[str]()
     for entry in entries:
         if entry.identity in waiting:
             continue

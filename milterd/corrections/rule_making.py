@@ -31,7 +31,7 @@ class RuleMaker:
         correction, name = case.correction, case.correction.reporter.name
         self._connection, self._case, self._author = connection, case, one_mailbox(author, "sender")
         # A login's rules are under that login until a move has shown its address.
-        self._is_theirs = rules.table.c.recipient.in_([user] if correction.recipients else [user, canonical(name)])
+        self._is_theirs = _RULES.recipient.in_([user] if correction.recipients else [user, canonical(name)])
         names = self._names()
         self._new = Rule(names[0], user, "allow", is_correction=True, made_by=name, made_at=correction.time)
         self._existing = self._select(_RULES.sender.in_(names))
@@ -87,15 +87,17 @@ class RuleMaker:
     def block(self) -> Done:
         # A message without proof may be a forgery, which says nothing about the real sender.
         block = replace(self._new, kind="block", unverified=not self._is_proved)
-        same = [rule for rule in self._existing if rule.kind == "block" and rule.unverified <= block.unverified]
-        outdated = [rule for rule in self._existing if rule not in same] if self._is_proved else self._rescued_here()
-        if standing := list(filter(self._stands, outdated if self._is_proved else [])):
+        as_wide = [
+            rule for rule in self._existing if rule.kind == "block" and (block.unverified or not rule.unverified)
+        ]
+        outdated = [rule for rule in self._existing if rule not in as_wide] if self._is_proved else self._rescued_here()
+        if self._is_proved and (standing := list(filter(self._stands, outdated))):
             return RuleEffect.OVERRULED, standing
         if correspondents.has_written(self._connection, block.recipient, self._author):
             return self._change(outdated, [], (RuleEffect.CORRESPONDENT, []))
         # A rule that the user set by hand stays, less the network that a rescue has added to it.
         kept = [replace(rule, networks=()) for rule in outdated if not rule.is_correction]
-        return self._change(outdated, kept if same else [block, *kept], (RuleEffect.UNCHANGED, same))
+        return self._change(outdated, kept if as_wide else [block, *kept], (RuleEffect.UNCHANGED, as_wide))
 
     def allow(self) -> Done:
         new, network, record = self._new, self._network, self._case.record
@@ -106,11 +108,11 @@ class RuleMaker:
         made, same = [], [rule for rule in self._existing if rule.kind == "allow" and rule.sender == new.sender]
         if not same and (self._is_proved or network or self._case.correction.way == Way.ALLOW):
             made = [replace(new, networks=(network,) if network else ())]
-        for rule in same:
-            if network and not (rule.unverified or network in rule.networks or rule.by_admin > new.by_admin):
+        for rule in same:  # An earlier rule gains the network, though no user's rescue widens a rule of the admin's.
+            if network and not (rule.unverified or network in rule.networks) and (new.by_admin or not rule.by_admin):
                 outdated.append(rule)
                 made = [replace(rule, networks=(*rule.networks, network)[-rules.MAX_NETWORKS :])]
-        has_failed = any(label.partition(":")[0] in UNPROVED for label in record.labels) if record else False
-        if network and has_failed and not self._select(_RULES.sender == network):
+        failed_its_policy = record and any(label.partition(":")[0] in UNPROVED for label in record.labels)
+        if network and failed_its_policy and not self._select(_RULES.sender == network):
             made.append(replace(new, sender=network, kind="route"))
         return self._change(outdated, made, (RuleEffect.UNCHANGED, same) if same else (RuleEffect.UNPROVED, []))

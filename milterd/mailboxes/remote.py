@@ -93,6 +93,7 @@ def account(url: str, secret_of: Callable[[str], str], is_token: bool = False) -
                 _log_in(client, user, secret, is_token)
             except (imaplib.IMAP4.error, UnicodeError) as error:
                 fix = "check the name, and that the token is fresh" if is_token else "check the name and password"
+                fix += "; the password begins or ends with a space" if not is_token and secret != secret.strip() else ""
                 raise MilterdError(f"{host} refused the login of {user}: {error}", fix) from None
             unless_logged_in.pop_all()
         return client

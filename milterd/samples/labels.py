@@ -34,6 +34,10 @@ class Label(NamedTuple):
     personal: bool
     """The label is one user's own affair, so the model learns it only once a second user agrees."""
 
+    @property
+    def user(self) -> str:
+        return user_behind(self.rank, self.reporter, self.owner)
+
 
 def user_behind(rank: int, reporter: str, owner: str) -> str:
     """Name the user whose judgement a label is. The name is empty for the admin's labels and the spam trap's."""
@@ -59,9 +63,8 @@ def in_force(labels: Sequence[Label]) -> Label:
     from_folder = max((label for label in labels if label.bulk), key=_precedence, default=None)
     if from_folder and from_folder.spam == winner.spam:
         winner = winner._replace(bulk=True) if winner.rank == Rank.ADMIN else from_folder
-    users = {user_behind(each.rank, each.reporter, each.owner): each.spam for each in sorted(labels, key=_precedence)}
-    user = user_behind(winner.rank, winner.reporter, winner.owner)
-    if not user or are_several(name for name, spam in users.items() if name and spam == winner.spam):
+    last_words = {label.user: label.spam for label in sorted(labels, key=_precedence)}
+    if not winner.user or are_several(user for user, spam in last_words.items() if user and spam == winner.spam):
         return winner._replace(personal=False)
     # What one user alone says takes nothing from the model that others have taught it.
     others = [
@@ -69,7 +72,7 @@ def in_force(labels: Sequence[Label]) -> Label:
         for label in labels
         if label.spam != winner.spam
         and not label.personal
-        and not same_user(user, label.owner if label.bulk else label.reporter)
+        and not same_user(winner.user, label.owner if label.bulk else label.reporter)
         and (winner.personal or (winner.spam and label.reporter == MAIL_SERVER.name))
     ]
     return in_force(others) if others else winner
@@ -78,6 +81,11 @@ def in_force(labels: Sequence[Label]) -> Label:
 def _same_voice(first: Label, second: Label) -> bool:
     """All admins count as one reporter."""
     return first.rank == second.rank and (first.rank == Rank.ADMIN or first.reporter == second.reporter)
+
+
+def _is_outdated(new: Label, labels: Sequence[Label]) -> bool:
+    """A report may have waited on a host that was cut off, while its reporter gave a later one."""
+    return any(old.time > new.time and _same_voice(old, new) for old in labels)
 
 
 def not_from_the_future(labels: Sequence[Label], now: float, report_time: float) -> list[Label]:
@@ -89,31 +97,22 @@ def with_label(labels: Sequence[Label], new: Label) -> list[Label]:
     """Return the labels that a sample has once `new` is given."""
     before = in_force(labels)
     if new.bulk:
-        user = user_behind(new.rank, new.reporter, new.owner)
-        # A mailbox that repeats a user's report must not lift that report over the users' bounds.
-        is_repeat = before.spam == new.spam and (
-            any(user_behind(old.rank, old.reporter, old.owner) == user and old.spam == new.spam for old in labels)
-            or before.rank == Rank.USER
-            if user
-            else before.bulk and before.reporter != MAIL_SERVER.name
-        )
         replaced = [old for old in labels if (old.origin, old.owner) == (new.origin, new.owner)]
+        if new.user:  # A mailbox that repeats a user's report must not lift that report over the users' bounds.
+            is_known = before.rank == Rank.USER or any((old.user, old.spam) == (new.user, new.spam) for old in labels)
+        else:
+            is_known = before.bulk and before.reporter != MAIL_SERVER.name
+        is_needless = is_known and before.spam == new.spam
     else:
-        own = [old for old in labels if _same_voice(old, new)]
-        # A report may have waited on a host that was cut off, while its reporter gave a later one.
-        is_repeat = any(old.time > new.time for old in own)
-        replaced = [old for old in own if not new.origin or old.origin == new.origin]
-    return list(labels) if is_repeat else [*(old for old in labels if old not in replaced), new]
+        replaced = [old for old in labels if _same_voice(old, new) and new.origin in ("", old.origin)]
+        is_needless = _is_outdated(new, labels)
+    return list(labels) if is_needless else [*(old for old in labels if old not in replaced), new]
 
 
 def without_labels(labels: Sequence[Label], forgetting: Label) -> list[Label]:
     """Return the labels that remain when a reporter forgets a sample. An admin's forgetting removes everybody's."""
-    everybody = forgetting.rank == Rank.ADMIN
-
-    def is_own(label: Label) -> bool:
-        from_own_mailbox = label.bulk and user_behind(label.rank, label.reporter, label.owner) == forgetting.reporter
-        return everybody or from_own_mailbox or _same_voice(label, forgetting)
-
-    if any(label.time > forgetting.time and _same_voice(label, forgetting) for label in labels):
+    if _is_outdated(forgetting, labels):
         return list(labels)
-    return [label for label in labels if not is_own(label)]
+    if forgetting.rank == Rank.ADMIN:
+        return []
+    return [old for old in labels if not (_same_voice(old, forgetting) or old.user == forgetting.reporter)]

@@ -9,14 +9,7 @@ import sqlalchemy as sa
 
 from milterd.mail.message import TOKENIZER_VERSION, Message
 from milterd.samples.labels import Label, Outcome, in_force, not_from_the_future, with_label, without_labels
-from milterd.samples.reports import (
-    MAIL_SERVER,
-    Rank,
-    Report,
-    Reporter,
-    Sample,
-    read_stored,
-)
+from milterd.samples.reports import MAIL_SERVER, Rank, Report, Reporter, Sample, read_stored
 from milterd.samples.tables import BATCH as BATCH
 from milterd.samples.tables import REVISION as REVISION
 from milterd.samples.tables import Entry as Entry
@@ -34,15 +27,8 @@ class Counts(msgspec.Struct, frozen=True):
 
 
 def _under(entry: Entry, label: Label) -> Entry:
-    """Return a sample's row as it is with this label in force."""
-    return entry._replace(
-        bulk=label.bulk,
-        spam=label.spam,
-        rank=label.rank,
-        reporter=label.reporter,
-        owner=label.owner,
-        personal=label.personal,
-    )
+    """Return a sample's row as it is with this label in force. The two have the same names for what they share."""
+    return entry._replace(**{name: value for name, value in label._asdict().items() if name in Entry._fields})
 
 
 class _Relabelling:

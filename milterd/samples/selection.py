@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
-from milterd.samples.labels import are_several, same_user, user_behind
+from milterd.samples.labels import are_several, same_user
 from milterd.samples.tables import Entry
 
 MIN_FOR_ALL_USERS = 400
@@ -11,10 +11,14 @@ SHARE_FOR_ALL_USERS = 0.25
 SHARE_THAT_MAY_WAIT = 0.1
 
 
+def _sender(entry: Entry) -> str:
+    """Mail without a sender stands for itself alone."""
+    return entry.sender or entry.identity
+
+
 def _sources(entry: Entry) -> list[str]:
     """To junk a post is to speak of its list as much as of its author, while a rescue vouches for the author alone."""
-    sender = entry.sender or entry.identity
-    return [sender, entry.list_id] if entry.spam and entry.list_id else [sender]
+    return [_sender(entry), entry.list_id] if entry.spam and entry.list_id else [_sender(entry)]
 
 
 def personal(entries: Sequence[Entry]) -> set[str]:
@@ -27,27 +31,25 @@ def personal(entries: Sequence[Entry]) -> set[str]:
     keepers: defaultdict[str, set[str]] = defaultdict(set)
     rescues: dict[str, Entry] = {}
     for entry in entries:
-        sender = entry.sender or entry.identity
         if entry.spam or not entry.bulk:
             for name in _sources(entry):
-                voices[name, entry.spam].add(user_behind(entry.rank, entry.reporter, entry.owner))
+                voices[name, entry.spam].add(entry.user)
         if not entry.spam and entry.personal:
-            rescues.setdefault(sender, entry)
+            rescues.setdefault(_sender(entry), entry)
         elif not entry.spam:
-            for name in filter(None, (sender, entry.list_id)):
+            for name in filter(None, (_sender(entry), entry.list_id)):
                 keepers[name].add(entry.owner)
 
-    def waits(entry: Entry, user: str, sender: str) -> bool:
-        if any(are_several(voices[name, entry.spam]) for name in _sources(entry)):
+    def waits(entry: Entry) -> bool:
+        if not entry.user or any(are_several(voices[name, entry.spam]) for name in _sources(entry)):
             return False
         if not entry.bulk:
             return entry.personal
-        if (rescue := rescues.get(sender)) and same_user(rescue.reporter, user):
+        if (rescue := rescues.get(_sender(entry))) and same_user(rescue.reporter, entry.user):
             return entry.spam or entry.position > rescue.position
-        return entry.spam and not all(same_user(user, keeper) for name in _sources(entry) for keeper in keepers[name])
+        return entry.spam and not all(same_user(entry.user, one) for name in _sources(entry) for one in keepers[name])
 
-    users = ((entry, user_behind(entry.rank, entry.reporter, entry.owner)) for entry in entries)
-    return {entry.identity for entry, user in users if user and waits(entry, user, entry.sender or entry.identity)}
+    return {entry.identity for entry in entries if waits(entry)}
 
 
 def over_bounds(entries: Sequence[Entry]) -> set[str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from milterd.samples.labels import user_behind
 from milterd.samples.reports import Rank
 from milterd.storage.database import metadata
 from milterd.storage.state import Value
@@ -75,6 +76,10 @@ class Entry(NamedTuple):
     personal: bool = False
     via: str = ""
     list_id: str = ""
+
+    @property
+    def user(self) -> str:
+        return user_behind(self.rank, self.reporter, self.owner)
 
     @property
     def is_trusted(self) -> bool:

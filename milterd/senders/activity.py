@@ -8,7 +8,7 @@ from milterd.storage.outbox import Outbox
 
 
 class Sent(NamedTuple):
-    """One of the site's own messages. Its addresses are in the form that `mailbox` gives."""
+    """One of the site's own messages. Its addresses are in the form that `mailbox_of` gives."""
 
     sender: str
     recipients: list[str]

@@ -24,6 +24,6 @@ def add_alias(connection: sa.Connection, address: str, user: str, login: str, wh
         note_change(connection)
 
 
-def delete_aliases(connection: sa.Connection, which: sa.ColumnElement[bool]) -> int:
-    note_change(connection)
-    return connection.execute(aliases.delete().where(which)).rowcount
+def delete_aliases(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+    if connection.execute(aliases.delete().where(which)).rowcount:
+        note_change(connection)

@@ -59,12 +59,15 @@ def has_written(connection: sa.Connection, writer: str, recipient: str) -> bool:
 
 
 def hand_over_activity(site: Site) -> None:
+    """Store what this host's workers have left, and publish it with what other hosts have sent."""
+
     def save(batch: list[Activity]) -> None:
         with site.database.writing() as connection:
             remember(connection, [sent for activity in batch for sent in activity.sent])
             rules.note_matches(connection, chain.from_iterable(activity.matches for activity in batch))
 
     ACTIVITY_OUTBOX.hand_over(site.store, save)
+    publish_hashes(site)
 
 
 def _hashes(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Iterable[Sequence[int]]:
@@ -100,13 +103,11 @@ def _publish_waiting(store: Store) -> None:
 
 
 def keep_up(site: Site) -> None:
-    """Hand over what workers have left, and publish it with what other hosts have sent."""
     try:
         if not ((large := published.about(site.store, "sent")) and large.secret):
             with site.database.writing() as connection:
                 site_secret(connection)  # The key must be in the files before the database first fails.
         hand_over_activity(site)
-        publish_hashes(site)
     except DatabaseError:
         _publish_waiting(site.store)
         raise

@@ -220,10 +220,8 @@ def remove_rules(
     site: Site, senders: Sequence[str], recipient: str = "", *, kind: str = "", scope: Scope = WHOLE_SITE
 ) -> list[Rule]:
     """Remove the rules about these senders for this recipient, of one kind or of all. It is an error to find none."""
-    names, recipient = (
-        list(map(parse_sender, senders)),
-        _recipient_within(scope, storable(canonical(recipient) or recipient)),
-    )
+    names = list(map(parse_sender, senders))
+    recipient = _recipient_within(scope, storable(canonical(recipient) or recipient))
     of_kind = table.c.kind == storable(kind) if kind else sa.true()
     with site.database.writing() as connection:
         if not (removed := _delete_senders(connection, names, table.c.recipient == recipient, of_kind)):

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 import msgspec
 
-from milterd.bayes.build import Example, TrainingSet
+from milterd.bayes.build import TrainingSet
+from milterd.bayes.fitting import Example
 from milterd.mail.message import Message
 from milterd.samples import samples
 from milterd.storage.site import Site

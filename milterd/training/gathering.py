@@ -3,20 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from milterd.config import Config
 from milterd.errors import MilterdError
+from milterd.mailboxes.imap import Account
 from milterd.mailboxes.labelled import LeftOut, find_labelled
 from milterd.mailboxes.sources import Source
 from milterd.samples.reports import Sample
 from milterd.storage.site import Site
 from milterd.training.folder_check import leave_out_spam_folders
 from milterd.training.intake import Intake, Use, folders_of
-
-if TYPE_CHECKING:  # Training from files needs no IMAP library, which takes time to import.
-    from milterd.mailboxes.imap import Account
-    from milterd.training.servers import ServerReading
+from milterd.training.servers import ServerReading
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], object]]]
 
@@ -27,7 +25,7 @@ class Wanted(NamedTuple):
     spam: Sequence[str]
     ham: Sequence[str]
     index_file: Path | None
-    accounts: Sequence["Account"]
+    accounts: Sequence[Account]
     named: Mapping[str, Use]
     refresh: bool
 
@@ -44,7 +42,7 @@ class Reader(Protocol):
 
 def gather(
     config: Config, site: Site | None, wanted: Wanted, intake: Intake, reader: Reader, progress: Progress
-) -> "ServerReading | None":
+) -> ServerReading | None:
     """Fill the intake. Where a server was read, the result knows how far. A dry run may have no `site`."""
     left_out, reading = LeftOut(), None
     labelled = find_labelled(wanted.spam, wanted.ham, wanted.index_file, left_out)
@@ -52,8 +50,6 @@ def gather(
     for at, sample in reader.each("Reading", sources, lambda each: Sample.of(each.outline(), each.name, each.received)):
         intake.add(folders[at], sample)
     if wanted.accounts:
-        from milterd.training.servers import ServerReading
-
         reading = ServerReading(site, wanted.refresh, wanted.named, reader.report)
         with progress("Listing folders", len(wanted.accounts)) as advance:
             reading.survey(wanted.accounts, advance)

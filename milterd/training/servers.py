@@ -1,5 +1,6 @@
 """Take a fair sample of a mail server's folders, and remember how far each has been read."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -37,7 +38,6 @@ _SCORE = re.compile(rb"\s*(\d{1,3}\.\d)")
 positions = sa.Table(
     "server_folders",
     metadata,
-    sa.Column("account", sa.Text, primary_key=True),
     sa.Column("folder", sa.Text, primary_key=True),
     sa.Column("use", sa.Text, nullable=False),
     sa.Column("validity", sa.BigInteger, nullable=False),
@@ -49,8 +49,8 @@ positions = sa.Table(
 class Position(NamedTuple):
     """How far a folder has been read: the messages below `next_uid` that arrived before `day`."""
 
-    account: str
     folder: str
+    """A hash of the account's name and the folder's. It can outlast `senders erase`, so that erased mail stays so."""
     use: str
     """This is "left out" if the folder looked like spam, "unchecked" if it was read on the admin's word, or empty."""
     validity: int
@@ -64,10 +64,14 @@ class _Planned:
     folder: imap.Folder
     row: PlanLine
     position: Position
-    is_new: bool
     uids: list[int] = field(default_factory=list)
     recent: int = 0
     is_read: bool = False
+
+    @property
+    def needs_check(self) -> bool:
+        row = self.row
+        return self.position.use == "unchecked" and row.use == "ham" and not (row.is_named or row.is_inbox)
 
 
 def may_be_our_mistake(outline: Outline, spam: bool, refresh: bool) -> bool:
@@ -99,12 +103,11 @@ class ServerReading:
         self._unmatched = {folded(name): name for name in named}
         self._settled_before = date.today() - timedelta(SETTLING_DAYS - 1)
         self._planned: list[_Planned] = []
-        self._known: dict[tuple[str, str], Position] = {}
+        self._known: dict[str, Position] = {}
         self._stored = 0
         if site:
             with site.database.reading() as connection:
-                rows = connection.execute(positions.select())
-                self._known = {(row.account, row.folder): Position(*row) for row in rows}
+                self._known = {row.folder: Position(*row) for row in connection.execute(positions.select())}
                 counts = samples.count(connection)
                 earlier = {folded(name): use for name, use in NAMED_FOLDERS.get(connection).uses.items()}
             self.named = earlier | self.named
@@ -115,7 +118,7 @@ class ServerReading:
         self._unmatched.pop(folded(folder.name), None)
         if use := self.named.get(folded(folder.name)):
             row.use, row.is_named = use, True
-        elif folder.role not in WHY_LEFT_OUT.keys() - {"junk"} and opened.messages and account.is_view(folder):
+        elif folder.role in ("inbox", "junk", "other") and opened.messages and account.is_view(folder):
             row.leave_out(WHY_LEFT_OUT["view"])
         elif folder.role == "junk":
             row.use = "spam"
@@ -137,11 +140,11 @@ class ServerReading:
         return criteria
 
     def _survey(self, account: Account, folder: imap.Folder) -> _Planned:
-        known = self._known.get((account.name, folder.name))
-        opened, use = account.open(folder), known.use if known else "unchecked"
-        row = self._row(account, folder, opened, known)
-        place = (account.name, folder.name, use, opened.validity, opened.next_uid, self._settled_before.toordinal())
-        planned = _Planned(account, folder, row, Position(*place), is_new=use == "unchecked")
+        key = hashlib.sha256(f"{account.name}\0{folder.name}".encode(errors="replace")).hexdigest()
+        known, opened = self._known.get(key), account.open(folder)
+        row, use = self._row(account, folder, opened, known), known.use if known else "unchecked"
+        position = Position(key, use, opened.validity, opened.next_uid, self._settled_before.toordinal())
+        planned = _Planned(account, folder, row, position)
         if row.use != "left out":
             criteria = self._criteria(planned, known)
             planned.uids = account.search(folder, opened, criteria)
@@ -187,14 +190,10 @@ class ServerReading:
         ]
         for planned, number in zip(self._planned, fair_numbers(total, offers), strict=True):
             del planned.uids[number:]
-            if self.refresh and self._needs_check(planned) and 0 < number < MIN_JUDGED:
+            if self.refresh and planned.needs_check and 0 < number < MIN_JUDGED:
                 planned.row.leave_out("it is new, and has too little mail to be checked yet")
                 planned.uids.clear()
         return sum(len(planned.uids) for planned in self._planned)
-
-    @staticmethod
-    def _needs_check(planned: _Planned) -> bool:
-        return planned.is_new and planned.row.use == "ham" and not planned.row.is_named and not planned.row.is_inbox
 
     def _samples(self, planned: _Planned, step: Callable[[], object]) -> Iterator[Sample]:
         account, row = planned.account, planned.row
@@ -231,18 +230,16 @@ class ServerReading:
 
     def _new_positions(self) -> Iterator[Position]:
         for planned in self._planned:
-            row = planned.row
-            if row.use == "left out":
+            row, position = planned.row, planned.position
+            if row.use == "left out" and row.is_checked:
                 # A refresh judges a known folder by one night's mail, which is too little to leave it out for good.
-                if row.is_checked:
-                    yield planned.position._replace(use="left out" if planned.is_new or not self.refresh else "")
-            elif planned.is_read and (row.is_checked or not self._needs_check(planned)):
-                yield planned.position if row.is_named else planned.position._replace(use="")
+                yield position._replace(use="" if self.refresh and position.use != "unchecked" else "left out")
+            elif row.use != "left out" and planned.is_read and (row.is_checked or not planned.needs_check):
+                yield position if row.is_named else position._replace(use="")
 
     def save_positions(self, site: Site) -> None:
         with site.database.writing() as connection:
-            rows = connection.execute(positions.delete().returning(positions))
-            merged = {(row.account, row.folder): Position(*row) for row in rows}
-            merged |= {(position.account, position.folder): position for position in self._new_positions()}
+            earlier = [Position(*row) for row in connection.execute(positions.delete().returning(positions))]
+            merged = {position.folder: position for position in (*earlier, *self._new_positions())}
             site.database.insert_many(connection, positions, list(merged.values()))
             NAMED_FOLDERS.set(connection, NamedFolders(self.named))

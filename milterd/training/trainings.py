@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -23,9 +23,7 @@ from milterd.storage.site import Site
 from milterd.storage.state import Value
 from milterd.text import counted
 from milterd.training.intake import NAMED_FOLDERS, Intake, NamedFolders
-
-if TYPE_CHECKING:
-    from milterd.training.servers import ServerReading
+from milterd.training.servers import ServerReading
 
 _MAX_REMEMBERED = 400
 
@@ -134,7 +132,7 @@ def train(
     kind: ModelKind | None,
     warn: Warn,
     step: Step,
-    reading: "ServerReading | None" = None,
+    reading: ServerReading | None = None,
 ) -> Trained:
     """Store the intake's samples and build a model. A refresh lifts no rollback, and builds only if it found mail."""
     refresh = bool(reading and reading.refresh)
@@ -150,10 +148,9 @@ def train(
         outcomes = _store(site, _reports(intake, admin, run, warn), warn)
         if reading:
             reading.save_positions(site)
-        if kind in (None, before.kind) and not run.named and not samples.has_origin(site, run.origin):
+        has_changed = kind not in (None, before.kind) or run.named or samples.has_origin(site, run.origin)
+        if not has_changed:
             _remember(site, drop=[run])
-            if refresh:
-                return Trained(outcomes, None)
         elif aged_out := trainer.age_out(site):
             run.aged_out = aged_out
             _remember(site, run)
@@ -161,7 +158,7 @@ def train(
             if not refresh:
                 warn(f"{counted(aged_out, 'older sample')} aged out; raise learning.max_samples to keep more")
         if refresh:
-            return Trained(outcomes, None if before.pinned else _refresh_model(site, run, step))
+            return Trained(outcomes, _refresh_model(site, run, step) if has_changed and not before.pinned else None)
         return _build(site, kind, step, outcomes)
 
 

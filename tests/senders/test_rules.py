@@ -125,8 +125,7 @@ def test_a_recipient_is_told_that_the_admins_block_stands(site):
 def test_a_rule_says_what_it_will_not_do(tmp_path, kind, sender, said):
     site = Site(Config(store=str(tmp_path)))
     Office(site).deliver(ANN, proof="no-proof")
-    with site.database.reading() as connection:
-        found = caveat(connection, Rule(sender, "", kind), is_login=False)
+    found = caveat(site, Rule(sender, "", kind))
     assert (said in found, bool(found)) == (True, bool(said))
 
 

@@ -14,6 +14,7 @@ from datetime import date, timedelta
 
 import pytest
 
+from milterd.erasing import erase_user
 from milterd.mailboxes import dovecot
 from milterd.training import servers
 from tests import made_up
@@ -308,6 +309,19 @@ def test_a_named_folder_holds_for_later_users_until_it_is_taken_back(trainer):
     assert (
         trainer.learned().items() >= (labelled(False, mail(False, 40, 2)) | labelled(True, mail(True, 40, 2))).items()
     )
+
+
+def test_an_erased_user_is_named_nowhere_and_a_refresh_does_not_copy_their_mail_again(trainer, monkeypatch):
+    monkeypatch.setattr(servers, "SETTLING_DAYS", -1)
+    with Dovecot(users=["annika", "bob"]) as server:
+        server.put("annika", "Divorce", *mail(False, 0, 30))
+        server.put("bob", "INBOX", *mail(False, 30, 30))
+        server.put("bob", "Junk", *mail(True, 0, 30))
+        trainer.dovecot(server)
+        assert erase_user(trainer.site, "annika@example.test").samples == 30
+        assert trainer.added(server, "--refresh") == 0
+    on_disk = b"".join(path.read_bytes() for path in trainer.store.rglob("*") if path.is_file())
+    assert (b"annika" in on_disk, b"Divorce" in on_disk, b"bob" in on_disk) == (False, False, True)
 
 
 def test_a_refresh_tries_an_unread_message_again(trainer):
