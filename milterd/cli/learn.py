@@ -71,12 +71,12 @@ def learn(
     site, reader, is_spam = Site.existing(config) if forget else Site(config), Reader(), None if forget else spam
     sources = sources_at(paths or ["-"], is_spam, config, dovecot_config)
     read = reader.each("Reading", sources, partial(learning.read_corrections, config, author, is_spam, attached))
-    for name, effect, before, after in learning.learn(site, (each for _, found in read for each in found), wait, warn):
+    for name, effect, scores in learning.learn(site, (each for _, found in read for each in found), wait, warn):
         if as_json:
             result = {"source": name, "label": "forget" if forget else "spam" if spam else "ham"}
-            scores = {"score_before": before, "score_after": after} if wait else {}
-            say_json({**result, "outcome": effect.label, "rule": effect.rule, "rules": effect.rules, **scores})
+            named = dict(zip(("score_before", "score_after"), scores, strict=False))
+            say_json({**result, "outcome": effect.label, "rule": effect.rule, "rules": effect.rules, **named})
         else:
-            change = f"; score {before} before, {after} after".replace("None", "none") if wait else ""
+            change = "; score {} before, {} after".format(*scores).replace("None", "none") if wait else ""
             say(f"{name}: {effect.told(is_spam)}{change}")
     reader.finish()

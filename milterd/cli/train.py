@@ -29,7 +29,7 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mailboxes import dovecot as local
 from milterd.mailboxes import remote
-from milterd.models.manifests import Manifest
+from milterd.models.manifests import Manifest, current_manifest
 from milterd.samples.reports import Rank, Reporter
 from milterd.status import site_status
 from milterd.storage.site import Site
@@ -102,8 +102,10 @@ def _say_result(site: Site, trained: trainings.Trained, failures: int, as_json: 
 
 
 def _undo(config: Config, since: float, as_json: bool) -> None:
+    site = Site.existing(config)
     with progress("Fitting", FOLDS + 1) as advance:
-        runs, labels, model = trainings.undo(Site.existing(config), since, advance)
+        runs, labels = trainings.undo(site, since, advance)
+    model = current_manifest(site.store)
     if as_json:
         say_json({"runs": len(runs), "withdrawn": labels, "model": model.id if model else None})
     else:

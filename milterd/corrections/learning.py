@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import islice
-from typing import NamedTuple
 
 import msgspec
 
@@ -28,13 +27,6 @@ from milterd.storage.site import Site
 
 Warn = Callable[[object], object]
 _CHANGES = (LabelEffect.LEARNED, LabelEffect.MOVED, LabelEffect.FORGOTTEN)
-
-
-class Learned(NamedTuple):
-    name: str
-    effect: Effect
-    score_before: float | None = None
-    score_after: float | None = None
 
 
 @cache
@@ -100,8 +92,10 @@ def take_effect(site: Site, wait: bool, warn: Warn) -> None:
         warn("recorded; no daemon is running on this store, so it takes effect when one starts, or at `milterd train`")
 
 
-def learn(site: Site, corrections: Iterable[Correction], wait: bool, warn: Warn) -> Iterator[Learned]:
-    """With `wait`, the model is rebuilt, and each message is scored before and after."""
+def learn(
+    site: Site, corrections: Iterable[Correction], wait: bool, warn: Warn
+) -> Iterator[tuple[str, Effect, list[float | None]]]:
+    """Yield each message's name and effect. With `wait`, rebuild the model, and add the scores before and after."""
     before = _scorer(site) if wait else None  # A daemon may rebuild as soon as the first label is in.
     done: list[tuple[str, Effect, bytes]] = []
     corrections = iter(corrections)
@@ -113,4 +107,4 @@ def learn(site: Site, corrections: Iterable[Correction], wait: bool, warn: Warn)
     if LabelEffect.WAITING not in effects and (wait or effects.intersection(_CHANGES)):
         take_effect(site, wait, warn)
     scorers = (before, _scorer(site)) if before else ()
-    return (Learned(name, effect, *(score(reading) for score in scorers)) for name, effect, reading in done)
+    return ((name, effect, [score(reading) for score in scorers]) for name, effect, reading in done)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import msgspec
+from msgspec.structs import replace
 
 from milterd.corrections.correction import MAX_WAITING, Correction, Marks, Way
 from milterd.samples.reports import Rank, Reporter, Sample
@@ -10,7 +11,7 @@ from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
 from milterd.storage.outbox import Outbox
 
-_RANKS = (Rank.AUTOMATIC, Rank.USER, Rank.ADMIN)
+_RANKS = (Rank.AUTOMATIC, Rank.USER, Rank.ADMIN)  # Folders had no rank of their own.
 
 
 class _Sample(msgspec.Struct):
@@ -20,21 +21,16 @@ class _Sample(msgspec.Struct):
     outline: bytes
 
 
-class _Reporter(msgspec.Struct):
-    rank: int
-    name: str
-
-
 class _Label(msgspec.Struct):
     sample: _Sample
     spam: bool | None
-    reporter: _Reporter
+    reporter: Reporter
     time: float
 
     def correction(self) -> Correction:
         old = self.sample
         sample = Sample(old.digest, old.name, old.received, old.outline, b"", tokenizer=0)  # It will be read again.
-        reporter = Reporter(_RANKS[self.reporter.rank], self.reporter.name)
+        reporter = replace(self.reporter, rank=_RANKS[self.reporter.rank])
         return Correction(sample=sample, spam=self.spam, reporter=reporter, time=self.time)
 
 

@@ -205,7 +205,7 @@ def _start_jobs(site: Site) -> None:
     RepeatingJob("publishing rules", sync_seconds, lambda: publish_rules(site))
     RepeatingJob("finding regular senders", 5, lambda: regulars.keep_up(site))
     RepeatingJob("sharing what logins send", min(sync_seconds, 2), sharing.Sharing(site).keep_up)
-    RepeatingJob("telling the admin of a stopped login", 2, lambda: mail_about_stops(site))
+    RepeatingJob("telling the admin of a stopped login", 5, lambda: mail_about_stops(site))
     RepeatingJob("sending the digest", 300, maintenance.send_digests)
     RepeatingJob("expiring held mail", 3600, maintenance.expire_held)
     RepeatingJob("training", 0.5, maintenance.build)

@@ -13,7 +13,7 @@ from milterd.config import Config
 from milterd.corrections.applying import hand_over
 from milterd.errors import MilterdError
 from milterd.models import trainer
-from milterd.models.manifests import Manifest, current_manifest, generation_ids
+from milterd.models.manifests import Manifest, generation_ids
 from milterd.models.publishing import publish, switch_to
 from milterd.models.registry import Pin, follow_site, read_learning, update_learning
 from milterd.samples import samples
@@ -162,13 +162,7 @@ def train(
         return _build(site, kind, step, outcomes)
 
 
-class Undone(NamedTuple):
-    runs: list[Run]
-    labels: int
-    model: Manifest | None
-
-
-def _take_back(site: Site, runs: list[Run], step: Step) -> Undone:
+def _take_back(site: Site, runs: list[Run], step: Step) -> int:
     labels, first = samples.take_back(site, [run.origin for run in runs]), runs[0]
     if named := next((run.named for run in runs if run.named), None):
         with site.database.writing() as connection:
@@ -178,11 +172,11 @@ def _take_back(site: Site, runs: list[Run], step: Step) -> Undone:
     if first.pinned and first.active in generation_ids(site.store):
         switch_to(site, first.active, first.pinned)
     _remember(site, drop=runs)
-    return Undone(runs, labels, current_manifest(site.store))
+    return labels
 
 
-def undo(site: Site, since: float, step: Step = lambda: None) -> Undone:
-    """Take back the last run, or with `since` every run from that time on, and build again."""
+def undo(site: Site, since: float, step: Step = lambda: None) -> tuple[list[Run], int]:
+    """Take back the last run, or with `since` every run from that time on. Returns them, and the number of labels."""
     with site.database.lock("trainer"):
         with site.database.reading() as connection:
             known = _HISTORY.get(connection).runs
@@ -191,4 +185,4 @@ def undo(site: Site, since: float, step: Step = lambda: None) -> Undone:
             raise MilterdError(
                 "there is no training to take back", "`milterd learn --forget PATH` removes the samples at a path"
             )
-        return _take_back(site, runs, step)
+        return runs, _take_back(site, runs, step)
