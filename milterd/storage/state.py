@@ -19,9 +19,10 @@ class Value(Generic[T]):
 
     def __init__(self, key: str, default: T) -> None:
         self._key, self._default = key, default
+        self._query = sa.select(state.c.value).where(state.c.key == key)
 
     def get(self, connection: sa.Connection) -> T:
-        stored = connection.scalar(sa.select(state.c.value).where(state.c.key == self._key))
+        stored = connection.scalar(self._query)
         return self._default if stored is None else msgspec.json.decode(stored, type=type(self._default))
 
     def set(self, connection: sa.Connection, value: T) -> None:
