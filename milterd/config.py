@@ -73,7 +73,6 @@ def check_database_url(url: str) -> None:
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """msgspec checks each value's type and range. `checks` names the settings whose text has a form of its own."""
 
-    prefix: ClassVar[str] = ""
     checks: ClassVar[Checks] = {}
 
     def __post_init__(self) -> None:
@@ -83,11 +82,11 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 for text in [value] if isinstance(value, str) else value or ():
                     check(text)
             except MilterdError as error:
-                raise error.within(self.prefix + name) from None
+                section = type(self).__name__.removesuffix("Config").lower()  # WebConfig is the section `web`.
+                raise error.within(f"{section}.{name}" if section else name) from None
 
 
 class MilterConfig(Section, frozen=True):
-    prefix = "milter."
     checks: ClassVar[Checks] = {"socket": parse_socket}
 
     socket: str = "unix:/var/spool/postfix/milterd/milter.sock"
@@ -118,7 +117,6 @@ class RecipientConfig(Section, frozen=True):
 
 
 class PolicyConfig(Section, frozen=True):
-    prefix = "policy."
     checks: ClassVar[Checks] = {
         **dict.fromkeys(("internal_networks", "relays"), parse_network),
         **dict.fromkeys(("recipients", "exempt_recipients", "spam_traps"), _check_recipient),
@@ -174,7 +172,6 @@ class LearningConfig(Section, frozen=True):
 
 
 class QuarantineConfig(Section, frozen=True):
-    prefix = "quarantine."
     checks: ClassVar[Checks] = {"smtp": parse_host_port, "digest_smtp": parse_host_port, "digest_to": _check_mailbox}
 
     smtp: str | None = None
@@ -191,7 +188,6 @@ class DecisionsConfig(Section, frozen=True):
 
 
 class DnsConfig(Section, frozen=True):
-    prefix = "dns."
     checks: ClassVar[Checks] = {
         "nameservers": parse_nameserver,
         **dict.fromkeys(("client_blocklists", "domain_blocklists"), _check_blocklist),
@@ -207,7 +203,6 @@ class OutgoingConfig(Section, frozen=True):
 
 
 class SpamdConfig(Section, frozen=True):
-    prefix = "spamd."
     checks: ClassVar[Checks] = {"socket": parse_socket}
 
     socket: str | None = None
@@ -215,14 +210,12 @@ class SpamdConfig(Section, frozen=True):
 
 
 class MetricsConfig(Section, frozen=True):
-    prefix = "metrics."
     checks: ClassVar[Checks] = {"listen": parse_host_port}
 
     listen: str | None = None
 
 
 class WebConfig(Section, frozen=True):
-    prefix = "web."
     checks: ClassVar[Checks] = {"listen": parse_host_port, "proxy": parse_network, "url": _check_web_url}
 
     listen: str = "127.0.0.1:9811"

@@ -7,7 +7,7 @@ from milterd.config import Config
 from milterd.doctor.dovecot import check_dovecot
 from milterd.doctor.findings import Finding, guarded, warning
 from milterd.doctor.live import check_milter, check_release_listener
-from milterd.doctor.postconf import find_program, read_postfix
+from milterd.doctor.postconf import read_postfix
 from milterd.doctor.postfix import check_postfix
 from milterd.doctor.previous_filter import check_previous_filter
 from milterd.doctor.release import check_digest, check_postfix_release
@@ -15,6 +15,7 @@ from milterd.doctor.senders import check_resolver
 from milterd.doctor.sendmail import check_sendmail
 from milterd.doctor.sendmail_cf import DEFAULT_CF, read_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
+from milterd.mailboxes.dovecot import find_program
 from milterd.storage.layout import Store
 from milterd.system.owner import as_owner
 

@@ -1,7 +1,6 @@
 """Read Postfix's settings as each of its SMTP listeners sees them, with Postfix's own commands."""
 
 import re
-import shutil
 import subprocess
 from collections import ChainMap
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from milterd.config import Config
 from milterd.doctor.mail_server import Listener, Lookup, Milter, Postfix, port_number, reaches, read_endpoint
 from milterd.errors import MilterdError
+from milterd.mailboxes.dovecot import find_program
 from milterd.system.sockets import Address, parse_socket
 
 _PATIENCE_SECONDS = 30
@@ -23,10 +23,6 @@ _TEXT_TABLES = ("btree", "cdb", "cidr", "dbm", "hash", "lmdb", "pcre", "regexp",
 
 def words(value: str) -> list[str]:
     return value.replace(",", " ").split()
-
-
-def find_program(name: str) -> str | None:
-    return shutil.which(name) or shutil.which(name, path="/usr/sbin")
 
 
 def _run(name: str, *options: str) -> subprocess.CompletedProcess[str]:

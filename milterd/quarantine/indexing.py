@@ -42,6 +42,9 @@ _BATCH_BYTES = 16 * MEGABYTE
 _PAIR_BITS = 26
 _CLOCK_MARGIN_SECONDS = 60  # Another host may still be undoing, by its own clock, what this one would remove.
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # They say nothing about the file.
+# Every page and command runs this query, so it is built once.
+_FINISHED = sa.select(held.c.id).where(IS_CLOSED, held.c.spool == sa.bindparam("spool")).limit(BATCH)
+_FINISHED = _FINISHED.where(held.c.kept_until < sa.bindparam("now"))
 
 
 class _Mark(msgspec.Struct):
@@ -237,9 +240,7 @@ class _Spool:
 
     def _finished(self, connection: sa.Connection) -> Sequence[str]:
         """List some of our files that no recipient waits for, and that no undoing can bring back."""
-        is_final = held.c.kept_until < time.time() - _CLOCK_MARGIN_SECONDS
-        query = sa.select(held.c.id).where(IS_CLOSED, held.c.spool == self._name, is_final)
-        return connection.scalars(query.limit(BATCH)).all()
+        return connection.scalars(_FINISHED, {"spool": self._name, "now": time.time() - _CLOCK_MARGIN_SECONDS}).all()
 
     @contextmanager
     def closing(self) -> Iterator[sa.Connection]:
