@@ -8,7 +8,7 @@ from itertools import permutations, product
 from milterd.dangers.lookalikes import imitates, readable, skeleton
 from milterd.decisions.adjustments import Adjustment
 from milterd.mail.addresses import domain_of, mailbox_of
-from milterd.mail.authors import authors_of, from_values
+from milterd.mail.authors import authors_in, from_values
 from milterd.mail.disguise import plain_text
 from milterd.mail.headers import Header, header_text
 from milterd.mail.signs import FREE_MAIL
@@ -58,10 +58,12 @@ def find_impostor(
     headers: Sequence[Header], addressed: Collection[str], own: OwnDomains, protected_names: Sequence[str]
 ) -> Adjustment | None:
     """Look-alikes are sought of the recipients' domains only, so that one customer's domain flags no other's mail."""
-    authors, from_value = authors_of(headers), next(iter(from_values(headers)), b"")
+    values = from_values(headers)
+    authors, from_value = authors_in(values), values[0] if values else b""
     for author, domain in product(authors, addressed):
         if imitates(theirs := author.rpartition("@")[2], domain) and not own.above(theirs, addressed):
             return Adjustment("look-alike", detail=readable(domain))
+    # Most From headers hold one plain address, and so cannot show another.
     if not (protected_names or from_value.count(b"@") != 1 or b"=?" in from_value or not from_value.isascii()):
         return None
     name = _display_name(from_value, authors)

@@ -80,9 +80,23 @@ def _is_misspelling(name: str, own: str) -> bool:
     return any(longer[:at] + longer[at + 1 :] == shorter for at in range(1, len(longer) - 1))
 
 
+def _letters(domain: str) -> str:
+    return skeleton(readable(domain) if "xn--" in domain else domain).replace("-", "")
+
+
 @lru_cache(4096)
+def _halves(own_domain: str) -> tuple[str, str]:
+    """Every imitation keeps one of these ends of the name, since a misspelling touches at most two neighbours."""
+    name = _letters(registered_domain(own_domain).partition(".")[0])
+    middle = len(name) // 2
+    return name[:middle], name[middle + 1 :]
+
+
 def imitates(domain: str, own_domain: str) -> bool:
     """The same name under another suffix is no imitation, since firms that are strangers to each other have those."""
+    letters, (start, end) = _letters(domain), _halves(own_domain)
+    if start not in letters and end not in letters:  # This spares most mail the list of suffixes, which is large.
+        return False
     theirs, ours = registered_domain(domain), registered_domain(own_domain)
     if theirs == ours or "." not in ours:
         return False

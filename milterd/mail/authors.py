@@ -57,8 +57,11 @@ def _usual_author(value: bytes) -> str:
 
 
 def authors_of(headers: Sequence[Header]) -> list[str]:
+    return authors_in(from_values(headers))
+
+
+def authors_in(values: Sequence[bytes]) -> list[str]:
     """List the canonical addresses in all From headers. An empty one stands for something that could not be read."""
-    values = from_values(headers)
     if len(values) == 1 and len(values[0]) <= _MAX_FROM_BYTES and (author := _usual_author(values[0])):
         return [author]
     found: list[str] = []

@@ -13,6 +13,7 @@ from milterd.filtering.pipeline import Pipeline, Result
 from milterd.mail.addresses import without_syntax
 from milterd.mail.envelope import Envelope
 from milterd.milter.incoming import BATCH_BYTES, IncomingMessage, read_command
+from milterd.milter.thread_state import forget_thread_state
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ NOREPLY: int = milter.NOREPLY
 CONTINUE: int = milter.CONTINUE
 _PERMISSIONS = milter.ADDHDRS | milter.CHGHDRS | milter.DELRCPT | milter.SETSYMLIST
 _OPTIONS = (
-    (milter.P_NODATA | milter.P_NOEOH | milter.P_NOUNKNOWN)
+    (milter.P_NOEOH | milter.P_NOUNKNOWN)
     | (milter.P_NR_CONN | milter.P_NR_HELO | milter.P_NR_MAIL | milter.P_NR_RCPT | milter.P_NR_HDR | milter.P_NR_BODY)
     | milter.P_HDR_LEADSPC
 )
@@ -42,8 +43,11 @@ class Session:
         self.message: IncomingMessage | None = None
 
 
-def negotiate(context: Context, options: list[int]) -> int:
-    wanted = _OPTIONS
+def negotiate(over_tcp: bool, context: Context, options: list[int]) -> int:
+    forget_thread_state()
+    # Over TCP, Postfix holds the message back until the envelope is acknowledged. An answer to DATA brings the ACK
+    # 40 ms sooner. Sendmail waits once more for it, but has no chroot to keep it off a unix socket.
+    wanted = _OPTIONS if over_tcp else _OPTIONS | milter.P_NODATA
     if options[0] & milter.SETSYMLIST:
         # libmilter hangs up on a connect event whose address is "unknown", as Postfix sends after XCLIENT
         # ADDR=[UNAVAILABLE], and the message then passes unseen. Macros tell the same without that risk.
@@ -141,8 +145,9 @@ class Callbacks:
         milter.set_close_callback(self._forget)
 
     def _mail(self, context: Context, *arguments: bytes) -> int:
-        self._forget(context)
         session = context.getpriv()
+        if session.message:
+            self._forget(context)
         if address := _macro(context, "{client_addr}"):
             session.client_address = "" if address == "unknown" else address.removeprefix("IPv6:")
             session.client_name = _macro(context, "{client_name}")

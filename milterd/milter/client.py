@@ -170,8 +170,6 @@ class MilterClient:
         except OSError:
             self.hang_up()
             raise
-        # A verdict on the client stands for every message of the session.
-        self._session_verdict = self._reply if self._decided else None
 
     def __enter__(self) -> Self:
         return self
@@ -196,9 +194,6 @@ class MilterClient:
         """Queue all but the end of the message. `flush` makes sure that it has gone; `finish` or `abort` ends it."""
         if isinstance(mail, bytes):
             mail = Mail.parse(mail)
-        if verdict := self._session_verdict:
-            self._reply = Reply(mail, verdict.action, verdict.smtp_reply)
-            return
         self._reply, self._decided = Reply(mail), False
         for name in ("i", "{auth_type}", "{auth_authen}"):
             self._macros.pop(name, None)

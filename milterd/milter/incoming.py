@@ -47,24 +47,26 @@ def _postfix_ties_copies() -> bool:
 class IncomingMessage:
     """Once the body passes BATCH_BYTES, it is split as it comes, and does not stay in memory."""
 
+    obstacles = NO_OBSTACLES
+    # Only a large message changes these.
+    _splitter: Splitter | None = None
+    _split_fault: Exception | None = None
+    _earlier_batches: Buffer | None = None
+    _earlier_bytes = 0
+    _not_kept = ""
+    """Why the earlier batches cannot be given back."""
+    _late_headers: Counter[str] | None = None
+
     def __init__(self, pipeline: Pipeline, envelope: Envelope, is_exact: bool, after_colon: bytes) -> None:
-        self.envelope, self._is_exact = envelope, is_exact
+        self._pipeline, self.envelope, self._is_exact = pipeline, envelope, is_exact
         self.after_colon = after_colon
         """What the mail server leaves out of a header's value. A signature may cover it."""
         self.headers: list[Header] = []
         self.header_room = MAX_HEADER_BYTES
         self.chunks: list[bytes] = []
         self.chunk_bytes = 0
-        self.obstacles = NO_OBSTACLES
         self.time_limit = TimeLimit(pipeline.config.milter.scan_seconds)
-        self._pipeline = pipeline
-        self._splitter: Splitter | None = None
         self._outline: Outline | None = None
-        self._split_fault: Exception | None = None
-        self._not_kept = ""
-        self._earlier_batches: Buffer | None = None
-        self._earlier_bytes = 0
-        self._late_headers: Counter[str] | None = None
 
     def add_recipient(self, arguments: Arguments, resolved: str, mailer: str) -> None:
         envelope, (spelling, options, is_exact) = self.envelope, read_command(arguments)

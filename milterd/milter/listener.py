@@ -10,8 +10,8 @@ import milter
 
 from milterd.config import MilterConfig
 from milterd.errors import MilterdError
-from milterd.milter.callbacks import Context, negotiate
-from milterd.milter.thread_state import forget_thread_state, require_working_guard
+from milterd.milter.callbacks import negotiate
+from milterd.milter.thread_state import require_working_guard
 from milterd.system.sockets import BACKLOG, give_to_group, listen, parse_socket
 
 
@@ -30,7 +30,7 @@ def open_milter_socket(config: MilterConfig) -> socket.socket:
         family = "inet6" if ours.family == socket.AF_INET6 else "inet"
         milter.setconn(f"{family}:0@{ours.getsockname()[0]}")
     milter.setbacklog(BACKLOG)
-    milter.register("milterd", negotiate=partial(_greet, not isinstance(address, str)))
+    milter.register("milterd", negotiate=partial(negotiate, not isinstance(address, str)))
     with socket.socket(socket.AF_UNIX) as probe:
         descriptor = probe.fileno()  # The lowest free one, which libmilter is about to get.
     milter.opensocket(True)
@@ -43,27 +43,9 @@ def open_milter_socket(config: MilterConfig) -> socket.socket:
     return listener
 
 
-def _greet(over_tcp: bool, context: Context, options: list[int]) -> int:
-    forget_thread_state()
-    if over_tcp:
-        # Postfix writes the envelope, and holds the message back until that is acknowledged. An answer to DATA
-        # brings the ACK 40 ms sooner. Sendmail waits once more for it, but has no chroot to keep it off a unix socket.
-        options[1] &= ~milter.P_NODATA
-    return negotiate(context, options)
-
-
 def _open_to_mta(path: str) -> None:
     """Sendmail connects as root, and Postfix as its own user. Failing its group, the folder is the only guard."""
     Path(path).chmod(0o666)
     with suppress(MilterdError):
         give_to_group(path, "postfix")
         Path(path).chmod(0o660)
-
-
-def stop_accepting(listener: socket.socket) -> None:
-    """Leave new connections to the other workers, by putting a socket that nobody knows in this one's place."""
-    with socket.socket(socket.AF_UNIX) as unknown:
-        unknown.bind("")
-        unknown.listen()
-        unknown.setblocking(False)
-        os.dup2(unknown.fileno(), listener.fileno())

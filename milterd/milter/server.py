@@ -1,5 +1,6 @@
 """Run libmilter in a worker."""
 
+import os
 import socket
 import threading
 
@@ -7,7 +8,6 @@ import milter
 
 from milterd.filtering.pipeline import Pipeline
 from milterd.milter.callbacks import Callbacks
-from milterd.milter.listener import stop_accepting
 
 
 class MilterServer:
@@ -29,4 +29,9 @@ class MilterServer:
         return bool(opened != closed)
 
     def stop_accepting(self) -> None:
-        stop_accepting(self._listener)
+        """Leave new connections to the other workers, by putting a socket that nobody knows in this one's place."""
+        with socket.socket(socket.AF_UNIX) as unknown:
+            unknown.bind("")
+            unknown.listen()
+            unknown.setblocking(False)
+            os.dup2(unknown.fileno(), self._listener.fileno())

@@ -76,7 +76,7 @@ def refuses_unproved_mail(dns: Lookups, domain: str) -> bool:
     wanted = tags.get("sp", tags.get("p")) if policy.is_inherited else tags.get("p")
     if policy.is_inherited and tags.get("np", wanted) != wanted and not dns.answer(domain, "A").name_exists:
         wanted = tags["np"]
-    is_trial = tags.get("t") == "y" or tags.get("pct") == "0"  # The next milder policy then holds.
+    is_trial = tags.get("t") == "y" or tags.get("pct", "100") != "100"  # The next milder policy then holds.
     return wanted == "reject" or (wanted == "quarantine" and not is_trial)
 
 

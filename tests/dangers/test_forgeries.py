@@ -82,6 +82,7 @@ HONEST = {
     "under +all": (lambda: letter("a@open.example"), {}),
     "under p=none": (lambda: letter("a@watching.example"), {}),
     "under a trial": (lambda: letter("a@trial.example"), {}),
+    "under a policy for a share of the mail": (lambda: letter("a@sampled.example"), {}),
     "under sp=none": (lambda: letter("a@www.parent.example"), {}),
     "a name that exists under np": (lambda: letter("a@real.ghost.example"), {}),
     "no record": (lambda: letter("a@unknown.example"), {}),

@@ -24,6 +24,7 @@ def zone():
         "strict.example": "p=reject; adkim=s; aspf=s",
         "watching.example": "p=none",
         "trial.example": "p=quarantine; t=y",
+        "sampled.example": "p=quarantine; pct=10",
         "parent.example": "p=reject; sp=none",
         "child.example": "p=none; sp=reject",
         "ghost.example": "p=none; np=reject",
