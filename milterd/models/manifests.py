@@ -59,11 +59,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         has_starter = self.kind == "weighted" and self.format >= 3
         return self.origin == "import" or ((has_starter or not self.tags_only) and not is_useless)
 
-    @property
-    def outdated(self) -> bool:
-        """It still serves, but was built from an older reading of mail."""
-        return self.tokenizer < TOKENIZER_VERSION
-
 
 class _Version(msgspec.Struct):
     format: int

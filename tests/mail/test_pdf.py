@@ -1,3 +1,4 @@
+import io
 import os
 import random
 import signal
@@ -7,6 +8,7 @@ import zlib
 
 import msgspec
 import pytest
+from pypdf import PdfWriter
 
 from milterd.mail import pdf
 from milterd.mail.display import display
@@ -27,6 +29,13 @@ def test_text_and_links_count_only_towards_spam(kind):
     message = read_message(with_pdf(PITCH, kind=kind))
     assert (message.text, message.doubtful) == ("see the file.", "claim your bonus")
     assert message.doubtful_facts == ["link:prize.example"]
+
+
+def test_encryption_that_needs_no_password_hides_nothing():
+    writer = PdfWriter(clone_from=io.BytesIO(PITCH))
+    writer.encrypt("", "owner", algorithm="AES-256")
+    writer.write(file := io.BytesIO())
+    assert read_message(with_pdf(file.getvalue())).doubtful == "claim your bonus"
 
 
 def test_the_review_page_shows_them():

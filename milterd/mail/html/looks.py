@@ -43,10 +43,11 @@ def _size(document: Document, length: int, budget: Budget) -> int:
 
 def _misplaced(document: Document) -> set[Node | None]:
     """Find the elements whose contents a browser may put elsewhere."""
-    deep: set[Node | None] = set(document.iter_elements(_FORMATTING))
-    deep = deep if len(deep) > 2 * _MAX_REOPENED else set()
-    for _ in range(_MAX_REOPENED - 1):
-        deep = deep and {element for element in deep if element and element.parent in deep}
+    formatting = list(document.iter_elements(_FORMATTING))
+    depths: dict[Node | None, int] = {}
+    for element in formatting if len(formatting) > 2 * _MAX_REOPENED else ():
+        depths[element] = depths.get(element.parent, 0) + 1
+    deep = {element for element, depth in depths.items() if depth >= _MAX_REOPENED}
     # Browsers differ on whether a table ends a select that is still open.
     return deep | {table.parent for table in document.select("td select ~ table")}
 

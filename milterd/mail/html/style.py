@@ -68,7 +68,7 @@ def may_hide(found: Iterable[Declaration]) -> bool:
     return any(map(_may_hide, found))
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=1024)
 def effects(role: str, weakest_first: Declarations) -> Effects:
     won = winners(weakest_first)
     paint = tuple([won.pop(name, None) for name in _PAINT])
