@@ -8,7 +8,7 @@ from itertools import islice
 import msgspec
 
 from milterd.config import Config
-from milterd.corrections import applying
+from milterd.corrections import applying, regulars
 from milterd.corrections.correction import CORRECTION_OUTBOX, Correction, Way, read_marks, read_saved_marks
 from milterd.corrections.effect import Effect, LabelEffect
 from milterd.errors import MilterdError
@@ -82,6 +82,7 @@ def take_effect(site: Site, wait: bool, warn: Warn) -> None:
     if wait:
         from milterd.models.trainer import apply_corrections
 
+        regulars.keep_up(site)
         apply_corrections(site)
     learning = read_learning(site)
     if learning.pinned:
