@@ -45,7 +45,3 @@ def note_correction(
         connection.execute(
             table.insert().values([(number, name, reporter, spam, time.time()) for name in names or {""}])
         )
-
-
-def forget_corrections(connection: sa.Connection, reporter: str) -> None:
-    connection.execute(table.delete().where(table.c.reporter == storable(reporter)))

@@ -8,17 +8,13 @@ from pathlib import Path
 import msgspec
 import sqlalchemy as sa
 
-from milterd.decisions import history
-from milterd.decisions.counts import OWN_MAIL
-from milterd.mail.addresses import canonical
 from milterd.outgoing import tally as files
-from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, decode, encode, login_named
+from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, decode, encode
 from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError, metadata
 from milterd.storage.site import Site
 
 KEEP_SECONDS = 7 * DAY
-_DECISIONS_SEARCHED = 200
 _LATE_SECONDS = 60  # A daemon that is running has shared any older change.
 
 table = sa.Table(
@@ -107,15 +103,6 @@ def switch(site: Site, login: str, stop: bool, by: str) -> Tally:
     except DatabaseError as error:
         raise DatabaseError(f"only this host knows of it so far: {error.cause}", error.fix) from None
     return before
-
-
-def is_own_sender(connection: sa.Connection, address: str) -> bool:
-    """Tell whether the address is a login, or has lately sent mail from the site or had mail from outside."""
-    address = login_named(address)
-    return bool(connection.scalar(sa.select(sa.exists().where(table.c.login == address)))) or any(
-        address in map(canonical, [record.sender] if record.action in OWN_MAIL else record.recipients)
-        for record in history.search(connection, address, _DECISIONS_SEARCHED)
-    )
 
 
 def erase_login(site: Site, login: str) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from milterd.decisions import PROBE_QUEUE_ID, history
 from milterd.decisions.adjustments import Adjustment
-from milterd.decisions.corrected import forget_corrections, note_correction
+from milterd.decisions.corrected import note_correction
 from milterd.decisions.records import Outcome
 from milterd.decisions.report import Comparison, read_report
 from milterd.mail.addresses import WHOLE_SITE, Scope
@@ -84,8 +84,7 @@ def test_a_mistake_belongs_to_the_recipient_counts_once_and_goes_by_the_latest_w
     assert (mistakes("@a.example"), mistakes("@b.example")) == ((0, 1), (0, 0))
     correct(site, mixed, True, by="root")
     assert mistakes() == mistakes(CY) == (1, 0)
-    with site.database.writing() as connection:
-        forget_corrections(connection, "root")
+    correct(site, mixed, None, by="root")
     assert mistakes() == (0, 1)
     correct(site, mixed, None, by=CY)
     assert mistakes() == (0, 0)

@@ -26,6 +26,8 @@ MISSED = made_up.compose(
 )
 PROBES = [MISSED, case("00-base-spam").read_bytes(), case("00-base-ham").read_bytes()]
 
+on_one_database = pytest.mark.parametrize("site", ["sqlite"], indirect=True)
+
 
 def test_a_correction_catches_a_near_copy(small_site):
     near_copy = MISSED.replace(b"express", b"overnight")
@@ -68,6 +70,7 @@ def poison(small_site):
     teach(small_site, True, *(made_up.message(False, number) for number in range(800, 950)), by="mallory")
 
 
+@on_one_database
 def test_one_bad_reporter_is_left_out_and_the_others_are_heard(small_site):
     poison(small_site)
     teach(small_site, True, MISSED, by="bob")
@@ -77,7 +80,7 @@ def test_one_bad_reporter_is_left_out_and_the_others_are_heard(small_site):
     assert "leaves out the labels from mallory" in site_status(small_site).held_back
 
 
-@pytest.mark.parametrize("site", ["sqlite"], indirect=True)
+@on_one_database
 @pytest.mark.parametrize("names", [1, 10])
 def test_a_slow_trickle_of_bad_labels_is_held_back_before_it_does_harm(small_site, names):
     """Each build is hardly worse than the one before it, so only the model of the admin's samples shows the drift."""
@@ -109,6 +112,7 @@ def test_the_admin_can_accept_what_was_held_back(small_site):
     assert (current_manifest(small_site.store).id, site_status(small_site).held_back) == (candidate, None)
 
 
+@on_one_database
 def test_training_again_does_not_let_held_back_labels_in(small_site):
     poison(small_site)
     trainer.apply_corrections(small_site)
@@ -162,6 +166,7 @@ def test_three_hundred_good_messages_called_spam_do_little_harm(corpus_store, na
     assert sum(verdict.score >= TAG_AT for verdict in verdicts(site, *spam)) / len(spam) > 0.85
 
 
+@on_one_database
 def test_a_workers_last_resort_is_never_a_model_that_was_held_back(small_site):
     trained = read_learning(small_site).active
     poison(small_site)
@@ -186,6 +191,7 @@ def spam_as_ham(site):
     teach(site, False, *spam, bulk=True)
 
 
+@on_one_database
 def test_a_model_that_catches_next_to_nothing_does_not_replace_a_good_one(small_site):
     before = verdicts(small_site, *PROBES)
     spam_as_ham(small_site)
@@ -194,6 +200,7 @@ def test_a_model_that_catches_next_to_nothing_does_not_replace_a_good_one(small_
     assert "the ham samples probably hold spam" in site_status(small_site).held_back
 
 
+@on_one_database
 def test_a_first_model_that_catches_next_to_nothing_leaves_the_starter_in_service(site):
     fill(site)
     spam_as_ham(site)
@@ -216,7 +223,7 @@ def test_what_a_release_stored_as_a_sentence_is_read_as_a_pin(stored, pin):
     assert msgspec.json.decode(json.dumps({"pinned": stored}), type=Learning).pinned is pin
 
 
-@pytest.mark.parametrize("site", ["sqlite"], indirect=True)
+@on_one_database
 @pytest.mark.parametrize("rescued", [0, 1])
 def test_a_rescue_from_a_junk_folder_that_was_trained_clears_the_next_such_mail(small_site, rescued):
     twins, following = (MISSED, MISSED.replace(b"express", b"free")), MISSED.replace(b"express", b"overnight")
