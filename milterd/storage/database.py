@@ -1,6 +1,7 @@
 """The connection to SQLite or PostgreSQL, and the few places where the two differ."""
 
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -56,6 +57,8 @@ class Database:
         """Other hosts may use it, and they cannot see this host's files."""
         self._engine = postgresql_engine(url) if url else sqlite_engine(store.database)
         self.name = name_without_secrets(self._engine) if self.shared else str(store.database)
+        if not self.shared:  # Closing folds SQLite's log into the file, so that a command leaves that file whole.
+            weakref.finalize(self, self._engine.dispose)
         self._held = _HeldLocks()
         self._checked = False
 
