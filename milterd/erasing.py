@@ -84,7 +84,7 @@ def erase_user(site: Site, address: str) -> Erased:
         erase_login(site, login)
     rules.publish_rules(site)
     correspondents.publish_hashes(site)
-    regulars.keep_up(site)
+    regulars.publish(site)
     obstacle = _replace_models(site) if erased.samples else ""
     if not site.database.shared:
         with site.database.connect() as connection:  # SQLite's log still holds the old pages.

@@ -82,7 +82,7 @@ def take_effect(site: Site, wait: bool, warn: Warn) -> None:
     if wait:
         from milterd.models.trainer import apply_corrections
 
-        regulars.keep_up(site)
+        regulars.publish(site)
         apply_corrections(site)
     learning = read_learning(site)
     if learning.pinned:

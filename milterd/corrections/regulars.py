@@ -93,8 +93,12 @@ def regular_senders(connection: sa.Connection) -> set[str]:
 
 
 def keep_up(site: Site) -> None:
-    """Count the newest decisions, and bring this host's copy up to date."""
     _count_days(site)
+    publish(site)
+
+
+def publish(site: Site) -> None:
+    """Bring this host's copy up to date."""
     with site.database.reading() as connection:
         often = connection.scalar(sa.select(sa.func.count()).where(_IS_OFTEN))
         version = f"{samples.REVISION.get(connection)} {often} {time.time() // _DAY}"

@@ -123,7 +123,7 @@ class Maintenance:
                 if not (is_free and self._rate_limit.take(time.monotonic())):
                     return
             self._waiting_since = 0
-            regulars.keep_up(self._site)  # They must be known before a model can flag their text.
+            regulars.publish(self._site)  # They must be known before a model can flag their text.
             self._run_builder()
 
     def _run_builder(self) -> None:
