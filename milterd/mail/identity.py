@@ -14,7 +14,7 @@ _ADDED_ON_THE_WAY = ("received", "x-received", "arc-", "authentication-results")
 _MAX_UNREAD_BYTES = 300
 
 
-def digest(outline: Outline) -> str:
+def identity_of(outline: Outline) -> str:
     """Identify a message by its sender, subject, ID and content. Stored samples depend on this staying as it is."""
     fields = first_values(outline.headers)
     author, subject, message_id = (header_text(fields.get(name, b"")) for name in ("from", "subject", "message-id"))

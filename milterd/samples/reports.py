@@ -15,7 +15,7 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import mailbox_of
 from milterd.mail.authors import author_of
 from milterd.mail.headers import bare, first_values, header_text
-from milterd.mail.identity import as_sample, digest
+from milterd.mail.identity import as_sample, identity_of
 from milterd.mail.message import TOKENIZER_VERSION, Message, read_outline
 from milterd.mail.outline import Outline
 from milterd.mailboxes.formats import ZSTD_MAGIC
@@ -102,7 +102,7 @@ class Sample(msgspec.Struct, frozen=True):
             message, fields = read_outline(outline), first_values(outline.headers)
             recipient = fields.get("delivered-to") or fields.get("x-original-to") or fields.get("to", b"")
             sample = cls(
-                digest(outline),
+                identity_of(outline),
                 name.encode(errors="replace").decode() or header_text(fields.get("subject", b""), 100),
                 received or int(time.time()),
                 _packed_outline(outline),

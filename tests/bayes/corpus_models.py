@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from milterd.bayes.build import Example, TrainingSet
 from milterd.bayes.scale import TAG_AT
-from milterd.mail.identity import digest
+from milterd.mail.identity import identity_of
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
 from tests.made_up import read_message
@@ -39,7 +39,7 @@ def parts(corpus, split):
     train = corpora.mixed_site() if corpus == "mixed" else train
     distinct = {}
     for entry in train:
-        distinct.setdefault(digest(split_message(raw(entry))), entry)
+        distinct.setdefault(identity_of(split_message(raw(entry))), entry)
     spam, ham = ([entry for entry in test if entry.is_spam == is_spam] for is_spam in (True, False))
     return list(distinct.values()), spam, ham
 

@@ -3,7 +3,7 @@ import quopri
 
 import pytest
 
-from milterd.mail.identity import as_sample, digest
+from milterd.mail.identity import as_sample, identity_of
 from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
 from tests.made_up import GTUBE, case, compose, message, read_message
@@ -23,7 +23,7 @@ def with_body(body):
 @pytest.mark.parametrize(("prefix", "base"), [("01", SPAM), ("02", HAM), ("03", SPAM)])
 def test_what_filters_and_mailboxes_add_is_not_evidence(prefix, base):
     assert read_case(prefix) == read_message(base)
-    assert digest(split_message(case(prefix).read_bytes())) == digest(split_message(base))
+    assert identity_of(split_message(case(prefix).read_bytes())) == identity_of(split_message(base))
 
 
 def test_an_old_subject_tag_is_not_evidence():
@@ -35,11 +35,11 @@ def test_a_message_id_that_the_mta_added_changes_nothing(added):
     bare = b"Subject: hello\n\nbody\n"
     delivered = b"Message-Id: %s\nDate: Mon, 04 Jan 2027 09:00:00 +0000\n" % added + bare
     assert read_message(delivered) == read_message(bare)
-    assert digest(split_message(delivered)) == digest(split_message(bare))
+    assert identity_of(split_message(delivered)) == identity_of(split_message(bare))
 
 
 def test_a_copied_message_id_does_not_make_the_same_message():
-    assert digest(split_message(case("04").read_bytes())) != digest(split_message(HAM))
+    assert identity_of(split_message(case("04").read_bytes())) != identity_of(split_message(HAM))
 
 
 def test_a_signature_gives_only_its_domain_and_does_not_crowd_out_the_subject():

@@ -12,7 +12,7 @@ from pypdf import PdfWriter
 
 from milterd.mail import pdf
 from milterd.mail.display import display
-from milterd.mail.identity import as_sample, digest
+from milterd.mail.identity import as_sample, identity_of
 from milterd.mail.message import read_outline
 from milterd.mail.outline import Outline, split_message
 from milterd.mail.pdf_helper import MAX_CHARACTERS
@@ -54,7 +54,7 @@ def test_a_sample_keeps_the_text_and_the_identity_that_earlier_releases_gave_it(
     outline = split_message((STORY / "2-reported.eml").read_bytes())
     stored = msgspec.msgpack.decode(msgspec.msgpack.encode(as_sample(outline)), type=Outline)
     assert read_outline(stored) == read_outline(outline)
-    assert digest(stored) == "8a61c29162b8251b27cd5caa6b93141f"
+    assert identity_of(stored) == "8a61c29162b8251b27cd5caa6b93141f"
 
 
 def test_a_long_text_is_cut():

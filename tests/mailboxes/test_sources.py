@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from milterd.errors import MilterdError
-from milterd.mail.identity import digest
+from milterd.mail.identity import identity_of
 from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
@@ -25,7 +25,7 @@ def test_an_mbox_gives_its_messages_with_their_from_lines_restored(tmp_path, lin
     first, second = find_messages(str(mbox))
 
     assert first.read().replace(b"\r\n", b"\n").rstrip() == case("14").read_bytes().rstrip()
-    assert digest(second.outline()) == digest(split_message(HAM))
+    assert identity_of(second.outline()) == identity_of(split_message(HAM))
     assert (second.name, second.received) == (f"{mbox}#2", 1799053200)
 
 

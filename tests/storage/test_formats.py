@@ -5,7 +5,7 @@ import zlib
 import msgspec
 
 from milterd.bayes.tokens import tokenize
-from milterd.mail.identity import digest
+from milterd.mail.identity import identity_of
 from milterd.mail.message import TOKENIZER_VERSION, read_outline
 from milterd.mail.outline import split_message
 from milterd.samples.reports import stored_outline
@@ -13,7 +13,7 @@ from tests.made_up import CASES, case, read_message
 
 
 def test_a_stored_message_is_still_recognised():
-    assert digest(split_message(case("08").read_bytes())) == "ca16a61521428f959d65ed89d4695d99"
+    assert identity_of(split_message(case("08").read_bytes())) == "ca16a61521428f959d65ed89d4695d99"
 
 
 def test_tokens_change_only_with_the_tokenizers_version():
