@@ -30,6 +30,7 @@ def parse_arguments():
     sections_help = f"any of {', '.join(speed.SECTIONS)} (default: all but {', '.join(speed.OPT_IN)})"
     timing.add_argument("sections", nargs="*", metavar="SECTION", help=sections_help)
     timing.add_argument("--corpus", default="list", help=f"{CORPUS_HELP} (default: %(default)s)")
+    timing.add_argument("--timed-on", metavar="NAME", help="time this archive's mail in place of the held-out mail")
     timing.add_argument("--rounds", type=positive, default=5, help="print the median of so many (default: %(default)s)")
 
     commands.add_parser("dangers", help="good mail that the checks flag, and the stories beside rspamd")
@@ -60,7 +61,10 @@ def main():
         elif arguments.command == "dangers":
             dangers.run()
         else:
-            speed.run(arguments.sections, labelled_mail(arguments.corpus, arguments.every), arguments.rounds)
+            other_mail = arguments.timed_on and corpora.entries(arguments.timed_on)
+            speed.run(
+                arguments.sections, labelled_mail(arguments.corpus, arguments.every), arguments.rounds, other_mail
+            )
     except Unavailable as error:
         sys.exit(f"benchmarks: {error}")
 

@@ -37,8 +37,8 @@ SECTIONS = {
 OPT_IN = ("soak",)
 
 
-def run(names, labelled, rounds):
-    with Workbench(labelled, rounds) as bench:
+def run(names, labelled, rounds, other_mail):
+    with Workbench(labelled, rounds, other_mail) as bench:
         for name in names or [name for name in SECTIONS if name not in OPT_IN]:
             print(f"\n{name}: {SECTIONS[name].__doc__.splitlines()[0]}", flush=True)
             try:

@@ -16,14 +16,14 @@ def bulk_score(bench):
     """`score` on the whole corpus, beside bogofilter's bulk mode."""
     wordlist = bench.new_folder()
     bogofilter.train(wordlist, bench.training)
-    command = (bench.run, bench.store, "score", "--index", bench.new_index(bench.labelled))
+    command = (bench.run, bench.store, "score", "--index", bench.new_index(bench.scored))
     ours, with_json, theirs = interleaved(
         bench.rounds,
         partial(cost_of, *command),
         partial(cost_of, *command, "--json"),
-        partial(cost_of, bogofilter.score, wordlist, bench.labelled),
+        partial(cost_of, bogofilter.score, wordlist, bench.scored),
     )
-    count = len(bench.labelled)
+    count = len(bench.scored)
     for what, cost in (("messages per CPU-second", ours), ("the same with --json", with_json)):
         report.ratio(what, count / cost.cpu, "bogofilter", count / theirs.cpu, at_least=1.5)
     report.ratio("messages per second", count / ours.wall, "bogofilter", count / theirs.wall)

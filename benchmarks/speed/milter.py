@@ -24,6 +24,7 @@ from tests.rigs.postfix import Postfix
 
 STALL_MS = 40  # What a delayed ACK costs.
 CLIENT_PROCESSES = 6
+NO_LOOKUPS = {"policy": {"tag_forgeries": False}}  # The peer in these sections makes none either.
 
 
 class DoNothing(Milter):
@@ -50,7 +51,7 @@ def report_floor(ours, rspamds, floor):
 
 def typical_mail(bench):
     """The corpus's held-out mail over a unix socket, with one worker."""
-    with Rspamd(bench.redis) as rspamd, Milterd(bench.store) as milterd:
+    with Rspamd(bench.redis) as rspamd, Milterd(bench.store, NO_LOOKUPS) as milterd:
         ours, rspamds, floor = race_with_floor(bench, milterd, rspamd, bench.typical_mail)
         report_laps(ours, rspamds, speed_at_least=2, p99_at_most=0.5)
         report_floor(ours, rspamds, floor)
@@ -60,7 +61,7 @@ def typical_mail(bench):
 
 def overlapping(bench):
     """Held-out mail in eight sessions at once, with the default number of workers."""
-    with Rspamd(bench.redis) as rspamd, Milterd(bench.store, workers=MilterConfig().workers) as milterd:
+    with Rspamd(bench.redis) as rspamd, Milterd(bench.store, NO_LOOKUPS, workers=MilterConfig().workers) as milterd:
         ours, rspamds, floor = race_with_floor(bench, milterd, rspamd, bench.typical_mail, sessions=8)
     report_laps(ours, rspamds)
     report_floor(ours, rspamds, floor)
@@ -68,7 +69,7 @@ def overlapping(bench):
 
 def over_tcp(bench):
     """Held-out mail over TCP on loopback."""
-    with Rspamd(bench.redis, tcp=True) as rspamd, Milterd(bench.store, tcp=True) as milterd:
+    with Rspamd(bench.redis, tcp=True) as rspamd, Milterd(bench.store, NO_LOOKUPS, tcp=True) as milterd:
         ours, rspamds = race(bench.rounds, spread(bench.typical_mail, 400), *entrants(milterd, rspamd))
     report_laps(ours, rspamds)
     report.figure("p99 latency against one delayed ACK, ms", ours.p99_ms, at_most=STALL_MS)
@@ -77,7 +78,7 @@ def over_tcp(bench):
 def behind_postfix(bench):
     """Held-out mail through a real Postfix. CPU is the filter's alone; latency is the whole SMTP session's."""
     # XCLIENT would make Postfix connect to the milter twice, so the mail comes from loopback.
-    config = {"policy": {"internal_networks": []}}
+    config = {"policy": {"internal_networks": [], **NO_LOOKUPS["policy"]}}
     with ExitStack() as stack:
         milters = [stack.enter_context(one) for one in (Milterd(bench.store, config), Rspamd(bench.redis), DoNothing())]
         servers = [stack.enter_context(Postfix(milter.address)) for milter in milters]
@@ -97,7 +98,7 @@ def behind_postfix(bench):
 
 
 def race_on(bench, raws, speed_at_least=None):
-    with Rspamd(bench.redis) as rspamd, Milterd(bench.store) as milterd:
+    with Rspamd(bench.redis) as rspamd, Milterd(bench.store, NO_LOOKUPS) as milterd:
         ours, rspamds, floor = race_with_floor(bench, milterd, rspamd, [Mail.parse(raw) for raw in raws])
     report_laps(ours, rspamds, speed_at_least=speed_at_least)
     report_floor(ours, rspamds, floor)
@@ -151,8 +152,8 @@ def two_workers(bench):
     """
     mails = spread(bench.typical_mail, 700)
     with (
-        Milterd(bench.store, workers=1) as single,
-        Milterd(bench.copy_of_store(), workers=2) as double,
+        Milterd(bench.store, NO_LOOKUPS, workers=1) as single,
+        Milterd(bench.copy_of_store(), NO_LOOKUPS, workers=2) as double,
         ProcessPoolExecutor(CLIENT_PROCESSES, multiprocessing.get_context("spawn")) as clients,
     ):
         for milterd in (single, double):

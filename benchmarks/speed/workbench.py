@@ -15,11 +15,12 @@ from tests.rigs.machine import public_directory
 
 
 class Workbench(ExitStack):
-    def __init__(self, labelled, rounds):
+    def __init__(self, labelled, rounds, other_mail=None):
         super().__init__()
         self.labelled = labelled
         self.rounds = rounds
         self.training, self.test = corpora.split(labelled, "holdout")
+        self.test, self.scored = other_mail or self.test, other_mail or labelled
         self._directory = self.enter_context(public_directory())
         self._config = self._directory / "milterd.yaml"
         self._config.write_text("{}")  # The defaults, whatever this machine's own configuration says.

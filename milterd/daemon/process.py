@@ -19,21 +19,21 @@ Order = Config | Literal["stop", "retire"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _THREAD_STACK_BYTES = 2 << 20
+_libc = ctypes.CDLL(None)
 
 
 def set_limits() -> None:
     """Allow a descriptor for every SMTP session, and keep libmilter's many threads from reserving gigabytes."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536), hard))
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_ARENA_MAX, 1)
+    _libc.mallopt(_M_ARENA_MAX, 1)
     # Body chunks come and go at a high rate: handing their memory back each time costs a page fault per 4 KB.
-    libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
-    libc.mallopt(_M_TRIM_THRESHOLD, 8 << 20)
+    _libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+    _libc.mallopt(_M_TRIM_THRESHOLD, 8 << 20)
     attributes = ctypes.create_string_buffer(128)
-    libc.pthread_attr_init(attributes)
-    libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_THREAD_STACK_BYTES))
-    libc.pthread_setattr_default_np(attributes)
+    _libc.pthread_attr_init(attributes)
+    _libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_THREAD_STACK_BYTES))
+    _libc.pthread_setattr_default_np(attributes)
 
 
 def keep_to_core(core: int) -> None:
@@ -62,6 +62,7 @@ class Link:
 
     def report(self, state: Literal["alive", "stuck"] = "alive") -> None:
         self._pipe.send(state)
+        _libc.malloc_trim(0)  # What is freed between two reports is used again, and the rest goes back to the system.
 
     def wait(self, seconds: float = TICK_SECONDS) -> Order | None:
         order: Order | None = self._pipe.recv() if self._pipe.poll(seconds) else None
