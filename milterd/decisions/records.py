@@ -56,6 +56,15 @@ class Outcome(NamedTuple):
         return self.action in ("tag", "hold", "reject")
 
 
+class Delivery(NamedTuple):
+    """What one mailbox decided at delivery. This is a stored format, as Record is."""
+
+    mailbox: str
+    came_by: str
+    """The recipient that led to the mailbox, if that is known."""
+    outcome: Outcome
+
+
 class Record(msgspec.Struct, array_like=True, gc=False):
     """This is a stored format: add fields only at the end, with a default."""
 
@@ -90,6 +99,17 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     origin: str = ""
     """The client that a listed relay had the message from."""
     reply_to: str = ""
+    deliveries: tuple[Delivery, ...] = ()
+
+    @classmethod
+    def bare(cls, reference: str, delivery: Delivery) -> "Record":
+        """Make a record that only adds a delivery to the decision with this reference."""
+        action, reason, score, *_ = delivery.outcome
+        return cls(reference, "", "", "", "", [], "", "", action, reason, score, "", 0.0, deliveries=(delivery,))
+
+    @property
+    def is_bare(self) -> bool:
+        return not self.host
 
     @property
     def overall(self) -> Outcome:

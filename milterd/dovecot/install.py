@@ -13,7 +13,9 @@ from milterd.config_file import DEFAULT_PATH, read_config
 from milterd.dovecot.settings import GROUP, PROGRAMS, SCRIPTS, SOCKET, Settings, fitted_config, program_text, shipped
 from milterd.errors import MilterdError
 from milterd.mailboxes.dovecot import command, find_program, output_of
+from milterd.storage.files import write_file
 from milterd.storage.layout import Store
+from milterd.system.owner import as_owner
 from milterd.system.sockets import parse_socket
 
 _OUR_CONFIG = "conf.d/99-milterd.conf"
@@ -106,9 +108,10 @@ def install(config: Config, config_file: Path | None, dovecot_config: Path | Non
         if not isinstance(socket, str):
             raise MilterdError("spamd.socket is a TCP socket, which takes no reports", f"set it to unix:{SOCKET}")
         written = _write_wiring(undo, dovecot_config, str(Path(socket).absolute()), group)
-        if Path(config.store).is_dir():
-            _write(undo, Store(config.store).dovecot, "")
         needs_restart = _join_group(config, group) or wired.spamd != config.spamd
+        if Path(config.store).is_dir():
+            with as_owner(config.store):
+                write_file(Store(config.store).dovecot, b"")
         undo.pop_all()
     done = [f"Wrote {written}, and the scripts that it names."]
     if (

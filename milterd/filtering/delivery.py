@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from milterd.decisions.records import Outcome
+from milterd.decisions.records import Delivery, Outcome
 from milterd.errors import MilterdError
 from milterd.filtering.edits import TICKET_HEADER, our_headers
 from milterd.filtering.policy import Policy, Scan
@@ -45,6 +45,7 @@ class Ticket(msgspec.Struct, frozen=True, array_like=True):
 class Answer(NamedTuple):
     reference: str
     outcome: Outcome
+    delivery: Delivery
     rule: Rule | None
     text: str
     """This is what file-spam.sieve reads."""
@@ -108,4 +109,6 @@ def answer(policy: Policy, published: Published, question: bytes, login: str) ->
     headers = our_headers(config, outcome, ticket.scan, ticket.reference, reasons)
     change = "flag" if outcome.is_spam else "clear" if ticket.is_flag_ours else "keep"
     values = [headers.get(name, "") for name in ("X-Spam-Status", "X-Spam-Score", "X-Spam-Level", "X-Milterd")]
-    return Answer(ticket.reference, outcome, rule, "|".join([change, *values, "subject" * config.tag_subject, ""]))
+    text = "|".join([change, *values, "subject" * config.tag_subject, ""])
+    delivery = Delivery(mailbox.address, ways[0].address if len(ways) == 1 else "", outcome)
+    return Answer(ticket.reference, outcome, delivery, rule, text)

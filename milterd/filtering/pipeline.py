@@ -124,6 +124,7 @@ class Pipeline:
     def answer(self, question: bytes, login: str, limit: TimeLimit) -> delivery.Answer:
         """Decide for the mailbox into which Dovecot is delivering. Raises MilterdError or TimeoutError."""
         answer = self.scanning.call(limit, delivery.answer, self.policy, self.published, question, login)
+        self.recorder.add(Record.bare(answer.reference, answer.delivery))
         if answer.rule:
             self.recorder.add_match(answer.rule)
         verdict = "spam" if answer.outcome.is_spam else "not spam"

@@ -67,7 +67,7 @@ class Recorder:
             batch += [self._queue.get() for _ in range(self._queue.qsize())]
             records = [item for item in batch if isinstance(item, Record)]
             self._keep(records, _activity_in(batch) if len(records) < len(batch) else None)
-            self._log(records)
+            self._log([record for record in records if not record.is_bare])
             if None in batch:
                 return
             time.sleep(GATHER_SECONDS)  # A lone message is logged at once, and a rush in batches.

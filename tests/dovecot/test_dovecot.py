@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from milterd.samples.reports import Rank
 from scripts.write_report_sieve import report_script
 from tests.made_up import case, compose
 from tests.rigs.dovecot import Dovecot, ReportingDovecot
-from tests.rigs.machine import CHECKOUT, need_program, nobodys_directory, output_of
+from tests.rigs.machine import CHECKOUT, need_program, nobodys_directory, output_of, public_directory
 
 SECOND_JUNK = "namespace inbox {\n  mailbox Quatsch {\n    special_use = \\Junk\n  }\n}\n"
 
@@ -155,6 +156,13 @@ def test_the_socket_is_added_to_milterds_settings_and_a_failure_changes_nothing(
     with Dovecot() as dovecot:
         assert any("Restart milterd" in line for line in install(config, settings, dovecot.config))
     assert read_config(settings).spamd == SpamdConfig("unix:/run/milterd/spamd.sock", "mail")
+
+
+def test_the_file_that_marks_the_wiring_belongs_to_the_stores_owner(site):
+    with public_directory() as folder:
+        store = nobodys_directory(folder / "store")
+        with ReportingDovecot(SimpleNamespace(store=store, spamd=site.spamd, group="nogroup")):
+            assert (store / "dovecot").owner() == "nobody"
 
 
 def test_delivery_into_junk_is_no_label(site, dovecot):
