@@ -1,6 +1,7 @@
 """`milterd report`."""
 
 import time
+from dataclasses import replace
 
 import click
 
@@ -10,6 +11,7 @@ from milterd.decisions import history
 from milterd.decisions.report import ACTIONS, Report, read_report
 from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope
+from milterd.senders.aliases import addresses_of
 from milterd.storage.site import Site
 from milterd.text import counted, local_time
 
@@ -49,5 +51,7 @@ def report(config: Config, since: float, names: tuple[str, ...], as_json: bool) 
         raise MilterdError("--since lies in the future", "give a past date, or an age such as 7d")
     history.hand_over_records(site)
     with site.database.reading() as connection:
+        aliases = [alias for name in scope.names for alias in addresses_of(connection, name)]
+        scope = replace(scope, names=tuple(dict.fromkeys((*scope.names, *aliases))))
         found = read_report(connection, max(since, now - config.decisions.keep_days * 86400), scope)
     (say_json if as_json else _say_report)(found)

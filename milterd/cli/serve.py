@@ -40,7 +40,9 @@ def serve(
             milter = replace(
                 config.milter, socket=socket or config.milter.socket, workers=workers or config.milter.workers
             )
-            return replace(config, milter=milter, database=None if demo else config.database)
+            if demo:  # A trial uses neither the site's database nor its resolver.
+                config = replace(config, database=None, policy=replace(config.policy, tag_forgeries=False))
+            return replace(config, milter=milter)
 
         start_logging()
         with as_owner(read_config().store):

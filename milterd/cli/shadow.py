@@ -32,3 +32,5 @@ def shadow(config: Config, limit: int, as_json: bool) -> None:
         if records:
             say("Where they disagree, newest first, with what milterd would have done.")
             say_records(records)
+        elif not config.policy.shadow:
+            say("Disagreements are listed only for mail that came with policy.shadow set.")

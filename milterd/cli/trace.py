@@ -9,6 +9,7 @@ from milterd.cli.common import json_option, say_json, say_table, site_options
 from milterd.config import Config
 from milterd.decisions import history
 from milterd.decisions.adjustments import Adjustment
+from milterd.decisions.deliveries import final_outcomes
 from milterd.decisions.records import Outcome, Record
 from milterd.errors import MilterdError
 from milterd.senders.aliases import addresses_of
@@ -32,10 +33,12 @@ def record_fields(record: Record) -> dict[str, object]:
             "score": outcome.score,
             "adjustments": _adjustment_fields(outcome.adjustments),
         }
-        for recipient, outcome in record.outcome_by_recipient().items()
+        for recipient, outcome in final_outcomes(record).items()
     }
     nested = {"outcomes": outcomes, "adjustments": _adjustment_fields(record.adjustments)}
-    return {"time": record.time, **msgspec.structs.asdict(record), **nested}
+    fields = msgspec.structs.asdict(record)
+    del fields["deliveries"]  # The outcomes have them.
+    return {"time": record.time, **fields, **nested}
 
 
 def _wording(outcome: Outcome) -> str:
@@ -49,7 +52,7 @@ def _wording(outcome: Outcome) -> str:
 def _rows(record: Record) -> Iterator[Sequence[object]]:
     """Yield a row for each outcome that the message had, with the recipients who had it."""
     groups: dict[tuple[str, float | None], list[str]] = {}
-    for recipient, outcome in record.outcome_by_recipient().items():
+    for recipient, outcome in final_outcomes(record).items():
         groups.setdefault((_wording(outcome), outcome.score), []).append(recipient)
     for (wording, score), recipients in (groups or {(_wording(record.overall), record.score): []}).items():
         yield (
@@ -77,6 +80,8 @@ def trace(config: Config, term: str, limit: int, as_json: bool) -> None:
     TERM is a whole queue ID, address, @domain, login, client address or Message-ID, or the reference from X-Milterd
     or a rejection. A user's address also finds the mail to each alias from which they have moved a message.
     """
+    if term.strip().startswith(("@*", "*@")):
+        raise MilterdError("trace takes no wildcard", "give one whole domain, as in @mail.example.com")
     site = Site.existing(config)
     history.hand_over_records(site)
     with site.database.reading() as connection:

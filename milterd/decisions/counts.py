@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from milterd.decisions.deliveries import final_outcomes
 from milterd.decisions.records import Outcome, Record
 from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, WHOLE_SITE, Scope, canonical, domain_of
 from milterd.storage.database import metadata, storable
@@ -103,7 +104,7 @@ def _rows(record: Record) -> Iterator[tuple[str, int, Kind]]:
         yield "", 0, kind_of(record, record.overall)
         return
     kinds: dict[str, list[Kind]] = {}
-    for recipient, outcome in record.outcome_by_recipient().items():
+    for recipient, outcome in final_outcomes(record).items():
         kind = kind_of(record, outcome)
         for name in _names(recipient):
             kinds.setdefault(name, []).append(kind)
@@ -112,14 +113,17 @@ def _rows(record: Record) -> Iterator[tuple[str, int, Kind]]:
         yield name, shared, own[0] if len(own) == 1 else strictest(own)
 
 
-def add_counts(connection: sa.Connection, records: Iterable[Record]) -> None:
+def add_counts(connection: sa.Connection, records: Iterable[Record], times: int = 1) -> None:
+    """With `times` at -1, take back what these records added."""
     added: Counter[tuple[int, str, int, Kind]] = Counter()
     for record in records:
         start = quarter_of(record.time)
         added.update([(start, *row) for row in _rows(record)])
     if added:
         statement = _ADD if connection.dialect.name == "sqlite" else _ADD.replace("?", "%s")
-        connection.exec_driver_sql(statement, [(*key, *kind, messages) for (*key, kind), messages in added.items()])
+        connection.exec_driver_sql(
+            statement, [(*key, *kind, times * messages) for (*key, kind), messages in added.items()]
+        )
 
 
 def _quarters(connection: sa.Connection, since: float, until: float) -> range:
@@ -144,7 +148,9 @@ def counts(
     found, seen = Counter[Kind](), dict[int, Kind]()
     # Naming each quarter lets the database go straight to the rows of these recipients, past those of all others.
     for at in range(0, len(quarters), 1000):
-        wanted = query.where(table.c.start.in_(quarters[at : at + 1000]), table.c.recipient.in_(names))
+        wanted = query.where(
+            table.c.start.in_(quarters[at : at + 1000]), table.c.recipient.in_(names), table.c.messages > 0
+        )
         for number, messages, *fields in connection.execute(wanted):
             kind = Kind(*fields)
             if number:

@@ -4,14 +4,16 @@ import socket
 import sys
 import time
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, groupby
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from milterd.decisions import PROBE_QUEUE_ID, corrected, counts
+from milterd.decisions.deliveries import final_outcomes, joined
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record, is_reference
 from milterd.mail.addresses import canonical, domain_of, ip_address_of, mailbox_of
 from milterd.storage.clock import proven_time
@@ -59,7 +61,8 @@ def _client_term(client: str) -> str:
 
 
 def _terms(record: Record) -> set[str]:
-    addresses = map(_address_terms, {record.sender, record.author, record.login, *record.recipients})
+    mailboxes = [delivery.mailbox for delivery in record.deliveries]
+    addresses = map(_address_terms, {record.sender, record.author, record.login, *record.recipients, *mailboxes})
     names = (record.queue_id.lower(), record.message_id.lower(), *map(_client_term, (record.client, record.origin)))
     return {*names, *chain.from_iterable(addresses)} - {"", "@"}
 
@@ -75,24 +78,51 @@ def _disagrees(record: Record) -> bool:
     return record.other_filter != any(outcome.action != "pass" for outcome in record.outcomes or [record.overall])
 
 
+def _counted(records: Iterable[Record]) -> list[Record]:
+    return [record for record in records if record.queue_id != PROBE_QUEUE_ID and not record.is_bare]
+
+
 def _index(site: Site, connection: sa.Connection, records: dict[int, Record]) -> None:
     found = [key for number, record in records.items() for key in _keys(number, _terms(record))]
     site.database.insert_many(connection, keys, sorted(found))
-    counts.add_counts(connection, [record for record in records.values() if record.queue_id != PROBE_QUEUE_ID])
+    counts.add_counts(connection, _counted(records.values()))
+
+
+def _stored_among(connection: sa.Connection, numbers: Collection[int]) -> list[int]:
+    """Asking for a range is quickest, but a delivery may come days after its decision, so each hour has its own."""
+    found: list[int] = []
+    for _, group in groupby(sorted(numbers), lambda number: number // _HOUR):
+        own = list(group)
+        stored = connection.scalars(sa.select(decisions.c.id).where(decisions.c.id.between(own[0], own[-1])))
+        found += (number for number in stored if number in numbers)
+    return found
+
+
+def _take_out(connection: sa.Connection, number: int, is_indexed: bool) -> Record:
+    """Remove a stored decision with its keys and counts, so that it can be stored anew."""
+    record = decode(connection.scalars(_NEWEST_FIRST.where(decisions.c.id == number)).one())
+    connection.execute(decisions.delete().where(decisions.c.id == number))
+    if is_indexed:
+        own = [key for key, _ in _keys(number, _terms(record))]
+        connection.execute(keys.delete().where(keys.c.key.in_(own), keys.c.decision == number))
+        counts.add_counts(connection, _counted([record]), -1)
+    return record
 
 
 def add_records(site: Site, records: Sequence[Record]) -> None:
-    """Store records, ignoring those that are there already."""
-    fresh = {int(record.reference, 16): record for record in records}
+    """Store records, each joined with any that has its reference. Giving one again changes nothing."""
+    fresh: dict[int, Record] = {}
+    for record in records:
+        number = int(record.reference, 16)
+        fresh[number] = joined(fresh[number], record) if number in fresh else record
     if not fresh:
         return
-    stored = sa.select(decisions.c.id).where(decisions.c.id.between(min(fresh), max(fresh)))
     with site.database.writing() as connection:
-        for known in connection.scalars(stored):
-            fresh.pop(known, None)
+        unindexed = _UNINDEXED.get(connection)
+        for number in _stored_among(connection, fresh):
+            fresh[number] = joined(_take_out(connection, number, number > unindexed), fresh[number])
         rows = [(number, _disagrees(record), _encode(record)) for number, record in fresh.items()]
         site.database.insert_many(connection, decisions, rows)
-        unindexed = _UNINDEXED.get(connection)
         _index(site, connection, {number: record for number, record in fresh.items() if number > unindexed})
 
 
@@ -181,12 +211,12 @@ def recent_records(site: Site) -> list[Record]:
 
 def _without(record: Record, mailbox: str) -> Record | None:
     """Return what the record says of other people's mail, if anything."""
-    kept = {to: outcome for to, outcome in record.outcome_by_recipient().items() if mailbox_of(to) != mailbox}
+    kept = {to: outcome for to, outcome in final_outcomes(record).items() if mailbox_of(to) != mailbox}
     if not kept or mailbox in map(mailbox_of, (record.sender, record.author, record.login)):
         return None
     adjustments = tuple(one for one in record.adjustments if mailbox_of(one.recipient) != mailbox)
-    outcomes = list(kept.values()) if record.outcomes else []
-    return msgspec.structs.replace(record, recipients=list(kept), outcomes=outcomes, adjustments=adjustments)
+    outcomes = list(kept.values()) if record.outcomes or record.deliveries else []
+    return replace(record, recipients=list(kept), outcomes=outcomes, adjustments=adjustments, deliveries=())
 
 
 def erase_decisions(connection: sa.Connection, address: str) -> int:

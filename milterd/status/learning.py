@@ -19,15 +19,15 @@ def model_notes(manifest: Manifest, counts: Counts) -> Iterator[Note]:
     elif manifest.tags_only:
         learned = f", adjusted by {counted(taught, 'sample')}," if (taught := manifest.spam + manifest.ham) else ""
         yield Note(
-            f"the starter model{learned} is in use: it only tags, and leaves another filter's headers in place",
+            f"the starter model{learned} is in use: it only tags",
             f"`milterd train` with {MIN_SAMPLES} or more samples of each class gives the site its own",
         )
     elif manifest.origin == "import" and not manifest.scale.distinct_ham:
         yield Note("the imported model only tags, since its risk is not known", "`milterd train` builds the site's own")
     elif not manifest.scale.can_enforce:
         yield Note(
-            f"the model rests on {manifest.scale.distinct_ham:,} distinct ham samples",
-            f"below {MIN_HAM_TO_ENFORCE:,}, rejecting and holding fall back to tagging",
+            f"the model rests on {manifest.scale.distinct_ham:,} distinct ham samples, so it only tags",
+            f"to hold or reject, `milterd train` on {MIN_HAM_TO_ENFORCE:,} or more different good messages",
         )
     for advice in sample_advice(counts.spam, counts.ham):
         yield Note(advice.cause, advice.fix)

@@ -9,8 +9,9 @@ from milterd.config import DecisionsConfig
 from milterd.decisions import corrected, history
 from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.counts import counts
-from milterd.decisions.records import DECISION_OUTBOX, Outcome
-from milterd.mail.addresses import Scope
+from milterd.decisions.deliveries import final_outcomes
+from milterd.decisions.records import DECISION_OUTBOX, Delivery, Outcome, Record
+from milterd.mail.addresses import WHOLE_SITE, Scope
 from tests.decisions.support import record
 
 
@@ -124,3 +125,20 @@ def test_erasing_a_user_leaves_only_what_is_about_other_people(site):
         tables = (history.decisions, history.counts.table, corrected.table)
         assert "ann" not in str([connection.execute(table.select()).all() for table in tables]).lower()
     assert found(site, "cy@x.example") == ["Q1"] and found(site, "bob@example.com") == ["Q4"]
+
+
+@pytest.mark.parametrize("batches", [[[0, 1, 2]], [[0], [1], [2], [0, 1]], [[2], [1], [0]]])
+def test_what_mailboxes_decide_at_delivery_joins_the_decision_in_any_order(site, batches):
+    decision, passed = record(1, recipients=["team@x.example", "cy@x.example"]), Outcome("pass", "", 0.0)
+    answers = [Delivery("ann@x.example", "team@x.example", passed), Delivery("cy@x.example", "cy@x.example", passed)]
+    records = [decision, *(Record.bare(decision.reference, answer) for answer in answers)]
+    for batch in batches:
+        history.add_records(site, [records[at] for at in batch])
+
+    (stored,) = history.trace(site, "ann@x.example", 10)
+    assert stored.queue_id == "Q1" and list(final_outcomes(stored).values()) == [passed] * 3
+    with site.database.writing() as connection:
+        for scope in (WHOLE_SITE, Scope.of(["ann@x.example"]), Scope.of(["ann@x.example", "team@x.example"])):
+            assert counts(connection, scope=scope) == {("pass", "", "", 0): 1}
+        history.erase_decisions(connection, "ann@x.example")
+        assert b"ann" not in connection.scalar(sa.select(history.decisions.c.record))

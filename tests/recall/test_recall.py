@@ -157,3 +157,14 @@ def test_a_move_shows_trace_an_alias_and_the_report_a_mistake(office):
 
     wait_until(lambda: reference in office.daemon.run("trace", ED, check=False).stdout, "the alias")
     assert office.missed() == 1
+
+    wait_until(lambda: ED in office.daemon.run("senders", "list").stdout, "the rule")
+    later = office.deliver(HAM, ALIAS)  # Ed's new rule files it in Junk.
+
+    def outcomes():
+        (found,) = json_lines(office.daemon.run("trace", later, "--json").stdout)
+        return {recipient: outcome["action"] for recipient, outcome in found["outcomes"].items()}
+
+    wait_until(lambda: outcomes() == {ALIAS: "tag", ED: "tag"}, "the mailbox's outcome")
+    assert json.loads(office.daemon.run("report", "--for", ED, "--json").stdout)["missed_spam"]["messages"] == 1
+    assert "no wildcard" in office.daemon.run("trace", "@*.example.test", check=False).stderr
