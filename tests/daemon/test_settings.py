@@ -88,7 +88,7 @@ def test_shadow_mode_changes_nothing_and_reports_the_disagreements(trained_store
             reply = daemon.send(raw, queue_id=queue_id)
             assert (reply.action, [(edit.kind, edit.name) for edit in reply.edits]) == (
                 "accept",
-                [("add", "X-Milterd")],
+                [("insert", "X-Milterd")],
             )
         daemon.wait_for_log("^NEITHER: ")
         report = json.loads(daemon.run("shadow", "--json").stdout)
@@ -106,7 +106,7 @@ def test_only_outside_mail_for_a_trap_alone_is_learned(trained_store):
         daemon.send(made_up.GTUBE, recipients=[trap])
         daemon.send(made_up.message(True, 9004), recipients=[trap])
 
-        daemon.wait_for_log("label from spam-trap: spam, learned")
+        daemon.wait_for_log("correction from spam-trap: learned as spam")
         status = daemon.status()
 
     assert status["reporters"] == {"spam-trap": {"spam": 1, "ham": 0}}

@@ -121,7 +121,7 @@ def test_the_package_names_the_licence_of_each_library_and_has_a_changelog(packa
     assert len(bundled) > 20
     assert {name.lower() for name in bundled} <= listed
     assert "GNU GENERAL PUBLIC LICENSE" in notices
-    assert "Creative Commons Attribution-ShareAlike" in notices
+    assert "The Apache SpamAssassin public corpus" in notices
     assert gzip.decompress((doc / "changelog.gz").read_bytes()) == (CHECKOUT / "CHANGELOG.md").read_bytes()
     assert re.match(rb"milterd \([\d.]+\) ", gzip.decompress((doc / "changelog.Debian.gz").read_bytes()))
 

@@ -106,7 +106,7 @@ def test_the_daemon_notifies_systemd_and_stays_within_its_sandbox(manager, tmp_p
             assert [manager.next_state(), manager.next_state()] == ["RELOADING=1", "READY=1"]
             milter.run("learn", "--spam", made_up.case("00-base-spam"))
             milter.run("learn", "--ham", made_up.case("00-base-ham"))
-            milter.wait_for_log("using model", timeout=180)
+            milter.wait_for_log("published model", timeout=180)
             assert milter.stop() == 0
     trace = manager.trace.read_text(errors="replace")
     assert "STOPPING=1" in trace

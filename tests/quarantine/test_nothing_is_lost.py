@@ -78,7 +78,7 @@ def test_a_full_disk_loses_no_mail(trained_original, small_disk):
     store, filler = shutil.copytree(trained_original, small_disk / "store", symlinks=True), small_disk / "filler"
     with postfix_site(store) as (daemon, postfix), ThreadPoolExecutor(SENDERS) as pool:
         list(pool.map(partial(send_until_accepted, postfix), range(50)))
-        daemon.wait_until(lambda: (store / "held/bytes").exists(), "the daemon to have opened its database")
+        daemon.wait_until(lambda: held_by(daemon), "the first held mail to be in the database")
         subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k"], capture_output=True)
         list(pool.map(partial(send_until_accepted, postfix), range(50, MESSAGES)))
         daemon.wait_for_log("could not hold it: No space left on device")
