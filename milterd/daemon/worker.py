@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 30
 # An SMTP session that has only just begun has no message yet, so it is given a moment to start one.
-_QUIET_SECONDS = 1.0
+QUIET_SECONDS = 1.0
 
 
 def run_worker(
@@ -47,7 +47,7 @@ def run_worker(
     if spamd:
         spamd.stop_accepting()
     if order != "stop":
-        time.sleep(_QUIET_SECONDS)  # libmilter does not count a connection that it has accepted but not yet read.
+        time.sleep(QUIET_SECONDS)  # libmilter does not count a connection that it has accepted but not yet read.
     _drain(link, pipeline, milter)
     pipeline.recorder.close()
 
@@ -60,5 +60,5 @@ def _drain(link: Link, pipeline: Pipeline, milter: MilterServer) -> None:
         link.wait(0.05)  # No order matters now, but one left unread could hold up the supervisor.
         if pipeline.in_flight:
             quiet_since = time.monotonic()
-        elif not milter.has_connections or time.monotonic() - quiet_since > _QUIET_SECONDS:
+        elif not milter.has_connections or time.monotonic() - quiet_since > QUIET_SECONDS:
             return

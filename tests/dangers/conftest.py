@@ -3,10 +3,10 @@ import shutil
 import pytest
 
 from tests.dangers.site import MAIN_CF, POLICY, Site
-from tests.proof.zone import SETTINGS, zone
 from tests.rigs.daemon import Milterd
 from tests.rigs.dns import Dnsmasq
 from tests.rigs.postfix import Postfix
+from tests.senders.proof.zone import SETTINGS, zone
 
 
 @pytest.fixture(scope="package")

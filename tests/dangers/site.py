@@ -2,8 +2,8 @@
 
 from milterd.mail.authors import authors_of
 from milterd.mail.headers import split_headers
-from tests.proof.zone import OTHER_CLIENT, RELAY
 from tests.rigs.mail import HAM
+from tests.senders.proof.zone import OTHER_CLIENT, RELAY
 from tests.senders.support import header, mail_from, reason
 
 ANN, STRICT = "ann@example.test", "strict@example.test"

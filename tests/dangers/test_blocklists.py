@@ -11,7 +11,7 @@ from milterd.mail.envelope import Envelope
 from milterd.storage.layout import Store
 from milterd.system.threads import TimeLimit
 from tests.dangers.site import letter
-from tests.proof.zone import LISTED_CLIENT, OTHER_CLIENT, RELAY
+from tests.senders.proof.zone import LISTED_CLIENT, OTHER_CLIENT, RELAY
 
 KIM = "kim@far.example"
 

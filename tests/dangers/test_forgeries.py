@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 
 from tests.dangers.site import ANN, STRICT, Site, flagged_for, letter
-from tests.proof.zone import BRANDS, GOOD_CLIENT, LISTED_CLIENT, OTHER_CLIENT, RELAY
 from tests.rigs.daemon import Milterd
 from tests.rigs.dns import signed, slow_resolver
 from tests.rigs.mail import is_tagged
 from tests.rigs.postfix import Postfix
+from tests.senders.proof.zone import BRANDS, GOOD_CLIENT, LISTED_CLIENT, OTHER_CLIENT, RELAY
 
 BANK = "alerts@bank.example"
 FOOTER = b"-- \nA footer that was added on the way.\n"

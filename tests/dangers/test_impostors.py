@@ -6,8 +6,8 @@ import pytest
 
 from milterd.dangers.lookalikes import imitates, odd_letters, readable
 from tests.dangers.site import letter
-from tests.proof.zone import GOOD_CLIENT
 from tests.rigs.dns import signed
+from tests.senders.proof.zone import GOOD_CLIENT
 
 FREE = "desk@evil.example"
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from milterd.corrections.correction import MAX_WAITING
+from milterd.daemon.worker import QUIET_SECONDS
 from milterd.milter.client import Mail
 from milterd.samples.reports import Rank
 from milterd.spamd import server
@@ -153,7 +154,7 @@ def test_a_request_under_way_is_answered_when_the_daemon_stops(tmp_path):
         site.ask(request("PING"))  # Connections are taken in order, so the worker has the first.
         site.signal(signal.SIGTERM)
         site.wait_for_log("stopping")
-        time.sleep(1.5)  # Longer than a worker with nothing in flight would stay.
+        time.sleep(1.5 * QUIET_SECONDS)  # Longer than a worker with nothing in flight would stay.
         connection.sendall(raw[-5:])
 
         assert b"Spam: True ; 50.0 / 5.0" in read_reply(connection)

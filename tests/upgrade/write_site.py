@@ -76,7 +76,7 @@ def use(daemon, listener, folder):
     for command, held_id in zip(("release", "confirm", "delete"), others, strict=False):
         daemon.run("quarantine", command, held_id)
     daemon.run("train")
-    time.sleep(2)  # The daemon writes its decisions within a second.
+    daemon.wait_until(lambda: "made-up-9014" in daemon.run("trace", ANN, "--json", check=False), "the decisions")
     status = json.loads(daemon.run("status", "--json"))
     return {
         "partly_released": partly,

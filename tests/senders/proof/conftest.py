@@ -1,7 +1,7 @@
 import pytest
 
-from tests.proof.zone import SETTINGS, zone
 from tests.rigs.dns import Dnsmasq
+from tests.senders.proof.zone import SETTINGS, zone
 
 
 @pytest.fixture(scope="package")

@@ -19,10 +19,10 @@ from milterd.senders.relayed import Origin
 from milterd.senders.resolver import MAX_SECONDS, resolver_for
 from milterd.senders.verification import Claim, verify
 from milterd.system.threads import TimeLimit
-from tests.proof.zone import GOOD_CLIENT, OTHER_CLIENT, zone
 from tests.rigs.dns import Dnsmasq, signed
 from tests.rigs.machine import LOOPBACK, wait_until
 from tests.rigs.mail import HAM
+from tests.senders.proof.zone import GOOD_CLIENT, OTHER_CLIENT, zone
 from tests.senders.support import mail_from
 
 BANK = mail_from("The Bank <alerts@bank.example>", HAM)
