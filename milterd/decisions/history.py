@@ -34,7 +34,8 @@ decisions = sa.Table(
     sa.Column("id", Serial, primary_key=True, autoincrement=False),
     sa.Column("disagrees", sa.Boolean, nullable=False),
     sa.Column("record", sa.LargeBinary, nullable=False),
-    sa.Index("disagreements", "id", sqlite_where=sa.text("disagrees = 1"), postgresql_where=sa.text("disagrees")),
+    # Its migration makes this index partial. Saying so here would have every site load PostgreSQL's dialect.
+    sa.Index("disagreements", "id"),
 )
 # A key is the hour, then the hash of a search term. New keys so land on a few pages, and old ones go as a range.
 keys = sa.Table(
