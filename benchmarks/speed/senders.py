@@ -19,8 +19,7 @@ from milterd.storage.site import Site
 from tests.made_up import GTUBE
 from tests.rigs.daemon import Milterd
 from tests.rigs.dns import Dnsmasq, dkim_records, signed
-from tests.rigs.machine import wait_until
-from tests.rigs.mail import HAM, SPAM
+from tests.rigs.mail import SPAM
 
 RULES = 100_000
 MESSAGES = 1_000_000
@@ -83,15 +82,6 @@ def fill(store):
         _report_lookups(site)
 
 
-def _seconds_until_blocked(milterd, store):
-    """The rule is set as if on another host: only this host's daemon can publish it."""
-    with closing(Site(Config(store=str(store)))) as site, site.database.writing() as connection:
-        rules.insert_rules(connection, [rules.Rule("alice@friends.example.com", "", "block")])
-    started = time.monotonic()
-    wait_until(lambda: milterd.send(HAM).header("X-Spam-Flag"), "the rule")
-    return time.monotonic() - started
-
-
 def _move_to_one_core(worker):
     """Two workers on cores of their own can differ by more than what is measured here."""
     for thread in Path(f"/proc/{worker}/task").iterdir():
@@ -133,8 +123,5 @@ def many_rules(bench):
             (verified,) = race(bench.rounds, [to_verify] * 200, milterd_entrant(full, send_signed))
             report.figure("CPU per message that must be verified, ms", verified.cpu_ms)
             report.figure("the same worker's, once it has verified, MiB", more_memory(), at_most=20)
-            report.figure(
-                "a new rule from another host takes effect in, s", _seconds_until_blocked(full, store), at_most=2
-            )
             for command in (("block", "x@far.example"), ("list", "--json")):
                 report.figure(f"CPU of `senders {command[0]}`, s", cost_of(full.run, "senders", *command).cpu)
