@@ -109,7 +109,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def is_bare(self) -> bool:
-        return not self.host
+        return bool(self.deliveries) and not self.host
 
     @property
     def overall(self) -> Outcome:
