@@ -8,7 +8,7 @@ from milterd.mail.disguise import plain_text, plain_words
 
 HEAD_CHARACTERS = 4000
 TAIL_CHARACTERS = 1000
-_SLICE = 1000
+_SLICE, _LONGEST_WORD = 1000, 200
 _MIN_SLICES, _MAX_SLICES = 6, 250  # From each end. The least is read even when the budget is used up.
 _FILLER_WORDS = 8  # A slice that brings fewer new words than this is filler.
 
@@ -16,6 +16,7 @@ _ARMOURED = re.compile(r"-----BEGIN PGP (?!SIGNED).*?(?:-----END PGP|\Z)", re.DO
 # Only what is long enough to be encoded goes, with the short last line and the checksum, so no word can hide here.
 _ARMOUR = re.compile(r"(?<!\S)(?:[A-Za-z0-9+/]{60,80}+[\s>]++)+(?:[A-Za-z0-9+/]++={0,2}[\s>]++)?(?:=\S{4})?")
 _MAX_ARMOURED = 20
+_SPACE = re.compile(r"\s")
 
 
 def _without_armour(text: str) -> str:
@@ -24,7 +25,9 @@ def _without_armour(text: str) -> str:
 
 
 def _word_edge(text: str, position: int) -> int:
-    return text.find(" ", position, position + 40) + 1 or position if position else 0
+    """A link that was cut in two would name another host."""
+    found = position and _SPACE.search(text, position, position + _LONGEST_WORD)
+    return found.end() if found else position
 
 
 class _Slices:

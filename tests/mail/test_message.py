@@ -157,3 +157,12 @@ def test_html_may_name_its_own_charset():
     assert (
         read_message(b"Content-Type: text/html\n\n" + "<meta charset=koi8-r>привет".encode("koi8-r")).text == "привет"
     )
+
+
+@pytest.mark.parametrize("offset", range(0, 60, 7))
+def test_a_link_in_a_long_text_keeps_its_host_wherever_it_lies(offset):
+    words = [f"word{number}" for number in range(1000)]
+    text = " ".join(words)[: 950 + offset] + f"\nhttps://lists.example.org/{'x' * 60}\n" + " ".join(words[::-1])
+    facts = read_outline(split_message(f"Subject: long\n\n{text}".encode())).facts
+
+    assert facts == ["link:lists.example.org"]
