@@ -27,8 +27,8 @@ class Body(Struct):
     """Of the links and images in HTML."""
     doubtful_texts: list[str] = []
     doubtful_targets: list[str] = []
-    sources: list[Page | str] = []
-    """The pages and plain texts that all this comes from."""
+    sources: list[tuple[bool, str]] = []
+    """The texts that all this comes from, each after whether it is a page."""
 
     def is_blank(self) -> bool:
         return not (self.targets or self.doubtful_texts) and all(text.isspace() or not text for text in self.texts)
@@ -101,29 +101,29 @@ class _Reader:
                 body.doubtful_targets += _ADDRESS_IN_CODE.findall(text)
             return
         body.texts.append(text or footer)
-        body.sources.append(text or footer)
+        body.sources.append((False, text or footer))
 
     def _read_page(self, html: str, body: Body, with_comments: bool = True) -> Body:
         page = Page(html, self._budget)
         text, doubtful = page.text()
         body.texts.append(text)
-        body.sources.append(page)
+        body.sources.append((True, html))
         if doubtful:
             body.doubtful_texts.append(doubtful)
-        for link in page.links:
-            (body.targets if link.sight == SHOWN else body.doubtful_targets).append(link.target)
-        for picture in page.pictures:
-            (body.targets if picture.sight == SHOWN else body.doubtful_targets).append(picture.source)
+        for _, target, sight in page.links:
+            (body.targets if sight == SHOWN else body.doubtful_targets).append(target)
+        for source, _, sight in page.pictures.values():
+            (body.targets if sight == SHOWN else body.doubtful_targets).append(source)
         # Most programs show the labels in place of images at first, so a message can be made of them alone.
-        labels = " ".join([picture.label for picture in page.pictures])
+        labels = " ".join([label for _, label, _ in page.pictures.values()])
         if len(labels) - len(page.pictures) > len(text) - text.count(" ") and labels.strip():
             body.doubtful_texts.append(labels)
         if page.hides_more_words_than(_HIDDEN_WORDS):
             self._signs.add("hidden-text")
         if not page.is_complete and len(text.split(maxsplit=_ENOUGH_WORDS)) <= _ENOUGH_WORDS:
             self._signs.add("too-complex")
-        if with_comments and (markup := page.for_outlook()):
-            for_outlook = self._read_page(markup, Body(), with_comments=False)
+        if with_comments and page.for_outlook:
+            for_outlook = self._read_page(page.for_outlook, Body(), with_comments=False)
             body.add(for_outlook if body.is_blank() else for_outlook.in_doubt())
         return body
 
@@ -154,5 +154,6 @@ def read_body(outline: Outline, signs: set[str], budget: Budget) -> Body:
             body.add(aside)
     for part in outline.parts:
         if part.pdf_text or part.pdf_links:  # We cannot tell which of its text a viewer shows.
-            body.add(Body([], [], [part.pdf_text], list(part.pdf_links), [" ".join([part.pdf_text, *part.pdf_links])]))
+            source = (False, " ".join([part.pdf_text, *part.pdf_links]))
+            body.add(Body([], [], [part.pdf_text], list(part.pdf_links), [source]))
     return body

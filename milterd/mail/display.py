@@ -6,9 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urljoin
 
+from turbohtml import Text
+
 from milterd.mail.body import read_body
 from milterd.mail.budget import Budget
-from milterd.mail.html.page import BREAK, CELL, HALF_LINE, PARAGRAPH, Page
+from milterd.mail.html.elements import BLOCKS
+from milterd.mail.html.page import DOUBT, Page, text_in
 from milterd.mail.links import cleaned
 from milterd.mail.parts import Outline
 
@@ -21,7 +24,12 @@ _MAX_LINKS_READ = 5000
 _ADDRESS = re.compile(r"""\b(?:(?:https?|ftp)://|mailto:|(?<![@./-])www\.(?=\w))[^\s<>"]+""", re.IGNORECASE)
 _SCHEME = re.compile(r"[a-zA-Z][\w+.-]*:")
 _BRACKETS = {")": "(", "]": "[", "}": "{"}
-_GAP = re.compile(f"[ \t\n\f\r\xa0{CELL}{BREAK}{PARAGRAPH}{HALF_LINE}]+")
+# These stand at each end of a cell, a block, a paragraph and a line break. Python takes them for white space.
+_CELL, _BREAK, _PARAGRAPH, _HALF_LINE = "\x1c", "\x1d", "\x1e", "\x1f"
+_EDGES = {"td": _CELL, "th": _CELL, "br": _HALF_LINE}
+_EDGES |= dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6", "p", "pre", "blockquote"), _PARAGRAPH)
+_PREFORMATTED = "pre, textarea, xmp, listing, plaintext, [style*=pre-wrap i], [style*=pre-line i]"
+_GAP = re.compile("[ \t\n\f\r\xa0\x1c-\x1f]+")
 _BLANK_LINES = re.compile(r"\n{3,}")
 
 
@@ -62,44 +70,51 @@ def _links_in_text(text: str) -> Iterator[Link]:
         yield _link(address, address)
 
 
-def _pieces(page: Page) -> list[str]:
-    pieces = page.pieces.copy()
-    for picture in page.pictures:
-        if label := picture.label.strip():
-            pieces[picture.position] = f"[{label}]"
-    return pieces
-
-
 def _links_of_page(page: Page) -> Iterator[Link]:
-    pieces, base = _pieces(page), page.base
-    for link in page.links:
-        target = cleaned(link.target)
-        if base and not _SCHEME.match(target):
+    for element, written, _ in page.links:
+        target = cleaned(written)
+        if page.base and not _SCHEME.match(target):
             with suppress(ValueError):
-                target = urljoin(cleaned(base[:MAX_TARGET_CHARACTERS]), target)
+                target = urljoin(cleaned(page.base[:MAX_TARGET_CHARACTERS]), target)
         if target and not target.startswith("#"):
-            text = "" if link.is_form else "".join(pieces[link.start : link.end])
+            text = "" if element.attr("action") else text_in(element).replace(DOUBT, "")
             yield _link(target, text[: 50 * MAX_LINK_TEXT_CHARACTERS])
 
 
 def _gap(found: re.Match[str]) -> str:
     gap = found[0]
-    return "\n\n" if PARAGRAPH in gap else "\n" * (gap.count(HALF_LINE) // 2 + (BREAK in gap)) or " "
+    return "\n\n" if _PARAGRAPH in gap else "\n" * (gap.count(_HALF_LINE) // 2 + (_BREAK in gap)) or " "
 
 
-def _text_of_page(page: Page) -> str:
-    """Past the first MAX_TEXT_CHARACTERS words, which are more than is shown, the gaps are left as they are."""
-    return _GAP.sub(_gap, "".join(_pieces(page)), MAX_TEXT_CHARACTERS).strip()
+def _laid_out(page: Page) -> str:
+    """Write the line breaks and the labels of pictures into the page, and return its text."""
+    document = page.document
+    preformatted: set[object] = set(document.select(_PREFORMATTED))
+    for node in list(document.descendants) if preformatted else ():
+        if node.parent in preformatted:
+            preformatted.add(node)
+            if isinstance(node, Text):
+                node.data = node.data.replace("\n", 2 * _HALF_LINE)
+    for element, (_, label, _) in page.pictures.items():
+        if label.strip():
+            element.insert_after(Text(f"[{label.strip()}]"))
+    for block in list(document.iter_elements(BLOCKS)):
+        edge = _EDGES.get(block.tag, _BREAK)
+        block.insert(0, Text(edge))
+        block.append(Text(edge))
+    # Past the first MAX_TEXT_CHARACTERS words, which are more than is shown, the gaps are left as they are.
+    return _GAP.sub(_gap, _BREAK.join([document.text.replace(DOUBT, ""), *page.apart]), MAX_TEXT_CHARACTERS).strip()
 
 
 def display(outline: Outline) -> Display:
     """Text that may or may not show is included, since it may be why the message was taken for spam."""
     texts: list[str] = []
     links: dict[Link, None] = {}
-    for source in read_body(outline, set(), Budget()).sources:
-        if isinstance(source, Page):
-            texts.append(_text_of_page(source))
-            found = _links_of_page(source)
+    budget = Budget()
+    for is_page, source in read_body(outline, set(), Budget()).sources:
+        if is_page:
+            texts.append(_laid_out(page := Page(source, budget)))
+            found = _links_of_page(page)
         else:
             texts.append("\n".join([line.rstrip() for line in source.split("\n")]))
             found = _links_in_text(source)

@@ -2,7 +2,7 @@
 
 from turbohtml import Element, Namespace
 
-from milterd.mail.html.cascade import DRAWN, IN_DOUBT, Declaration, Declarations, declarations
+from milterd.mail.html.cascade import DRAWN, IN_DOUBT, Declarations, declarations
 from milterd.mail.html.syntax import lower
 from milterd.mail.html.values import HIDDEN, attribute_colour
 
@@ -16,7 +16,6 @@ _STYLES = {
     "display:table": "table tbody td tfoot th thead tr",
     "display:none": "datalist head iframe noembed noframes rp script style template title",
     "display:inline-block": "button marquee select textarea",
-    "white-space:pre": "listing plaintext pre textarea xmp",
     "color:linktext": "a",
     "color:black;background:buttonface;font-size:small": "button",
     "color:black;background:yellow": "mark",
@@ -33,7 +32,7 @@ _IN_DOUBT += "noembed noframes script style title"
 _HAS_BACKGROUND = ("body", "table", "tr", "td", "th", "marquee", "tbody", "thead", "tfoot")
 
 DEFAULTS: dict[str, Declarations] = dict.fromkeys(_IN_DOUBT.split(), IN_DOUBT)
-DEFAULTS |= dict.fromkeys(("iframe", "template"), (Declaration(True, DRAWN, HIDDEN),))
+DEFAULTS |= dict.fromkeys(("iframe", "template"), ((True, DRAWN, HIDDEN, True),))
 for _style, _names in _STYLES.items():
     DEFAULTS |= {name: DEFAULTS.get(name, ()) + declarations(_style) for name in _names.split()}
 BLOCKS = f"{_STYLES['display:block']} {_STYLES['display:table']}".split()

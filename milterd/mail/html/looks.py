@@ -1,40 +1,55 @@
 """Finds the few elements that could hide text, and works out styles only for those and for what surrounds them."""
 
-from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress, islice
 from typing import cast
 
-from turbohtml import Document, Element, Node
+from msgspec.structs import astuple
+from turbohtml import Document, Element, Node, XPath
 
-from milterd.mail.budget import Budget
+from milterd.mail.budget import Budget, TooComplexError
 from milterd.mail.caching import cached_large
-from milterd.mail.html.cascade import Declarations, declarations
+from milterd.mail.html.cascade import Declarations, declarations, name_of, winners
 from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, presentation
 from milterd.mail.html.sheet import Sheet
-from milterd.mail.html.style import Effects, Style, effects, inherit, may_hide
+from milterd.mail.html.style import MAY_HIDE, Style, inherit, may_hide
 from milterd.mail.html.syntax import masked, price
 
-_STEPS_PER_STYLE, _MAX_CACHED = 20, 30
+MAX_DEPTH = 400
+
+_STEPS_PER_STYLE = 20
 _SAFE_CHARACTERS = 20_000_000
+_FEW_STRINGS = 8
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
 _MAX_REOPENED = 16  # Where formatting goes on in the next block, the parser reopens so many, and a browser all.
-_UNKNOWN = effects("", declarations("all:unset"))
+_TOO_DEEP = XPath("/*" * MAX_DEPTH)  # A browser flattens what lies not much deeper.
+_STYLED_KINDS = ["font", "table", *[tag for tag, found in DEFAULTS.items() if any(it[1] != "display" for it in found)]]
 _MODERN, _QUIRKY = Style(), Style(table_colours=Style().colours)
 _SUSPECT_KINDS = [
-    tag for tag, found in DEFAULTS.items() if may_hide(it for it in found if it.value not in ("block", "table"))
+    tag for tag, found in DEFAULTS.items() if may_hide(it for it in found if it[2] not in ("block", "table"))
 ]
 
 
 @cached_large
-def _read_style(style: str) -> tuple[Declarations, bool]:
-    found = declarations(masked(style, is_sheet=False))
-    return found, may_hide(found)
+def _read_style(style: str) -> Declarations:
+    return declarations(masked(style, is_sheet=False))
+
+
+@cached_large
+def _is_suspect(piece: str) -> bool:
+    """A piece is what lies between two semicolons. If a string or a comment runs on, it could be part of anything."""
+    name = piece.partition(":")[0]
+    if name_of(name) not in MAY_HIDE and "/" not in name and "\\" not in name:
+        return False
+    text = masked(piece + ";", is_sheet=False)
+    return text[-1] != ";" or may_hide(declarations(text[:-1]))
 
 
 def _size(document: Document, length: int, budget: Budget) -> int:
     """Pay for a page's elements and for the length of their attributes, and return the price."""
     before = budget.left
     budget.spend((elements := int(cast(float, document.xpath("count(//*)")))) + length // 200)
+    if elements >= MAX_DEPTH and _TOO_DEEP(document):
+        raise TooComplexError
     if elements * length > _SAFE_CHARACTERS:  # Each time that an element is reopened, its attributes come again.
         for element in document.iter_elements(_FORMATTING):
             budget.spend(sum([20 + len(element.attr(name) or "") for name in element.attrs]) // 100)
@@ -48,8 +63,15 @@ def _misplaced(document: Document) -> set[Node | None]:
     for element in formatting if len(formatting) > 2 * _MAX_REOPENED else ():
         depths[element] = depths.get(element.parent, 0) + 1
     deep = {element for element, depth in depths.items() if depth >= _MAX_REOPENED}
+    if next(document.iter_elements("select"), None) is None:
+        return deep
     # Browsers differ on whether a table ends a select that is still open.
     return deep | {table.parent for table in document.select("td select ~ table")}
+
+
+def _may_have_text(element: Element) -> bool:
+    strings = list(islice(element.strings, _FEW_STRINGS))
+    return len(strings) == _FEW_STRINGS or bool("".join(strings).strip())
 
 
 class Looks:
@@ -57,35 +79,40 @@ class Looks:
         """Raises TooComplexError if the page's styles do not fit the budget."""
         self.sheet = sheet = Sheet(document, _size(document, length, budget), budget)
         self._budget = budget
-        self._styles: dict[object, Style] = {document: _QUIRKY if is_quirky else _MODERN}
+        self._top = _QUIRKY if is_quirky else _MODERN
+        self._around: dict[object, Style] = {document: self._top}
         self._known: dict[object, Style] = {}
         self._misplaced = _misplaced(document)
-        styled = document.select("[style]")
-        styles = [element.attr("style") or "" for element in styled]
-        if styles:
-            listed = ";".join(set(styles)).split(";")
-            budget.spend(len(listed) // 2 + price(";".join(set(listed))))
-        hinted = document.select(PRESENTATIONAL)
+        styled, hinted = document.select("[style]"), document.select(PRESENTATIONAL)
         self._hints = dict(zip(hinted, map(presentation, hinted), strict=True))
+        styles = [element.attr("style") or "" for element in styled]
         styles += self._hints.values()
-        budget.spend(4 * len(set(styles)))
+        distinct = set(styles)
+        pieces = set(listed := ";".join(distinct).split(";"))
+        budget.spend(4 * len(distinct) + len(listed) // 2 + price(";".join(pieces)))
+        if found := set(filter(_is_suspect, pieces)):
+            found = {style for style in distinct if not found.isdisjoint(style.split(";"))}
         hiding = {number for number, found in enumerate(sheet.rules) if may_hide(found)}
         self.suspects = {
-            *[element for element, style in zip(styled + hinted, styles, strict=True) if _read_style(style)[1]],
+            *compress(styled + hinted, map(found.__contains__, styles)),
             *[element for element, rules in sheet.matched.items() if not hiding.isdisjoint(rules)],
             *document.iter_elements(_SUSPECT_KINDS),
             *self._misplaced,
         }
         """Inside an element whose style is plain, only these can have one that is not."""
+        self.styled = {*styled, *hinted, *sheet.matched, *document.iter_elements(_STYLED_KINDS), *self.suspects}
+        """The others have their parent's style."""
 
     def style_around(self, element: Element) -> Style:
-        """Work out the parent's style, where it was not needed until now."""
+        """Work out the style of a plain parent. Its colours and size matter only to text."""
+        if not _may_have_text(element):
+            return self._top
         unknown, ancestor = [], cast(Element, element.parent)
-        while not (style := self._styles.get(ancestor)):
+        while not (style := self._around.get(ancestor)):
             unknown.append(ancestor)
             ancestor = cast(Element, ancestor.parent)
         for ancestor in reversed(unknown):
-            style = self.style(ancestor, style)
+            style = self._around[ancestor] = self.style(ancestor, style) if ancestor in self.styled else style
         return style
 
     def style(self, element: Element, parent: Style) -> Style:
@@ -93,18 +120,14 @@ class Looks:
         if tag == "a" and element.attr("href") is None:
             tag = "span"
         hints = self._hints.get(element) or (presentation(element) if tag == "font" else "")
-        inline = element.attr("style") or ""
-        key = (parent, tag, hints, inline, *rules)
-        style = inherit(parent, _UNKNOWN) if element in self._misplaced else self._known.get(key)
-        if not style:
-            style = self._known[key] = inherit(parent, self._effects(tag, hints, inline, rules))
-        self._styles[element] = style
-        return style
-
-    def _effects(self, tag: str, hints: str, inline: str, rules: Sequence[int]) -> Effects:
-        declared = DEFAULTS.get(tag, ()) + _read_style(hints)[0]
-        declared += (*chain.from_iterable(map(self.sheet.rules.__getitem__, rules)), *_read_style(inline)[0])
+        inline = "all:unset" if element in self._misplaced else element.attr("style") or ""
+        if style := self._known.get(key := (parent, tag, hints, inline, *rules)):
+            return style
+        declared = [*DEFAULTS.get(tag, ()), *_read_style(hints)]
+        if rules:
+            declared += chain.from_iterable(map(self.sheet.rules.__getitem__, rules))
+        declared += _read_style(inline)
         self._budget.spend(_STEPS_PER_STYLE + len(declared))
-        # Only short lists are worth their room in the cache.
-        read = effects if len(declared) <= _MAX_CACHED else effects.__wrapped__
-        return read(tag if tag in ("html", "body", "table") else "", declared)
+        style = inherit(parent, tag, winners(declared))
+        style = self._known[key] = self._known.setdefault(astuple(style), style)  # Equal styles share their children's.
+        return style

@@ -1,10 +1,13 @@
-"""A page's text and links, each with how visible it is."""
+"""A page's text and links, each with how visible it is.
+
+Python visits only what lies in a suspect element: it takes hidden text out of the tree, and marks doubtful text.
+turbohtml then collects all that is left.
+"""
 
 import re
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any
 
-import msgspec
 import turbohtml
 from turbohtml import Comment, Element, Text
 
@@ -15,14 +18,12 @@ from milterd.mail.html.style import Style
 from milterd.mail.html.syntax import lower
 from milterd.mail.html.values import DOUBTFUL, SHOWN
 
-CELL, BREAK, PARAGRAPH, HALF_LINE = "\x1c", "\x1d", "\x1e", "\x1f"
-"""These stand at each end of a cell, a block, a paragraph and a line break. Python takes them for white space."""
-_EDGES = dict.fromkeys(BLOCKS, BREAK) | {"td": CELL, "th": CELL, "br": HALF_LINE}
-_EDGES |= dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6", "p", "pre", "blockquote"), PARAGRAPH)
+DOUBT = "\0"
+"""It stands at each end of doubtful text. The parser lets no sender write one."""
+MAX_TAGS = 12_000
 
-MAX_TAGS, MAX_DEPTH = 12_000, 400
 _STEPS_PER_PAGE, _STEPS_PER_TAG = 100, 3
-_MAX_LINK_PIECES = 50
+_MAX_LINK_STRINGS = 50
 _MAX_COUNTED_CHARACTERS = 100_000
 _INNER_WORDS = re.compile(r"\s(?:.*\s)?", re.DOTALL)
 _WORD = re.compile(r"(?<!\w)[^\W\d]{2,}")
@@ -35,160 +36,125 @@ _TEXT_BETWEEN_TAGS = re.compile(r">\s*+(?!&nbsp;)[^<\s]")
 _LINKING = {"a": "href", "area": "href", "form": "action", "v:roundrect": "href"}
 _PICTURES = {"img": "alt", "image": "alt", "input": "value"}
 _CODE = ("style", "script", "title", "iframe", "noembed", "noframes")
-_NOTABLE = {*_LINKING, *_PICTURES, "noscript", "base"}
-
-
-class Link(msgspec.Struct, gc=False):
-    target: str
-    sight: int
-    start: int
-    end: int
-    """Its text is `Page.pieces[start:end]`."""
-    is_form: bool
-
-
-class Picture(msgspec.Struct, gc=False):
-    """An image or a form's field, which has a piece of its own that holds no text."""
-
-    source: str
-    sight: int
-    position: int
-    label: str
+_ANY_CODE = ",".join(_CODE)
+_BLOCKS = frozenset(BLOCKS)
 
 
 def _parse(html: str) -> turbohtml.Document:
     document = turbohtml.parse(html, positions=False, scripting=True, allow_declarative_shadow_roots=False)
     # A browser drops all that follows a frameset, but webmail shows it.
-    if any(isinstance(node, Element) and node.tag == "frameset" for node in document.root or ()):
-        return _parse(re.sub("(?i)<frameset", "<x", html))
-    return document
+    return _parse(re.sub("(?i)<frameset", "<x", html)) if any(document.iter_elements("frameset")) else document
+
+
+def _without_tags(markup: str) -> str:
+    return turbohtml.unescape(_ANY_TAG.sub(" ", markup))
+
+
+def _for_outlook(document: turbohtml.Document) -> str:
+    """Return the markup in comments that Outlook alone shows, if it holds any text."""
+    comments = [node.data for node in document.descendants if type(node) is Comment]
+    comments = [_OFFICE_SETTINGS.sub("", text) for text in comments if _FOR_OUTLOOK.match(text, 0, 200)]
+    has_text = any(map(_TEXT_BETWEEN_TAGS.search, comments))
+    # Each ends in "<![endif]", which left open would swallow the first tag of the next.
+    return "".join([comment.partition(">")[2] + ">" for comment in comments]) if has_text else ""
+
+
+def text_in(element: Element) -> str:
+    return "".join(islice(element.strings, _MAX_LINK_STRINGS))
 
 
 class Page:
     """Reads a page. What does not fit the budget is kept as doubtful text."""
 
     def __init__(self, html: str, budget: Budget) -> None:
-        self.pieces: list[str] = []
-        """The text that is shown or doubtful, in order."""
-        self.links: list[Link] = []
-        self.pictures: list[Picture] = []
-        self.base = ""
-        self.is_complete = True
-        self._doubtful: list[int] = []
-        self._hidden: list[str] = []
-        self._comments: list[str] = []
         room = max(min(MAX_TAGS, budget.left // (2 * _STEPS_PER_TAG)), 0)
         rest = "<" + html.split("<", room + 1)[-1] if (tags := html.count("<")) > room else ""
         budget.left -= _STEPS_PER_PAGE + _STEPS_PER_TAG * min(tags, room)
-        document = _parse(html := html[: len(html) - len(rest)])
+        self.document = document = _parse(html := html[: len(html) - len(rest)])
+        self.for_outlook = _for_outlook(document) if "<!--[" in html else ""
+        self.base = next((element.attr("href") or "" for element in document.iter_elements("base")), "")
+        self.is_complete = not rest
+        self.apart = [_without_tags(rest)] if rest else []
+        """Doubtful text that has no place in the tree."""
+        self.links: list[tuple[Element, str, int]] = []
+        """Each has its target and its sight."""
+        self.pictures: dict[Element, tuple[str, str, int]] = {}
+        """Images and a form's fields, each with its source, its label and its sight."""
+        self._styles: dict[Element, Style] = {}
+        self._renamed: dict[Element, str] = {}
+        self._hidden: list[str] = []
         try:
             if rest and _RESTYLES.search(rest):
                 raise TooComplexError
-            is_quirky = not _MODERN_DOCTYPE.match(html, 0, 300)
-            looks = Looks(document, len(html), is_quirky, budget)
-            self._add_children(document, None, looks, MAX_DEPTH)
-            for text in filter(_WORD.search, looks.sheet.generated):
-                self._add_doubtful(BREAK + text + BREAK)
+            self._read(Looks(document, len(html), not _MODERN_DOCTYPE.match(html, 0, 300), budget))
         except TooComplexError:
-            self.pieces, self.links, self.pictures, self._doubtful = [], [], [], []
-            self._add_unread(document)
-        if rest:
-            self.is_complete = False
-            self._add_markup(rest)
+            self.is_complete, self.document = False, _parse("")
+            self.apart.insert(0, " ".join(_parse(html).remove("style,script").strings))
 
-    def _add_children(self, element: Any, style: Style | None, looks: Looks, depth: int) -> None:
-        """This runs for every node, so it does the least that it can. The style is None where it is plain."""
-        if not depth:
-            self._add_unread(element)
+    def _read(self, looks: Looks) -> None:
+        self.apart += filter(_WORD.search, looks.sheet.generated)
+        for element in list(self.document.iter_elements("noscript")):  # It is parsed as text, as some programs do.
+            self.apart.append(_without_tags(element.extract().text))
+        for element in list(filter(looks.suspects.__contains__, self.document.iter_elements())):
+            if element not in self._styles:
+                self._examine(element, looks.style(element, looks.style_around(element)), looks)
+        self._find_links()
+        for element, tag in self._renamed.items():
+            element.tag = tag
+
+    def _examine(self, element: Any, style: Style, looks: Looks) -> None:
+        self._styles[element] = style
+        if not style.displayed:
+            self._styles.update(dict.fromkeys(element.iter_elements(), style))
+            self._hidden += () if element.tag in _CODE else element.remove(_ANY_CODE).strings
+            element.extract()
             return
-        add, suspects = self.pieces.append, looks.suspects
-        for child in element:
-            kind = type(child)
-            if kind is Text:
-                if style:
-                    self._add_text(child.data, style, element)
-                else:
-                    add(child.data)
-            elif kind is Element:
-                tag, inner = child.tag, style
-                if not style and child not in suspects:
-                    edge = _EDGES.get(tag)
-                elif style and not style.displayed:
-                    edge = None
-                else:
-                    inner = looks.style(child, style or looks.style_around(child))
-                    edge = _EDGES.get(tag, BREAK) if inner.is_block else None
-                    inner = None if inner.is_plain else inner
-                if edge:
-                    add(edge)
-                if tag in _NOTABLE:
-                    self._add_notable(child, tag, inner, looks, depth - 1)
-                elif tag != "br":
-                    self._add_children(child, inner, looks, depth - 1)
-                if edge:
-                    add(edge)
-            elif kind is Comment:
-                self._comments.append(child.data)
+        if element in looks.suspects and style.is_block != (element.tag in _BLOCKS):
+            self._renamed[element] = "div" if style.is_block else "span"
+        for child in () if style.is_plain else element.children:
+            if type(child) is Element:
+                self._examine(child, looks.style(child, style) if child in looks.styled else style, looks)
+            elif type(child) is Text and style.sight != SHOWN:
+                child.data = self._marked(child.data, style)
 
-    def _add_doubtful(self, text: str) -> None:
-        self._doubtful.append(len(self.pieces))
-        self.pieces.append(text)
-
-    def _add_unread(self, node: turbohtml.Node) -> None:
-        self.is_complete = False
-        self._add_doubtful(" ".join(["", *node.remove("style,script").strings, ""]))
-
-    def _add_markup(self, markup: str) -> None:
-        self._add_doubtful(BREAK + turbohtml.unescape(_ANY_TAG.sub(" ", markup)) + BREAK)
-
-    def _add_text(self, text: str, style: Style, parent: Element) -> None:
-        if style.is_preformatted:
-            text = text.replace("\n", 2 * HALF_LINE)
-        if style.sight == SHOWN or (style.sight == DOUBTFUL and text.isspace()):
-            self.pieces.append(text)
-        elif style.sight == DOUBTFUL:
-            self._add_doubtful(text)
-        elif parent.tag not in _CODE:
+    def _marked(self, text: str, style: Style) -> str:
+        if not style.sight:
             self._hidden.append(text)
-            self.pieces.append(" " if style.leaves_gap else "")
+            return " " if style.leaves_gap else ""
+        return text if text.isspace() else DOUBT + text + DOUBT
 
-    def _add_notable(self, element: Element, tag: str, style: Style | None, looks: Looks, depth: int) -> None:
-        value, start, sight = element.attr, len(self.pieces), style.picture_sight if style else SHOWN
-        if tag in _LINKING:
-            pictures, doubtful = len(self.pictures), len(self._doubtful)
-            self._add_children(element, style, looks, depth)
-            if (not style or style.displayed) and (target := value(_LINKING[tag]) or value("xlink:href")):
+    def _find_links(self) -> None:
+        styles = self._styles
+        for element in self.document.iter_elements(_PICTURES):
+            sight, value, tag = styles[element].picture_sight if element in styles else SHOWN, element.attr, element.tag
+            if sight and not (tag == "input" and lower(value("type") or "") == "hidden"):
+                self.pictures[element] = value("src") or "", value(_PICTURES[tag]) or "", sight
+        for element in self.document.iter_elements(_LINKING):
+            if target := element.attr(_LINKING[element.tag]) or element.attr("xlink:href"):
                 # A link is surely shown only if something in it is.
-                inside = self.pieces[start : start + _MAX_LINK_PIECES] if len(self._doubtful) == doubtful else ()
-                is_filled = len(self.pictures) > pictures or any(map(str.strip, inside)) or tag == "area"
-                is_seen = is_filled and sight == SHOWN
-                self.links.append(Link(target, SHOWN if is_seen else DOUBTFUL, start, len(self.pieces), tag == "form"))
-        elif tag == "noscript":  # It is parsed as text, since some programs do so.
-            self._add_markup(element.text)
-        elif tag == "base":
-            self.base = self.base or value("href") or ""
-        elif sight and not (tag == "input" and lower(value("type") or "") == "hidden"):
-            self.pictures.append(Picture(value("src") or "", sight, start, value(_PICTURES[tag]) or ""))
-            self.pieces.append("")
+                text = text_in(element)
+                is_filled = (
+                    text.strip() or element.tag == "area" or not self.pictures.keys().isdisjoint(element.descendants)
+                )
+                is_seen = (
+                    is_filled
+                    and DOUBT not in text
+                    and (element not in styles or styles[element].picture_sight == SHOWN)
+                )
+                self.links.append((element, target, SHOWN if is_seen else DOUBTFUL))
 
     def text(self) -> tuple[str, str]:
-        """Return the text that is shown, and the words that are doubtful in whole or in part."""
-        if not self._doubtful:
-            return "".join(self.pieces), ""
-        pieces, doubtful = self.pieces, self._doubtful
-        shown = ["".join(pieces[last + 1 : at]) for last, at in pairwise([-1, *doubtful, len(pieces)])]
+        """Return the text that is shown, and the words that are doubtful in whole or in part. It uses the tree up."""
+        for block in self.document.iter_elements(BLOCKS):
+            block.tag = "div"
+        # turbohtml parts the words of some kinds of block only, and only where no inline element holds them.
+        pieces = self.document.strip_tags(":not(div)").to_text().split(DOUBT)
+        shown = "".join(pieces[::2])
         # Of the stretches that are shown, only the letters that touch a doubtful piece are kept.
-        ends = [_INNER_WORDS.sub(" ", text, 1) for text in (" " + shown[0], *shown[1:-1], shown[-1] + " ")]
-        words = "".join([end + pieces[at] for end, at in zip(ends, doubtful, strict=False)]) + ends[-1]
-        return "".join(shown), words.strip()
+        pieces[0], pieces[-1] = " " + pieces[0], pieces[-1] + " "
+        pieces[::2] = [_INNER_WORDS.sub(" ", text, 1) for text in pieces[::2]] if len(pieces) > 1 else [""]
+        return shown, " ".join(["".join(pieces), *self.apart]).strip()
 
     def hides_more_words_than(self, count: int) -> bool:
         words = _WORD.finditer(" ".join(self._hidden)[:_MAX_COUNTED_CHARACTERS])
         return any(islice(words, count, None))
-
-    def for_outlook(self) -> str:
-        """Return the markup in comments that Outlook alone shows, if it holds any text."""
-        comments = [_OFFICE_SETTINGS.sub("", text) for text in self._comments if _FOR_OUTLOOK.match(text, 0, 200)]
-        has_text = any(map(_TEXT_BETWEEN_TAGS.search, comments))
-        # Each ends in "<![endif]", which left open would swallow the first tag of the next.
-        return "".join([comment.partition(">")[2] + ">" for comment in comments]) if has_text else ""

@@ -103,7 +103,6 @@ READERS: dict[str, tuple[Callable[[str], Value | None], Value]] = {
     "display": (lambda value: DOUBTFUL if " " in value else _DISPLAYS.get(value), "inline"),
     "float": (_one_of(hidden="left right inline-start inline-end", shown="none"), SHOWN),
     "visibility": (_one_of(hidden="hidden collapse", shown="visible"), SHOWN),
-    "white-space": ({"pre": "pre", "pre-wrap": "pre", "pre-line": "pre", "normal": "", "nowrap": ""}.get, ""),
     "opacity": (_opacity, "1"),
     "font-size": (_font_size, "16"),
     "line-height": (lambda value: DOUBTFUL if value.strip("0.") in ("", "px", "em", "%") else SHOWN, SHOWN),
@@ -121,7 +120,7 @@ READERS: dict[str, tuple[Callable[[str], Value | None], Value]] = {
     "text-shadow": (lambda value: HIDDEN if value == "none" else DOUBTFUL, HIDDEN),
     **dict.fromkeys(MORE_ROOM, (_unless_nothing, HIDDEN)),
 }
-INHERITED = {"visibility", "white-space", "font-size", "color", "text-indent", "line-height"}
+INHERITED = {"visibility", "font-size", "color", "text-indent", "line-height"}
 
 # These can hide or reveal text in ways that we do not follow, unless they have one of their usual values.
 _NEAR, _NEAR_ONE = r"-?[0-9]{1,2}(\.[0-9]+)?(px|%)?", r"(1(\.[0-9]+)?|0?\.[5-9][0-9]*)"

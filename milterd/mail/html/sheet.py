@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from turbohtml import Document, Element, Namespace
+from turbohtml import Document, Element, Namespace, XPath
 
 from milterd.mail.budget import Budget
 from milterd.mail.caching import cached_large
@@ -23,7 +23,7 @@ _STYLE_ELEMENT = re.compile(r"<style[^<>]*+>(.*?)(?:</style|\Z)", re.IGNORECASE 
 _CONTENT = re.compile(r"(?<![-\w])content\s*:([^;]*)", re.IGNORECASE)
 _CLASS_OR_ID = re.compile(r"[.#]([-\w]++)")
 _GROUPS = ("supports", "layer", "container", "scope")
-_DEEP = ">".join(60 * "*")
+_DEEP = XPath("/*" * 60)
 
 
 class _Block(NamedTuple):
@@ -98,7 +98,7 @@ class Sheet:
                     ranked.append((rank, len(self.rules), text))
                     self.rules.append(under_condition(found, min(when, block.when)))
         # An element's ancestors may all be tried for each combinator.
-        depth = 500 if any(" " in text for *_, text in ranked) and document.select_one(_DEEP) else 20
+        depth = 500 if any(" " in text for *_, text in ranked) and _DEEP(document) else 20
         for _, number, text in sorted(ranked):
             budget.spend(2 + size * (len(text) + depth * text.count(" ")) // 800)
             elements = document.select(text)
