@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from milter_client import MilterClient, Reply
+
 from milterd.errors import MilterdError
 from milterd.mailboxes.sources import Source
-from milterd.milter.client import MilterClient, Reply
 from milterd.text import printable
 
 MAIL = Path(__file__).parent / "demo-mail"

@@ -12,7 +12,7 @@ from benchmarks.peers.rspamd import StockRspamd
 from benchmarks.speed import report
 from benchmarks.speed.race import milterd_entrant, race, report_laps, rspamd_entrant, scored, timed_ms
 from benchmarks.speed.workbench import spread
-from milterd.milter.client import Mail
+from scripts.milter_client import Mail
 from tests.rigs.daemon import Milterd
 from tests.rigs.dns import Dnsmasq, dkim_records, signed, slow_resolver
 from tests.rigs.mail import HAM

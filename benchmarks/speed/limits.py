@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from benchmarks.measure import cost_of, cpu_seconds, peak_mebibytes, pss_mebibytes
 from benchmarks.speed import report
 from benchmarks.speed.race import scored
-from milterd.milter.client import Mail, MilterClient
+from scripts.milter_client import Mail, MilterClient
 from tests.rigs import hostile
 from tests.rigs.daemon import Milterd
 from tests.rigs.machine import need_program

@@ -17,7 +17,7 @@ from benchmarks.speed import report
 from benchmarks.speed.race import Entrant, milterd_entrant, race, report_laps, rspamd_entrant, scored
 from benchmarks.speed.workbench import spread
 from milterd.config import MilterConfig
-from milterd.milter.client import Mail, MilterClient
+from scripts.milter_client import Mail, MilterClient
 from tests.rigs.daemon import Milter, Milterd
 from tests.rigs.hostile import with_attachment
 from tests.rigs.postfix import Postfix

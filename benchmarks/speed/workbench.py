@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.generated import Writer
 from benchmarks.peers.rspamd import Redis, Rspamd
-from milterd.milter.client import Mail
+from scripts.milter_client import Mail
 from tests.rigs import corpora
 from tests.rigs.daemon import run_milterd
 from tests.rigs.machine import public_directory

@@ -17,7 +17,7 @@ from waitress.server import create_server
 from milterd.decisions.adjustments import LABELS
 from milterd.errors import MilterdError
 from milterd.filtering.counters import ACTIONS, EVENTS, LATENCY_BOUNDS, Counters
-from milterd.milter.client import MilterClient
+from milterd.milter import probe
 from milterd.models.manifests import ModelError, current_manifest
 from milterd.quarantine import index
 from milterd.quarantine.spool import MEGABYTE, bytes_held
@@ -116,7 +116,7 @@ class _Monitor(Collector):
 
     def _worker_answers(self) -> bool:
         with suppress(OSError):
-            MilterClient(parse_socket(self._site.config.milter.socket), timeout=_PATIENCE_SECONDS).close()
+            probe.connect(parse_socket(self._site.config.milter.socket), _PATIENCE_SECONDS).close()
             return True
         return False
 

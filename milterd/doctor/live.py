@@ -13,7 +13,7 @@ from milterd.errors import MilterdError
 from milterd.filtering.policy import Policy, Scan
 from milterd.mail.envelope import Envelope
 from milterd.mail.message import GTUBE
-from milterd.milter.client import MilterClient, Reply
+from milterd.milter import probe
 from milterd.models.manifests import current_manifest
 from milterd.status.filtering import SEE_LOG
 from milterd.storage.layout import Store
@@ -22,7 +22,7 @@ from milterd.system.sockets import describe, parse_host_port, parse_socket
 
 _PATIENCE_SECONDS = 5
 # The flag keeps shadow mode from counting this as a disagreement with the other filter.
-_PROBE = f"X-Spam-Flag: YES\nSubject: milterd doctor\n\n{GTUBE}\n".encode()
+_HEADERS = {"X-Spam-Flag": "YES", "Subject": "milterd doctor"}
 
 
 def _probe_recipient(config: Config) -> str:
@@ -39,11 +39,11 @@ def _current_model(config: Config) -> str:
     return ""
 
 
-def _judge_reply(config: Config, reply: Reply) -> Iterator[Finding]:
+def _judge_reply(config: Config, reply: probe.Reply) -> Iterator[Finding]:
     if reply.action == "reject":
         yield ok("milter", "GTUBE was rejected as spam")
         return
-    ours = reply.header("X-Milterd") or ""
+    ours = reply.added.get("X-Milterd", "")
     model = re.search(r"probability=1\.0+ model=(\S+)", ours)
     if reply.action == "discard":
         yield failure("milter", "GTUBE was held, so the daemon has other settings", "systemctl reload milterd")
@@ -60,14 +60,12 @@ def _judge_reply(config: Config, reply: Reply) -> Iterator[Finding]:
 
 
 def check_milter(config: Config) -> Iterator[Finding]:
-    address, recipients = parse_socket(config.milter.socket), [_probe_recipient(config)]
-    envelope = Envelope(queue_id=PROBE_QUEUE_ID, recipients={recipient: [] for recipient in recipients})
+    address, recipient = parse_socket(config.milter.socket), _probe_recipient(config)
+    envelope = Envelope(queue_id=PROBE_QUEUE_ID, recipients={recipient: []})
     would_hold = bool(Policy(config.policy).decide(Scan(MAX_POINTS, gtube=True), envelope).held_for)
     try:
-        with MilterClient(address, timeout=_PATIENCE_SECONDS) as client:
-            reply = (
-                None if would_hold else client.send(_PROBE, sender="", recipients=recipients, queue_id=PROBE_QUEUE_ID)
-            )
+        with probe.connect(address, _PATIENCE_SECONDS) as milter:
+            reply = None if would_hold else probe.send(milter, PROBE_QUEUE_ID, recipient, _HEADERS, f"{GTUBE}\r\n")
     except OSError as error:
         fix = f"systemctl restart milterd; if it does not stay up, {SEE_LOG}"
         if isinstance(error, PermissionError):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from milterd.milter.client import Mail
+from scripts.milter_client import Mail
 from tests import made_up
 from tests.rigs import corpora, hostile
 from tests.rigs.daemon import Milterd, json_lines

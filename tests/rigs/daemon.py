@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from milterd.milter.client import MilterClient
+from scripts.milter_client import MilterClient
 from tests.rigs.dns import nameless_resolver
 from tests.rigs.machine import LOOPBACK, free_port
 from tests.rigs.processes import Server

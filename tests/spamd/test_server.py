@@ -15,12 +15,12 @@ import pytest
 
 from milterd.corrections.correction import MAX_WAITING
 from milterd.daemon.worker import QUIET_SECONDS
-from milterd.milter.client import Mail
 from milterd.samples.reports import Rank
 from milterd.spamd import server
 from milterd.spamd.protocol import Refusal, RequestParser
 from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
+from scripts.milter_client import Mail
 from tests.made_up import CASES, GTUBE, case, compose
 from tests.rigs import corpora
 from tests.rigs.daemon import json_lines

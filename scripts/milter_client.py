@@ -1,4 +1,4 @@
-"""The MTA's side of the milter protocol, version 6.
+"""The mail server's side of the milter protocol, version 6, for the demonstration, the tests and the benchmarks.
 
 Events, macros and writes come in the order and batches that Postfix uses, so a milter
 behaves, and costs, much as it does behind a real server. Faults are OSErrors.
