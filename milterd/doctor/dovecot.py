@@ -10,7 +10,7 @@ from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
 from milterd.dovecot.settings import PROGRAMS, SCRIPTS, Settings, program_text, shipped
 from milterd.errors import MilterdError
-from milterd.mailboxes.dovecot import find_program
+from milterd.system.processes import find_program
 from milterd.system.sockets import parse_socket
 
 _INSTALL = "run `milterd dovecot install`"

@@ -15,9 +15,9 @@ from milterd.doctor.senders import check_resolver
 from milterd.doctor.sendmail import check_sendmail
 from milterd.doctor.sendmail_cf import DEFAULT_CF, read_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
-from milterd.mailboxes.dovecot import find_program
 from milterd.storage.layout import Store
 from milterd.system.owner import as_owner
+from milterd.system.processes import find_program
 
 
 def _check_mail_server(config: Config, postfix_folder: Path | None, sendmail_cf: Path | None) -> Iterator[Finding]:

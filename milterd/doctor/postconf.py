@@ -10,7 +10,7 @@ from pathlib import Path
 from milterd.config import Config
 from milterd.doctor.mail_server import Listener, Lookup, Milter, Postfix, port_number, reaches, read_endpoint
 from milterd.errors import MilterdError
-from milterd.mailboxes.dovecot import find_program
+from milterd.system.processes import find_program
 from milterd.system.sockets import Address, parse_socket
 
 _PATIENCE_SECONDS = 30

@@ -12,10 +12,11 @@ from milterd.config import Config
 from milterd.config_file import DEFAULT_PATH, read_config
 from milterd.dovecot.settings import GROUP, PROGRAMS, SCRIPTS, SOCKET, Settings, fitted_config, program_text, shipped
 from milterd.errors import MilterdError
-from milterd.mailboxes.dovecot import command, find_program, output_of
+from milterd.mailboxes.dovecot import command, output_of
 from milterd.storage.files import write_file
 from milterd.storage.layout import Store
 from milterd.system.owner import as_owner
+from milterd.system.processes import find_program
 from milterd.system.sockets import parse_socket
 
 _OUR_CONFIG = "conf.d/99-milterd.conf"

@@ -2,9 +2,19 @@
 
 import ctypes
 import logging
+import shutil
 import signal
 
+from milterd.system.owner import as_caller
+
 _PR_SET_PDEATHSIG = 1
+_USUAL_FOLDERS = "/usr/sbin:/usr/bin:/usr/local/sbin:/usr/local/bin"
+
+
+@as_caller()
+def find_program(name: str) -> str | None:
+    """Look in the usual folders too, as the PATH of cron or of an ordinary user lacks some."""
+    return shutil.which(name) or shutil.which(name, path=_USUAL_FOLDERS)
 
 
 def start_logging() -> None:
