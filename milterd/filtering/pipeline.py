@@ -7,9 +7,10 @@ import logging
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
+from operator import call
 from typing import Protocol
 
 from msgspec import Struct
@@ -32,7 +33,7 @@ from milterd.mail.authors import author_of
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import Message, read_outline
-from milterd.mail.outline import Outline
+from milterd.mail.outline import Outline, Runner
 from milterd.outgoing.guard import is_spam, refusal, sure_level
 from milterd.quarantine.spool import MAX_EVIDENCE, HeldEnvelope, hold
 from milterd.samples.reports import SPAM_TRAP, Reporter, Sample
@@ -48,8 +49,11 @@ log = logging.getLogger(__name__)
 
 MAX_RECORDED_RECIPIENTS = 1000
 _DISK_THREADS = 4
+_PDF_SHARE = 0.3  # A message waits this much of its time for its PDFs, and is then scored without them.
 _LOWEST_LEVEL = 1  # The settings allow no `tag_at` below this.
 _HOST = socket.gethostname()
+
+Examined = tuple[Scan, Standing, Inquiry | None]
 
 
 class Received(Protocol):
@@ -63,7 +67,7 @@ class Received(Protocol):
     @property
     def headers(self) -> Sequence[Header]: ...
 
-    def outline(self) -> Outline: ...
+    def outline(self, run: Runner) -> Outline: ...
 
     def body(self) -> Iterable[bytes]:
         """Give the bytes that follow the headers, or raise MilterdError if they were not all kept."""
@@ -89,6 +93,7 @@ class Pipeline:
         self.models = ModelSource(self.store, counters)
         self.models.follow()
         self.scanning = ThreadPool("scan")
+        self.pdfs = ThreadPool("pdf")
         self.disk = ThreadPool("disk", _DISK_THREADS)
         self.recorder = Recorder(self.store, counters)
         self.in_flight: set[object] = set()
@@ -115,7 +120,7 @@ class Pipeline:
     def learn(self, message: Received, spam: bool | None, reporter: Reporter, way: Way = Way.LABEL) -> None:
         """Return once the correction is on the disk. Raises MilterdError or OSError if it is not."""
         limit, marks = message.time_limit, Marks()
-        sample = self.scanning.call(limit, lambda: Sample.of(message.outline()))
+        sample = self.scanning.call(limit, lambda: Sample.of(message.outline(call)))
         if way != Way.LABEL:
             marks = read_marks(self.config, message.headers, None if spam is None else message.body, limit)
         correction = Correction(sample=sample, spam=spam, reporter=reporter, way=way, marks=marks)
@@ -147,6 +152,7 @@ class _Passage:
         self.other_says_spam = other_filter_says_spam(self.headers) if hears_other else None
         # In shadow mode the other filter is what we are compared with, so its verdict must not become ours.
         self.is_flagged = bool(self.other_says_spam) and not settings.shadow
+        self.outline: Outline | None = None
         self.content: Message | None = None
         self.scan, self.standing = Scan(), STRANGER
 
@@ -166,23 +172,37 @@ class _Passage:
     def _warn(self, what: str, error: Exception) -> None:
         log.warning("%s: %s: %s", printable(self.envelope.queue_id), what, printable(error))
 
-    def _examine_in_time(self) -> tuple[Scan, Standing, Inquiry | None]:
+    def _examine_in_time(self) -> Examined:
         """A fault of ours is given in the scan, and never raised."""
+        scanning, pdf_readings = self.pipeline.scanning, list[Callable[[], None]]()
         try:
-            return self.pipeline.scanning.call(self.limit, self._examine)
+            while not (examined := scanning.call(self.limit, self._examine, pdf_readings)):
+                self._read_pdfs(pdf_readings.pop())
+            return examined
         except Exception as error:  # Without its sender's standing, a message that is allowed could be taken for spam.
             return _failed("looking up the sender", error), Standing(Sender(previous_filter=self.is_flagged)), None
 
-    def _examine(self) -> tuple[Scan, Standing, Inquiry | None]:
-        """This runs on the scan thread. A sender's rules and dangers count even if the model fails."""
-        outline = None
+    def _read_pdfs(self, read: Callable[[], None]) -> None:
+        """They have a thread of their own, so that a flood of slow ones keeps no other mail waiting."""
+        share = TimeLimit(seconds := _PDF_SHARE * self.limit.seconds)
         try:
-            scan = self._scan(outline := self.message.outline())
+            self.pipeline.pdfs.call(share, read)
+        except Exception as error:
+            self._warn("its PDFs were not read", error)
+        self.limit.seconds -= seconds - share.seconds
+
+    def _examine(self, pdf_readings: list[Callable[[], None]]) -> Examined | None:
+        """This runs on the scan thread, and stops if it finds PDFs. Rules and dangers count even if the model fails."""
+        try:
+            self.outline = self.outline or self.message.outline(pdf_readings.append)
+            if pdf_readings:
+                return None
+            scan = self._scan(self.outline)
         except Exception as error:
             scan = _failed("the scan", error)
         if self.is_own:
             return scan, STRANGER, None
-        standing = self._standing(scan, outline)
+        standing = self._standing(scan, self.outline)
         return scan, standing, self._inquiry(scan, standing)
 
     def _scan(self, outline: Outline) -> Scan:

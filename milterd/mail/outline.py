@@ -5,7 +5,9 @@ it fail: past a limit, the rest is kept as plain text.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import call
 
 from milterd.mail.content import CONTENT_FIELD, keyword, media_type, parameters
 from milterd.mail.decode import decode_header, with_lf
@@ -13,7 +15,9 @@ from milterd.mail.files import Attachment, Files, Sink, Unsplit, extension
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, after_blank_line, end_of_fields, split_headers
 from milterd.mail.parts import MAX_TAILS, TAIL_BYTES, TOP, Container, Outline, Part
 
-__all__ = ["Outline", "Part", "Splitter", "split_message"]
+__all__ = ["Outline", "Part", "Runner", "Splitter", "split_message"]
+
+Runner = Callable[[Callable[[], None]], object]
 
 MAX_PARTS = 1000
 MAX_PART_BYTES = 1 << 20
@@ -78,7 +82,8 @@ class Splitter:
             self._split(self._rest, last=False)
             self._next_try = 2 * len(self._rest)
 
-    def finish(self, chunk: bytes = b"") -> Outline:
+    def finish(self, chunk: bytes = b"", run: Runner = call) -> Outline:
+        """`run` is given the reading of any PDFs, which is slow. Their text is missing until that has been called."""
         self._end(chunk)
         if self._in_preamble:
             self._outline.flaws.append("no-boundary")
@@ -86,7 +91,7 @@ class Splitter:
             self._outline.flaws.append("too-many-files")
         self._outline.files = list(self._files.found.values())
         if self._files.pdfs:
-            self._files.read_pdfs()
+            run(self._files.read_pdfs)
         return self._outline
 
     def _end(self, chunk: bytes) -> None:

@@ -1,6 +1,5 @@
 """One message as the milter's callbacks collect it, in bounded memory. The pipeline takes it as a `Received`."""
 
-import shutil
 import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,8 +12,9 @@ from milterd.filtering.pipeline import Pipeline
 from milterd.filtering.policy import NO_OBSTACLES, Obstacles
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, is_verdict_header
-from milterd.mail.outline import Outline, Splitter
+from milterd.mail.outline import Outline, Runner, Splitter
 from milterd.quarantine.spool import MEGABYTE
+from milterd.system.processes import find_program
 from milterd.system.threads import TimeLimit
 
 BATCH_BYTES = MEMORY_BYTES
@@ -37,7 +37,7 @@ def _postfix_ties_copies() -> bool:
     Without original recipients it keeps one copy for an alias and its target. And it makes the BCC copies of all
     recipients at once, which a release would then repeat.
     """
-    if not (program := shutil.which("postconf") or shutil.which("/usr/sbin/postconf")):
+    if not (program := find_program("postconf")):
         return False
     names = ("enable_original_recipient", "always_bcc", "recipient_bcc_maps", "sender_bcc_maps")
     values = subprocess.run([program, "-hx", *names], capture_output=True, check=False).stdout.lower().split()
@@ -130,11 +130,11 @@ class IncomingMessage:
         except TimeoutError:
             self._not_kept = "the disk is too slow"
 
-    def outline(self) -> Outline:
+    def outline(self, run: Runner) -> Outline:
         if self._split_fault:
             raise self._split_fault
         if self._outline is None:
-            self._outline = (self._splitter or Splitter(self.headers)).finish(b"".join(self.chunks))
+            self._outline = (self._splitter or Splitter(self.headers)).finish(b"".join(self.chunks), run)
         return self._outline
 
     def body(self) -> Iterator[bytes]:

@@ -16,7 +16,7 @@ from milterd.filtering.edits import Edits
 from milterd.filtering.policy import Obstacles
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, first_values, raw_fields, split_headers
-from milterd.mail.outline import Outline, Splitter
+from milterd.mail.outline import Outline, Runner, Splitter
 from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal
 from milterd.system.threads import TimeLimit
 
@@ -83,11 +83,11 @@ class Mail:
             from_headers=True,
         )
 
-    def outline(self) -> Outline:
+    def outline(self, run: Runner) -> Outline:
         splitter = Splitter(self.head.headers)
         for piece in self.body():
             splitter.feed(piece)
-        return splitter.finish()
+        return splitter.finish(run=run)
 
     def edited(self, edits: Edits, headers_only: bool) -> bytes:
         """Return what takes the place of the bytes up to `head.end`, or with `headers_only` all that spamc replaces."""

@@ -1,6 +1,7 @@
 """The whole way of a message, from its envelope to its edits, without a socket."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -11,12 +12,15 @@ from milterd.filtering import pipeline as pipeline_module
 from milterd.filtering.counters import Counters
 from milterd.filtering.pipeline import Pipeline
 from milterd.filtering.policy import NO_OBSTACLES
+from milterd.mail import pdf
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import split_headers
-from milterd.mail.outline import split_message
+from milterd.mail.message import GTUBE
+from milterd.mail.outline import Splitter
 from milterd.quarantine.spool import parse_held
 from milterd.storage.site import Site
 from milterd.system.threads import TimeLimit
+from tests.rigs import hostile
 from tests.rigs.mail import SPAM
 
 ANN_HOLDS = PolicyConfig(recipients={"ann@example.test": RecipientConfig(quarantine_at=5)})
@@ -35,10 +39,10 @@ class Bytes:
 
     def __init__(self, raw, seconds=60):
         self._raw, self.time_limit = raw, TimeLimit(seconds)
-        self.headers = self.outline().headers
+        self.headers = split_headers(raw)[0]
 
-    def outline(self):
-        return split_message(self._raw)
+    def outline(self, run):
+        return Splitter(self.headers).finish(*self.body(), run)
 
     def for_holding(self, held_for):
         return iter([self._raw]), len(self._raw)
@@ -99,3 +103,29 @@ def test_scanning_holding_and_learning_share_one_time_limit(trained_store, monke
 
     assert decision.overall[:2] == ("tag", "could not hold it: its time is up")
     assert list((pipeline.store.outbox / "corrections").iterdir()) == []
+
+
+def test_the_text_of_a_pdf_is_scanned(trained_store):
+    with running(trained_store, PolicyConfig()) as pipeline:
+        message = Bytes(hostile.with_pdf(hostile.pdf(b"BT /F 9 Tf (%b) Tj ET" % GTUBE.encode())))
+        assert pipeline.filter(TO_BOTH, message).scan.gtube
+
+
+def test_slow_pdfs_keep_no_mail_from_being_scanned(trained_store, monkeypatch):
+    begun, finished = threading.Event(), threading.Event()
+
+    def read_slowly(files):
+        begun.set()
+        finished.wait()
+        return []
+
+    monkeypatch.setattr(pdf, "read_pdfs", read_slowly)
+    with_pdf = hostile.with_pdf(hostile.pdf(b""))
+    with running(trained_store, PolicyConfig()) as pipeline, ThreadPoolExecutor() as threads:
+        first = threads.submit(pipeline.filter, TO_BOTH, Bytes(with_pdf))
+        begun.wait()
+        plain, second = pipeline.filter(TO_BOTH, Bytes(SPAM)), pipeline.filter(TO_BOTH, Bytes(with_pdf, seconds=2))
+        finished.set()
+
+    assert plain.decision.overall.action == "tag"
+    assert (first.result().scan.fault, second.scan.fault) == ("", "")
