@@ -1,4 +1,4 @@
-"""The state of held mail for each recipient, claims, undoing, and the recipients of digests."""
+"""From version 0.1 to 0.2: held mail for each recipient, rules for senders, training from servers, limited logins."""
 
 import ipaddress
 import re
@@ -9,8 +9,8 @@ import msgspec
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0005"
-down_revision = "0004"
+revision = "0008"
+down_revision = "0003"
 
 _BATCH = sa.text(
     "SELECT id, state, time, score, closed, closed_by, search, summary FROM held"
@@ -22,7 +22,7 @@ _PRIVATE_NETWORKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.
 _UPDATE = sa.text("UPDATE held SET search = :search, summary = :summary WHERE id = :id")
 
 
-def _create_tables() -> None:
+def _create_tables_for_copies() -> None:
     op.create_table(
         "held_copies",
         sa.Column("id", sa.Text, primary_key=True),
@@ -92,13 +92,13 @@ def _convert(row: sa.Row[Any], is_own: bool) -> tuple[dict[str, object], list[tu
         fate = row.state, row.closed, row.closed_by
         if recipient in released_to and row.state != "released":  # Who released it, and when, was not recorded.
             fate = "released", row.time, ""
-        # Revision 0010 fills in the forms in which the recipient is compared.
+        # Revision 0013 fills in the forms in which the recipient is compared.
         copies.append((row.id, position, recipient.replace("\0", "\ufffd"), "", "", "", is_own, *fate, None))
     return {"id": row.id, "search": search, "summary": summary}, copies
 
 
-def upgrade() -> None:
-    _create_tables()
+def _hold_for_each_recipient() -> None:
+    _create_tables_for_copies()
     connection, last = op.get_bind(), ""
     marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * 11)
     while rows := connection.execute(_BATCH, {"last": last}).all():
@@ -116,3 +116,87 @@ def upgrade() -> None:
     op.create_index("copies_by_mailbox", "held_copies", ["mailbox", "state", "id"])
     op.create_index("copies_by_domain", "held_copies", ["domain", "state", "id"])
     op.create_index("copies_by_state", "held_copies", ["state", "closed", "id"])
+
+
+def _add_senders_and_counts() -> None:
+    op.create_table(
+        "sender_rules",
+        sa.Column("sender", sa.Text, primary_key=True),
+        sa.Column("recipient", sa.Text, primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("unverified", sa.Boolean, nullable=False),
+        sa.Column("networks", sa.Text, nullable=False),
+        sa.Column("is_correction", sa.Boolean, nullable=False),
+        sa.Column("made_by", sa.Text, nullable=False),
+        sa.Column("made_at", sa.Double, nullable=False),
+        sa.Column("last_matched", sa.Double),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("sender_rules_by_recipient", "sender_rules", ["recipient", "sender"])
+    op.create_table(
+        "sent_hashes",
+        sa.Column("hash", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True, autoincrement=False),
+        sa.Column("owner", sa.BigInteger, nullable=False),
+        sa.Column("stamp", sa.BigInteger, nullable=False),
+    )
+    op.create_index("sent_hashes_by_stamp", "sent_hashes", ["stamp"])
+    op.create_table(
+        "action_counts",
+        sa.Column("start", sa.BigInteger, primary_key=True),
+        sa.Column("recipient", sa.Text, primary_key=True),
+        sa.Column("action", sa.Text, primary_key=True),
+        sa.Column("points", sa.Integer, primary_key=True),
+        sa.Column("other_filter", sa.Text, primary_key=True),
+        sa.Column("messages", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.execute(
+        "INSERT INTO action_counts"
+        " SELECT CAST(hour AS BIGINT) * 3600, '', action, points, other_filter, messages FROM decision_counts"
+    )
+    op.drop_table("decision_counts")
+
+
+def _add_origins_of_labels() -> None:
+    op.add_column("samples", sa.Column("sender", sa.Text, nullable=False, server_default=""))
+    op.add_column("samples", sa.Column("owner", sa.Text, nullable=False, server_default=""))
+    op.add_column("samples", sa.Column("personal", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.create_index("readings_by_tokenizer", "sample_contents", ["tokenizer"])
+
+    # The primary key grows, and SQLite can change one only by making the table again.
+    op.execute("CREATE TABLE old_labels AS SELECT * FROM labels")
+    op.drop_table("labels")
+    op.create_table(
+        "labels",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("rank", sa.Integer, primary_key=True),
+        sa.Column("reporter", sa.Text, primary_key=True),
+        sa.Column("spam", sa.Boolean, nullable=False),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("bulk", sa.Boolean, nullable=False),
+        sa.Column("origin", sa.Text, primary_key=True),
+        sa.Column("owner", sa.Text, primary_key=True),
+        sa.Column("personal", sa.Boolean, nullable=False),
+    )
+    op.execute(
+        "INSERT INTO labels SELECT digest, rank, reporter, spam, time, bulk,"
+        " CASE WHEN bulk THEN 'train' ELSE '' END, '', FALSE FROM old_labels"
+    )
+    op.drop_table("old_labels")
+
+    op.create_table(
+        "server_folders",
+        sa.Column("account", sa.Text, primary_key=True),
+        sa.Column("folder", sa.Text, primary_key=True),
+        sa.Column("use", sa.Text, nullable=False),
+        sa.Column("validity", sa.BigInteger, nullable=False),
+        sa.Column("next_uid", sa.BigInteger, nullable=False),
+        sa.Column("day", sa.Integer, nullable=False),
+    )
+
+
+def upgrade() -> None:
+    _hold_for_each_recipient()
+    _add_senders_and_counts()
+    _add_origins_of_labels()
+    op.add_column("logins", sa.Column("scope", sa.Text, nullable=False, server_default=""))
