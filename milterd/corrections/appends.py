@@ -1,10 +1,10 @@
 """Tell a mail program that moves a message by APPEND from a tool that copies a whole mailbox."""
 
-from collections.abc import Mapping
-
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
+from milterd.corrections.correction import Way
 from milterd.corrections.delivery import Case
 from milterd.mail.authors import sole_author
 from milterd.samples.samples import given_by
@@ -50,21 +50,24 @@ def _is_move(connection: sa.Connection, case: Case) -> bool:
     return bool(sides[0] != correction.spam)
 
 
-def sort_out(connection: sa.Connection, appends: Mapping[int, Case]) -> tuple[set[int], dict[str, float]]:
-    """Return the appends that are no moves, and when each migration that has only now been seen began."""
-    earliest = min(case.correction.time for case in appends.values()) - PAUSE_SECONDS
+def sort_out(connection: sa.Connection, cases: list[Case]) -> tuple[list[Case], dict[str, float]]:
+    """Empty the appends that are no moves, so that they change nothing. Also tell when each new migration began."""
+    if not (appends := {at: case.correction for at, case in enumerate(cases) if case.correction.way == Way.APPEND}):
+        return cases, {}
+    earliest = min(append.time for append in appends.values()) - PAUSE_SECONDS
     runs = {user: run for user, run in RUNS.get(connection).by_user.items() if run.end > earliest}
     copies, begun = set(), {}
-    for at, case in appends.items():
-        user, now = case.correction.reporter.name, case.correction.time
+    for at, append in appends.items():
+        user, now = append.reporter.name, append.time
         if user not in runs or abs(now - runs[user].end) >= PAUSE_SECONDS:
             runs[user] = _Run(now, now)
         run = runs[user]
         run.end = now
-        if run.copies >= MIGRATION_COPIES or not _is_move(connection, case):
+        if run.copies >= MIGRATION_COPIES or not _is_move(connection, cases[at]):
             copies.add(at)
             run.copies += 1
             if run.copies == MIGRATION_COPIES:
                 begun[user] = run.start
     RUNS.set(connection, Runs(runs))
-    return copies | {at for at, case in appends.items() if case.correction.reporter.name in begun}, begun
+    copies.update(at for at, append in appends.items() if append.reporter.name in begun)
+    return [Case(replace(appends[at], sample=None)) if at in copies else case for at, case in enumerate(cases)], begun

@@ -10,7 +10,6 @@ from itertools import product
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from msgspec.structs import replace
 
 from milterd.corrections import appends
 from milterd.corrections.correction import CORRECTION_OUTBOX, Correction, Way
@@ -24,7 +23,6 @@ from milterd.decisions.records import GATHER_SECONDS
 from milterd.errors import MilterdError
 from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, canonical
 from milterd.samples import samples
-from milterd.samples.reports import up_to_date
 from milterd.samples.tables import batches, labels
 from milterd.senders import aliases, correspondents, rules
 from milterd.storage.database import storable
@@ -67,21 +65,20 @@ def apply(site: Site, corrections: Sequence[Correction]) -> list[Effect]:
     history.hand_over_records(site)
     correspondents.hand_over_activity(site)
     samples.read_again(site)
-    corrections = [replace(each, sample=each.sample and up_to_date(each.sample)) for each in corrections]
     with site.database.reading() as connection:
         found = [find_case(connection, correction) for correction in corrections]
     with ThreadPoolExecutor(_AT_ONCE) as threads:
-        cases = dict(enumerate(threads.map(partial(with_proof, site.config), found)))
-    effects = [Effect(LabelEffect.IGNORED)] * len(cases)
+        cases = list(threads.map(partial(with_proof, site.config), found))
     with site.database.writing() as connection:
-        appended = {at: case for at, case in cases.items() if case.correction.way == Way.APPEND}
-        copies, migrations = appends.sort_out(connection, appended) if appended else (set(), {})
+        cases, migrations = appends.sort_out(connection, cases)
         for user, start in migrations.items():
             _withdraw(site, connection, user, start, ~labels.c.bulk)
-        cases = {at: case._replace(is_kept=is_kept(connection, case)) for at, case in cases.items() if at not in copies}
-        for (at, case), label in zip(cases.items(), teach(site, connection, list(cases.values())), strict=True):
+            log.info("%s is copying a mailbox, so what its first copies taught is taken back", printable(user))
+        cases = [case._replace(is_kept=is_kept(connection, case)) for case in cases]
+        effects = []
+        for case, label in zip(cases, teach(site, connection, cases), strict=True):
             _note_delivery(connection, case)
-            effects[at] = _with_rules(connection, case, label)
+            effects.append(_with_rules(connection, case, label))
     rules.publish_rules(site)
     return effects
 
@@ -102,11 +99,13 @@ def hand_over(site: Site) -> None:
 
 
 def take_back(site: Site, origins: Sequence[str]) -> int:
-    """Take back exactly the corrections that were given with these origins. Returns the number of labels."""
+    """Take back exactly what was said with these origins. Returns the number of labels."""
+    withdrawn = 0
     with site.database.writing() as connection:
         for batch in batches(origins):
             connection.execute(corrected.table.delete().where(corrected.table.c.reporter.in_(batch)))
-    return samples.take_back(site, origins)
+            withdrawn += samples.withdraw(site, connection, labels.c.origin.in_(batch))
+    return withdrawn
 
 
 class Withdrawn(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import islice
 
 import msgspec
 
@@ -18,7 +17,7 @@ from milterd.mailboxes.sources import Source
 from milterd.models.manifests import ModelError
 from milterd.models.registry import read_learning
 from milterd.samples.reports import Rank, Reporter, Sample
-from milterd.samples.tables import BATCH
+from milterd.samples.tables import batches
 from milterd.senders.published import Published
 from milterd.storage import presence
 from milterd.storage.database import DatabaseError
@@ -99,8 +98,7 @@ def learn(
     """Yield each message's name and effect. With `wait`, rebuild the model, and add the scores before and after."""
     before = _scorer(site) if wait else None  # A daemon may rebuild as soon as the first label is in.
     done: list[tuple[str, Effect, bytes]] = []
-    corrections = iter(corrections)
-    while batch := list(islice(corrections, BATCH)):
+    for batch in batches(corrections):
         for correction, effect in zip(batch, _apply_or_keep(site, batch, warn), strict=True):
             if sample := correction.sample:
                 done.append((sample.name, effect, sample.reading if wait else b""))

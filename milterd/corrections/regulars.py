@@ -10,6 +10,7 @@ from milterd.decisions.history import decisions
 from milterd.decisions.records import RANDOM_BITS, Outcome
 from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, mailbox_of
 from milterd.samples import samples, selection, tables
+from milterd.samples.reports import MAIL_SERVER, Rank
 from milterd.senders import published
 from milterd.senders.rule import VIA
 from milterd.storage.clock import proven_time
@@ -34,11 +35,7 @@ table = sa.Table(
 )
 _IS_OFTEN = table.c.days >= MIN_DAYS
 _SAMPLES = tables.samples.c
-_MAY_BE_REGULAR = sa.union(
-    sa.select(table.c.sender).where(_IS_OFTEN),
-    sa.select(_SAMPLES.sender).where(~_SAMPLES.spam).group_by(_SAMPLES.sender).having(sa.func.count() >= MIN_DAYS),
-    sa.select(_SAMPLES.sender).where(~_SAMPLES.spam, ~_SAMPLES.bulk),
-)
+_IS_A_USERS = (_SAMPLES.rank == Rank.USER) | (_SAMPLES.reporter == MAIL_SERVER.name)
 _COUNT_DAY = (
     "INSERT INTO sender_days VALUES (?, 1, ?) ON CONFLICT (sender) DO UPDATE"
     " SET days = sender_days.days + 1, last_day = excluded.last_day WHERE excluded.last_day > sender_days.last_day"
@@ -73,17 +70,17 @@ def _count_days(site: Site) -> None:
 def regular_senders(connection: sa.Connection) -> set[str]:
     """List them, with "person via service" for each person whose mail through one of them is known as spam."""
     days = Counter({row.sender: row.days for row in connection.execute(table.select().where(_IS_OFTEN))})
-    entries = samples.entries(connection, _SAMPLES.sender.in_(_MAY_BE_REGULAR))
-    waiting, ham, spam = selection.personal(entries), Counter[str](), Counter[str]()
-    for entry in entries:
-        if entry.identity in waiting:
+    waiting, ham, spam = selection.personal(samples.related(connection, _IS_A_USERS)), Counter[str](), Counter[str]()
+    # The admin's word on one message is enough for a sender, and outweighs any history against it.
+    by_admin = (_SAMPLES.rank == Rank.ADMIN) & ~_SAMPLES.bulk
+    query = sa.select(_SAMPLES.identity, _SAMPLES.sender, _SAMPLES.via, _SAMPLES.spam, by_admin)
+    for identity, sender, via, is_spam, is_admins_word in connection.execute(query):
+        if identity in waiting:
             continue
-        # The admin's word on one message is enough for a sender, and outweighs any history against it.
-        is_admins_word = entry.is_trusted and not entry.bulk
-        if entry.spam:
-            spam[entry.via + VIA + entry.sender if entry.via else entry.sender] += KEEP_DAYS if is_admins_word else 1
+        if is_spam:
+            spam[via + VIA + sender if via else sender] += KEEP_DAYS if is_admins_word else 1
         else:
-            ham[entry.sender] += MIN_DAYS if is_admins_word else 1
+            ham[sender] += MIN_DAYS if is_admins_word else 1
     regular = {
         sender
         for sender, kept in (days | ham).items()

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from milterd.corrections.correction import MAX_WAITING, Correction, Marks, Way
-from milterd.samples.reports import Rank, Reporter, Sample
+from milterd.samples.reports import Rank, Reporter, read_stored
 from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
 from milterd.storage.outbox import Outbox
@@ -29,7 +29,7 @@ class _Label(msgspec.Struct):
 
     def correction(self) -> Correction:
         old = self.sample
-        sample = Sample(old.digest, old.name, old.received, old.outline, b"", tokenizer=0)  # It will be read again.
+        sample = replace(read_stored(old.digest, old.outline), name=old.name, received=old.received)
         reporter = replace(self.reporter, rank=_RANKS[self.reporter.rank])
         return Correction(sample=sample, spam=self.spam, reporter=reporter, time=self.time)
 

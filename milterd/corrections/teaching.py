@@ -71,16 +71,11 @@ def teach(site: Site, connection: sa.Connection, cases: Sequence[Case]) -> list[
             sample = replace(said.sample, via=via, is_forgery=case.is_forgery)
             reports[at] = Report(sample, said.spam, said.reporter, said.time, said.origin, waits)
     outcomes = samples.record_within(site, connection, list(reports.values()))
-    by_users = [report.sample for report in reports.values() if report.reporter.rank == Rank.USER]
-    near = samples.entries(
-        connection,
-        _SAMPLES.identity.in_([sample.identity for sample in by_users])
-        | _SAMPLES.sender.in_({sample.sender for sample in by_users} - {""})
-        | _SAMPLES.list_id.in_({sample.list_id for sample in by_users} - {""}),
-    )
+    by_users = [report.sample.identity for report in reports.values() if report.reporter.rank == Rank.USER]
+    near = samples.related(connection, _SAMPLES.identity.in_(by_users))
     waiting = selection.personal(near)
     settled = {entry.identity for entry in near if entry.is_trusted and not entry.bulk}
-    effects = [LabelEffect.NONE] * len(cases)
+    effects = [LabelEffect.IGNORED if case.correction.way == Way.APPEND else LabelEffect.NONE for case in cases]
     for (at, report), outcome in zip(reports.items(), outcomes, strict=True):
         identity, is_label = report.sample.identity, report.spam is not None and outcome != "forgery"
         waits = identity in waiting or (outcome == "outranked" and report.personal and identity not in settled)

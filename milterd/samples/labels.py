@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from milterd.mail.addresses import mailbox_of
-from milterd.samples.reports import MAIL_SERVER, Rank
+from milterd.samples.reports import MAIL_SERVER, Rank, Report
 
 Outcome = Literal["learned", "moved", "unchanged", "outranked", "forgotten", "unknown", "forgery"]
 
@@ -33,6 +33,14 @@ class Label(NamedTuple):
     """The user whose mailbox held the message, or else the recipient that its headers name."""
     personal: bool
     """The label is one user's own affair, so the model learns it only once a second user agrees."""
+
+    @classmethod
+    def of(cls, report: Report, bulk: bool, now: float) -> "Label":
+        sample, name, rank = report.sample, report.reporter.name, Rank.FOLDER if bulk else report.reporter.rank
+        origin, time = report.origin or ("train" if bulk else ""), min(report.time, now)
+        return cls(
+            sample.identity, int(rank), name, bool(report.spam), time, bulk, origin, sample.owner, report.personal
+        )
 
     @property
     def user(self) -> str:
@@ -83,36 +91,37 @@ def _same_voice(first: Label, second: Label) -> bool:
     return first.rank == second.rank and (first.rank == Rank.ADMIN or first.reporter == second.reporter)
 
 
-def _is_outdated(new: Label, labels: Sequence[Label]) -> bool:
-    """A report may have waited on a host that was cut off, while its reporter gave a later one."""
-    return any(old.time > new.time and _same_voice(old, new) for old in labels)
-
-
-def not_from_the_future(labels: Sequence[Label], now: float, report_time: float) -> list[Label]:
-    """Date a label that was given while a clock ran fast to just before the report, so that it can be corrected."""
-    return [label._replace(time=report_time - _MOMENT) if label.time > now else label for label in labels]
-
-
-def with_label(labels: Sequence[Label], new: Label) -> list[Label]:
-    """Return the labels that a sample has once `new` is given."""
+def _with_bulk_label(labels: list[Label], new: Label) -> list[Label]:
     before = in_force(labels)
-    if new.bulk:
-        replaced = [old for old in labels if (old.origin, old.owner) == (new.origin, new.owner)]
-        if new.user:  # A mailbox that repeats a user's report must not lift that report over the users' bounds.
-            is_known = before.rank == Rank.USER or any((old.user, old.spam) == (new.user, new.spam) for old in labels)
-        else:
-            is_known = before.bulk and before.reporter != MAIL_SERVER.name
-        is_needless = is_known and before.spam == new.spam
+    if new.user:  # A mailbox that repeats a user's report must not lift that report over the users' bounds.
+        is_known = before.rank == Rank.USER or any((old.user, old.spam) == (new.user, new.spam) for old in labels)
     else:
-        replaced = [old for old in labels if _same_voice(old, new) and new.origin in ("", old.origin)]
-        is_needless = _is_outdated(new, labels)
-    return list(labels) if is_needless else [*(old for old in labels if old not in replaced), new]
+        is_known = before.bulk and before.reporter != MAIL_SERVER.name
+    if is_known and before.spam == new.spam:
+        return labels
+    return [*(old for old in labels if (old.origin, old.owner) != (new.origin, new.owner)), new]
 
 
-def without_labels(labels: Sequence[Label], forgetting: Label) -> list[Label]:
-    """Return the labels that remain when a reporter forgets a sample. An admin's forgetting removes everybody's."""
-    if _is_outdated(forgetting, labels):
-        return list(labels)
-    if forgetting.rank == Rank.ADMIN:
-        return []
-    return [old for old in labels if not (_same_voice(old, forgetting) or old.user == forgetting.reporter)]
+def with_report(labels: list[Label], report: Report, bulk: bool, now: float) -> tuple[list[Label], Outcome]:
+    """Return the labels that a sample has after a report, and what the report did."""
+    new = Label.of(report, bulk, now)
+    if report.spam and report.sample.is_forgery:  # All that it does is to take back the reporter's own rescue.
+        return [old for old in labels if old.spam or (old.rank, old.reporter) != (new.rank, new.reporter)], "forgery"
+    if not labels:
+        return ([], "unknown") if report.spam is None else ([new], "learned")
+    # A label that was given while a clock ran fast is dated to just before the report, so that it can be corrected.
+    labels = [old._replace(time=new.time - _MOMENT) if old.time > now else old for old in labels]
+    own = [old for old in labels if _same_voice(old, new)]
+    if bulk and report.spam is not None:
+        after = _with_bulk_label(labels, new)
+    elif any(old.time > new.time for old in own):  # It waited on a host that was cut off, and is outdated.
+        after = labels
+    elif report.spam is None:  # An admin's forgetting removes everybody's labels.
+        after = [old for old in labels if not (new.rank == Rank.ADMIN or old in own or old.user == new.reporter)]
+    else:
+        after = [*(old for old in labels if not (old in own and new.origin in ("", old.origin))), new]
+    if report.spam is None:
+        return after, "forgotten" if after != labels else "outranked"
+    if in_force(after).spam != report.spam:
+        return after, "outranked"
+    return after, "unchanged" if in_force(labels).spam == report.spam else "moved"

@@ -5,10 +5,10 @@ import re
 import time
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from enum import IntEnum
 
 import msgspec
-from msgspec.structs import replace
 
 from milterd.decisions.adjustments import FORGERIES
 from milterd.errors import MilterdError
@@ -139,6 +139,15 @@ def stored_outline(stored: bytes) -> Outline:
     return msgspec.msgpack.decode(packed, type=Outline)
 
 
+def can_unpack(outlines: Iterable[bytes]) -> bool:
+    """Try many outlines in one call, which is twice as quick. Those of version 0.1 fail it, as damaged ones do."""
+    import cramjam
+
+    with suppress(cramjam.DecompressionError):
+        return bool(cramjam.zstd.decompress(b"".join(outlines)))
+    return False
+
+
 def read_stored(known_as: str, stored: bytes) -> Sample:
     """Read a stored outline again. One that cannot be read counts as an empty message, so that builds go on."""
     try:
@@ -157,14 +166,6 @@ class Report(msgspec.Struct, frozen=True):
     reporter: Reporter
     time: float = msgspec.field(default_factory=time.time)
     origin: str = ""
-    """A label with an origin replaces no other, and `samples.take_back` withdraws it by that origin."""
+    """A label with an origin replaces no other, and can be taken back by that origin."""
     personal: bool = False
     """The label is one user's own affair, so the model learns it only once a second user agrees."""
-
-
-def up_to_date(old: Sample) -> Sample:
-    """Read again a message that waited on disk through an upgrade."""
-    if old.tokenizer >= TOKENIZER_VERSION:
-        return old
-    fresh = read_stored(old.identity, old.outline)
-    return replace(fresh, name=old.name, received=old.received, is_forgery=old.is_forgery)

@@ -1,24 +1,24 @@
 """Store samples and their labels, and answer questions about them."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 import sqlalchemy as sa
 
 from milterd.mail.message import TOKENIZER_VERSION, Message
-from milterd.samples.labels import Label, Outcome, in_force, not_from_the_future, with_label, without_labels
+from milterd.samples.labels import Label, Outcome, in_force, with_report
 from milterd.samples.reports import MAIL_SERVER, Rank, Report, Reporter, Sample, read_stored
 from milterd.samples.tables import BATCH as BATCH
 from milterd.samples.tables import REVISION as REVISION
 from milterd.samples.tables import Entry as Entry
 from milterd.samples.tables import batches, contents, labels, samples
-from milterd.storage.database import storable
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
 
 _IS_UNTRUSTED = labels.c.rank.in_([Rank.AUTOMATIC.value, Rank.USER.value])
+_decode = msgspec.msgpack.Decoder(Message).decode
 
 
 class Counts(msgspec.Struct, frozen=True):
@@ -26,94 +26,46 @@ class Counts(msgspec.Struct, frozen=True):
     ham: int = 0
 
 
-def _under(entry: Entry, label: Label) -> Entry:
-    """Return a sample's row as it is with this label in force. The two have the same names for what they share."""
-    return entry._replace(**{name: value for name, value in label._asdict().items() if name in Entry._fields})
+def _labels_of(connection: sa.Connection, identities: Sequence[str]) -> dict[str, list[Label]]:
+    found: dict[str, list[Label]] = {identity: [] for identity in identities}
+    for row in connection.execute(labels.select().where(labels.c.identity.in_(identities))):
+        found[row.identity].append(Label(*row))
+    return found
 
 
-class _Relabelling:
-    """Changes the labels of up to BATCH samples in memory, and then writes the difference."""
-
-    def __init__(self, site: Site, connection: sa.Connection, identities: Sequence[str]) -> None:
-        self._database, self._connection = site.database, connection
-        self._revision = REVISION.get(connection)
-        found = connection.execute(samples.select().where(samples.c.identity.in_(identities)))
-        self._stored = {row.identity: Entry(*row) for row in found}
-        self._entries = dict(self._stored)
-        self._contents: dict[str, tuple[str, int, bytes, bytes]] = {}
-        self._changed: dict[str, None] = {}
-        self.labels: defaultdict[str, list[Label]] = defaultdict(list)
-        for row in connection.execute(labels.select().where(labels.c.identity.in_(list(self._stored)))):
-            self.labels[row.identity].append(Label(*row))
-
-    def add(self, sample: Sample, label: Label) -> None:
-        identity = sample.identity
-        self._entries[identity] = Entry(
-            *(identity, self._revision, sample.received, label.bulk, label.spam, label.rank, label.reporter),
-            *(storable(sample.name), sample.sender, label.owner, label.personal, sample.via, sample.list_id),
-        )
-        self._contents[identity] = (identity, sample.tokenizer, sample.reading, sample.outline)
-        self.labels[identity], self._changed[identity] = [label], None
-        self._revision += 1
-
-    def set(self, identity: str, remaining: list[Label]) -> None:
-        """A sample that is left without a label is removed."""
-        if remaining == self.labels[identity]:
-            return
-        self.labels[identity], self._changed[identity] = remaining, None
-        before = self._entries.pop(identity)
-        if remaining:
-            self._entries[identity] = _under(before, in_force(remaining))
-        self._revision += self._entries.get(identity) != before
-
-    def save(self) -> None:
-        connection, insert = self._connection, self._database.insert_many
-        known = [identity for identity in self._changed if identity in self._stored]
-        gone = [identity for identity in known if identity not in self._entries or identity in self._contents]
-        remove(connection, gone)
-        for table in (labels, samples) if known else ():
-            connection.execute(table.delete().where(table.c.identity.in_(known)))
-        kept = [identity for identity in self._changed if identity in self._entries]
-        insert(connection, samples, [self._entries[identity] for identity in kept])
-        insert(connection, contents, [self._contents[identity] for identity in kept if identity in self._contents])
-        insert(connection, labels, [label for identity in kept for label in self.labels[identity]])
-        REVISION.set(connection, self._revision)
-
-
-def _apply(relabelling: _Relabelling, report: Report, label: Label, now: float) -> Outcome:
-    earlier = not_from_the_future(relabelling.labels[label.identity], now, label.time)
-    if report.spam and report.sample.is_forgery:  # All that it does is to take back the reporter's own rescue.
-        kept = [old for old in earlier if old.spam or (old.rank, old.reporter) != (label.rank, label.reporter)]
-        relabelling.set(label.identity, kept)
-        return "forgery"
-    if not earlier:
-        if report.spam is None:
-            return "unknown"
-        relabelling.add(report.sample, label)
-        return "learned"
-    remaining = without_labels(earlier, label) if report.spam is None else with_label(earlier, label)
-    relabelling.set(label.identity, remaining)
-    if report.spam is None:
-        return "forgotten" if len(remaining) < len(earlier) else "outranked"
-    if in_force(remaining).spam != report.spam:
-        return "outranked"
-    return "unchanged" if in_force(earlier).spam == report.spam else "moved"
+def _relabel(
+    site: Site, connection: sa.Connection, changed: dict[str, list[Label]], new: Sequence[Sample] = ()
+) -> None:
+    """Give up to BATCH samples these labels, and remove those that have none left. `new` are not stored yet."""
+    revision, insert = REVISION.get(connection), site.database.insert_many
+    stored = entries(connection, samples.c.identity.in_(changed))
+    added = [Entry.unlabelled(sample, position) for position, sample in enumerate(new, revision)]
+    kept = [entry.under(in_force(own)) for entry in stored + added if (own := changed[entry.identity])]
+    remove(connection, [identity for identity, own in changed.items() if not own])
+    for table in (labels, samples):
+        connection.execute(table.delete().where(table.c.identity.in_([entry.identity for entry in stored])))
+    insert(connection, samples, kept)
+    insert(connection, labels, [label for own in changed.values() for label in own])
+    insert(
+        connection, contents, [(sample.identity, sample.tokenizer, sample.reading, sample.outline) for sample in new]
+    )
+    REVISION.set(connection, revision + len(added) + len(set(stored) - set(kept)))
 
 
 def record_within(
     site: Site, connection: sa.Connection, reports: Sequence[Report], bulk: bool = False
 ) -> list[Outcome]:
     """Do as `record` does, in the caller's transaction. The caller has called `read_again`."""
-    relabelling, now = _Relabelling(site, connection, [report.sample.identity for report in reports]), time.time()
-    outcomes = []
+    before = _labels_of(connection, [report.sample.identity for report in reports])
+    after, outcomes, learned = dict(before), [], {}
     for report in reports:
-        sample, reporter, rank = report.sample, report.reporter, Rank.FOLDER if bulk else report.reporter.rank
-        label = Label(
-            *(sample.identity, int(rank), reporter.name, bool(report.spam), min(report.time, now), bulk),
-            *(report.origin or ("train" if bulk else ""), sample.owner, report.personal),
-        )
-        outcomes.append(_apply(relabelling, report, label, now))
-    relabelling.save()
+        identity = report.sample.identity
+        after[identity], outcome = with_report(after[identity], report, bulk, time.time())
+        outcomes.append(outcome)
+        if outcome == "learned" and not before[identity]:
+            learned[identity] = report.sample
+    changed = {identity: own for identity, own in after.items() if own != before[identity]}
+    _relabel(site, connection, changed, [sample for identity, sample in learned.items() if identity in changed])
     return outcomes
 
 
@@ -128,10 +80,8 @@ def withdraw(site: Site, connection: sa.Connection, which: sa.ColumnElement[bool
     """Remove the labels that meet a condition, and return how many there were."""
     doomed = {Label(*row) for row in connection.execute(labels.select().where(which))}
     for batch in batches(sorted({label.identity for label in doomed})):
-        relabelling = _Relabelling(site, connection, batch)
-        for identity in batch:
-            relabelling.set(identity, [label for label in relabelling.labels[identity] if label not in doomed])
-        relabelling.save()
+        found = _labels_of(connection, batch)
+        _relabel(site, connection, {key: [label for label in found[key] if label not in doomed] for key in batch})
     return len(doomed)
 
 
@@ -160,50 +110,43 @@ def remove(connection: sa.Connection, identities: Sequence[str]) -> None:
 
 def _change_identity(site: Site, connection: sa.Connection, old: str, new: str) -> None:
     """A message that an older version decoded wrongly has another identity today, and may be stored under both."""
-    relabelling = _Relabelling(site, connection, [old, new])
-    if not relabelling.labels[new]:
+    found = _labels_of(connection, [old, new])
+    if found[new]:
+        both = [label._replace(identity=new) for label in found[old] + found[new]]
+        distinct = {(label.rank, label.reporter, label.origin, label.owner): label for label in both}
+        _relabel(site, connection, {old: [], new: list(distinct.values())})
+    else:
         for table in (labels, contents, samples):
             connection.execute(table.update().where(table.c.identity == old), {"identity": new})
-        return
-    both = [*(label._replace(identity=new) for label in relabelling.labels[old]), *relabelling.labels[new]]
-    distinct = {(label.rank, label.reporter, label.origin, label.owner): label for label in both}
-    relabelling.set(new, list(distinct.values()))
-    relabelling.set(old, [])
-    relabelling.save()
 
 
-def _renew(site: Site, identities: Sequence[str]) -> None:
-    with site.database.reading() as connection:
-        query = sa.select(contents.c.identity, contents.c.outline).where(
-            contents.c.identity.in_(identities), contents.c.tokenizer < TOKENIZER_VERSION
-        )
-        fresh = {identity: read_stored(identity, outline) for identity, outline in connection.execute(query)}
-    if not fresh:
-        return
-    with site.database.writing() as connection:
+def _renew(site: Site, connection: sa.Connection, fresh: dict[str, Sample]) -> None:
+    """Store today's reading of each sample that has one of these identities."""
 
-        def update(table: sa.Table, column: str, *conditions: sa.ColumnElement[bool], **fixed: object) -> None:
-            rows = [{"old": identity, column: getattr(sample, column), **fixed} for identity, sample in fresh.items()]
-            connection.execute(table.update().where(table.c.identity == sa.bindparam("old"), *conditions), rows)
+    def update(table: sa.Table, columns: Sequence[str], *conditions: sa.ColumnElement[bool]) -> None:
+        rows = [{"old": old} | {name: getattr(sample, name) for name in columns} for old, sample in fresh.items()]
+        connection.execute(table.update().where(table.c.identity == sa.bindparam("old"), *conditions), rows)
 
-        update(contents, "outline")
-        update(contents, "reading", tokenizer=TOKENIZER_VERSION)
-        update(samples, "sender")
-        update(samples, "list_id")
-        update(samples, "owner", samples.c.owner == "")
-        update(labels, "owner", labels.c.owner == "")
-        for identity, sample in fresh.items():
-            if sample.identity != identity:
-                _change_identity(site, connection, identity, sample.identity)
+    update(contents, ["tokenizer", "reading", "outline"])
+    update(samples, ["sender", "list_id"])
+    update(samples, ["owner"], samples.c.owner == "")
+    update(labels, ["owner"], labels.c.owner == "")
+    for old, sample in fresh.items():
+        if sample.identity != old:
+            _change_identity(site, connection, old, sample.identity)
 
 
 def read_again(site: Site) -> None:
     """Renew the readings and identities that an older tokenizer made, so that mail learned earlier is recognised."""
-    with site.database.reading() as connection:
-        stale = connection.scalars(sa.select(contents.c.identity).where(contents.c.tokenizer < TOKENIZER_VERSION)).all()
-    for batch in batches(stale):
+    stale = sa.select(contents.c.identity, contents.c.outline).where(contents.c.tokenizer < TOKENIZER_VERSION)
+    while True:
         with file_lock(site.store.locks / "samples"):  # Two processes that both need this share the work.
-            _renew(site, batch)
+            with site.database.reading() as connection:
+                fresh = {row.identity: read_stored(*row) for row in connection.execute(stale.limit(BATCH))}
+            if not fresh:
+                return
+            with site.database.writing() as connection:
+                _renew(site, connection, fresh)
 
 
 def drop_readings(site: Site) -> None:
@@ -217,6 +160,12 @@ def entries(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> l
     """List the samples, oldest first."""
     query = samples.select().where(*conditions).order_by(samples.c.received, samples.c.position)
     return [Entry(*row) for row in connection.execute(query)]
+
+
+def related(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Entry]:
+    """List these samples with all others of their senders and lists, on which it depends whether their labels wait."""
+    shared = [name.in_(sa.select(name).where(which, name != "")) for name in (samples.c.sender, samples.c.list_id)]
+    return entries(connection, sa.or_(which, *shared))
 
 
 def count(connection: sa.Connection) -> Counts:
@@ -248,16 +197,18 @@ def reporters(connection: sa.Connection) -> list[tuple[Reporter, Counts]]:
     return [(Reporter(Rank(rank), name), Counts(spams, every - spams)) for rank, name, spams, every in rows]
 
 
+def _message(connection: sa.Connection, identity: str, tokenizer: int, reading: bytes) -> Message:
+    """A reading that is damaged, or that another tokenizer made, is made again from the outline."""
+    if tokenizer == TOKENIZER_VERSION:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            return _decode(reading)
+    outline = connection.scalars(sa.select(contents.c.outline).where(contents.c.identity == identity)).one()
+    return _decode(read_stored(identity, outline).reading)
+
+
 def messages(connection: sa.Connection, chosen: Iterable[Entry]) -> Iterator[Message]:
     """Yield the samples' messages in the order given, holding only a batch in memory."""
-    decode = msgspec.msgpack.Decoder(Message).decode
-    is_current = contents.c.tokenizer == TOKENIZER_VERSION
-    query = sa.select(
-        contents.c.identity, is_current, sa.case((is_current, contents.c.reading), else_=contents.c.outline)
-    )
-    for batch in batches([entry.identity for entry in chosen]):
-        found = {
-            identity: decode(stored if current else read_stored(identity, stored).reading)
-            for identity, current, stored in connection.execute(query.where(contents.c.identity.in_(batch)))
-        }
-        yield from (found[identity] for identity in batch)
+    query = sa.select(contents.c.identity, contents.c.tokenizer, contents.c.reading)
+    for batch in batches(entry.identity for entry in chosen):
+        found = {row[0]: row for row in connection.execute(query.where(contents.c.identity.in_(batch))).all()}
+        yield from (_message(connection, *found[identity]) for identity in batch)

@@ -1,15 +1,17 @@
 """The tables that hold samples and their labels."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from milterd.samples.labels import user_behind
-from milterd.samples.reports import Rank
-from milterd.storage.database import metadata
+from milterd.samples.labels import Label, user_behind
+from milterd.samples.reports import Rank, Sample
+from milterd.storage.database import metadata, storable
 from milterd.storage.state import Value
 
+T = TypeVar("T")
 BATCH = 500
 
 # The columns from `bulk` to `reporter`, with `owner` and `personal`, repeat the label in force. The contents lie in a
@@ -77,6 +79,15 @@ class Entry(NamedTuple):
     via: str = ""
     list_id: str = ""
 
+    @classmethod
+    def unlabelled(cls, sample: Sample, position: int) -> "Entry":
+        row = cls(sample.identity, position, sample.received, False, False, 0, "", storable(sample.name))
+        return row._replace(sender=sample.sender, via=sample.via, list_id=sample.list_id)
+
+    def under(self, label: Label) -> "Entry":
+        """Return the row as it is with this label in force. The two have the same names for what they share."""
+        return self._replace(**{name: value for name, value in label._asdict().items() if name in self._fields})
+
     @property
     def user(self) -> str:
         return user_behind(self.rank, self.reporter, self.owner)
@@ -87,5 +98,6 @@ class Entry(NamedTuple):
         return self.rank in (Rank.FOLDER, Rank.ADMIN)
 
 
-def batches(identities: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (identities[start : start + BATCH] for start in range(0, len(identities), BATCH))
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, BATCH)), [])

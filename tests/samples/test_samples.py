@@ -4,8 +4,9 @@ import msgspec
 import pytest
 from sqlalchemy import update
 
-from milterd.corrections.applying import undo
+from milterd.corrections.applying import take_back, undo
 from milterd.errors import MilterdError
+from milterd.mail.message import TOKENIZER_VERSION
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
 from milterd.samples import samples
@@ -32,6 +33,17 @@ def test_repeating_a_label_asks_for_no_build(site):
     teach(site, True, SPAM, by="bob")
     with site.database.reading() as connection:
         assert samples.REVISION.get(connection) == 1
+
+
+@pytest.mark.parametrize("labels", [(True, None), (True, None, False), (True, False), (None, True, True)])
+@pytest.mark.parametrize("is_known", [False, True])
+def test_reports_in_one_batch_do_what_they_would_do_singly(site, labels, is_known):
+    teach(site, False, *[SPAM, HAM] * is_known)
+    together = samples.record(site, [Report(Sample.of(split_message(SPAM)), label, ADMIN) for label in labels])
+    assert together == [teach(site, label, HAM)[0] for label in labels]
+    assert in_force(site) == ([] if labels[-1] is None else [(labels[-1], "root")] * 2)
+    with site.database.reading() as connection:
+        assert len(connection.execute(samples.contents.select()).all()) == len(in_force(site))
 
 
 def test_a_copied_message_id_is_another_sample(site):
@@ -88,10 +100,11 @@ def test_a_subject_that_no_database_could_hold_is_learned(site):
     assert teach(site, True, b"Subject: =?utf-8?Q?a=00b?= \xff\n\ntext") == ["learned"]
 
 
-def test_a_new_tokenizer_reads_the_stored_mail_again(site):
+@pytest.mark.parametrize("tokenizer", [0, TOKENIZER_VERSION], ids=["outdated", "damaged"])
+def test_a_reading_that_is_of_no_use_is_made_again(site, tokenizer):
     teach(site, True, case("08").read_bytes())
     with site.database.writing() as connection:
-        connection.execute(update(samples.contents).values(tokenizer=0, reading=b"of no use now"))
+        connection.execute(update(samples.contents).values(tokenizer=tokenizer, reading=b"of no use now"))
         assert list(samples.messages(connection, samples.entries(connection))) == [
             read_message(case("08").read_bytes())
         ]
@@ -139,7 +152,7 @@ def test_a_confirmation_is_taken_back_exactly(site):
     samples.record(site, [Report(Sample.of(split_message(raw)), True, ADMIN, origin="confirm") for raw in (SPAM, HAM)])
     assert in_force(site) == [(True, "root")] * 2
 
-    assert samples.take_back(site, ["confirm"]) == 2
+    assert take_back(site, ["confirm"]) == 2
     assert entries(site) == before
 
 
