@@ -9,7 +9,6 @@ from milterd.cli.common import json_option, say_json, say_table, site_options
 from milterd.config import Config
 from milterd.decisions import history
 from milterd.decisions.adjustments import Adjustment
-from milterd.decisions.deliveries import final_outcomes
 from milterd.decisions.records import Outcome, Record
 from milterd.errors import MilterdError
 from milterd.senders.aliases import addresses_of
@@ -33,7 +32,7 @@ def record_fields(record: Record) -> dict[str, object]:
             "score": outcome.score,
             "adjustments": _adjustment_fields(outcome.adjustments),
         }
-        for recipient, outcome in final_outcomes(record).items()
+        for recipient, outcome in record.final_outcomes().items()
     }
     nested = {"outcomes": outcomes, "adjustments": _adjustment_fields(record.adjustments)}
     fields = msgspec.structs.asdict(record)
@@ -52,7 +51,7 @@ def _wording(outcome: Outcome) -> str:
 def _rows(record: Record) -> Iterator[Sequence[object]]:
     """Yield a row for each outcome that the message had, with the recipients who had it."""
     groups: dict[tuple[str, float | None], list[str]] = {}
-    for recipient, outcome in final_outcomes(record).items():
+    for recipient, outcome in record.final_outcomes().items():
         groups.setdefault((_wording(outcome), outcome.score), []).append(recipient)
     for (wording, score), recipients in (groups or {(_wording(record.overall), record.score): []}).items():
         yield (

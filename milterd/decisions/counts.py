@@ -4,13 +4,12 @@ A message counts once in any scope, under the strictest outcome that it had ther
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from milterd.decisions.deliveries import final_outcomes
+from milterd.decisions import PROBE_QUEUE_ID
 from milterd.decisions.records import Outcome, Record
 from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, WHOLE_SITE, Scope, canonical, domain_of
 from milterd.storage.database import metadata, storable
@@ -85,45 +84,39 @@ def kind_of(record: Record, outcome: Outcome) -> Kind:
     return Kind("shadow" if is_shadow else outcome.action, _cause(outcome), other, int(outcome.score))
 
 
-def _strictness(kind: Kind) -> tuple[int, bool, Kind]:
-    return _STRICTNESS.get(kind.action, 0), kind.is_spam_alone, kind
-
-
 def strictest(kinds: Iterable[Kind]) -> Kind:
-    return max(kinds, key=_strictness)
+    return max(kinds, key=lambda kind: (_STRICTNESS.get(kind.action, 0), kind.is_spam_alone, kind))
 
 
-@lru_cache(4096)
 def _names(recipient: str) -> tuple[str, ...]:
     address = storable(canonical(recipient))[-MAX_ADDRESS_CHARACTERS:]
     return ("", address, address[address.rindex("@") :]) if "@" in address else ("",)
 
 
-def _rows(record: Record) -> Iterator[tuple[str, int, Kind]]:
+def _copies(record: Record) -> tuple[tuple[str, Kind], ...]:
     if record.action in OWN_MAIL or not record.recipients:  # The site's own mail goes mostly to strangers.
-        yield "", 0, kind_of(record, record.overall)
-        return
-    kinds: dict[str, list[Kind]] = {}
-    for recipient, outcome in final_outcomes(record).items():
-        kind = kind_of(record, outcome)
-        for name in _names(recipient):
-            kinds.setdefault(name, []).append(kind)
-    for name, own in kinds.items():
-        shared = 0 if len(own) == len(kinds[""]) else int(record.reference, 16)
-        yield name, shared, own[0] if len(own) == 1 else strictest(own)
+        return (("", kind_of(record, record.overall)),)
+    return tuple([(to, kind_of(record, outcome)) for to, outcome in record.final_outcomes().items()])
 
 
 def add_counts(connection: sa.Connection, records: Iterable[Record], times: int = 1) -> None:
     """With `times` at -1, take back what these records added."""
-    added: Counter[tuple[int, str, int, Kind]] = Counter()
+    alike: Counter[tuple[int, int, tuple[tuple[str, Kind], ...]]] = Counter()
     for record in records:
-        start = quarter_of(record.time)
-        added.update([(start, *row) for row in _rows(record)])
+        if record.queue_id != PROBE_QUEUE_ID and not record.is_bare:
+            copies = _copies(record)
+            alike[quarter_of(record.time), int(record.reference, 16) if copies[1:] else 0, copies] += times
+    added: Counter[tuple[object, ...]] = Counter()
+    for (start, number, copies), messages in alike.items():
+        kinds: dict[str, list[Kind]] = {}
+        for recipient, kind in copies:
+            for name in _names(recipient):
+                kinds.setdefault(name, []).append(kind)
+        for name, own in kinds.items():
+            added[start, name, 0 if len(own) == len(copies) else number, *strictest(own)] += messages
     if added:
         statement = _ADD if connection.dialect.name == "sqlite" else _ADD.replace("?", "%s")
-        connection.exec_driver_sql(
-            statement, [(*key, *kind, times * messages) for (*key, kind), messages in added.items()]
-        )
+        connection.exec_driver_sql(statement, [(*key, messages) for key, messages in added.items()])
 
 
 def _quarters(connection: sa.Connection, since: float, until: float) -> range:

@@ -4,7 +4,7 @@ import socket
 import sys
 import time
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain, groupby
 
@@ -13,7 +13,6 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from milterd.decisions import PROBE_QUEUE_ID, corrected, counts
-from milterd.decisions.deliveries import final_outcomes, joined
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record, is_reference
 from milterd.mail.addresses import canonical, domain_of, ip_address_of, mailbox_of
 from milterd.storage.clock import proven_time
@@ -62,14 +61,16 @@ def _client_term(client: str) -> str:
 
 
 def _terms(record: Record) -> set[str]:
-    mailboxes = [delivery.mailbox for delivery in record.deliveries]
-    addresses = map(_address_terms, {record.sender, record.author, record.login, *record.recipients, *mailboxes})
-    names = (record.queue_id.lower(), record.message_id.lower(), *map(_client_term, (record.client, record.origin)))
-    return {*names, *chain.from_iterable(addresses)} - {"", "@"}
+    terms = {record.queue_id.lower(), record.message_id.lower(), *map(_client_term, (record.client, record.origin))}
+    terms.update(*map(_address_terms, (record.sender, record.author, record.login, *record.recipients)))
+    for delivery in record.deliveries:
+        terms.update(_address_terms(delivery.mailbox))
+    return terms - {"", "@"}
 
 
-def _keys(number: int, terms: Iterable[str]) -> set[tuple[int, int]]:
-    return {(number // _HOUR << 32 | zlib.crc32(term.encode(errors="replace")), number) for term in terms}
+def _keys(number: int, terms: Iterable[str]) -> set[int]:
+    hour = number // _HOUR << 32
+    return {hour | zlib.crc32(term.encode("utf-8", "replace")) for term in terms}
 
 
 def _disagrees(record: Record) -> bool:
@@ -79,56 +80,54 @@ def _disagrees(record: Record) -> bool:
     return record.other_filter != any(outcome.action != "pass" for outcome in record.outcomes or [record.overall])
 
 
-def _counted(records: Iterable[Record]) -> list[Record]:
-    return [record for record in records if record.queue_id != PROBE_QUEUE_ID and not record.is_bare]
-
-
 def _index(site: Site, connection: sa.Connection, records: dict[int, Record]) -> None:
-    found = [key for number, record in records.items() for key in _keys(number, _terms(record))]
-    site.database.insert_many(connection, keys, sorted(found))
-    counts.add_counts(connection, _counted(records.values()))
+    found = [(key, number) for number, record in records.items() for key in _keys(number, _terms(record))]
+    site.database.insert_many(connection, keys, found)
+    counts.add_counts(connection, records.values())
 
 
-def _stored_among(connection: sa.Connection, numbers: Collection[int]) -> list[int]:
-    """Asking for a range is quickest, but a delivery may come days after its decision, so each hour has its own."""
-    found: list[int] = []
+def _take_out(connection: sa.Connection, numbers: set[int]) -> list[Record]:
+    """Remove those of the decisions that are stored, with their keys and counts, so that they can be stored anew."""
+    stored: list[int] = []
+    # Asking for a range is quickest, but a delivery may come days after its decision, so each hour has its own.
     for _, group in groupby(sorted(numbers), lambda number: number // _HOUR):
         own = list(group)
-        stored = connection.scalars(sa.select(decisions.c.id).where(decisions.c.id.between(own[0], own[-1])))
-        found += (number for number in stored if number in numbers)
-    return found
+        stored += connection.scalars(sa.select(decisions.c.id).where(decisions.c.id.between(own[0], own[-1])))
+    records = []
+    for number in numbers & set(stored):
+        record = decode(connection.scalars(_NEWEST_FIRST.where(decisions.c.id == number)).one())
+        connection.execute(decisions.delete().where(decisions.c.id == number))
+        connection.execute(
+            keys.delete().where(keys.c.key.in_(_keys(number, _terms(record))), keys.c.decision == number)
+        )
+        records.append(record)
+    counts.add_counts(connection, records, -1)
+    return records
 
 
-def _take_out(connection: sa.Connection, number: int, is_indexed: bool) -> Record:
-    """Remove a stored decision with its keys and counts, so that it can be stored anew."""
-    record = decode(connection.scalars(_NEWEST_FIRST.where(decisions.c.id == number)).one())
-    connection.execute(decisions.delete().where(decisions.c.id == number))
-    if is_indexed:
-        own = [key for key, _ in _keys(number, _terms(record))]
-        connection.execute(keys.delete().where(keys.c.key.in_(own), keys.c.decision == number))
-        counts.add_counts(connection, _counted([record]), -1)
-    return record
+def _joined(one: Record, other: Record) -> Record:
+    """Join two records of one message. Its deliveries may reach the database before the milter's decision does."""
+    decision = other if one.is_bare else one
+    return replace(decision, deliveries=tuple(dict.fromkeys((*one.deliveries, *other.deliveries))))
 
 
-def add_records(site: Site, records: Sequence[Record]) -> None:
+def add_records(site: Site, records: Iterable[Record]) -> None:
     """Store records, each joined with any that has its reference. Giving one again changes nothing."""
     fresh: dict[int, Record] = {}
     for record in records:
         number = int(record.reference, 16)
-        fresh[number] = joined(fresh[number], record) if number in fresh else record
-    if not fresh:
-        return
+        fresh[number] = _joined(fresh[number], record) if number in fresh else record
     with site.database.writing() as connection:
-        unindexed = _UNINDEXED.get(connection)
-        for number in _stored_among(connection, fresh):
-            fresh[number] = joined(_take_out(connection, number, number > unindexed), fresh[number])
+        for stored in _take_out(connection, set(fresh)):
+            number = int(stored.reference, 16)
+            fresh[number] = _joined(stored, fresh[number])
         rows = [(number, _disagrees(record), _encode(record)) for number, record in fresh.items()]
         site.database.insert_many(connection, decisions, rows)
-        _index(site, connection, {number: record for number, record in fresh.items() if number > unindexed})
+        _index(site, connection, fresh)
 
 
 def _index_old_records(site: Site) -> None:
-    """Finish an upgrade, in steps that let others write between them."""
+    """Finish an upgrade before any decision is added, in steps that let others write between them."""
     with site.database.reading() as connection:
         unindexed = _UNINDEXED.get(connection)
     while unindexed:
@@ -142,8 +141,8 @@ def _index_old_records(site: Site) -> None:
 
 def hand_over_records(site: Site) -> None:
     """Move the records that wait on this host's disk into the database."""
-    DECISION_OUTBOX.hand_over(site.store, lambda files: add_records(site, list(chain.from_iterable(files))))
     _index_old_records(site)
+    DECISION_OUTBOX.hand_over(site.store, lambda files: add_records(site, chain.from_iterable(files)))
 
 
 def prune(site: Site) -> None:
@@ -212,7 +211,7 @@ def recent_records(site: Site) -> list[Record]:
 
 def _without(record: Record, mailbox: str) -> Record | None:
     """Return what the record says of other people's mail, if anything."""
-    kept = {to: outcome for to, outcome in final_outcomes(record).items() if mailbox_of(to) != mailbox}
+    kept = {to: outcome for to, outcome in record.final_outcomes().items() if mailbox_of(to) != mailbox}
     if not kept or mailbox in map(mailbox_of, (record.sender, record.author, record.login)):
         return None
     adjustments = tuple(one for one in record.adjustments if mailbox_of(one.recipient) != mailbox)
@@ -227,7 +226,7 @@ def erase_decisions(connection: sa.Connection, address: str) -> int:
     for record in records:
         number, rest = int(record.reference, 16), _without(record, mailbox)
         stale = _keys(number, _terms(record)) - _keys(number, _terms(rest) if rest else ())
-        connection.execute(keys.delete().where(keys.c.key.in_([key for key, _ in stale]), keys.c.decision == number))
+        connection.execute(keys.delete().where(keys.c.key.in_(stale), keys.c.decision == number))
         change = decisions.update().values(record=_encode(rest)) if rest else decisions.delete()
         connection.execute(change.where(decisions.c.id == number))
     user, at, domain = mailbox.rpartition("@")

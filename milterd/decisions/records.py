@@ -122,6 +122,15 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     def outcome_by_recipient(self) -> dict[str, Outcome]:
         return dict(zip(self.recipients, self.outcomes or [self.overall] * len(self.recipients), strict=True))
 
+    def final_outcomes(self) -> dict[str, Outcome]:
+        """Add what mailboxes decided at delivery. An alias then has the strictest outcome of its mailboxes."""
+        outcomes = self.outcome_by_recipient()
+        if not self.deliveries:
+            return outcomes
+        mildest_first = sorted(self.deliveries, key=lambda delivery: delivery.outcome.is_spam)
+        outcomes |= {delivery.came_by: delivery.outcome for delivery in mildest_first if delivery.came_by in outcomes}
+        return outcomes | {delivery.mailbox: delivery.outcome for delivery in self.deliveries}
+
     @property
     def labels(self) -> list[str]:
         """List the reasons that any recipient had for a change of points, each once."""

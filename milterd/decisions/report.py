@@ -10,7 +10,6 @@ import sqlalchemy as sa
 
 from milterd.decisions import corrected
 from milterd.decisions.counts import SPAM, Kind, counts, kind_of, quarter_of, strictest
-from milterd.decisions.deliveries import final_outcomes
 from milterd.decisions.history import decisions, decode
 from milterd.decisions.records import RANDOM_BITS
 from milterd.mail.addresses import Scope, canonical
@@ -93,7 +92,7 @@ def words(connection: sa.Connection, since: float, scope: Scope) -> Iterator[Wor
     query = query.where(said.decision >= quarter_of(since) * 1000 << RANDOM_BITS)
     for stored, rows in groupby(connection.execute(query.order_by(said.decision, said.time)), lambda row: row[0]):
         record, latest = decode(stored), dict[str, bool]()
-        outcomes = {canonical(to): outcome for to, outcome in final_outcomes(record).items() if scope.covers(to)}
+        outcomes = {canonical(to): outcome for to, outcome in record.final_outcomes().items() if scope.covers(to)}
         for _, recipient, spam in rows:
             latest |= {to: spam for to in ([recipient] if recipient else outcomes) if to in outcomes}
         for spam in set(latest.values()):

@@ -9,7 +9,6 @@ from milterd.config import DecisionsConfig
 from milterd.decisions import corrected, history
 from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.counts import counts
-from milterd.decisions.deliveries import final_outcomes
 from milterd.decisions.records import DECISION_OUTBOX, Delivery, Outcome, Record
 from milterd.mail.addresses import WHOLE_SITE, Scope
 from tests.decisions.support import record
@@ -136,7 +135,7 @@ def test_what_mailboxes_decide_at_delivery_joins_the_decision_in_any_order(site,
         history.add_records(site, [records[at] for at in batch])
 
     (stored,) = history.trace(site, "ann@x.example", 10)
-    assert stored.queue_id == "Q1" and list(final_outcomes(stored).values()) == [passed] * 3
+    assert stored.queue_id == "Q1" and list(stored.final_outcomes().values()) == [passed] * 3
     with site.database.writing() as connection:
         for scope in (WHOLE_SITE, Scope.of(["ann@x.example"]), Scope.of(["ann@x.example", "team@x.example"])):
             assert counts(connection, scope=scope) == {("pass", "", "", 0): 1}
