@@ -33,6 +33,16 @@ def test_a_listed_client_is_tagged_also_behind_the_relay(mail):
         (KIM, "https://far.example@lure.example/", "blocklist"),
         (KIM, "https://bad.pages.example/", "blocklist"),
         (KIM, "https://xn--bcher-kva.example/", "blocklist"),
+        (f"{KIM}, a@lure.example", "", "blocklist"),
+        ("a@bücher.example", "", "blocklist"),
+        (KIM, "https://bücher.example/", "blocklist"),
+        (KIM, "https://lure.example./", "blocklist"),
+        (KIM, "HTTP://LURE.EXAMPLE?a=1#b", "blocklist"),
+        (KIM, " ".join(f"https://{name}.example/" for name in (*"abcdefghij", "lure")), "blocklist"),
+        ('"lure.example" <kim@far.example>', "", ""),
+        ("lure.example@far.example", "", ""),
+        (KIM, "https://lure.example@far.example/", ""),
+        (KIM, "https://lure.example.far.example/", ""),
         (KIM, "https://good.pages.example/", ""),
         (KIM, "https://allure.example/", ""),
         (KIM, "https://far.example/lure.example", ""),
@@ -40,6 +50,19 @@ def test_a_listed_client_is_tagged_also_behind_the_relay(mail):
 )
 def test_a_listed_host_in_from_or_in_a_link_is_tagged(mail, author, link, expected):
     assert mail.verdict(letter(author) + f"\n{link}\n".encode()) == expected
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ('<a href="https://lure.example/">https://far.example/</a>', "blocklist"),
+        ('<a href="https://lure&#46;example/">The minutes</a>', "blocklist"),
+        ('<a href="https://%6Cure.example/">The minutes</a>', "blocklist"),
+        ('<a href="https://far.example/">The minutes</a><!-- https://lure.example/ -->', ""),
+    ],
+)
+def test_a_link_in_a_page_counts_by_where_it_leads(mail, page, expected):
+    assert mail.verdict(letter(KIM, Content_Type="text/html") + page.encode()) == expected
 
 
 def config_with(dns, tmp_path, **lists):
