@@ -54,7 +54,7 @@ def domain_lists(config: DnsConfig) -> list[Blocklist]:
 
 
 class Listings:
-    """A check for `resolver.run`. Some lists name hosts, and others only registered domains, so both are asked for."""
+    """A check for `Lookups.run`. Some lists name hosts, and others only registered domains, so both are asked for."""
 
     def __init__(self, config: DnsConfig, store: Store, client: str, hosts: Iterable[str]) -> None:
         self._store = store

@@ -18,7 +18,7 @@ from milterd.mail.parts import Outline
 from milterd.senders.dmarc import ask_for_policy
 from milterd.senders.own_domains import OwnDomains, addressed_domains
 from milterd.senders.relayed import is_from_outside, origin
-from milterd.senders.resolver import Lookups, resolver_for, run
+from milterd.senders.resolver import Lookups
 from milterd.senders.verification import Claim, Verifier
 from milterd.storage.layout import Store
 from milterd.system.threads import TimeLimit
@@ -74,6 +74,7 @@ class Inquiry:
             Verifier(Claim(f"@{domain}", headers, body, self._source, self._addressed))
             for domain in claimed_domains(headers, authors)[:_MAX_FROM_DOMAINS]
         ]
+        self._dns = Lookups(checks.config.dns.nameservers)
         self._suspects: list[Verifier] = []
         self._forgery: Adjustment | None = None
         self._listings: Listings | None = None
@@ -89,14 +90,14 @@ class Inquiry:
             self._listings = Listings(config.dns, self._checks.store, source.address, hosts)
 
     def try_cache(self) -> None:
-        """Settle it on this thread if all the answers are at hand, as they mostly are. No milter callback may ask."""
+        """Settle it on this thread if all the answers are at hand, and otherwise send the questions."""
         with suppress(Exception):  # `findings` will meet any fault again, and report it.
-            self._findings = self._check(Lookups(resolver_for(self._checks.config.dns.nameservers), may_ask=False))
+            self._findings = self._check(self._dns)
 
     def findings(self, limit: TimeLimit) -> Findings:
         """It never raises, and runs nothing but plain Python on the caller's thread. The wait is taken off `limit`."""
         try:
-            return self._findings or run(self._check, self._checks.config.dns.nameservers, limit)
+            return self._findings or self._dns.run(self._check, limit)
         except Exception as error:
             if not isinstance(error, TimeoutError):
                 log.exception("checking a sender failed")

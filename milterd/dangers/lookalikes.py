@@ -92,6 +92,7 @@ def _halves(own_domain: str) -> tuple[str, str]:
     return name[:middle], name[middle + 1 :]
 
 
+@lru_cache(1024)
 def imitates(domain: str, own_domain: str) -> bool:
     """The same name under another suffix is no imitation, since firms that are strangers to each other have those."""
     letters, (start, end) = _letters(domain), _halves(own_domain)

@@ -1,4 +1,4 @@
-"""Find a message's standing in the published files. Mail that matches nothing costs one search."""
+"""Find a message's standing in the published files."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,7 +8,7 @@ from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 from milterd.senders.published import Published
 from milterd.senders.relayed import origin
-from milterd.senders.rule import Rule, reply_address, sender_names
+from milterd.senders.rule import Rule, reply_address
 from milterd.senders.sent import correspondent_hash
 from milterd.senders.standing import Reader, Sender, Standing
 
@@ -24,18 +24,15 @@ def find_sender(
         return Sender(clients=clients)
     author = sole_author(authors := authors_of(headers))
     reply_to = reply_address(headers, author) if author else ""
-    names = [name for one in authors for name in sender_names(one, reply_to)]
-    names.sort(key=lambda name: name.startswith("@"))
-    names += (network for client in clients for network in published.networks_of(client))
+    is_regular = may_be_spam and bool(author) and published.is_regular(author, reply_to)
+    if not published.has_rules:
+        return Sender(author, clients, is_regular=is_regular)
+    names = [name for one in authors for name in published.names_in_rules(one, reply_to)]
+    for client in clients:
+        names += published.networks_of(client)
     return_path = "" if envelope.from_headers else canonical(envelope.sender)
-    named = published.named(names if return_path in authors else names + sender_names(return_path))
-    return Sender(
-        author,
-        clients,
-        tuple(name for name in named if name in names),
-        tuple(name for name in named if name not in names),
-        may_be_spam and bool(author) and published.is_regular(author, reply_to),
-    )
+    envelope_names = [name for name in published.names_in_rules(return_path, "") if name not in names]
+    return Sender(author, clients, tuple(dict.fromkeys(names)), tuple(envelope_names), is_regular)
 
 
 def _rules(published: Published, sender: Sender, recipient: str) -> list[Rule]:

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
 
 from milterd.mail.addresses import is_in_networks
 from milterd.mail.envelope import Envelope
@@ -40,10 +39,11 @@ def shows_own_domain(client: str, mailer: str = "", relays: Sequence[str] = ()) 
 
 def addressed_domains(envelope: Envelope) -> dict[str, str]:
     """Map the domains that outside mail is for to their mailers."""
-    recipients = islice(() if envelope.from_headers else envelope.recipients, 20 * _MAX_FOR_A_MESSAGE)
-    domains = {envelope.address_of(to).partition("@")[2]: envelope.mailers.get(to, "") for to in recipients}
-    domains.pop("", "")
-    return dict(islice(domains.items(), _MAX_FOR_A_MESSAGE))
+    domains: dict[str, str] = {}
+    for recipient in () if envelope.from_headers else envelope.recipients:
+        if (domain := envelope.address_of(recipient).partition("@")[2]) and len(domains) < _MAX_FOR_A_MESSAGE:
+            domains[domain] = envelope.mailers.get(recipient, "")
+    return domains
 
 
 def has_taken_mail(store: Store, domain: str) -> bool:
@@ -64,15 +64,16 @@ class OwnDomains:
     def learn(self, envelope: Envelope, addressed: dict[str, str]) -> None:
         """Only one thread may call it."""
         now = time.time()
-        with suppress(OSError):
-            if abs(now - self._read_at) > _REREAD_SECONDS:
-                self._read_at = now
+        if abs(now - self._read_at) > _REREAD_SECONDS:
+            self._read_at = now
+            with suppress(OSError):
                 self._read(now)
-            for domain, mailer in addressed.items():
-                is_due = now - self._seen.get(domain, 0) > _DAY
-                has_room = domain in self._seen or len(self._seen) < MAX_REMEMBERED
-                if is_due and has_room and is_domain(domain) and shows_own_domain(envelope.client_address, mailer):
-                    self._seen[domain] = now
+        for domain, mailer in addressed.items():
+            is_due = now - self._seen.get(domain, 0) > _DAY
+            has_room = domain in self._seen or len(self._seen) < MAX_REMEMBERED
+            if is_due and has_room and is_domain(domain) and shows_own_domain(envelope.client_address, mailer):
+                self._seen[domain] = now
+                with suppress(OSError):
                     write_file(self._folder / (_PREFIX + domain), b"", sync=False)
 
     def _read(self, now: float) -> None:

@@ -9,12 +9,13 @@ import sqlite3
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
+from functools import lru_cache
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from milterd.mail.addresses import canonical, ip_address_of, mailbox_of
-from milterd.senders.rule import VIA, Kind, Rule
+from milterd.senders.rule import VIA, Kind, Rule, sender_names
 from milterd.storage.files import write_file
 from milterd.storage.layout import Store
 
@@ -108,6 +109,8 @@ class Published:
         self._prefixes: list[int] = []
         self._seen: dict[Name, tuple[int, int]] = {}
         self._next_check = 0.0
+        self.names_in_rules = lru_cache(1024)(lambda address, reply_to: self.named(sender_names(address, reply_to)))
+        """It lists the ways in which rules name a canonical address. Much mail is from someone who has just written."""
 
     def refresh(self) -> None:
         if (now := time.monotonic()) < self._next_check:
@@ -129,6 +132,7 @@ class Published:
         if not found.rows:
             self._files.pop(name).close()
         if name == "rules":
+            self.names_in_rules.cache_clear()
             self._prefixes = self._column(name, "SELECT length FROM prefixes")
 
     def _rows(self, name: Name, query: str, *values: object) -> list[Any]:
@@ -150,7 +154,7 @@ class Published:
         return "sent" in self._files or "sent-lately" in self._files
 
     def named(self, senders: Sequence[str]) -> list[str]:
-        """Return those of the senders that any rule names, whoever it is for. Most mail needs nothing more."""
+        """Return those of the senders that any rule names, whoever it is for."""
         query = f"SELECT DISTINCT sender FROM kinds WHERE sender IN ({','.join('?' * len(senders))})"
         return sorted(self._column("rules", query, *senders), key=senders.index)
 
@@ -166,11 +170,11 @@ class Published:
         return [Rule.of_row(row) for pair in pairs for row in self._rows("rules", query, *pair)]
 
     def networks_of(self, client: str) -> list[str]:
-        """List the ways in which a rule may name a client's network, the narrowest first."""
+        """List the ways in which rules name a client's network, the narrowest first."""
         if not self._prefixes or (address := ip_address_of(client)) is None:
             return []
         lengths = (length for length in self._prefixes if length <= address.max_prefixlen)
-        return [str(ip_network((address, length), strict=False)) for length in lengths]
+        return self.named([str(ip_network((address, length), strict=False)) for length in lengths])
 
     def users_at(self, address: str) -> list[str]:
         """List the users, as their rules name them, whom a move has shown this address to reach."""

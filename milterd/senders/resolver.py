@@ -1,13 +1,14 @@
 """DNS for checks that must not hold a thread while they wait. c-ares asks the name servers, many questions at once.
 
-A check is a plain function of `Lookups`. When it needs an answer that has not come, it is dropped, and `run` starts it
-again once the answer is there. One thread thus runs the checks of all messages, and never waits for DNS.
+A check is a plain function of `Lookups`. When it needs an answer that has not come, it is dropped, and `Lookups.run`
+starts it again once the answer is there. One thread thus runs the checks of all messages, and never waits for DNS.
 """
 
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
@@ -34,11 +35,11 @@ class DnsError(Exception):
 class Answer:
     """It is filled in when it comes, and shared by all the messages that have asked."""
 
-    __slots__ = ("awaited", "error", "expires", "name_exists", "records")
+    __slots__ = ("awaited", "error", "expires", "has_come", "name_exists", "records")
 
     def __init__(self) -> None:
         self.records: tuple[Any, ...] = ()
-        self.name_exists, self.error, self.expires = False, "", float("inf")
+        self.has_come, self.name_exists, self.error, self.expires = False, False, "", float("inf")
         self.awaited = threading.Lock()
         self.awaited.acquire()
 
@@ -47,22 +48,18 @@ class Answer:
             self.awaited.release()
         return has_come
 
-    @property
-    def has_come(self) -> bool:
-        return self.expires != float("inf")
-
 
 class NotYetAnsweredError(Exception):
-    def __init__(self, answer: Answer) -> None:
-        self.answer = answer
+    """The check must be started again."""
 
 
 class Resolver:
-    """Any thread may read its cache. Only the checking thread may ask the name servers."""
+    """Any thread that Python owns may ask it, but no milter callback may."""
 
     def __init__(self, nameservers: Sequence[str]) -> None:
         self._nameservers = nameservers
         self._cache: dict[tuple[str, str], Answer] = {}
+        self.thread = ThreadPool("check")
         self.last_heard = 0.0
         self.is_silent = False
         """A message has waited in vain, and the name servers have answered nothing at all since it began to."""
@@ -75,11 +72,9 @@ class Resolver:
         servers = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in addresses]
         return pycares.Channel(servers=servers or None, timeout=1.0, tries=4, socket_receive_buffer_size=1 << 20)
 
-    def cached(self, name: str, kind: str) -> Answer | None:
-        answer = self._cache.get((name, kind))
-        return answer if answer and answer.expires > time.monotonic() else None
-
     def ask(self, name: str, kind: str) -> Answer:
+        if (answer := self._cache.get((name, kind))) and answer.expires > time.monotonic():
+            return answer
         import pycares
 
         channel = self._channel
@@ -110,28 +105,38 @@ class Resolver:
         if not answer.error and threading.get_ident() != asker:  # What c-ares has cached comes on the asker's thread.
             self.last_heard, self.is_silent = now, False
         answer.name_exists, answer.expires = error != errno.ARES_ENOTFOUND, now + ttl
+        answer.has_come = True
         answer.awaited.release()
+
+
+@cache
+def resolver_for(nameservers: tuple[str, ...]) -> Resolver:
+    return Resolver(nameservers)
+
+
+os.register_at_fork(after_in_child=resolver_for.cache_clear)  # A resolver's threads do not live on in a child.
 
 
 class Lookups:
     """One message's view of DNS. An answer holds for the whole message, however short its TTL."""
 
-    def __init__(self, resolver: Resolver, may_ask: bool = True) -> None:
-        self._resolver, self._may_ask = resolver, may_ask
+    def __init__(self, nameservers: Sequence[str]) -> None:
+        self._resolver = resolver_for(tuple(nameservers))
         self._answers: dict[tuple[str, str], Answer] = {}
-        self.is_overdue = False
+        self._missing: Answer | None = None
+        self._is_overdue = False
 
     def ask(self, name: str, kind: str = "TXT") -> Answer:
         """Send the question without waiting. A check does so early for all that it knows it will need."""
-        if not (answer := self._answers.get((name, kind)) or self._resolver.cached(name, kind)):
-            answer = self._resolver.ask(name, kind) if self._may_ask and not self.is_overdue else Answer()
-        self._answers[name, kind] = answer
+        if not (answer := self._answers.get((name, kind))):
+            answer = self._answers[name, kind] = self._resolver.ask(name, kind)
         return answer
 
     def answer(self, name: str, kind: str) -> Answer:
         answer = self.ask(name, kind)
         if not answer.has_come:
-            raise DnsError("no answer came in time") if self.is_overdue else NotYetAnsweredError(answer)
+            self._missing = answer
+            raise DnsError("no answer came in time") if self._is_overdue else NotYetAnsweredError
         if answer.error:
             raise DnsError(answer.error)
         return answer
@@ -140,39 +145,28 @@ class Lookups:
         """A name that does not exist, or that cannot exist, has none. Texts are bytes, and all else is a string."""
         return self.answer(name, kind).records
 
+    def run(self, check: Callable[["Lookups"], T], limit: TimeLimit | None = None) -> T:
+        """Return what the check returns, or raise what it raises, or TimeoutError. The wait is taken off `limit`."""
+        resolver, started = self._resolver, time.monotonic()
+        # A part of what is left is spared, since the message may yet have to be held.
+        deadline = started + (limit.seconds * 0.8 if limit else 60)
+        patience = min(SECONDS_WHILE_SILENT if resolver.is_silent else MAX_SECONDS, (deadline - started) * 0.6)
+        try:
+            while True:
+                waiting_since = time.monotonic()
+                if self._missing and not self._missing.wait(patience / 2):
+                    # Whether a name that no cache holds is answered tells a dead resolver from one sender's dead zone.
+                    now = time.monotonic()
+                    resolver.thread.call(TimeLimit(deadline - now), resolver.ask, f"probe-{int(now)}", "A")
+                    if not self._missing.wait(patience / 2):
+                        self._is_overdue, resolver.is_silent = True, resolver.last_heard < started
+                patience -= time.monotonic() - waiting_since
+                with suppress(NotYetAnsweredError):
+                    return resolver.thread.call(TimeLimit(deadline - time.monotonic()), check, self)
+        finally:
+            if limit:
+                limit.seconds -= time.monotonic() - started
 
-# These are kept for each process, since their threads do not live on in a forked child.
-_resolver_of = cache(lambda _process_id, nameservers: Resolver(nameservers))
-_thread_of = cache(lambda _process_id: ThreadPool("check"))
-_starting = threading.Lock()
 
-
-def resolver_for(nameservers: Sequence[str]) -> Resolver:
-    with _starting:
-        return _resolver_of(os.getpid(), tuple(nameservers))
-
-
-def run(check: Callable[[Lookups], T], nameservers: Sequence[str], limit: TimeLimit | None = None) -> T:
-    """Return what the check returns, or raise what it raises, or TimeoutError. The wait is taken off `limit`."""
-    with _starting:
-        thread = _thread_of(os.getpid())
-    resolver = resolver_for(nameservers)
-    started, lookups = time.monotonic(), Lookups(resolver)
-    # A part of what is left is spared, since the message may yet have to be held.
-    deadline = started + (limit.seconds * 0.8 if limit else 60)
-    patience = min(SECONDS_WHILE_SILENT if resolver.is_silent else MAX_SECONDS, (deadline - started) * 0.6)
-    try:
-        while True:
-            try:
-                return thread.call(TimeLimit(deadline - time.monotonic()), check, lookups)
-            except NotYetAnsweredError as missing:
-                answer, waiting_since = missing.answer, time.monotonic()
-            if not answer.wait(patience / 2):
-                # Whether a name that no cache holds is answered tells a dead resolver from one sender's dead zone.
-                thread.call(TimeLimit(deadline - time.monotonic()), resolver.ask, f"probe-{int(started)}", "A")
-                if not answer.wait(patience / 2):
-                    lookups.is_overdue, resolver.is_silent = True, resolver.last_heard < started
-            patience -= time.monotonic() - waiting_since
-    finally:
-        if limit:
-            limit.seconds -= time.monotonic() - started
+def run(check: Callable[[Lookups], T], nameservers: Sequence[str]) -> T:
+    return Lookups(nameservers).run(check)

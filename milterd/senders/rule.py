@@ -142,7 +142,9 @@ def names_for(address: str) -> list[str]:
 def reply_address(headers: Sequence[Header], author: str) -> str:
     """Return the mailbox in Reply-To if it lies outside the author's domain, as when a service writes for a person."""
     replies = [("From", value) for name, value in headers if name.lower() == "reply-to"]
-    address = mailbox_of(author_of(replies)) if replies else ""
+    if not replies:
+        return ""
+    address = mailbox_of(author_of(replies))
     ours, theirs = (f".{name.rpartition('@')[2]}" for name in (author, address))
     return address if _is_one_address(address) and not (ours.endswith(theirs) or theirs.endswith(ours)) else ""
 

@@ -13,7 +13,7 @@ from milterd.mail.addresses import domain_of, ip_address_of
 from milterd.mail.headers import Header
 from milterd.senders.dmarc import is_within, may_align
 from milterd.senders.relayed import Origin
-from milterd.senders.resolver import DnsError, Lookups, run
+from milterd.senders.resolver import DnsError, Lookups
 from milterd.system.threads import TimeLimit
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Claim(NamedTuple):
 
 
 class Verifier:
-    """Its methods are checks for `resolver.run`."""
+    """Its methods are checks for `Lookups.run`."""
 
     def __init__(self, claim: Claim) -> None:
         self.claim, self.domain = claim, domain_of(claim.author)
@@ -118,7 +118,7 @@ def verify(claim: Claim, nameservers: Sequence[str], limit: TimeLimit | None = N
     if not claim.author:
         return "no-single-from"
     try:
-        return run(Verifier(claim).proof, nameservers, limit)
+        return Lookups(nameservers).run(Verifier(claim).proof, limit)
     except Exception as error:
         if not isinstance(error, TimeoutError):
             log.exception("verifying a sender failed")
