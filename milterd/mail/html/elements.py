@@ -35,6 +35,7 @@ DEFAULTS: dict[str, Declarations] = dict.fromkeys(_IN_DOUBT.split(), IN_DOUBT)
 DEFAULTS |= dict.fromkeys(("iframe", "template"), ((True, DRAWN, HIDDEN, True),))
 for _style, _names in _STYLES.items():
     DEFAULTS |= {name: DEFAULTS.get(name, ()) + declarations(_style) for name in _names.split()}
+UNDISPLAYED = set(_STYLES["display:none"].split())
 BLOCKS = f"{_STYLES['display:block']} {_STYLES['display:table']}".split()
 
 

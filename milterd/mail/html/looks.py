@@ -1,4 +1,4 @@
-"""Finds the few elements that could hide text, and works out styles only for those and for what surrounds them."""
+"""Finds the few elements that could hide text, and works out styles only for those and for what they depend on."""
 
 from itertools import chain, compress, islice
 from typing import cast
@@ -9,10 +9,11 @@ from turbohtml import Document, Element, Node, XPath
 from milterd.mail.budget import Budget, TooComplexError
 from milterd.mail.caching import cached_large
 from milterd.mail.html.cascade import Declarations, declarations, name_of, winners
-from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, presentation
+from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, UNDISPLAYED, presentation
 from milterd.mail.html.sheet import Sheet
 from milterd.mail.html.style import MAY_HIDE, Style, inherit, may_hide
 from milterd.mail.html.syntax import masked, price
+from milterd.mail.html.values import HIDDEN
 
 MAX_DEPTH = 400
 
@@ -21,8 +22,10 @@ _SAFE_CHARACTERS = 20_000_000
 _FEW_STRINGS = 8
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
 _MAX_REOPENED = 16  # Where formatting goes on in the next block, the parser reopens so many, and a browser all.
+_COUNT = XPath("count(//*)")
 _TOO_DEEP = XPath("/*" * MAX_DEPTH)  # A browser flattens what lies not much deeper.
 _STYLED_KINDS = ["font", "table", *[tag for tag, found in DEFAULTS.items() if any(it[1] != "display" for it in found)]]
+_NOT_DISPLAYED = Style(sight=HIDDEN, is_plain=False, displayed=HIDDEN)
 _MODERN, _QUIRKY = Style(), Style(table_colours=Style().colours)
 _SUSPECT_KINDS = [
     tag for tag, found in DEFAULTS.items() if may_hide(it for it in found if it[2] not in ("block", "table"))
@@ -47,7 +50,7 @@ def _is_suspect(piece: str) -> bool:
 def _size(document: Document, length: int, budget: Budget) -> int:
     """Pay for a page's elements and for the length of their attributes, and return the price."""
     before = budget.left
-    budget.spend((elements := int(cast(float, document.xpath("count(//*)")))) + length // 200)
+    budget.spend((elements := int(cast(float, _COUNT(document)))) + length // 200)
     if elements >= MAX_DEPTH and _TOO_DEEP(document):
         raise TooComplexError
     if elements * length > _SAFE_CHARACTERS:  # Each time that an element is reopened, its attributes come again.
@@ -93,20 +96,23 @@ class Looks:
         if found := set(filter(_is_suspect, pieces)):
             found = {style for style in distinct if not found.isdisjoint(style.split(";"))}
         hiding = {number for number, found in enumerate(sheet.rules) if may_hide(found)}
-        self.suspects = {
+        self._declaring = {
             *compress(styled + hinted, map(found.__contains__, styles)),
             *[element for element, rules in sheet.matched.items() if not hiding.isdisjoint(rules)],
-            *document.iter_elements(_SUSPECT_KINDS),
             *self._misplaced,
         }
+        self.suspects = self._declaring.union(document.iter_elements(_SUSPECT_KINDS))
         """Inside an element whose style is plain, only these can have one that is not."""
         self.styled = {*styled, *hinted, *sheet.matched, *document.iter_elements(_STYLED_KINDS), *self.suspects}
         """The others have their parent's style."""
 
-    def style_around(self, element: Element) -> Style:
-        """Work out the style of a plain parent. Its colours and size matter only to text."""
-        if not _may_have_text(element):
-            return self._top
+    def style_of_suspect(self, element: Element) -> Style:
+        """Its parent is plain. That one's colours and size matter only to text, and only then are they worked out."""
+        if element.tag in UNDISPLAYED and element not in self._declaring:
+            return _NOT_DISPLAYED
+        return self.style(element, self._style_around(element) if _may_have_text(element) else self._top)
+
+    def _style_around(self, element: Element) -> Style:
         unknown, ancestor = [], cast(Element, element.parent)
         while not (style := self._around.get(ancestor)):
             unknown.append(ancestor)

@@ -97,7 +97,7 @@ class Page:
             self.apart.append(_without_tags(element.extract().text))
         for element in list(filter(looks.suspects.__contains__, self.document.iter_elements())):
             if element not in self._styles:
-                self._examine(element, looks.style(element, looks.style_around(element)), looks)
+                self._examine(element, looks.style_of_suspect(element), looks)
         self._find_links()
         for element, tag in self._renamed.items():
             element.tag = tag
