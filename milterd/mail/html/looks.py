@@ -1,5 +1,6 @@
 """Finds the few elements that could hide text, and works out styles only for those and for what they depend on."""
 
+from functools import lru_cache
 from itertools import chain, compress, islice
 from typing import cast
 
@@ -8,7 +9,7 @@ from turbohtml import Document, Element, Node, XPath
 
 from milterd.mail.budget import Budget, TooComplexError
 from milterd.mail.caching import cached_large
-from milterd.mail.html.cascade import Declarations, declarations, name_of, winners
+from milterd.mail.html.cascade import Declaration, Declarations, declarations, name_of, winners
 from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, UNDISPLAYED, presentation
 from milterd.mail.html.sheet import Sheet
 from milterd.mail.html.style import MAY_HIDE, Style, inherit, may_hide
@@ -17,7 +18,7 @@ from milterd.mail.html.values import HIDDEN
 
 MAX_DEPTH = 400
 
-_STEPS_PER_STYLE = 20
+_STEPS_PER_STYLE, _MAX_CACHED = 20, 30
 _SAFE_CHARACTERS = 20_000_000
 _FEW_STRINGS = 8
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
@@ -45,6 +46,11 @@ def _is_suspect(piece: str) -> bool:
         return False
     text = masked(piece + ";", is_sheet=False)
     return text[-1] != ";" or may_hide(declarations(text[:-1]))
+
+
+@lru_cache(1024)
+def _inherit(parent: Style, tag: str, *declared: Declaration) -> Style:
+    return inherit(parent, tag, winners(declared))
 
 
 def _size(document: Document, length: int, budget: Budget) -> int:
@@ -134,6 +140,7 @@ class Looks:
             declared += chain.from_iterable(map(self.sheet.rules.__getitem__, rules))
         declared += _read_style(inline)
         self._budget.spend(_STEPS_PER_STYLE + len(declared))
-        style = inherit(parent, tag, winners(declared))
+        # Only short lists are worth their room in the cache.
+        style = (_inherit if len(declared) <= _MAX_CACHED else _inherit.__wrapped__)(parent, tag, *declared)
         style = self._known[key] = self._known.setdefault(astuple(style), style)  # Equal styles share their children's.
         return style
