@@ -114,12 +114,8 @@ class Sheet:
     def _may_be_in_use(self, selectors: str) -> bool:
         """Templates bring many rules for classes that the page lacks. This is much quicker than reading them."""
         self._budget.spend(1 + len(selectors) // 16 + selectors.count(","))
-        if (
-            not ("." in selectors or "#" in selectors)
-            or "(" in selectors
-            or "[" in selectors
-            or not selectors.isascii()
-        ):
+        names_none = "." not in selectors and "#" not in selectors
+        if names_none or "(" in selectors or "[" in selectors or not selectors.isascii():
             return True
         return any(map(self._names.issuperset, map(_CLASS_OR_ID.findall, selectors.lower().split(","))))
 
