@@ -2,10 +2,10 @@
 
 import logging
 import re
+import struct
 import time
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from enum import IntEnum
 
 import msgspec
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 UNVERIFIED = "unverified"
 MAX_REPORTER_CHARACTERS = 200
+_CHECKSUM_BYTES = 12
 _REASONS = re.compile(rb"\breason=([\w:,-]+)")
 
 
@@ -122,10 +123,16 @@ class Sample(msgspec.Struct, frozen=True):
         return sample
 
 
+def _checksum(packed: bytes) -> bytes:
+    """Return a CRC in a frame that Zstandard skips (RFC 8878, 3.1.2)."""
+    return struct.pack("<III", 0x184D2A50, 4, zlib.crc32(packed))
+
+
 def _packed_outline(outline: Outline) -> bytes:
     import cramjam  # A daemon that is given no labels is spared its memory.
 
-    return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(outline), level=3))
+    packed = bytes(cramjam.zstd.compress(msgspec.msgpack.encode(outline), level=3))
+    return packed + _checksum(packed)
 
 
 def stored_outline(stored: bytes) -> Outline:
@@ -139,13 +146,14 @@ def stored_outline(stored: bytes) -> Outline:
     return msgspec.msgpack.decode(packed, type=Outline)
 
 
-def can_unpack(outlines: Iterable[bytes]) -> bool:
-    """Try many outlines in one call, which is twice as quick. Those of version 0.1 fail it, as damaged ones do."""
-    import cramjam
-
-    with suppress(cramjam.DecompressionError):
-        return bool(cramjam.zstd.decompress(b"".join(outlines)))
-    return False
+def is_sound(stored: bytes) -> bool:
+    """Unpacking an outline takes ten times as long as its checksum, which those of earlier releases lack."""
+    if not stored.endswith(_checksum(stored[:-_CHECKSUM_BYTES])):
+        try:
+            stored_outline(stored)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return False
+    return True
 
 
 def read_stored(known_as: str, stored: bytes) -> Sample:

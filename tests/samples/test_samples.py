@@ -10,7 +10,7 @@ from milterd.mail.message import TOKENIZER_VERSION
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
 from milterd.samples import samples
-from milterd.samples.reports import SPAM_TRAP, Report, Reporter, Sample, stored_outline
+from milterd.samples.reports import SPAM_TRAP, Report, Reporter, Sample, is_sound, stored_outline
 from tests.made_up import CASES, GTUBE, case, read_message
 from tests.teaching import ADMIN, entries, teach
 
@@ -115,6 +115,15 @@ def test_a_sample_keeps_no_attachment():
         b"Content-Type: multipart/mixed; boundary=b\n\n--b\n\nhi\n--b\nContent-Type: application/pdf\n\nsecret\n--b--\n"
     )
     assert [part.body for part in stored_outline(Sample.of(split_message(raw)).outline).parts] == [b"hi\n", None]
+
+
+def test_damage_to_an_outline_is_found_with_or_without_its_checksum():
+    stored = Sample.of(split_message(SPAM)).outline
+    for outline in (stored, stored[:-12]):
+        assert is_sound(outline) and stored_outline(outline) == stored_outline(stored)
+        assert not is_sound(outline[:-50] + bytes(50))
+        assert not is_sound(bytes(20) + outline[20:])
+    assert not is_sound(b"")
 
 
 def test_gtube_is_never_a_sample():
