@@ -6,7 +6,6 @@ import os
 import pwd
 import re
 import select
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -17,14 +16,9 @@ from typing import IO, Any
 from milterd.errors import MilterdError
 from milterd.mailboxes.imap import TIMEOUT_SECONDS, Account
 from milterd.system.owner import as_caller
+from milterd.system.processes import find_program
 
-_SEARCHED = "/usr/sbin:/usr/bin:/usr/local/sbin:/usr/local/bin"
 _FIRST_PERSON, _NOBODY = 1000, 65534  # These are user IDs.
-
-
-@as_caller()
-def find_program(name: str) -> str | None:
-    return shutil.which(name) or shutil.which(name, path=_SEARCHED)
 
 
 def command(name: str, config: Path | None) -> list[str]:
@@ -66,7 +60,7 @@ def is_running(config: Path | None) -> bool:
 
 
 class _Answers(io.FileIO):
-    """The end of a pipe that gives up on a process which hangs."""
+    """The end of a pipe that gives up on a process which hangs. Dovecot's imap refuses to start on a socket."""
 
     def readinto(self, buffer: Any) -> int | None:
         if not select.select([self], [], [], TIMEOUT_SECONDS)[0]:

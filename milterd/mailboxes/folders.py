@@ -10,7 +10,7 @@ import re
 import stat
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import islice, pairwise
@@ -68,11 +68,11 @@ def _gmail_role(head: bytes) -> Role:
     return next((role for role in WHY_LEFT_OUT if role in roles and role != "doubtful"), "other")
 
 
-def _in_mbox(name: str, data: bytes | mmap.mmap) -> list[Source]:
-    """Return nothing if this is no mbox."""
+def _split(name: str, data: bytes | mmap.mmap, keep: bool = False) -> list[Source]:
+    """Return the messages of an mbox, or else the one message. With `keep`, they hold their bytes."""
     position, after = from_lines(data)
     if position == after:
-        return []
+        return [Source(name, name, content=data[:] if keep else None)]
     starts = [position]
     while position := data.find(b"\nFrom ", position) + 1:
         if _SEPARATOR.match(data, position):
@@ -80,14 +80,14 @@ def _in_mbox(name: str, data: bytes | mmap.mmap) -> list[Source]:
     found = []
     for number, (start, end) in enumerate(pairwise([*starts, len(data)]), 1):
         head = data[start : min(end, start + _HEAD_BYTES)].partition(b"\n\n")[0]
-        deleted = b"Status: " in head and _MARKED_DELETED.search(head.partition(b"\r\n\r\n")[0]) is not None
-        received = _mbox_time(head[: head.find(b"\n") + 1])
-        numbered = f"{name}#{number}" if len(starts) > 1 else name
-        found.append(Source(numbered, name, received, (start, end), deleted=deleted))
-        if head.startswith((b"X-GM-THRID:", b"X-Gmail-Labels:"), head.find(b"\n") + 1):
-            role = _gmail_role(head)
-            found[-1].from_gmail, found[-1].role = True, role
-            found[-1].folder = "" if role == "other" else f"{name} ({role})"
+        headers = head.find(b"\n") + 1
+        source = Source(f"{name}#{number}" if starts[1:] else name, name, _mbox_time(head[:headers]), (start, end))
+        source.content = unquoted(data[start:end]) if keep else None
+        source.deleted = b"Status: " in head and _MARKED_DELETED.search(head.partition(b"\r\n\r\n")[0]) is not None
+        if head.startswith((b"X-GM-THRID:", b"X-Gmail-Labels:"), headers):
+            source.from_gmail, source.role = True, _gmail_role(head)
+            source.folder = "" if source.role == "other" else f"{name} ({source.role})"
+        found.append(source)
     return found
 
 
@@ -95,21 +95,15 @@ def _in_stream(name: str, read: Callable[[int], bytes]) -> list[Source]:
     data = b"".join(islice(iter(partial(read, CHUNK_BYTES), b""), MAX_STREAM_BYTES // CHUNK_BYTES))
     if read(1):
         return [Source(name, problem=f"{name} brings more than 512 MiB; save it to a file, which may be of any size")]
-    if is_wrapped(data):
-        return [Source(name, content=data)]
-    if b"\n" not in data:
-        data = data.replace(b"\r", b"\n")
-    found = _in_mbox(name, data)
-    for source in found:
-        source.content = unquoted(data[slice(*source.span or ())])
-    return found or [Source(name, content=data)]
+    return _split(name, data if b"\n" in data or is_wrapped(data) else data.replace(b"\r", b"\n"), keep=True)
 
 
 def _is_mail(opening: bytes) -> bool:
-    return _HEADERS_OF_MAIL.match(opening, 0, _HEAD_BYTES) is not None or is_wrapped(opening)
+    lines = opening if b"\n" in opening else opening.replace(b"\r", b"\n")
+    return _HEADERS_OF_MAIL.match(lines, 0, _HEAD_BYTES) is not None or is_wrapped(opening)
 
 
-def _in_open_file(path: str, file: int, in_folder: bool) -> list[Source]:
+def _in_open_file(path: str, file: int, in_folder: bool, keep: bool) -> list[Source]:
     details = os.fstat(file)
     if stat.S_ISDIR(details.st_mode):
         return _in_folder(path)
@@ -118,25 +112,25 @@ def _in_open_file(path: str, file: int, in_folder: bool) -> list[Source]:
         return [Source(path, problem=f"{path} {reason[0]}; {reason[1]}")]
     if b"\n" not in opening and not is_wrapped(opening):  # It is a pipe, or its lines end in CR, as on old Macs.
         found = _in_stream(path, os.fdopen(file, "rb", closefd=False).read)
-        found[0].is_stray = in_folder and not found[0].span and not _is_mail(opening.replace(b"\r", b"\n"))
-        return found
-    found = _in_mbox(path, opening)
-    if found and details.st_size > _SMALL_BYTES:
-        with mmap.mmap(file, 0, access=mmap.ACCESS_READ) as data:
-            found = _in_mbox(path, data)
-    found = found or [Source(path, path, is_stray=in_folder and not _is_mail(opening))]
+    else:
+        is_whole = len(opening) >= details.st_size
+        found = _split(path, opening, keep and is_whole)
+        if found[0].span and not is_whole:
+            with mmap.mmap(file, 0, access=mmap.ACCESS_READ) as data:
+                found = _split(path, data)
     for source in found:
+        source.is_stray = in_folder and not source.span and not _is_mail(opening)
         if not source.received:
             stamp = _MAILDIR_TIME.match(path.rpartition("/")[2])
             source.received = int(stamp[0] if stamp else details.st_mtime)
     return found
 
 
-def _in_file(path: str, in_folder: bool = False) -> list[Source]:
+def _in_file(path: str, in_folder: bool = False, keep: bool = False) -> list[Source]:
     try:
         file = os.open(path, os.O_RDONLY)
         try:
-            return _in_open_file(path, file, in_folder)
+            return _in_open_file(path, file, in_folder, keep)
         finally:
             os.close(file)
     except OSError as error:
@@ -176,63 +170,67 @@ def _one_for_each_problem(found: list[Source]) -> list[Source]:
     return [source for source in found if source.name not in repeats]
 
 
-def _in_folder(top: str) -> list[Source]:
-    found: list[Source] = []
-    visited: dict[Path, list[Source]] = {}
+def _is_wanted(subfolder: Path, real_top: Path, in_maildir: bool) -> bool:
+    # A link to a folder within is another name for it, as Dovecot's aliases are, and may lead in a circle.
+    if subfolder.is_symlink():
+        real = subfolder.resolve()
+        if real.is_relative_to(real_top) or real_top.is_relative_to(real):
+            return False
+    # A Maildir keeps its subfolders under names with a dot, and half-written mail in tmp.
+    return (subfolder / "cur").is_dir() if subfolder.name[0] == "." else subfolder.name != "tmp" or not in_maildir
+
+
+def _walk(top: str, failed: Callable[[OSError], object]) -> Iterator[tuple[str, list[str], list[Role]]]:
+    """Yield each folder once, with the names of its files, and the roles of its parents and itself."""
+    visited: dict[Path, tuple[str, list[str]]] = {}
     roles: dict[Path, Role] = {}
-    has_mailboxes = False
     real_top = Path(top).resolve()
-
-    def note(error: OSError) -> None:
-        found.append(Source(error.filename, problem=unreadable(error.filename, error)))
-
-    def is_wanted(subfolder: Path, in_maildir: bool) -> bool:
-        # A link to a folder within is another name for it, as Dovecot's aliases are, and may lead in a circle.
-        if subfolder.is_symlink():
-            real = subfolder.resolve()
-            if real.is_relative_to(real_top) or real_top.is_relative_to(real):
-                return False
-        # A Maildir keeps its subfolders under names with a dot, and half-written mail in tmp.
-        return (subfolder / "cur").is_dir() if subfolder.name[0] == "." else subfolder.name != "tmp" or not in_maildir
-
-    for folder, subfolders, names in os.walk(top, onerror=note, followlinks=True):
+    for folder, subfolders, names in os.walk(top, onerror=failed, followlinks=True):
         if (real := Path(folder).resolve()) in visited:
             subfolders.clear()
             continue
-        visited[real] = []
         for name in subfolders:  # Through links a folder has several names, and any of them may say Junk.
             if (role := _role_of(name)) != "other":
                 roles[Path(folder, name).resolve()] = role
         is_maildir = "cur" in subfolders and "new" in subfolders
-        subfolders[:] = sorted(name for name in subfolders if is_wanted(Path(folder, name), is_maildir))
-        parent, _, last = folder.rstrip("/").rpartition("/")
-        mailbox = parent if last in _PARTS_OF_A_FOLDER and folder != top else folder.rstrip("/")
-        has_mailboxes |= last in _PARTS_OF_A_FOLDER
-        for name in [] if is_maildir else sorted(names):
-            path = f"{folder.rstrip('/')}/{name}"
+        subfolders[:] = sorted(name for name in subfolders if _is_wanted(Path(folder, name), real_top, is_maildir))
+        visited[real] = folder.rstrip("/"), [] if is_maildir else sorted(names)
+    for real, (folder, names) in visited.items():
+        above = [roles.get(place, "other") for place in (*reversed(real.parents), real)]
+        if real.name in _PARTS_OF_A_FOLDER:
+            above.pop()
+            if above[-1] == "other" and real.name != "dbox-Mails" and real.parent.name[:1] != ".":
+                above[-1] = "inbox"
+        yield folder, names, above
+
+
+def _in_folder(top: str) -> list[Source]:
+    found: list[Source] = []
+    errors: list[OSError] = []
+    has_mailboxes = False
+    for folder, names, above in _walk(top, errors.append):
+        parent, _, last = folder.rpartition("/")
+        is_part = last in _PARTS_OF_A_FOLDER
+        mailbox = parent if is_part and folder != top.rstrip("/") else folder
+        has_mailboxes |= is_part
+        for name in names:
+            path = f"{folder}/{name}"
             if name[0] == "." or _BOOKKEEPING.match(name) or not _may_hold_mail(path):
                 continue
             in_file = _in_file(path, in_folder=True)
             is_mbox = in_file[0].span is not None and (len(in_file) > 1 or not _NAME_OF_A_MESSAGE.search(name))
             has_mailboxes |= is_mbox
             for source in in_file:
+                own = _role_of(name) if is_mbox and source.role == "other" else source.role
+                source.role = role_within(above if own == "other" else [*above, own])
                 source.folder = source.folder or (path if is_mbox else mailbox)
                 source.is_below = source.folder != top.rstrip("/")
-                source.is_stray &= last not in _PARTS_OF_A_FOLDER
+                source.is_stray &= not is_part
                 source.deleted |= _TRASHED_NAME.search(name) is not None
-                if is_mbox and source.role == "other":
-                    source.role = _role_of(name)
-            visited[real] += in_file
-        found += visited[real]
-    for real, sources in visited.items():
-        above = [roles.get(place, "other") for place in (*reversed(real.parents), real)]
-        if real.name in _PARTS_OF_A_FOLDER:
-            above.pop()
-            if above[-1] == "other" and real.name != "dbox-Mails" and real.parent.name[:1] != ".":
-                above[-1] = "inbox"
-        for source in sources:
-            source.role = role_within([*above, source.role] if source.role != "other" else above)
-            source.is_stray &= has_mailboxes  # A folder of plain texts, without headers, is a corpus.
+            found += in_file
+    for source in found:
+        source.is_stray &= has_mailboxes  # A folder of plain texts, without headers, is a corpus.
+    found += [Source(error.filename, problem=unreadable(error.filename, error)) for error in errors]
     return _one_for_each_problem(found)
 
 
@@ -241,9 +239,12 @@ def _by_name(mbox: str) -> dict[str, Source]:
     return {source.name: source for source in _in_file(mbox)}
 
 
-def find_messages(path: str) -> list[Source]:
-    """List the messages at `path`, or "-" for standard input. One that cannot be read raises when it is read."""
-    found = _in_stream("-", sys.stdin.buffer.read) if path == "-" else _in_file(path)
+def find_messages(path: str, keep: bool = False) -> list[Source]:
+    """List the messages at `path`, or "-" for standard input. One that cannot be read raises when it is read.
+
+    With `keep`, a small file stays in memory, so that it need not be opened again.
+    """
+    found = _in_stream("-", sys.stdin.buffer.read) if path == "-" else _in_file(path, keep=keep)
     if len(found) == 1 and found[0].problem and (numbered := _NUMBERED.fullmatch(path)):
         found = [_by_name(numbered[1]).get(path, found[0])]
     if len(found) == 1 and found[0].name == path:

@@ -206,20 +206,18 @@ class Account:
     def messages(self, folder: Folder, uids: Sequence[int]) -> Iterator[Fetched | Unread]:
         """Yield each message, or the error that it gave. After several errors the last one is raised."""
         uids, failures = sorted(uids), 0
-        waiting = [uids[start : start + _FETCH_MESSAGES] for start in range(0, len(uids), _FETCH_MESSAGES)][::-1]
-        while waiting:
-            unread = dict.fromkeys(waiting.pop())
-            try:
+        for start in range(0, len(uids), _FETCH_MESSAGES):
+            unread = dict.fromkeys(uids[start : start + _FETCH_MESSAGES])
+            with suppress(MilterdError):
                 for fetched in self._fetch_whole(folder, list(unread)):
                     del unread[fetched.uid]
                     yield fetched
-            except MilterdError as error:
-                # One damaged message fails the whole request, and halving the request finds that message.
-                if len(rest := list(unread)) > 1:
-                    self.open(folder)
-                    waiting += [rest[len(rest) // 2 :], rest[: len(rest) // 2]]
-                    continue
-                if (failures := failures + 1) > _MAX_FAILURES:
-                    raise
-                if rest:
-                    yield Unread(rest[0], error)
+                continue
+            self.open(folder)  # One damaged message fails the whole request, so now each is asked for alone.
+            for uid in unread:
+                try:
+                    yield from self._fetch_whole(folder, [uid])
+                except MilterdError as error:
+                    if (failures := failures + 1) > _MAX_FAILURES:
+                        raise
+                    yield Unread(uid, error)
