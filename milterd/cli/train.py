@@ -2,8 +2,8 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -29,14 +29,17 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mailboxes import dovecot as local
 from milterd.mailboxes import remote
+from milterd.mailboxes.imap import Account
+from milterd.mailboxes.labelled import LeftOut, find_labelled
 from milterd.models.manifests import Manifest, current_manifest
-from milterd.samples.reports import Rank, Reporter
+from milterd.samples.reports import Rank, Reporter, Sample
 from milterd.status import site_status
 from milterd.storage.site import Site
 from milterd.text import counted, local_time
 from milterd.training import trainings
-from milterd.training.gathering import Wanted, gather
-from milterd.training.intake import Intake, PlanLine, Use
+from milterd.training.folder_check import leave_out_spam_folders
+from milterd.training.intake import Intake, PlanLine, Use, folders_of
+from milterd.training.servers import ServerReading
 
 PASSWORD_VARIABLE = "MILTERD_IMAP_PASSWORD"
 
@@ -47,6 +50,21 @@ def _secret(name: str, file: Path | None) -> str:
     if not sys.stdin.isatty():
         raise MilterdError(f"there is no password for {name}", f"use --password-file, or set {PASSWORD_VARIABLE}")
     return str(click.prompt(f"Password of {name}", hide_input=True, err=True))
+
+
+def _read_paths(intake: Intake, reader: Reader, spam: Sequence[str], ham: Sequence[str], index: Path | None) -> None:
+    left_out = LeftOut()
+    labelled = find_labelled(spam, ham, index, left_out)
+    folders, sources = folders_of(intake, labelled, left_out), [source for _, source in labelled]
+    for at, sample in reader.each("Reading", sources, lambda each: Sample.of(each.outline(), each.name, each.received)):
+        intake.add(folders[at], sample)
+
+
+def _read_servers(intake: Intake, reading: ServerReading, accounts: Sequence[Account], config: Config) -> None:
+    with progress("Listing folders", len(accounts)) as advance:
+        reading.survey(accounts, advance)
+    with progress("Reading", reading.choose(config)) as advance:
+        reading.read(intake, advance)
 
 
 def _say_plan(folders: Sequence[PlanLine], as_json: bool) -> None:
@@ -180,8 +198,13 @@ def train(
     ]
     named: dict[str, Use] = {**dict.fromkeys(spam_folder, "spam"), **dict.fromkeys(ham_folder, "ham")}
     site, reader = trainings.site_if_any(config) if dry_run else Site(config), Reader()
-    with closing(Intake(site.store.path if site else None)) as intake:
-        reading = gather(config, site, Wanted(spam, ham, index, accounts, named, refresh), intake, reader, progress)
+    reading = ServerReading(site, refresh, named, reader.report) if accounts else None
+    with tempfile.TemporaryFile(dir=site.store.path if site else None) as file:
+        intake = Intake(file)
+        _read_paths(intake, reader, spam, ham, index)
+        if reading:
+            _read_servers(intake, reading, accounts, config)
+        leave_out_spam_folders(site, intake)
         if dry_run or not site:
             _say_plan(intake.folders, as_json)
         else:

@@ -16,9 +16,9 @@ from milterd.bayes.model import Model
 from milterd.bayes.scale import MIN_SAMPLES, NEW_SPAM_MISSED, TAG_AT, risk
 from milterd.bayes.tokens import Tokens
 from milterd.config import Config
-from milterd.evaluation.split import Parts, Split, by_class
+from milterd.evaluation.split import Parts, Split
 from milterd.mail.message import Message
-from milterd.models.building import class_counts, examples_of
+from milterd.models.building import by_class, class_counts, examples_of
 from milterd.samples.samples import Counts, Entry
 from milterd.samples.selection import aged_out, within_bounds
 

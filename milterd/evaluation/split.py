@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from milterd.bayes.scale import MIN_SAMPLES
 from milterd.errors import MilterdError
-from milterd.models.building import class_counts
+from milterd.models.building import by_class, class_counts
 from milterd.samples.samples import Entry
 
 Split = Literal["future", "holdout"]
@@ -18,10 +18,6 @@ class Parts(NamedTuple):
     test: list[Entry]
     repeats: int = 0
     """Messages left out of the training part because the test part has them too."""
-
-
-def by_class(entries: Sequence[Entry]) -> list[list[Entry]]:
-    return [[entry for entry in entries if entry.spam == spam] for spam in (True, False)]
 
 
 def _is_tested(split: Split, number: int, total: int) -> bool:

@@ -21,9 +21,13 @@ def examples_of(entries: Sequence[Entry]) -> list[Example]:
     return [Example(entry.spam, not entry.bulk, entry.is_trusted) for entry in entries]
 
 
+def by_class(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """Return the spam, and the ham."""
+    return [[entry for entry in entries if entry.spam == spam] for spam in (True, False)]
+
+
 def class_counts(entries: Sequence[Entry]) -> Counts:
-    spam = sum(entry.spam for entry in entries)
-    return Counts(spam, len(entries) - spam)
+    return Counts(*map(len, by_class(entries)))
 
 
 def can_build(kind: ModelKind, entries: Sequence[Entry]) -> bool:

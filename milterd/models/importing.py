@@ -14,7 +14,7 @@ from milterd.bayes.scale import MIN_SAMPLES, Scale
 from milterd.bayes.starter import written_mail
 from milterd.bayes.textbook import Textbook, TextbookFitter
 from milterd.config import Config
-from milterd.models.building import can_build, examples_of
+from milterd.models.building import by_class, can_build, examples_of
 from milterd.models.generations import load_generation
 from milterd.models.manifests import Manifest, ModelError, current_folder
 from milterd.models.probability_files import READY, content_hash, probability_files, read_file, read_probability_files
@@ -93,9 +93,7 @@ def _calibrated(site: Site, classifier: Textbook) -> tuple[Build, Counts]:
     shipped = calibrated(classifier, [], []).model.scale
     with site.database.reading() as connection:
         trusted = [entry for entry in samples.entries(connection) if entry.is_trusted]
-        spam, ham = (
-            [each for each in trusted if each.spam == label][-_CALIBRATION_SAMPLES:] for label in (True, False)
-        )
+        spam, ham = (members[-_CALIBRATION_SAMPLES:] for members in by_class(trusted))
         if min(len(spam), len(ham)) < MIN_SAMPLES:
             return Build(Model(classifier, _uncompressed(shipped)), None, {}), Counts()
         own = calibrated(classifier, examples_of(spam + ham), list(samples.messages(connection, spam + ham)))

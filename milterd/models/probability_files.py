@@ -1,6 +1,5 @@
 """The textbook model's exchange form: text files of one number a line, beside the vocabulary."""
 
-import hashlib
 import math
 from pathlib import Path
 
@@ -41,6 +40,8 @@ def _lines(path: Path) -> list[tuple[int, str]]:
 
 def content_hash(folder: Path) -> str:
     """Saving the files again with other line ends leaves the result the same."""
+    import hashlib  # It loads OpenSSL, which those who only score do not need.
+
     lines = [line for name in (VOCABULARY, *PROBABILITIES, PRIOR) for _, line in _lines(folder / name)]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
 

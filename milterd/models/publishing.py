@@ -8,7 +8,7 @@ from milterd.bayes.textbook import Textbook
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.generations import load_generation, write_generation
 from milterd.models.manifests import Manifest, Origin
-from milterd.models.registry import Pin, prune_generations, read_learning, share_generation, update_learning
+from milterd.models.registry import Pin, add_shared_generation, prune_generations, read_learning, update_learning
 from milterd.samples.samples import Counts
 from milterd.storage.site import Site
 
@@ -34,7 +34,9 @@ def save(
         held_back=held_back,
     )
     manifest = write_generation(site.store.generations / manifest.id, build.model.classifier, manifest)
-    share_generation(site, manifest.id)
+    if site.database.shared:
+        with site.database.writing() as connection:
+            add_shared_generation(connection, site.store, manifest.id)
     return manifest
 
 

@@ -33,6 +33,7 @@ from milterd.storage.site import Site
 from milterd.storage.state import Value
 
 log = logging.getLogger(__name__)
+logging.getLogger(__package__).addHandler(logging.NullHandler())  # Only the daemon logs; commands word their own news.
 
 MAX_ARCHIVE_MIB = 512
 _RECHECK_SECONDS = 60
@@ -144,12 +145,6 @@ def add_shared_generation(connection: sa.Connection, store: Store, generation: s
     connection.execute(
         shared_generations.insert().values(id=generation, archive=packed(store.generations / generation))
     )
-
-
-def share_generation(site: Site, generation: str) -> None:
-    if site.database.shared:
-        with site.database.writing() as connection:
-            add_shared_generation(connection, site.store, generation)
 
 
 def _shared_ids(connection: sa.Connection) -> set[str]:

@@ -21,16 +21,10 @@ log = logging.getLogger(__name__)
 _MAX_SUSPECTS = 3
 
 
-def train(site: Site, kind: ModelKind | None, step: Callable[[], object] = lambda: None) -> Manifest | None:
-    """Build and activate a model as the admin has asked. Returns the model in service, or None if it built none."""
-    with site.database.lock("trainer"):
-        return build_and_publish(site, kind, step)
-
-
-def build_and_publish(
+def train(
     site: Site, kind: ModelKind | None, step: Callable[[], object] = lambda: None, unattended: bool = False
 ) -> Manifest | None:
-    """Do the work of `train` for a caller that holds the "trainer" lock.
+    """Build and activate a model, and return the one in service, or None if none was built. Hold the "trainer" lock.
 
     The admin's own labels are held back only if they make a useless model or, `unattended`, a clearly worse one.
     """

@@ -14,6 +14,7 @@ import msgspec
 from milterd.bayes.build import TrainingSet
 from milterd.bayes.fitting import Example
 from milterd.mail.message import Message
+from milterd.models.building import by_class
 from milterd.samples import samples
 from milterd.storage.site import Site
 from milterd.training.intake import Intake, PlanLine, Waiting
@@ -32,15 +33,12 @@ def spread(items: Sequence[T], most: int) -> Sequence[T]:
     return items if len(items) <= most else [items[at * len(items) // most] for at in range(most)]
 
 
-def _stored(site: Site | None, being_read: set[str]) -> list[tuple[bool, Message]]:
+def _stored(site: Site, being_read: set[str]) -> list[tuple[bool, Message]]:
     """Return some trusted samples of each class, less those that this run reads again."""
-    if not site:
-        return []
     with site.database.reading() as connection:
         trusted = [entry for entry in samples.entries(connection) if entry.is_trusted]
         others = [entry for entry in trusted if entry.identity not in being_read]
-        classes = [[entry for entry in others if entry.spam == spam] for spam in (True, False)]
-        chosen = [entry for members in classes for entry in spread(members, _MAX_FITTED)]
+        chosen = [entry for members in by_class(others) for entry in spread(members, _MAX_FITTED)]
         return list(zip([entry.spam for entry in chosen], samples.messages(connection, chosen), strict=True))
 
 
@@ -52,24 +50,19 @@ class _Judge:
         sure = [waiting for waiting in ham if waiting.folder.is_named or waiting.folder.is_inbox]
         other = [waiting for waiting in ham if not (waiting.folder.is_named or waiting.folder.is_inbox)]
         fitted = [waiting for members in (spam, sure, other) for waiting in spread(members, _MAX_FITTED)]
-        stored = _stored(site, {sample.identity for sample in intake.read(ham)})
+        stored = _stored(site, {sample.identity for sample in intake.read(ham)}) if site else []
         self._folders = [None] * len(stored) + [waiting.folder for waiting in fitted]
-        self._labels = [Example(spam) for spam, _ in stored] + [Example(each.folder.use == "spam") for each in fitted]
-        self._training = None
-        if self._has_enough(range(len(self._labels))):
-            self._training = TrainingSet(self._labels, [message for _, message in stored] + self._messages(fitted))
+        labels = [Example(spam) for spam, _ in stored] + [Example(each.folder.use == "spam") for each in fitted]
+        self._training = TrainingSet(labels, [message for _, message in stored] + self._messages(fitted))
 
     def _messages(self, chosen: Sequence[Waiting]) -> list[Message]:
         return [msgspec.msgpack.decode(sample.reading, type=Message) for sample in self._intake.read(chosen)]
 
-    def _has_enough(self, chosen: Sequence[int]) -> bool:
-        spam = sum(self._labels[at].spam for at in chosen)
-        return min(spam, len(chosen) - spam) >= _MIN_FITTED
-
     def spam_shares(self, judged: Sequence[PlanLine], without: set[PlanLine]) -> dict[PlanLine, float]:
         """Return each folder's share of spam-like mail, or nothing if too few samples remain to judge by."""
         chosen = [at for at, folder in enumerate(self._folders) if folder not in without]
-        if not judged or not self._training or not self._has_enough(chosen):
+        spam = sum(self._training.labels[at].spam for at in chosen)
+        if not judged or min(spam, len(chosen) - spam) < _MIN_FITTED:
             return {}
         model = self._training.build(chosen).model
         shares = {}

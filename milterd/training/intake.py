@@ -1,9 +1,7 @@
 """The samples of one training run. They wait in a temporary file until their folders have been checked."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 import msgspec
 
@@ -54,27 +52,21 @@ class Waiting(NamedTuple):
 
 
 class Intake:
-    def __init__(self, directory: Path | None) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self.folders: list[PlanLine] = []
         self.waiting: list[Waiting] = []
-        self._file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115 - `close` closes it.
-        self._size = 0
-        self._decode = msgspec.msgpack.Decoder(Sample).decode
-
-    def close(self) -> None:
-        self._file.close()
+        self._file = file
 
     def add(self, folder: PlanLine, sample: Sample) -> None:
         """Every sample must be added before the first is read."""
-        size = self._file.write(msgspec.msgpack.encode(sample))
-        self.waiting.append(Waiting(folder, sample.received, self._size, size))
-        self._size += size
+        offset = self._file.tell()
+        self.waiting.append(Waiting(folder, sample.received, offset, self._file.write(msgspec.msgpack.encode(sample))))
         folder.taken += 1
 
     def read(self, chosen: Iterable[Waiting]) -> Iterator[Sample]:
         for waiting in chosen:
             self._file.seek(waiting.offset)
-            yield self._decode(self._file.read(waiting.size))
+            yield msgspec.msgpack.decode(self._file.read(waiting.size), type=Sample)
 
 
 def folders_of(intake: Intake, labelled: Sequence[tuple[bool, Source]], left_out: LeftOut) -> list[PlanLine]:

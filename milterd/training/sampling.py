@@ -1,7 +1,8 @@
 """Share a number of samples fairly among users and their folders. There is no I/O here."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, repeat
 from typing import NamedTuple
 
 
@@ -14,39 +15,30 @@ class Offer(NamedTuple):
     older: int
 
 
-def in_equal_shares(total: int, wanted: Sequence[int]) -> list[int]:
-    """Give each an equal share of `total`. What one does not want is shared among the others."""
-    given = [0] * len(wanted)
-    for place, at in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
-        given[at] = min(wanted[at], total // (len(wanted) - place))
-        total -= given[at]
-    return given
+def _in_turns(givers: Iterable[Iterator[int]]) -> Iterator[int]:
+    """Take one item from each in turn, until all have run out."""
+    queue = deque(givers)
+    while queue:
+        giver = queue.popleft()
+        if (item := next(giver, None)) is not None:
+            yield item
+            queue.append(giver)
 
 
-def _by_user_and_folder(total: int, users: Sequence[str], wanted: Sequence[int]) -> list[int]:
-    folders: defaultdict[str, list[int]] = defaultdict(list)
-    for at, user in enumerate(users):
-        folders[user].append(at)
-    given = [0] * len(wanted)
-    totals = in_equal_shares(total, [sum(wanted[at] for at in own) for own in folders.values()])
-    for own, share in zip(folders.values(), totals, strict=True):
-        for at, number in zip(own, in_equal_shares(share, [wanted[at] for at in own]), strict=True):
-            given[at] = number
-    return given
+def _of_class(offers: Sequence[Offer], spam: bool) -> Iterator[int]:
+    """Yield the position of an offer once for each of its messages, in the order in which they are to be taken."""
+    for is_recent in (True, False):
+        folders_by_user = defaultdict(list)
+        for at, offer in enumerate(offers):
+            if offer.spam == spam:
+                folders_by_user[offer.user].append(repeat(at, offer.recent if is_recent else offer.older))
+        yield from _in_turns(map(_in_turns, folders_by_user.values()))
 
 
 def fair_numbers(total: int, offers: Sequence[Offer]) -> list[int]:
     """Return how many of its newest messages each folder gives.
 
-    The classes get equal shares, and within a class the users, and within a user's share the folders. Older mail
-    fills only the room that recent mail leaves.
+    The classes take turns, and within a class the users, and then a user's folders. Older mail waits for all recent.
     """
-    users, given = [offer.user for offer in offers], [0] * len(offers)
-    classes = [sum(offer.recent + offer.older for offer in offers if offer.spam == spam) for spam in (False, True)]
-    for spam, room in zip((False, True), in_equal_shares(total, classes), strict=True):
-        for available in ([offer.recent for offer in offers], [offer.older for offer in offers]):
-            wanted = [number if offer.spam == spam else 0 for number, offer in zip(available, offers, strict=True)]
-            more = _by_user_and_folder(room, users, wanted)
-            given = [first + second for first, second in zip(given, more, strict=True)]
-            room -= sum(more)
-    return given
+    given = Counter(islice(_in_turns(_of_class(offers, spam) for spam in (True, False)), total))
+    return [given[at] for at in range(len(offers))]

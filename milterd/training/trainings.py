@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -62,10 +62,8 @@ class Trained(NamedTuple):
     """The samples were stored, but they give a model that is not fit for service."""
 
 
-def _remember(site: Site, add: Run | None = None, drop: Iterable[Run] = ()) -> None:
-    times = {run.time for run in (*drop, add) if run}
+def _remember(site: Site, runs: list[Run]) -> None:
     with site.database.writing() as connection:
-        runs = [run for run in _HISTORY.get(connection).runs if run.time not in times] + ([add] if add else [])
         _HISTORY.set(connection, _History(runs[-_MAX_REMEMBERED:]))
 
 
@@ -92,13 +90,13 @@ def _store(site: Site, reports: Iterator[Report], warn: Warn) -> Counter[str]:
     return outcomes
 
 
-def _refresh_model(site: Site, run: Run, step: Step) -> Manifest | None:
+def _refresh_model(site: Site, earlier: list[Run], run: Run, step: Step) -> Manifest | None:
     """Build as the daemon would. A refresh that the gate holds back is withdrawn, so that corrections go on."""
     was_held_back = read_learning(site).held_back
-    model = trainer.build_and_publish(site, None, step, unattended=True)
+    model = trainer.train(site, None, step, unattended=True)
     learning = read_learning(site)
     if learning.held_back and not was_held_back and learning.active == run.active:
-        _take_back(site, [run], step)
+        _take_back(site, earlier, [run], step)
         raise MilterdError(
             f"the refresh was taken back, since with its samples {learning.held_back}",
             "look for a misfiled folder with `milterd train --dovecot --dry-run`",
@@ -107,7 +105,7 @@ def _refresh_model(site: Site, run: Run, step: Step) -> Manifest | None:
 
 
 def _build(site: Site, kind: ModelKind | None, step: Step, outcomes: Counter[str]) -> Trained:
-    model = trainer.build_and_publish(site, kind, step)
+    model = trainer.train(site, kind, step)
     if not (model or outcomes or read_learning(site).candidate):
         raise MilterdError(
             f"{site.store.path} lacks spam or ham to train on",
@@ -132,50 +130,50 @@ def train(
     kind: ModelKind | None,
     warn: Warn,
     step: Step,
-    reading: ServerReading | None = None,
+    reading: ServerReading | None,
 ) -> Trained:
     """Store the intake's samples and build a model. A refresh lifts no rollback, and builds only if it found mail."""
     refresh = bool(reading and reading.refresh)
     with site.database.lock("trainer"):
         follow_site(site)
         hand_over(site)
+        with site.database.reading() as connection:
+            named, earlier = NAMED_FOLDERS.get(connection), _HISTORY.get(connection).runs
         before = read_learning(site)
         run = Run(time.time(), before.kind, before.active, before.pinned)
-        with site.database.reading() as connection:
-            named = NAMED_FOLDERS.get(connection)
         run.named = named if reading and reading.named != named.uses else None
-        _remember(site, run)  # A run that is interrupted can be taken back too.
+        _remember(site, [*earlier, run])  # A run that is interrupted can be taken back too.
         outcomes = _store(site, _reports(intake, admin, run, warn), warn)
         if reading:
             reading.save_positions(site)
         has_changed = kind not in (None, before.kind) or run.named or samples.has_origin(site, run.origin)
         if not has_changed:
-            _remember(site, drop=[run])
+            _remember(site, earlier)
         elif aged_out := trainer.age_out(site):
             run.aged_out = aged_out
-            _remember(site, run)
+            _remember(site, [*earlier, run])
             update_learning(site, benchmark=None)  # It was measured on samples that have gone.
             if not refresh:
                 warn(f"{counted(aged_out, 'older sample')} aged out; raise learning.max_samples to keep more")
-        if refresh:
-            return Trained(outcomes, _refresh_model(site, run, step) if has_changed and not before.pinned else None)
-        return _build(site, kind, step, outcomes)
+        if not refresh:
+            return _build(site, kind, step, outcomes)
+        return Trained(outcomes, _refresh_model(site, earlier, run, step) if has_changed and not run.pinned else None)
 
 
-def _take_back(site: Site, runs: list[Run], step: Step) -> int:
+def _take_back(site: Site, kept: list[Run], runs: list[Run], step: Step) -> int:
     labels, first = samples.take_back(site, [run.origin for run in runs]), runs[0]
     if named := next((run.named for run in runs if run.named), None):
         with site.database.writing() as connection:
             NAMED_FOLDERS.set(connection, named)
-    if not trainer.build_and_publish(site, first.kind, step):
+    if not trainer.train(site, first.kind, step):
         publish(site, active="")
     if first.pinned and first.active in generation_ids(site.store):
         switch_to(site, first.active, first.pinned)
-    _remember(site, drop=runs)
+    _remember(site, kept)
     return labels
 
 
-def undo(site: Site, since: float, step: Step = lambda: None) -> tuple[list[Run], int]:
+def undo(site: Site, since: float, step: Step) -> tuple[list[Run], int]:
     """Take back the last run, or with `since` every run from that time on. Returns them, and the number of labels."""
     with site.database.lock("trainer"):
         with site.database.reading() as connection:
@@ -185,4 +183,4 @@ def undo(site: Site, since: float, step: Step = lambda: None) -> tuple[list[Run]
             raise MilterdError(
                 "there is no training to take back", "`milterd learn --forget PATH` removes the samples at a path"
             )
-        return runs, _take_back(site, runs, step)
+        return runs, _take_back(site, [run for run in known if run not in runs], runs, step)
