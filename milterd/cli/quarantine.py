@@ -51,7 +51,7 @@ def _admin() -> Reviewer:
 def _open(config: Config) -> Site:
     start_logging()
     site = Site.existing(config)
-    for problem in queries.problems(site, _admin()):
+    for problem in queries.refresh(site, _admin()):
         warn(problem)
     return site
 

@@ -23,6 +23,8 @@ Fate = Literal["released", "confirmed", "deleted", "expired"]
 FATES: tuple[Fate, ...] = get_args(Fate)
 Choice = Literal["release", "confirm", "delete"]
 FATE_OF: dict[Choice, Fate] = {"release": "released", "confirm": "confirmed", "delete": "deleted"}
+CopyKey = tuple[str, int]
+"""A message's ID and a recipient's position."""
 _RECIPIENTS_NAMED = 3
 BATCH = 500
 BLOCKED_RANK = 1000
@@ -133,7 +135,6 @@ class HeldMessage(NamedTuple):
     """Those in the reviewer's scope, the chosen ones first."""
     chosen: list[str]
     """The recipients that the filter picked out, and whom a reviewer's choice would affect."""
-
     undo: float | None
     """The moment of the reviewer's latest action on it, if that can still be undone."""
 
@@ -142,16 +143,16 @@ class HeldMessage(NamedTuple):
         return self.copies[: len(self.chosen)]
 
     @property
+    def chosen_keys(self) -> list[CopyKey]:
+        return [(self.id, copy.position) for copy in self.chosen_copies]
+
+    @property
     def doubted(self) -> float:
         return max((copy.doubted or 0 for copy in self.chosen_copies if copy.state == "held"), default=0)
 
     @property
     def is_blocked(self) -> bool:
         return all(copy.is_blocked for copy in self.chosen_copies)
-
-
-CopyKey = tuple[str, int]
-"""A message's ID and a recipient's position."""
 
 
 def batches(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:

@@ -45,8 +45,6 @@ class Preview(NamedTuple):
     """Whole sentences on how the model weighed the evidence."""
     evidence: list[Evidence]
     """The strongest first."""
-    explained_by: str | None
-    """The model that held it, unless its evidence is lost."""
 
 
 def _completed(site: Site, envelope: HeldEnvelope, message: Message) -> HeldEnvelope:
@@ -95,5 +93,4 @@ def preview(site: Site, reviewer: Reviewer, entry: HeldMessage) -> Preview:
         reasons=_reasons(reviewer, entry, whole),
         notes=whole.notes,
         evidence=evidence,
-        explained_by=envelope.model if evidence else None,
     )

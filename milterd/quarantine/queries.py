@@ -1,10 +1,9 @@
-"""What a reviewer can ask about held mail. Each query indexes the spool first, and keeps to the reviewer's scope."""
+"""What a reviewer can ask about held mail. Each query keeps to the reviewer's scope. Call `refresh` first."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from operator import itemgetter
+from collections.abc import Sequence
+from itertools import groupby, islice
+from operator import attrgetter, gt, lt
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,7 +23,8 @@ from milterd.storage.site import Site
 
 EVERYTHING_HELD = Filter()
 _CURSOR = re.compile(r"(-?\d+(?:\.\d+)?(?:e-?\d+)?)_([0-9a-f]{16})")
-_decode_summary = msgspec.msgpack.Decoder(Summary).decode
+_AS_STORED = ("id", "time", "score", "size", "family", "listed")
+_WORTH_READING = 10_000  # Past so many matches, it is quicker to have the database search again and count them.
 
 
 class UnknownMessage(MilterdError):
@@ -67,11 +67,10 @@ class Totals(NamedTuple):
     """A message counts under each fate that one of its copies met."""
 
 
-@contextmanager
-def _reading(site: Site) -> Iterator[sa.Connection]:
-    catch_up(site)
-    with site.database.reading() as connection:
-        yield connection
+def refresh(site: Site, reviewer: Reviewer) -> list[str]:
+    """Index the newest mail, and say why any may be missing from the lists. Only those who can mend that are told."""
+    problems = (catch_up(site), damage_note(site.store))
+    return list(filter(None, problems)) if reviewer.sees_all else []
 
 
 def unknown(held_id: str, wanted: Filter) -> UnknownMessage:
@@ -86,8 +85,9 @@ def _chosen_rows(rows: Sequence[sa.Row[Any]]) -> list[sa.Row[Any]]:
     return [row for row in meant if row.is_wanted] or [row for row in meant if row.state != "delivered"]
 
 
-def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[sa.Row[Any]]) -> HeldMessage | None:
-    positions = {row.position for row in _chosen_rows(rows)}
+def _entry(site: Site, reviewer: Reviewer, rows: Sequence[sa.Row[Any]]) -> HeldMessage | None:
+    """Each row has one copy, and the message's own values."""
+    message, positions = rows[0], {row.position for row in _chosen_rows(rows)}
     if not positions:
         return None
     visible = [Copy(*row[: len(Copy._fields)])._replace(closed_by=reviewer.name_for(row.closed_by)) for row in rows]
@@ -97,10 +97,10 @@ def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[
     telling = waiting[0] if waiting else max(chosen, key=lambda copy: copy.closed or 0)
     undoable = [(row.position in positions, row.closed) for row in rows if row.is_undoable]
     return HeldMessage(
-        **{name: getattr(message, name) for name in ("id", "time", "score", "size", "family", "listed")},
+        **{name: getattr(message, name) for name in _AS_STORED},
         **{name: getattr(telling, name) for name in ("state", "closed", "closed_by")},
-        expires=expiry_time(site.config.quarantine, message.time, message.noticed, waiting),
-        summary=_decode_summary(message.summary),
+        expires=expiry_time(site.config.quarantine, message.time, message.admin_noticed, waiting),
+        summary=msgspec.msgpack.decode(message.summary, type=Summary),
         copies=visible,
         chosen=[copy.recipient for copy in chosen],
         undo=max(undoable)[1] if undoable else None,
@@ -109,18 +109,19 @@ def _entry(site: Site, reviewer: Reviewer, message: sa.Row[Any], rows: Sequence[
 
 def load(site: Site, connection: sa.Connection, search: Search, ids: Sequence[str]) -> list[HeldMessage]:
     """Return the entries in the order given, less those that have no copy for the reviewer to choose."""
-    marks = (getattr(search, name).label(name) for name in ("is_addressed", "is_wanted", "is_named"))
-    undoable = is_undoable(search.reviewer).label("is_undoable")
-    columns = (*(copies.c[name] for name in Copy._fields), copies.c.id, undoable, *marks)
-    copy_query = sa.select(*columns).join(held, held.c.id == copies.c.id).where(in_scope(search.reviewer))
-    message_query = sa.select(*(column for column in held.c if column is not held.c.search))
+    columns = (
+        *copies.c[Copy._fields],
+        *held.c[(*_AS_STORED, "summary")],
+        held.c.noticed.label("admin_noticed"),
+        is_undoable(search.reviewer).label("is_undoable"),
+        *(getattr(search, name).label(name) for name in ("is_addressed", "is_wanted", "is_named")),
+    )
+    query: sa.Select[Any] = sa.select(*columns).where(held.c.id == copies.c.id, in_scope(search.reviewer))
     entries = {}
     for batch in batches(ids):
-        rows = defaultdict(list)
-        for row in connection.execute(copy_query.where(copies.c.id.in_(batch)).order_by(copies.c.position)):
-            rows[row.id].append(row)
-        for message in connection.execute(message_query.where(held.c.id.in_(batch))):
-            entries[message.id] = _entry(site, search.reviewer, message, rows[message.id])
+        rows = connection.execute(query.where(copies.c.id.in_(batch)).order_by(copies.c.id, copies.c.position))
+        for held_id, its_rows in groupby(rows, attrgetter("id")):
+            entries[held_id] = _entry(site, search.reviewer, list(its_rows))
     return [entry for held_id in ids if (entry := entries.get(held_id))]
 
 
@@ -142,9 +143,11 @@ def _count(connection: sa.Connection, search: Search) -> int:
     return connection.scalar(sa.select(sa.func.count()).select_from(held).where(*search.messages)) or 0
 
 
-def _family_sizes(connection: sa.Connection, search: Search, families: Sequence[str]) -> Counter[str]:
-    query = sa.select(held.c.family, sa.func.count()).where(held.c.family.in_(families), *search.messages)
-    return Counter({row[0]: row[1] for row in connection.execute(query.group_by(held.c.family))})
+def _family_sizes(connection: sa.Connection, search: Search, families: Sequence[str]) -> dict[str, int]:
+    # The index of families begins with the state, so it is used only if the states are named.
+    is_in_one = held.c.state.in_(("held", "closed")) & held.c.family.in_(families)
+    query = sa.select(held.c.family, sa.func.count()).where(is_in_one, *search.messages)
+    return {row[0]: row[1] for row in connection.execute(query.group_by(held.c.family))}
 
 
 def _cursor(key: tuple[float, str]) -> str:
@@ -175,18 +178,15 @@ def page(
     With `grouped`, near copies are one row, which stands where the first of them does.
     """
     search, start, end = Search(reviewer, wanted), _key_of(after), _key_of(through)
-
-    def follows(key: tuple[float, str], place: tuple[float, str]) -> bool:
-        return key > place if order == "score" else key < place
-
-    sizes: Counter[str] = Counter()
+    follows = gt if order == "score" else lt
+    sizes: dict[str, int] = {}
     earlier: list[tuple[float, str]] = []
     keys: list[tuple[float, str]] = []
     has_more = False
-    with _reading(site) as connection:
+    with site.database.reading() as connection:
         with connection.execute(_in_order(search, order), execution_options={"yield_per": 1000}) as matches:
             for held_id, family, value in matches:
-                sizes[family] += 1
+                sizes[family] = sizes.get(family, 0) + 1
                 if grouped and sizes[family] > 1:
                     continue
                 key = (value, held_id)
@@ -196,11 +196,12 @@ def page(
                     break
                 else:
                     keys.append(key)
-            if search.reads_all:  # The database has found them all by now, and counting would search again.
-                sizes.update(map(itemgetter(1), matches))
+            for _, family, _ in islice(matches, _WORTH_READING if search.reads_all else 0):
+                sizes[family] = sizes.get(family, 0) + 1
+            has_read_all = matches.fetchone() is None
         entries = load(site, connection, search, [held_id for _, held_id in keys])
-        total = sizes.total()
-        if has_more and not search.reads_all:
+        total = sum(sizes.values())
+        if not has_read_all:
             total = _count(connection, search)
             sizes = _family_sizes(connection, search, [entry.family for entry in entries if grouped])
     rows = [Row(entry, sizes[entry.family] if grouped else 1) for entry in entries]
@@ -213,18 +214,18 @@ def find(
     site: Site, reviewer: Reviewer, wanted: Filter, order: Order = "score", limit: int | None = None
 ) -> list[HeldMessage]:
     search = Search(reviewer, wanted)
-    with _reading(site) as connection:
+    with site.database.reading() as connection:
         return load(site, connection, search, connection.scalars(_in_order(search, order).limit(limit)).all())
 
 
 def count(site: Site, reviewer: Reviewer, wanted: Filter) -> int:
-    with _reading(site) as connection:
+    with site.database.reading() as connection:
         return _count(connection, Search(reviewer, wanted))
 
 
 def get(site: Site, reviewer: Reviewer, held_id: str, wanted: Filter = EVERYTHING_HELD) -> HeldMessage:
     held_id = checked_id(held_id)
-    with _reading(site) as connection:
+    with site.database.reading() as connection:
         for entry in load(site, connection, Search(reviewer, wanted), [held_id]):
             return entry
     raise unknown(held_id, wanted)
@@ -234,7 +235,7 @@ def selected_ids(site: Site, reviewer: Reviewer, selection: Selection, limit: in
     """Mail that someone has dealt with since the list was shown stays selected, so that the reviewer is told so."""
     ids, families = (list(map(checked_id, given)) for given in (selection.ids, selection.families))
     query = _in_order(Search(reviewer, selection.wanted, as_shown=True), "score").limit(limit)
-    with _reading(site) as connection:
+    with site.database.reading() as connection:
         of_families = [query.where(held.c.family.in_(batch)) for batch in batches(families)]
         for part in [query] if selection.everything else of_families:
             ids += connection.scalars(part)
@@ -252,15 +253,10 @@ def totals(site: Site, reviewer: Reviewer, since: float) -> Totals:
     waiting = sa.select(sa.func.count(), sa.func.sum(held.c.size)).where(*Search(reviewer, EVERYTHING_HELD).messages)
     closed = sa.select(copies.c.state, sa.func.count(copies.c.id.distinct())).group_by(copies.c.state)
     closed = closed.where(in_scope(reviewer), copies.c.state.in_(FATES), copies.c.closed >= since)
-    with _reading(site) as connection:
+    with site.database.reading() as connection:
         messages, size = connection.execute(waiting).one()
         fates = dict.fromkeys(FATES, 0) | {row[0]: row[1] for row in connection.execute(closed)}
     return Totals(messages, int(size or 0), fates)
-
-
-def problems(site: Site, reviewer: Reviewer) -> list[str]:
-    """Say why held mail may be missing from the lists. Only the site's admins can mend that, so only they are told."""
-    return list(filter(None, (catch_up(site), damage_note(site.store)))) if reviewer.sees_all else []
 
 
 def read(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
@@ -282,6 +278,7 @@ def read(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
 
 def original(site: Site, reference: str) -> bytes | None:
     """Return the bytes of the message that a decision held, if it is still held. This is for the site's admins."""
+    catch_up(site)
     try:
         entry = get(site, Reviewer.admin(""), reference)
     except UnknownMessage:

@@ -6,10 +6,10 @@ release it at the same moment, one delivers it and the other is told who did.
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -21,29 +21,18 @@ from milterd.errors import MilterdError
 from milterd.mail.outline import split_message
 from milterd.quarantine import index, indexing, queries, undoing
 from milterd.quarantine.claims import Mark, claimants, new_claim, settle_abandoned
-from milterd.quarantine.index import (
-    FATE_OF,
-    Choice,
-    Copy,
-    CopyKey,
-    HeldMessage,
-    batches,
-    describe_copies,
-    describe_fate,
-)
+from milterd.quarantine.index import FATE_OF, Choice, Copy, CopyKey, HeldMessage, describe_copies, describe_fate
 from milterd.quarantine.queries import Selection
 from milterd.quarantine.release import deliver
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Search
 from milterd.quarantine.smtp import Interrupted, Receipt, SmtpClient, Unreachable
-from milterd.samples.reports import Sample, UnlearnableError
+from milterd.samples.reports import MAX_REPORTER_CHARACTERS, Rank, Reporter, Sample, UnlearnableError
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 from milterd.text import local_time
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 Trouble = Literal["", "decided", "in doubt", "refused", "fault"]
 """Someone else was first, the copy may have been delivered, the mail server will never take it, or something failed."""
@@ -85,6 +74,13 @@ class Result(NamedTuple):
         return self._replace(note="; ".join(filter(None, (self.note, note))))
 
 
+def reporter_of(reviewer: Reviewer) -> Reporter:
+    """One model serves every domain, so the admin of a single domain teaches it only at a user's rank."""
+    if reviewer.sees_all:
+        return Reporter(Rank.ADMIN, reviewer.name)
+    return Reporter.user(reviewer.name[:MAX_REPORTER_CHARACTERS])
+
+
 def _release_result(entry: HeldMessage, marks: bytearray, receipt: Receipt, fault: str) -> Result:
     reached = [copy for copy in entry.chosen_copies if marks[copy.position] == Mark.DELIVERED]
     if len(reached) == len(entry.chosen):
@@ -98,8 +94,8 @@ def _release_result(entry: HeldMessage, marks: bytearray, receipt: Receipt, faul
     return Result(entry.id, entry, False, reached, "fault", note)
 
 
-def _keys(entries: Iterable[HeldMessage]) -> list[CopyKey]:
-    return [(entry.id, copy.position) for entry in entries for copy in entry.chosen_copies]
+def _failure(held_id: str, cause: object, entry: HeldMessage | None = None) -> Result:
+    return Result(held_id, entry, False, (), "fault", str(cause))
 
 
 def _cause(error: Exception) -> str:
@@ -108,10 +104,6 @@ def _cause(error: Exception) -> str:
         return str(getattr(error, "strerror", None) or error)
     log.exception("reviewing a held message failed")
     return f"it failed with {type(error).__name__}"
-
-
-class _BusyError(Exception):
-    """Another reviewer has claimed one of the chosen copies."""
 
 
 @dataclass
@@ -137,91 +129,82 @@ class Review:
         site, wanted = self.site, selection.wanted._replace(state="held")
         ids = queries.selected_ids(site, self.reviewer, selection, limit)
         if self.choice != "release":
-            for batch in batches(ids, _BATCH):
-                yield from self._patiently(self._remove, wanted, batch)
+            for batch in index.batches(ids, _BATCH):
+                yield from self._remove(wanted, batch)
             return
         settle_abandoned(site)  # What a failed try delivered must be on record before anything is sent again.
         waiting = ids[::-1]
         with closing(SmtpClient(site.config.quarantine.smtp)) as smtp:
             while waiting and not self._stopped:
-                yield self._patiently(self._release, wanted, waiting.pop(), smtp)
+                yield self._release(wanted, waiting.pop(), smtp)
         entries = {}
         with suppress(DatabaseError):
             entries = {one.id: one for one in queries.selected(site, self.reviewer, Selection(waiting, wanted=wanted))}
-        yield from (Result(rest, entries.get(rest), False, (), "fault", self._stopped) for rest in waiting[::-1])
+        yield from (_failure(rest, self._stopped, entries.get(rest)) for rest in waiting[::-1])
 
-    def _patiently(self, step: Callable[..., T], *arguments: object) -> T:
-        """Repeat a step that meets another reviewer's claim, so as to report how that reviewer's work ended."""
+    def _foresee(self, entry: HeldMessage, claimed: dict[CopyKey, str]) -> Result:
+        """Return the result that a message will have. It names no changed copy if something stands in the way."""
+        if entry.state != "held":
+            fates = {describe_fate(copy) for copy in entry.chosen_copies}
+            note = f"already {fates.pop()}" if len(fates) == 1 else describe_copies(entry.chosen_copies)
+            is_as_asked = all(copy.state == FATE_OF[self.choice] for copy in entry.chosen_copies)
+            return Result(entry.id, entry, is_as_asked, (), "decided", note)
+        if others := [claimed[key] for key in entry.chosen_keys if key in claimed]:
+            note = f"it is being dealt with by {self.reviewer.name_for(others[0])}"
+            return Result(entry.id, entry, False, (), "decided", note)
+        if self.choice == "release" and entry.doubted > self.again:
+            note = f"it may have been delivered at {local_time(entry.doubted)}, when the mail server did not answer"
+            return Result(entry.id, entry, False, (), "in doubt", note)
+        return Result(entry.id, entry, True, entry.chosen_copies)
+
+    @contextmanager
+    def _deciding(self, wanted: Filter, ids: Sequence[str]) -> Iterator[tuple[sa.Connection, list[Result]]]:
+        """Give a transaction and the foreseen results, once other reviewers have ended or our patience has."""
         while True:
-            with suppress(_BusyError):
-                return step(*arguments)
+            with indexing.closing(self.site) as connection:
+                entries = queries.load(self.site, connection, Search(self.reviewer, wanted), ids)
+                claimed = claimants(connection, ids)
+                is_free = all(claimed.keys().isdisjoint(entry.chosen_keys) for entry in entries)
+                if is_free or self._waited >= PATIENCE_SECONDS:
+                    found = {entry.id: self._foresee(entry, claimed) for entry in entries}
+                    yield connection, [found.get(one) or _failure(one, queries.unknown(one, wanted)) for one in ids]
+                    return
             self._waited += _PAUSE_SECONDS
             time.sleep(_PAUSE_SECONDS)
-
-    def _sort_out(self, connection: sa.Connection, wanted: Filter, ids: Sequence[str]) -> list[HeldMessage | Result]:
-        """Return the entry of each message that is free to be decided, and the result of each other."""
-        entries = {one.id: one for one in queries.load(self.site, connection, Search(self.reviewer, wanted), ids)}
-        busy = claimants(connection, ids)
-
-        def sorted_out(held_id: str) -> HeldMessage | Result:
-            if not (entry := entries.get(held_id)):
-                return Result(held_id, None, False, trouble="fault", note=str(queries.unknown(held_id, wanted)))
-            if entry.state != "held":
-                fates = {describe_fate(copy) for copy in entry.chosen_copies}
-                note = f"already {fates.pop()}" if len(fates) == 1 else describe_copies(entry.chosen_copies)
-                is_as_asked = all(copy.state == FATE_OF[self.choice] for copy in entry.chosen_copies)
-                return Result(held_id, entry, is_as_asked, (), "decided", note)
-            if others := [busy[key] for key in _keys([entry]) if key in busy]:
-                if self._waited < PATIENCE_SECONDS:
-                    raise _BusyError
-                note = f"it is being dealt with by {self.reviewer.name_for(others[0])}"
-                return Result(held_id, entry, False, (), "decided", note)
-            if self.choice == "release" and entry.doubted > self.again:
-                note = f"it may have been delivered at {local_time(entry.doubted)}, when the mail server did not answer"
-                return Result(held_id, entry, False, (), "in doubt", note)
-            return entry
-
-        return list(map(sorted_out, ids))
 
     def _remove(self, wanted: Filter, ids: Sequence[str]) -> list[Result]:
         lessons = {}
         if self.choice == "confirm":  # The messages are read first, since closing one may remove its file.
-            with self.site.database.reading() as connection:
-                found = self._sort_out(connection, wanted, ids)
-            lessons = {entry.id: self._lesson(entry) for entry in found if isinstance(entry, HeldMessage)}
-        with indexing.closing(self.site) as connection:
-            found = self._sort_out(connection, wanted, ids)
-            keys = _keys(entry for entry in found if isinstance(entry, HeldMessage))
+            entries = queries.selected(self.site, self.reviewer, Selection(ids, wanted=wanted))
+            lessons = {entry.id: self._lesson(entry) for entry in entries}
+        with self._deciding(wanted, ids) as (connection, results):
+            keys = [(result.id, copy.position) for result in results for copy in result.changed]
             keep_until = self.moment + undoing.UNDO_SECONDS if self.undoable else 0
             index.close_copies(connection, keys, FATE_OF[self.choice], self.reviewer.name, self.moment, keep_until)
-        results = [one if isinstance(one, Result) else Result(one.id, one, True, one.chosen_copies) for one in found]
         return self._teach(results, lessons)
 
     def _release(self, wanted: Filter, held_id: str, smtp: SmtpClient) -> Result:
         site, entry, marks, message, receipt, fault = self.site, None, bytearray(), b"", Receipt([], {}), ""
         try:
             with new_claim(site) as claim:
-                with site.database.writing() as connection:
-                    (found,) = self._sort_out(connection, wanted, [held_id])
-                    if isinstance(found, Result):
-                        return found
-                    entry, marks = found, claim.marks
-                    claim.take(connection, _keys([entry]), self.reviewer.name)
+                with self._deciding(wanted, [held_id]) as (connection, (foreseen,)):
+                    if not (foreseen.entry and foreseen.changed):
+                        return foreseen
+                    entry, marks = foreseen.entry, claim.marks
+                    claim.take(connection, entry.chosen_keys, self.reviewer.name)
                 try:
                     envelope, message = queries.read(site, entry)
                     receipt = deliver(smtp, claim, envelope, message, {copy.position for copy in entry.chosen_copies})
                 finally:
                     with indexing.closing(site) as connection:
                         claim.settle(connection)
-        except _BusyError:
-            raise
         except Exception as error:
             fault = _cause(error)
             if isinstance(error, Unreachable | DatabaseError):
                 is_one_message = isinstance(error, Interrupted)
                 self._stopped = "it was not tried, since the mail server failed" if is_one_message else fault
         if not entry:
-            return Result(held_id, None, False, trouble="fault", note=fault)
+            return _failure(held_id, fault)
         result = _release_result(entry, marks, receipt, fault)
         return self._teach([result], {held_id: self._lesson(entry, message)})[0] if result.changed else result
 
@@ -240,7 +223,7 @@ class Review:
         return Correction(
             sample=sample,
             spam=is_spam,
-            reporter=self.reviewer.reporter,
+            reporter=reporter_of(self.reviewer),
             way=Way.ALLOW if self.allow else Way.MOVE if is_rescue else Way.LABEL,
             marks=replace(marks, is_signed=entry.summary.is_proved),
             origin=undoing.label_origin(entry.id, self.moment) if is_spam else "",

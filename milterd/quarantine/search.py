@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from milterd.decisions.records import RANDOM_BITS, reference_time
 from milterd.errors import MilterdError
 from milterd.mail.addresses import canonical, domain_of, mailbox_of
-from milterd.quarantine.index import BLOCKED_RANK, FATES, checked_id, copies, held
+from milterd.quarantine.index import BLOCKED_RANK, FATES, IS_CLOSED, IS_HELD, checked_id, copies, held
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.summaries import as_written
 from milterd.storage.database import storable
@@ -191,9 +191,10 @@ class Search:
         self.reads_all = bool(all_words or wanted.sender) and not (wanted.family or is_for_mailboxes)
         """No index helps, so each query reads every message."""
 
-        def state_of(table: sa.Table) -> sa.ColumnElement[str]:
-            """Hiding the column keeps SQLite from reading every row by way of an index, which is far slower."""
-            return table.c.state + "" if self.reads_all and wanted.state == "held" else table.c.state
+        is_held, copy_state = IS_HELD, copies.c.state.expression
+        if self.reads_all and wanted.state == "held":
+            # These forms keep SQLite from reading every row by way of an index, which is far slower.
+            is_held, copy_state = ~IS_CLOSED, copies.c.state + ""
 
         self.is_addressed = in_scope(reviewer)
         """This condition holds for the copies that the reviewer may see, and that are for the filter's recipient."""
@@ -201,7 +202,7 @@ class Search:
             self.is_addressed &= _is_for(wanted.recipient)
         if wanted.only:
             self.is_addressed &= copies.c.address == _key(canonical(wanted.only))
-        in_state = state_of(copies) == wanted.state
+        in_state = copy_state == wanted.state
         if as_shown:
             in_state |= copies.c.closed >= reference_time(checked_id(wanted.up_to))
         self.is_wanted = self.is_addressed & in_state
@@ -223,7 +224,7 @@ class Search:
         if is_for_mailboxes or wanted.state != "held":
             self.messages.append(_among_copies(self.is_wanted))
         else:
-            self.messages.append(state_of(held).in_(("held", "closed")) if as_shown else state_of(held) == "held")
+            self.messages.append(is_held | IS_CLOSED if as_shown else is_held)
             if patterns or not reviewer.sees_all or as_shown:
                 self.messages.append(_has_copy(self.is_wanted))
 

@@ -6,6 +6,7 @@ from flask import Flask, Response, g, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from milterd.errors import MilterdError
+from milterd.quarantine import queries
 from milterd.quarantine.links import BadLink
 from milterd.quarantine.undoing import UNDO_SECONDS
 from milterd.storage.database import DatabaseError
@@ -65,6 +66,12 @@ def create_app(site: Site, listen_host: str) -> Front:
 
     for views in (access.views, queue.views, actions.views, senders.views, recipients.views, overview.views):
         app.register_blueprint(views)
+
+    @app.before_request
+    def index_new_mail() -> None:
+        if g.get("reviewer"):
+            g.problems = queries.refresh(site, g.reviewer)
+
     for kind in (HTTPException, MilterdError, OSError):
         app.register_error_handler(kind, _error_page)
     app.after_request(_add_headers)

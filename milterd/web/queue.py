@@ -23,7 +23,7 @@ _RECIPIENTS_STATES = ("held", "released", "deleted")
 
 @route_for_all(views, "/")
 def front_page() -> str | Response:
-    place, problems = Place.of_request(), queries.problems(g.site, g.reviewer)
+    place = Place.of_request()
     up_to = place.up_to or new_reference()
     is_grouped = place.state == "held" and not (place.family or g.link)
     page = queries.page(g.site, g.reviewer, place.filter, place.order, PAGE, place.after, is_grouped, place.through)
@@ -45,7 +45,6 @@ def front_page() -> str | Response:
         is_grouped=is_grouped,
         states=_RECIPIENTS_STATES if g.link else ("held", *FATES),
         up_to=up_to,
-        problems=problems,
         outcome=outcome,
         newer=queries.count(g.site, g.reviewer, since) if place.up_to else 0,
     )
@@ -53,7 +52,7 @@ def front_page() -> str | Response:
 
 @route_for_all(views, "/message/<held_id>")
 def message(held_id: str) -> str:
-    place, seen, problems = Place.of_request(), None, []
+    place, seen = Place.of_request(), None
     wanted = place.filter._replace(state="held", only=request.args.get("only", ""))
     try:
         entry = queries.get(g.site, g.reviewer, held_id, wanted)
@@ -63,7 +62,7 @@ def message(held_id: str) -> str:
         try:
             seen = preview(g.site, g.reviewer, entry)
         except MilterdError as error:
-            problems.append(str(error) if g.reviewer.sees_all else "this message cannot be read; ask your mail admin")
+            g.problems.append(str(error) if g.reviewer.sees_all else "this message cannot be read; ask your mail admin")
     addresses = [copy.address for copy in entry.chosen_copies]
     return render_template(
         "message.html",
@@ -75,6 +74,5 @@ def message(held_id: str) -> str:
         similar=0 if g.link else queries.count(g.site, g.reviewer, Filter(family=entry.family)),
         rules=rules_in_force(entry.summary.author_address, addresses),
         clues=Clues(seen.evidence if seen else []),
-        problems=problems,
         outcome=take_notices(),
     )

@@ -13,6 +13,7 @@ from milterd.corrections.effect import Effect, RuleEffect
 from milterd.errors import MilterdError
 from milterd.mail.addresses import canonical, mailbox_of
 from milterd.quarantine import links, queries
+from milterd.quarantine.review import reporter_of
 from milterd.quarantine.search import Filter
 from milterd.senders import rules as sender_rules
 from milterd.senders.rule import Kind, Rule, one_mailbox
@@ -145,7 +146,7 @@ def add_for_message() -> Response:
             _set_rule(mailbox_of(summary.author_address), recipient)
     else:  # A sender that cannot be proved is allowed from the network that this message came from.
         marks = Marks(authors=[canonical(summary.author_address)], is_signed=summary.is_proved)
-        wish = Correction(sample=None, spam=False, reporter=g.reviewer.reporter, way=Way.ALLOW, marks=marks)
+        wish = Correction(sample=None, spam=False, reporter=reporter_of(g.reviewer), way=Way.ALLOW, marks=marks)
         (effect,) = apply(g.site, [replace(wish, reference=entry.id, recipients=recipients)])
         is_made = effect.rule in (RuleEffect.MADE, RuleEffect.UNCHANGED)
         text = sentence(rule_in_plain_words(effect) or "no rule could be made")

@@ -84,10 +84,12 @@ def put_hostile(site):
 
 def listed(site, reviewer=ADMIN, **conditions):
     """Return the IDs that match, the least certain first."""
+    queries.refresh(site, reviewer)
     return [entry.id for entry in queries.find(site, reviewer, Filter(**conditions))]
 
 
 def entry_of(site, held_id):
+    queries.refresh(site, ADMIN)
     return queries.get(site, ADMIN, held_id)
 
 
@@ -98,6 +100,7 @@ def states(site, held_id):
 
 def decide(site, choice, *ids, reviewer=ADMIN, again=0, **conditions):
     """Decide the messages with these IDs, or else all that match, and return the results."""
+    queries.refresh(site, reviewer)
     selection = Selection(ids, everything=not ids, wanted=Filter(**conditions))
     return list(Review(site, reviewer, choice, again=again).run(selection))
 

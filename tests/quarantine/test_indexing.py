@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.quarantine import index, indexing, queries, spool
+from milterd.quarantine import arrivals, index, queries, spool
 from milterd.quarantine.expiry import HISTORY_DAYS, expire
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.search import Filter
@@ -17,7 +17,7 @@ from milterd.storage import state
 from milterd.storage.database import DatabaseError
 from milterd.storage.files import finished_files
 from tests import made_up
-from tests.quarantine.support import ADMIN, DAY, decide, entry_of, listed, open_site, put
+from tests.quarantine.support import ADMIN, DAY, decide, entry_of, listed, open_site, put, put_hostile, states
 
 
 def test_indexing_moves_files_and_counts_their_bytes(site):
@@ -177,6 +177,20 @@ def test_near_copies_form_a_family_across_rounds_of_indexing(site):
     assert listed(site, family=first) == [second, first, third]
 
 
+@pytest.mark.parametrize("worth_reading", [0, 1, 10])
+def test_a_search_counts_all_its_matches_however_many_it_reads(site, monkeypatch, worth_reading):
+    monkeypatch.setattr(queries, "_WORTH_READING", worth_reading)
+    original = made_up.case("00-base-spam").read_bytes()
+    for number in range(6):
+        put(site, original if number in (0, 5) else None, score=8.0 + number, sender=f"bulk{number}@example.net")
+    put(site, original)
+    index_spool(site)
+
+    page = queries.page(site, ADMIN, Filter(search="bulk"), size=1)
+
+    assert (page.total, [row.messages for row in page.rows]) == (6, [2])
+
+
 def test_any_host_releases_and_the_origin_then_removes_its_file(two_hosts, listener):
     origin, other = two_hosts
     held_id = put(origin)
@@ -204,6 +218,16 @@ def test_a_file_restored_after_its_release_is_not_held_again(site):
     (site.store.held_new / held_id).write_bytes(content)
 
     assert listed(site) == finished_files(site.store.held_indexed) == []
+
+
+def test_a_file_that_was_listed_but_not_yet_moved_keeps_what_became_of_its_copies(site):
+    held_id = put(site, to=["ann@example.test", "bob@example.test"])
+    decide(site, "delete", recipient="ann@example.test")
+
+    (site.store.held_indexed / held_id).rename(site.store.held_new / held_id)
+    index_spool(site, in_full=True)
+
+    assert states(site, held_id) == {"ann": "deleted", "bob": "held"}
 
 
 def test_the_shared_copy_outlives_the_origins_file(two_hosts):
@@ -234,13 +258,21 @@ def test_files_wait_on_disk_while_the_database_is_down(two_hosts, postgresql):
 def test_a_file_that_raises_anything_is_set_aside_and_strands_no_other(site, monkeypatch, caplog, step):
     raw = (made_up.case("00-base-spam").parent / "reading/crash-held.eml").read_bytes()
     first, bad, last = put(site, raw), put(site, b"Subject: culprit\n\nx\n", client_address="culprit"), put(site)
-    real = getattr(indexing, step)
-    monkeypatch.setattr(indexing, step, lambda *given: 1 / 0 if "culprit" in repr(given) else real(*given))
+    real = getattr(arrivals, step)
+    monkeypatch.setattr(arrivals, step, lambda *given: 1 / 0 if "culprit" in repr(given) else real(*given))
 
     assert listed(site) == [first, last]
 
     assert [path.name for path in finished_files(damaged_folder(site.store))] == [bad]
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_no_text_in_a_file_is_more_than_the_database_takes(site):
+    odd = "\0" + "".join(map(chr, range(0x20000, 0x21000)))
+    raw = f"From: {odd} <{odd}@{odd}>\nSubject: =?utf-7?q?+2AA-?= {odd}\nMessage-ID: {odd}\n\n".encode()
+    ids = {put(site, raw, to=[f"{odd}@{odd}", odd], sender=odd, queue_id=odd, host=odd), put_hostile(site)}
+
+    assert set(listed(site)) == ids
 
 
 def test_a_colliding_id_overwrites_nothing(tmp_path):

@@ -31,6 +31,7 @@ ANN, BOB, CY = "ann@example.test", "bob@example.test", "cy@other.test"
 
 
 def act(site, reviewer, choice, selection, **options):
+    index_spool(site)
     return list(Review(site, reviewer, choice, **options).run(selection))
 
 
@@ -83,6 +84,7 @@ def test_a_search_for_an_address_is_exact_and_means_that_recipients_copy(site):
     both = put(site, made_up.compose("x@example.net", f"Invoice for {ANN}.", "x"), to=[BOB, "ann+a@example.test"])
     put(site, to=["joann@example.test", f"{ANN}.org"], sender="o'ann@example.test")
     from_ann = put(site, to=[BOB, CY], sender="Ann+b@example.test")
+    index_spool(site)
 
     found = queries.find(site, ADMIN, Filter(search=f"<{ANN}>"))
 
@@ -112,6 +114,7 @@ def test_all_that_match_spares_what_came_later(one_site):
 
 def test_paging_skips_nothing_when_mail_is_dealt_with(site):
     ids = [put(site, score=8.0 + number // 2) for number in range(7)]
+    index_spool(site)
     first = queries.page(site, ADMIN, Filter(), size=3)
     decide(site, "delete", *ids[1:3])
 
