@@ -3,14 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 
 from milterd.bayes import ModelKind
 from milterd.config import Config
-from milterd.corrections.applying import hand_over
+from milterd.corrections.applying import hand_over, take_back
 from milterd.errors import MilterdError
 from milterd.models import trainer
 from milterd.models.manifests import Manifest, generation_ids
@@ -18,6 +17,7 @@ from milterd.models.publishing import publish, switch_to
 from milterd.models.registry import Pin, follow_site, read_learning, update_learning
 from milterd.samples import samples
 from milterd.samples.reports import MAIL_SERVER, Report, Reporter
+from milterd.samples.tables import batches
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.storage.state import Value
@@ -82,7 +82,7 @@ def _reports(intake: Intake, admin: Reporter, run: Run, warn: Warn) -> Iterator[
 
 def _store(site: Site, reports: Iterator[Report], warn: Warn) -> Counter[str]:
     outcomes: Counter[str] = Counter()
-    while batch := list(islice(reports, samples.BATCH)):
+    for batch in batches(reports):
         for report, outcome in zip(batch, samples.record(site, batch, bulk=True), strict=True):
             outcomes[outcome] += 1
             if outcome == "outranked" and report.reporter != MAIL_SERVER:
@@ -161,7 +161,7 @@ def train(
 
 
 def _take_back(site: Site, kept: list[Run], runs: list[Run], step: Step) -> int:
-    labels, first = samples.take_back(site, [run.origin for run in runs]), runs[0]
+    labels, first = take_back(site, [run.origin for run in runs]), runs[0]
     if named := next((run.named for run in runs if run.named), None):
         with site.database.writing() as connection:
             NAMED_FOLDERS.set(connection, named)
