@@ -13,6 +13,7 @@ from milterd.mailboxes import dovecot
 from milterd.mailboxes.imap import Account, Criteria, Fetched
 from milterd.quarantine import queries
 from milterd.storage.site import Site
+from milterd.system.processes import find_program
 
 _SAVE_IT = "save the message from the mail program, and give that file"
 
@@ -41,7 +42,7 @@ def _likely_users(record: Record, dovecot_config: Path | None) -> Iterator[str]:
 
 
 def _delivered(record: Record, dovecot_config: Path | None) -> bytes:
-    if not dovecot.find_program("doveadm"):
+    if not find_program("doveadm"):
         raise MilterdError(f"the message {record.reference} is not held, and there is no Dovecot to ask", _SAVE_IT)
     tried, errors = set[str](), list[MilterdError]()
     for user in _likely_users(record, dovecot_config):

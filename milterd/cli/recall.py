@@ -49,9 +49,7 @@ def _undo(site: Site, reference: str, dry_run: bool, dovecot_config: Path | None
     if dry_run:
         say_table(("user", "back to"), (place[:2] for place in taken.elements()))
         return
-    if not (moving.unlearn(site, reference) or taken):
-        raise MilterdError(f"there is no recall of {reference} to undo", "give the very reference that was recalled")
-    restored, errors = moving.move_back(site, reference, dovecot_config)
+    restored, errors = moving.undo(site, reference, dovecot_config)
     say(f"Put back {restored:,} of {counted(taken.total(), 'message')}, and took back what was learned.")
     if restored < taken.total() and not errors:
         say("The others were no longer in Junk.")

@@ -61,7 +61,7 @@ def _with_rules(connection: sa.Connection, case: Case, label: LabelEffect) -> Ef
 
 
 def apply(site: Site, corrections: Sequence[Correction]) -> list[Effect]:
-    """Apply up to `samples.BATCH` corrections, and say what each did. Applying one twice does no harm."""
+    """Apply up to `tables.BATCH` corrections, and say what each did. Applying one twice does no harm."""
     history.hand_over_records(site)
     correspondents.hand_over_activity(site)
     samples.read_again(site)

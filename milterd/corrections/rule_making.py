@@ -19,7 +19,8 @@ _RULES = rules.table.c
 Done = tuple[RuleEffect, list[Rule]]
 
 
-def _network_of(client: str) -> str:
+def network_of(client: str) -> str:
+    """Name the network that one sender's servers are taken to share."""
     address = ip_address_of(client)
     return str(ip_network((address, _NETWORK_BITS[address.version]), strict=False)) if address else ""
 
@@ -38,7 +39,7 @@ class RuleMaker:
         admins = [rule for rule in rules.rules_for(connection, author, user, case.reply_to) if rule.by_admin]
         # A network that the admin has named tells the real sender from a forger, as DKIM and SPF do.
         self._is_proved = case.is_verified or any(is_in_networks(case.client, rule.networks) for rule in admins)
-        self._network = "" if self._is_proved else _network_of(case.client)
+        self._network = "" if self._is_proved else network_of(case.client)
 
     def _select(self, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
         return rules.select_rules(self._connection, self._is_theirs, *conditions)

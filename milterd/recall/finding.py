@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date
-from ipaddress import ip_network
 from pathlib import Path
 from typing import NamedTuple
 
+from milterd.corrections.rule_making import network_of
 from milterd.decisions import history
 from milterd.decisions.records import Record
 from milterd.errors import MilterdError
-from milterd.mail.addresses import domain_of, ip_address_of, mailbox_of
+from milterd.mail.addresses import domain_of, mailbox_of
 from milterd.mail.outline import split_message
 from milterd.mailboxes import dovecot
 from milterd.mailboxes.imap import Account, Criteria, Folder, Unread
@@ -47,8 +47,7 @@ class Found(NamedTuple):
 
 
 def _same_client(one: Record, other: Record) -> bool:
-    first, second = (ip_address_of(record.origin or record.client) for record in (one, other))
-    return bool(first and second and second in ip_network((first, 24 if first.version == 4 else 64), strict=False))
+    return network_of(one.origin or one.client) == network_of(other.origin or other.client) != ""
 
 
 def logged_copies(site: Site, record: Record) -> list[Record]:

@@ -7,6 +7,7 @@ the same place, or comes from the same one.
 import re
 from typing import NamedTuple
 
+from milterd.dangers.lookalikes import registered_domain
 from milterd.decisions.records import references_in
 from milterd.mail.addresses import domain_of
 from milterd.mail.authors import author_of
@@ -21,12 +22,6 @@ _MAX_PERSONAL_PIECES = 120
 _PERSONAL = re.compile(r"\S*(?:://|@)\S*|[\d\W]+")
 _PHONE = re.compile(r"\+\d[\d ().-]{7,18}\d|\b\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b")
 _ANSWER = re.compile(r"\b(?:re|fwd?|aw|wg|tr|rv|sv|vs|enc|回复|转发) ?:")
-
-
-def _registered(host: str) -> str:
-    """Guess the part of a host's name that someone bought. Spammers vary the rest."""
-    found = re.search(r"[^.]+\.(?:(?:com?|org|net|gov|ac|edu|or|ne)\.[a-z]{2}|[^.]+)$", host.rstrip("."))
-    return found[0] if found else host
 
 
 class Traits(NamedTuple):
@@ -57,9 +52,9 @@ class Traits(NamedTuple):
             author=author,
             subject=message.subject,
             text=f"{message.text} {message.doubtful}".strip() or message.subject,
-            domain=_registered(domain_of(author)),
-            signers=frozenset(_registered(value) for kind, value in facts if kind == "signed"),
-            links=frozenset(_registered(value) for kind, value in facts if kind == "link"),
+            domain=registered_domain(domain_of(author)),
+            signers=frozenset(registered_domain(value) for kind, value in facts if kind == "signed"),
+            links=frozenset(registered_domain(value) for kind, value in facts if kind == "link"),
             reply_to=reply_address(outline.headers, author),
             phones=frozenset(re.sub(r"\D", "", number) for number in _PHONE.findall(message.text)),
             has_files=any(part.is_attachment and not part.type.startswith("image/") for part in outline.parts),

@@ -72,15 +72,12 @@ def taken_by(site: Site, reference: str) -> Counter[tuple[str, str, str, str]]:
         return Counter(map(tuple, connection.execute(query.where(table.c.decision == int(reference, 16)))))
 
 
-def unlearn(site: Site, reference: str) -> bool:
-    """Tell whether the recall had taught anything."""
-    return bool(take_back(site, [_origin(reference)]))
-
-
-def move_back(site: Site, reference: str, config: Path | None) -> tuple[int, list[MilterdError]]:
-    """Put back the copies that are still in Junk. Returns their number, and any errors."""
-    restored, errors = 0, []
-    for (user, folder, junk, guid), taken in taken_by(site, reference).items():
+def undo(site: Site, reference: str, config: Path | None) -> tuple[int, list[MilterdError]]:
+    """Unlearn the message, and put back the copies that are still in Junk. Returns their number, and any errors."""
+    restored, errors, copies = 0, [], taken_by(site, reference)
+    if not (take_back(site, [_origin(reference)]) or copies):
+        raise MilterdError(f"there is no recall of {reference} to undo", "give the very reference that was recalled")
+    for (user, folder, junk, guid), taken in copies.items():
         try:
             back, in_junk = (
                 _doveadm(config, "search", user, "mailbox", place, "guid", guid).split()[1::2]

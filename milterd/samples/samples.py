@@ -10,10 +10,9 @@ import sqlalchemy as sa
 from milterd.mail.message import TOKENIZER_VERSION, Message
 from milterd.samples.labels import Label, Outcome, in_force, with_report
 from milterd.samples.reports import MAIL_SERVER, Rank, Report, Reporter, Sample, read_stored
-from milterd.samples.tables import BATCH as BATCH
+from milterd.samples.tables import BATCH, batches, contents, labels, samples
 from milterd.samples.tables import REVISION as REVISION
 from milterd.samples.tables import Entry as Entry
-from milterd.samples.tables import batches, contents, labels, samples
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
 
@@ -46,9 +45,7 @@ def _relabel(
         connection.execute(table.delete().where(table.c.identity.in_([entry.identity for entry in stored])))
     insert(connection, samples, kept)
     insert(connection, labels, [label for own in changed.values() for label in own])
-    insert(
-        connection, contents, [(sample.identity, sample.tokenizer, sample.reading, sample.outline) for sample in new]
-    )
+    insert(connection, contents, [(each.identity, each.tokenizer, each.reading, each.outline) for each in new])
     REVISION.set(connection, revision + len(added) + len(set(stored) - set(kept)))
 
 
@@ -89,12 +86,6 @@ def given_by(name: str) -> sa.ColumnElement[bool]:
     """Select the labels that a user, their mailbox or the spam trap gave."""
     reported = _IS_UNTRUSTED & (labels.c.reporter == name)
     return reported | ((labels.c.reporter == MAIL_SERVER.name) & labels.c.bulk & (labels.c.owner == name))
-
-
-def take_back(site: Site, origins: Sequence[str]) -> int:
-    """Withdraw exactly the labels that were given with these origins. Returns how many."""
-    with site.database.writing() as connection:
-        return sum(withdraw(site, connection, labels.c.origin.in_(batch)) for batch in batches(origins))
 
 
 def has_origin(site: Site, origin: str) -> bool:

@@ -39,13 +39,14 @@ def test_text_without_spaces_is_compared_too():
         (notice(), genuine()),
         (notice(author="alerts@harbourbank.example"), genuine()),
         (notice(host="www.harbourbank.example"), genuine()),
+        (notice(host="crook.myshopify.com"), notice(author="orders@shop.example", host="shop.myshopify.com")),
         (genuine(), genuine(headers=SIGNED)),
         (genuine(headers=SIGNED, after="Call +1 808 555 0199."), genuine(headers=SIGNED)),
         (genuine(headers=SIGNED + "Reply-To: x@crook.example\n"), genuine(headers=SIGNED)),
         (story("shared-sender/2-abuse"), story("shared-sender/3-real")),
         (story("replay/3-replayed"), story("replay/1-real")),
     ],
-    ids=["look-alike", "forged", "no link", "unsigned", "phone", "reply-to", "shared service", "replayed"],
+    ids=["look-alike", "forged", "no link", "tenant", "unsigned", "phone", "reply-to", "shared service", "replayed"],
 )
 def test_the_genuine_message_is_left_even_from_the_same_client(phish, real):
     assert is_taken(phish, phish) and not is_taken(phish, real, same_client=True)
