@@ -31,6 +31,7 @@ from milterd.mailboxes import dovecot as local
 from milterd.mailboxes import remote
 from milterd.mailboxes.imap import Account
 from milterd.mailboxes.labelled import LeftOut, find_labelled
+from milterd.mailboxes.names import folded
 from milterd.models.manifests import Manifest, current_manifest
 from milterd.samples.reports import Rank, Reporter, Sample
 from milterd.status import site_status
@@ -183,7 +184,7 @@ def train(
         ((password_file or token_file) and not urls, "--password-file and --token-file go with --imap"),
         (password_file and token_file, "give --password-file or --token-file, not both"),
         ((spam_folder or ham_folder or refresh) and not has_server, "folder names and --refresh need a server"),
-        (set(spam_folder) & set(ham_folder), "a folder cannot hold both spam and ham"),
+        (set(map(folded, spam_folder)) & set(map(folded, ham_folder)), "a folder cannot hold both spam and ham"),
         (refresh and (has_paths or kind), "--refresh takes no paths and no --model"),
         (dry_run and not (has_server or has_paths), "--dry-run needs --dovecot, --imap, --spam, --ham or --index"),
     ):

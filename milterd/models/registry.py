@@ -5,7 +5,6 @@ import logging
 import math
 import time
 import zipfile
-import zlib
 from enum import StrEnum
 from pathlib import Path
 
@@ -131,14 +130,16 @@ def packed(folder: Path) -> bytes:
 
 def unpack(content: bytes, folder: Path) -> None:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive, appearing(folder) as partial:
-            if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_MIB << 20:
-                raise damaged(folder, f"it unpacks to over {MAX_ARCHIVE_MIB} MiB")
-            for member in archive.infolist():
-                if not member.is_dir():
-                    write_file(partial / Path(member.filename).name, archive.read(member))
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+            if sum(member.file_size for member in members) > MAX_ARCHIVE_MIB << 20:
+                raise ValueError(f"it unpacks to over {MAX_ARCHIVE_MIB} MiB")
+            files = {Path(member.filename).name: archive.read(member) for member in members}
+    except Exception as error:  # Damage makes zipfile raise errors of many kinds.
         raise damaged(folder, str(error)) from None
+    with appearing(folder) as partial:
+        for name, data in files.items():
+            write_file(partial / name, data)
 
 
 def add_shared_generation(connection: sa.Connection, store: Store, generation: str) -> None:

@@ -124,6 +124,7 @@ def test_a_terminal_gets_a_progress_bar(store, small_original):
         (["train"], "give --spam and --ham"),
         (["train", "--index", case("04")], "line 1"),
         (["train", "--spam", "/no/such"], "cannot read /no/such"),
+        (["train", "--imap", "no-url", "--spam-folder", "Old", "--ham-folder", "old"], "both spam and ham"),
         (["learn", case("04")], "exactly one of"),
         (["learn", "--undo", "--reporter", "bob", "--since", "lately"], "is not a time"),
         (["model", "rollback"], "no store at"),

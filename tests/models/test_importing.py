@@ -67,7 +67,7 @@ def test_an_outside_programs_model_spares_good_mail_and_only_tags(export, small_
     assert status.thresholds["tag"].ham_risk is None and any("only tags" in note.cause for note in status.notes)
 
 
-@pytest.mark.parametrize("damage", ["cut short", "empty", "incomplete", "too large"])
+@pytest.mark.parametrize("damage", ["cut short", "empty", "incomplete", "too large", "altered"])
 def test_a_damaged_export_is_refused_by_name(export, elsewhere, tmp_path, monkeypatch, damage):
     archive = next(export.glob("*.zip"))
     if damage == "incomplete":
@@ -76,6 +76,8 @@ def test_a_damaged_export_is_refused_by_name(export, elsewhere, tmp_path, monkey
         archive.write_bytes(registry.packed(tmp_path / "files"))
     elif damage == "too large":
         monkeypatch.setattr(registry, "MAX_ARCHIVE_MIB", 1)
+    elif damage == "altered":  # An archive ends with the offset of its list of files, and two more bytes.
+        archive.write_bytes(archive.read_bytes()[:-3] + b"\x7f\0\0")
     else:
         archive.write_bytes(archive.read_bytes()[: 5000 if damage == "cut short" else 0])
 
