@@ -4,6 +4,7 @@ import ctypes
 import os
 import resource
 import signal
+import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Literal
@@ -11,7 +12,7 @@ from typing import Literal
 from milterd.config import Config
 from milterd.system.processes import die_with_parent
 
-TICK_SECONDS = 0.25
+REPORT_SECONDS = 1.0
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 Order = Config | Literal["stop", "retire"]
@@ -36,6 +37,10 @@ def set_limits() -> None:
     _libc.pthread_setattr_default_np(attributes)
 
 
+def release_memory() -> None:
+    _libc.malloc_trim(0)
+
+
 def keep_to_core(core: int) -> None:
     """Run this thread, and those that it starts, on one core.
 
@@ -50,7 +55,7 @@ class Link:
     """A child's end of its pipe. The supervisor sends orders; the child sends signs of life."""
 
     def __init__(self, pipe: Connection, supervisor: int) -> None:
-        self._pipe = pipe
+        self._pipe, self._next_report = pipe, 0.0
         die_with_parent()
         if os.getppid() != supervisor:
             os._exit(1)
@@ -58,12 +63,16 @@ class Link:
         # draining. While the main thread ignores them, the kernel never passes them to libmilter's thread.
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        signal.set_wakeup_fd(-1)
 
-    def report(self, state: Literal["alive", "stuck"] = "alive") -> None:
+    def report(self, state: Literal["alive", "stuck"]) -> None:
         self._pipe.send(state)
-        _libc.malloc_trim(0)  # What is freed between two reports is used again, and the rest goes back to the system.
+        self._next_report = time.monotonic() + REPORT_SECONDS
+        release_memory()  # What is freed between two reports is used again, and the rest goes back to the system.
 
-    def wait(self, seconds: float = TICK_SECONDS) -> Order | None:
+    def wait(self, seconds: float = REPORT_SECONDS) -> Order | None:
+        """Give a sign of life if one is due, and wait for an order."""
+        if time.monotonic() >= self._next_report:
+            self.report("alive")
         order: Order | None = self._pipe.recv() if self._pipe.poll(seconds) else None
         return order

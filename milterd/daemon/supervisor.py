@@ -14,7 +14,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Literal
@@ -22,7 +22,7 @@ from typing import Literal
 import msgspec
 
 from milterd.config import Config
-from milterd.daemon.process import STOP_SIGNALS, Link, Order, keep_to_core, set_limits
+from milterd.daemon.process import REPORT_SECONDS, STOP_SIGNALS, Link, Order, keep_to_core, release_memory, set_limits
 from milterd.daemon.worker import run_worker
 from milterd.errors import MilterdError
 from milterd.filtering.counters import SLOTS, Counters
@@ -36,7 +36,6 @@ from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.1
 _RESPAWN_SECONDS = 1.0
 _GRACE_SECONDS = 3  # Beyond the scan deadline, before a silent worker is killed.
 _SLOW_START_SECONDS = 60
@@ -74,7 +73,7 @@ class Supervisor:
         self._cores = deque(sorted(os.sched_getaffinity(0)))
         self._cores.rotate(os.getpid())  # So that several daemons on one host do not all take its first cores.
         self._not_before = {"worker": 0.0, "maintenance": 0.0}
-        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        self._signals = _signal_pipe()
         set_limits()
         with as_caller():
             self._milter = open_milter_socket(config.milter)
@@ -90,10 +89,10 @@ class Supervisor:
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT."""
+        release_memory()
         gc.freeze()  # The collector would otherwise touch, and so copy, every page that the children share.
-        announced, last_notice = False, 0.0
+        announced = False
         while True:
-            self._look_after_children()
             self._fill_vacancies()
             serving = [child for child in self._children if child.role == "worker" and child.ready]
             if not announced and len(serving) >= self._config.milter.workers:
@@ -101,17 +100,14 @@ class Supervisor:
                 address = describe(parse_socket(self._config.milter.socket))
                 log.info("listening on %s; workers: %d; store: %s", address, len(serving), self._store.path)
                 notify("READY=1")
-            if serving and time.monotonic() - last_notice > 1:
-                last_notice = time.monotonic()
+            if serving:
                 notify("WATCHDOG=1")
-            time.sleep(_TICK_SECONDS)
-            # With a timeout, sigtimedwait makes up a signal when the process is stopped and continued.
-            received = signal.sigtimedwait(STOP_SIGNALS, 0)
-            if received and received.si_signo == signal.SIGHUP:
-                self._reload()
-            elif received:
+            received = self._wait()
+            if received - {signal.SIGHUP}:
                 self._stop()
                 return
+            if received:
+                self._reload()
 
     def _child_main(self, role: Role, slot: int, core: int | None, pipe: Connection, supervisor: int) -> None:
         link = Link(pipe, supervisor)
@@ -123,9 +119,7 @@ class Supervisor:
             if role == "worker":
                 run_worker(link, self._config, self._counters, self._milter, self._spamd)
             else:
-                from milterd.daemon.maintenance import (
-                    run_maintenance,  # Only this process needs the database libraries.
-                )
+                from milterd.daemon.maintenance import run_maintenance  # Only it needs the database libraries.
 
                 for listener in filter(None, (self._milter, self._spamd)):
                     listener.close()
@@ -163,30 +157,41 @@ class Supervisor:
         else:
             self._children.append(Child(role, slot, core, process, ours))
 
-    def _look_after_children(self) -> None:
+    def _wait(self) -> set[int]:
+        """Sleep until something happens, and look after the children. Returns the signals that have come."""
+        started = time.monotonic()
+        ready = wait([self._signals, *(child.pipe for child in self._children)], REPORT_SECONDS)
+        waited = min(time.monotonic() - started, REPORT_SECONDS)  # So that a pause of the whole daemon condemns nobody.
         for child in list(self._children):
-            if child.process.exitcode is not None:
-                self._bury(child)
-                continue
-            # Counting ticks, not reading the clock, so that a pause of the whole daemon condemns nobody.
-            child.silence += _TICK_SECONDS
-            try:
-                while child.pipe.poll():
-                    if child.pipe.recv() == "stuck":
-                        child.leaving = True
-                        self._counters.count("worker_restarts")
-                    child.silence, child.ready = 0, True
-            except (EOFError, OSError):  # It is ending.
-                pass
-            patience = self._config.milter.scan_seconds + _GRACE_SECONDS
-            if (child.role == "maintenance" or not child.ready) and not child.leaving:
-                patience = _SLOW_START_SECONDS
-            if child.silence > patience:
-                log.error("%s %s is stuck; killing it", child.role, child.process.pid)
-                child.process.kill()
-                child.silence = 0
+            if child.pipe in ready:
+                self._hear(child)
+            else:
+                self._miss(child, waited)
+        return set(os.read(self._signals, 64)) if self._signals in ready else set()
+
+    def _hear(self, child: Child) -> None:
+        try:
+            state = child.pipe.recv()
+        except (EOFError, OSError):
+            self._bury(child)
+            return
+        child.silence, child.ready = 0, True
+        if state == "stuck":
+            child.leaving = True
+            self._counters.count("worker_restarts")
+
+    def _miss(self, child: Child, seconds: float) -> None:
+        child.silence += seconds
+        patience = self._config.milter.scan_seconds + _GRACE_SECONDS
+        if (child.role == "maintenance" or not child.ready) and not child.leaving:
+            patience = _SLOW_START_SECONDS
+        if child.silence > patience:
+            log.error("%s %s is stuck; killing it", child.role, child.process.pid)
+            child.process.kill()
+            child.silence = 0
 
     def _bury(self, child: Child) -> None:
+        child.process.join()  # Its end of the pipe closes only as it exits.
         if not child.leaving:
             log.error("%s %s ended with status %s; replacing it", child.role, child.process.pid, child.process.exitcode)
             self._counters.count("worker_restarts")
@@ -221,8 +226,7 @@ class Supervisor:
         for child in self._children:
             child.tell("stop")
         while self._children:
-            time.sleep(_TICK_SECONDS)
-            self._look_after_children()
+            self._wait()
         log.info("stopped")
 
 
@@ -235,6 +239,15 @@ def _opened_store(config: Config) -> Store:
         if not os.access(store.current, os.R_OK):
             raise
         return store
+
+
+def _signal_pipe() -> int:
+    """Return a descriptor from which the number of each signal can be read, so that one wait serves for everything."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writer)
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    return reader
 
 
 def _pipe() -> tuple[Connection, Connection]:

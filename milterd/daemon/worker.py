@@ -39,7 +39,6 @@ def run_worker(
             log.error("%s; this worker is leaving", "a scan is stuck" if milter.is_running else "libmilter has ended")
             link.report("stuck")
             break
-        link.report()
         order = link.wait()
         if isinstance(order, Config):
             pipeline.configure(order)
@@ -56,7 +55,6 @@ def _drain(link: Link, pipeline: Pipeline, milter: MilterServer) -> None:
     deadline = time.monotonic() + DRAIN_SECONDS
     quiet_since = time.monotonic()
     while time.monotonic() < deadline:
-        link.report()
         link.wait(0.05)  # No order matters now, but one left unread could hold up the supervisor.
         if pipeline.in_flight:
             quiet_since = time.monotonic()

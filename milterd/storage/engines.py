@@ -38,6 +38,11 @@ def sqlite_engine(path: Path) -> sa.Engine:
         connection.isolation_level = None  # Transactions begin where `reading` and `writing` say.
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA journal_size_limit = 16777216")
+        connection.execute("PRAGMA secure_delete = ON")  # What was erased must not linger in the file or in a backup.
+
+    @sa.event.listens_for(engine, "reset")
+    def drop_cached_pages(connection: sqlite3.Connection, *_: object) -> None:
+        connection.execute("PRAGMA shrink_memory")  # Each idle connection would keep up to 2 MB.
 
     return engine
 

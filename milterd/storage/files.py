@@ -4,12 +4,16 @@ import fcntl
 import os
 import secrets
 import shutil
+import stat
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from milterd.system.owner import has_roots_rights
+
+_LEFTOVER_SECONDS = 3600
 
 
 def hand_to_owner(path: Path) -> None:
@@ -44,6 +48,16 @@ def open_private(path: Path, flags: int = 0) -> int:
 def temporary_name(path: Path) -> Path:
     """Readers skip names that start with a dot, and the daemon removes those that a crash leaves."""
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+
+
+def remove_leftovers(folder: Path, pattern: str) -> None:
+    """Remove what has long had the `temporary_name` of a name that fits the pattern."""
+    for leftover in folder.glob(f".{pattern}.{'[0-9a-f]' * 8}"):
+        with suppress(FileNotFoundError):
+            details = leftover.lstat()
+            if time.time() - details.st_mtime >= _LEFTOVER_SECONDS:
+                remove = shutil.rmtree if stat.S_ISDIR(details.st_mode) else os.unlink
+                remove(leftover)
 
 
 @contextmanager

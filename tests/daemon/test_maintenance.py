@@ -7,12 +7,14 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from milterd.backup import archive
-from milterd.config import LearningConfig
-from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, BuildRateLimit, Maintenance
+from milterd.config import Config, LearningConfig
+from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, BuildRateLimit, Builds, tidying
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import current_manifest, generation_ids
 from milterd.models.registry import Pin, read_learning, update_learning
 from milterd.samples import samples
+from milterd.senders.activity import ACTIVITY_OUTBOX, Activity
+from milterd.storage.site import Site
 from tests import made_up
 from tests.teaching import entries, teach
 
@@ -25,10 +27,14 @@ def as_from_an_older_tokenizer(small_site):
         connection.execute(samples.contents.update().values(tokenizer=1, reading=b"of no use now"))
 
 
+def tidy(site):
+    tidying(site.store).run_once(site)
+
+
 def let_it_build(small_site):
-    maintenance = Maintenance(small_site)
-    for _ in range(4):
-        maintenance.build()
+    builds = Builds()
+    for _ in range(2):
+        builds.keep_up(small_site)
 
 
 def test_an_older_tokenizers_model_is_rebuilt_once_and_its_samples_are_read_again(small_site):
@@ -67,7 +73,7 @@ def test_endless_labels_get_a_build_a_minute_and_a_quiet_spell_restores_the_rest
 def test_samples_stay_bounded_while_the_model_is_pinned(small_site):
     small_site.config = replace(small_site.config, learning=LearningConfig(max_samples=200))
     update_learning(small_site, pinned=Pin.ROLLBACK)
-    Maintenance(small_site).tidy()
+    tidy(small_site)
     assert len(entries(small_site)) == 200
 
 
@@ -77,8 +83,20 @@ def test_old_leftovers_go_but_not_the_files_of_a_backup_under_way(site):
     with archive._stage(site.store) as stage:
         for path in (leftover, stage.path):
             os.utime(path, (0, 0))
-        Maintenance(site).tidy()
+        tidy(site)
         assert stage.path.exists()
 
-    Maintenance(site).tidy()
+    tidy(site)
     assert not leftover.exists()
+
+
+def test_what_waits_for_a_database_that_is_down_stays_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(ACTIVITY_OUTBOX, "_limit", 2)
+    site = Site(Config(store=str(tmp_path)))
+    site.store.database.write_bytes(b"not a database" * 1000)
+    for _ in range(5):
+        ACTIVITY_OUTBOX.put(site.store, Activity([], []))
+
+    tidy(site)
+
+    assert len(ACTIVITY_OUTBOX.waiting(site.store)) == 2

@@ -1,3 +1,4 @@
+import errno
 import time
 
 import pytest
@@ -52,3 +53,12 @@ def test_a_clock_that_was_wrong_for_a_while_leaves_no_trace(machine, days):
 
     machine.wall -= days * DAY
     assert machine.run_daemon(1) == pytest.approx(0)
+
+
+def test_time_goes_on_while_the_disk_is_full(machine, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    machine.run_daemon(1)
+    monkeypatch.setattr(clock, "write_file", no_room)
+    assert machine.run_daemon(3) == 0
