@@ -2,14 +2,13 @@
 
 from contextlib import closing
 
-import msgspec
 import sqlalchemy as sa
 
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.models.manifests import ModelError, checked_manifest, generation_ids, remove_generation
 from milterd.models.registry import read_learning, unknown_model_error
-from milterd.samples.reports import stored_outline
+from milterd.samples.reports import is_sound
 from milterd.samples.tables import contents
 from milterd.storage.database import DatabaseError
 from milterd.storage.layout import Store
@@ -21,13 +20,11 @@ def verify_database(site: Site) -> None:
     if site.database.shared:
         return
     site.database.check_pages()
-    # SQLite cannot tell when the last page of a long value is lost. Unpacking a sample that has lost it fails.
+    # SQLite cannot tell when the last page of a long value is lost.
     with site.database.reading() as connection:
         for identity, outline in connection.execute(sa.select(contents.c.identity, contents.c.outline)):
-            try:
-                stored_outline(outline)
-            except (msgspec.DecodeError, TypeError):
-                raise site.database.damaged(f"the sample {identity} cannot be read") from None
+            if not (isinstance(outline, bytes) and is_sound(outline)):
+                raise site.database.damaged(f"the sample {identity} cannot be read")
 
 
 def verify_copy(site: Site, stage: Store) -> None:

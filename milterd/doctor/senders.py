@@ -7,7 +7,7 @@ from milterd.config import Config
 from milterd.dangers.blocklists import Blocklist, RefusedError, client_lists, domain_lists
 from milterd.dangers.troubles import BLOCKLIST_FIX, troubles
 from milterd.doctor.findings import Finding, ok, warning
-from milterd.senders.resolver import DnsError, Lookups, run
+from milterd.senders.resolver import DnsError, Lookups
 
 
 def _check_blocklist(blocklist: Blocklist, dns: Lookups) -> Finding:
@@ -27,14 +27,14 @@ def check_resolver(config: Config) -> Iterator[Finding]:
     nameservers = config.dns.nameservers
     names = ", ".join(nameservers) or "the system's resolver"
     try:
-        run(lambda dns: dns.records("_dmarc.example.com"), nameservers)
+        Lookups(nameservers).run(lambda dns: dns.records("_dmarc.example.com"))
     except DnsError as error:
         message = f"{names} cannot look up names ({error}), so no sender can be verified and no forgery is tagged"
         yield warning("dns", message, "mend it, or name a working resolver in dns.nameservers")
         return
     yield ok("dns", f"{names} answers")
     lists = (*client_lists(config.dns), *domain_lists(config.dns))
-    findings = [run(partial(_check_blocklist, blocklist), nameservers) for blocklist in lists]
+    findings = [Lookups(nameservers).run(partial(_check_blocklist, blocklist)) for blocklist in lists]
     yield from findings
     said = [finding.message for finding in findings]
     yield from (warning("checks", cause, fix) for cause, fix in troubles(config) if cause not in said)

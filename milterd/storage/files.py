@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 import shutil
 import stat
 import time
@@ -47,7 +46,7 @@ def open_private(path: Path, flags: int = 0) -> int:
 
 def temporary_name(path: Path) -> Path:
     """Readers skip names that start with a dot, and the daemon removes those that a crash leaves."""
-    return path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    return path.with_name(f".{path.name}.{os.urandom(4).hex()}")
 
 
 def remove_leftovers(folder: Path, pattern: str) -> None:

@@ -5,7 +5,7 @@ process, or any command that needs the value, hands the files over.
 """
 
 import logging
-import secrets
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -55,7 +55,7 @@ class Outbox(Generic[T]):
             raise OutboxFullError(
                 f"{self._limit:,} {self._name} are already waiting for the database", "see `milterd status`"
             )
-        path = store.outbox / self._name / f"{time.time_ns()}-{secrets.token_hex(4)}"
+        path = store.outbox / self._name / f"{time.time_ns()}-{os.urandom(4).hex()}"
         write_file(path, msgspec.msgpack.encode(value), sync=self._durable)
 
     def hand_over(self, store: Store, save: Callable[[list[T]], object], files_at_once: int = 200) -> None:
