@@ -5,7 +5,7 @@ import time
 import sqlalchemy as sa
 
 from milterd.quarantine import index, indexing, links
-from milterd.quarantine.index import IS_CLOSED, copies, held
+from milterd.quarantine.index import IS_CLOSED, contents, copies, families, held
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import in_scope
 from milterd.storage.site import Site
@@ -30,6 +30,8 @@ def erase_held(site: Site, address: str) -> int:
             connection.execute(copies.delete().where(theirs))
             # Another host may have the file. It needs the row, though none of its text, to know that it can remove it.
             connection.execute(held.update().where(is_nobodys).values(kept_until=0, search="", summary=index.ERASED))
+            for table in (contents, families):
+                connection.execute(table.delete().where(table.c.id.in_(sa.select(held.c.id).where(is_nobodys))))
         with site.database.writing() as connection:
             index.forget(connection, is_nobodys, IS_CLOSED, held.c.spool == "")
         erased += len(keys)

@@ -14,7 +14,7 @@ from milterd.decisions.records import new_reference
 from milterd.errors import MilterdError
 from milterd.quarantine import links, queries, review, undoing
 from milterd.quarantine.erasing import erase_held
-from milterd.quarantine.index import held
+from milterd.quarantine.index import contents, families, held
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.queries import Selection
 from milterd.quarantine.review import Review
@@ -166,6 +166,16 @@ def test_erasing_removes_one_recipients_mail_history_and_links_and_nobody_elses(
     with pytest.raises(links.BadLink):
         links.verify(site, token)
     assert decide(site, "release", shared)[0].recipients == [BOB]
+
+
+def test_erasing_leaves_nothing_of_the_text_in_the_database_while_its_host_is_away(two_hosts):
+    origin, other = two_hosts
+    act(origin, ADMIN, "delete", Selection([put(origin, to=[ANN])]), undoable=True)
+
+    erase_held(other, ANN)
+
+    with other.database.reading() as connection:
+        assert [connection.execute(table.select()).all() for table in (contents, families)] == [[], []]
 
 
 @pytest.mark.parametrize("choice", ["confirm", "delete"])
