@@ -90,6 +90,7 @@ def _admins_pages(site, held_id):
         "page 1,000": f"/?after={far_page}",
         "newest first": "/?sort=time",
         "search for a recipient": "/?q=user7@example.test",
+        "search for an unknown address": "/?q=nobody@example.org",
         "search that matches all": "/?q=example",
         "one group of copies": f"/?family={held_id}",
     }

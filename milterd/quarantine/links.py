@@ -68,11 +68,10 @@ def new_link(config: Config, connection: sa.Connection, address: str, now: float
     return f"{config.web.url.rstrip('/')}/my/{token.decode()}/"
 
 
-def link_for(site: Site, address: str, now: float | None = None) -> str:
+def link_for(site: Site, address: str) -> str:
+    recipient = Reviewer.recipient(*Scope.of([address]).names)
     with site.database.writing() as connection:
-        return new_link(
-            site.config, connection, Reviewer.recipient(*Scope.of([address]).names).name, now or time.time()
-        )
+        return new_link(site.config, connection, recipient.name, time.time())
 
 
 def verify(site: Site, token: str, now: float | None = None) -> Reviewer:

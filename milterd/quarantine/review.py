@@ -160,9 +160,10 @@ class Review:
     @contextmanager
     def _deciding(self, wanted: Filter, ids: Sequence[str]) -> Iterator[tuple[sa.Connection, list[Result]]]:
         """Give a transaction and the foreseen results, once other reviewers have ended or our patience has."""
+        site, search = self.site, Search(self.reviewer, wanted)
         while True:
-            with indexing.closing(self.site) as connection:
-                entries = queries.load(self.site, connection, Search(self.reviewer, wanted), ids)
+            with site.database.writing() if self.choice == "release" else indexing.closing(site) as connection:
+                entries = queries.load(site, connection, search, ids)
                 claimed = claimants(connection, ids)
                 is_free = all(claimed.keys().isdisjoint(entry.chosen_keys) for entry in entries)
                 if is_free or self._waited >= PATIENCE_SECONDS:

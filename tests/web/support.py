@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from contextlib import contextmanager
 
 from selenium import webdriver
@@ -21,8 +22,10 @@ WEB_URL = "https://mail.example.test/milterd/"
 DESKTOP, PHONE = (1280, 800), (360, 740)
 
 
-def path_for(site, address, **when):
-    return "/" + links.link_for(site, address, **when).removeprefix(WEB_URL).strip("/")
+def path_for(site, address, now=None):
+    with site.database.writing() as connection:
+        link = links.new_link(site.config, connection, address, now or time.time())
+    return "/" + link.removeprefix(WEB_URL).strip("/")
 
 
 class Page(Server):
