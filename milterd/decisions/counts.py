@@ -4,7 +4,8 @@ A message counts once in any scope, under the strictest outcome that it had ther
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -88,35 +89,34 @@ def strictest(kinds: Iterable[Kind]) -> Kind:
     return max(kinds, key=lambda kind: (_STRICTNESS.get(kind.action, 0), kind.is_spam_alone, kind))
 
 
+@lru_cache(4096)
 def _names(recipient: str) -> tuple[str, ...]:
     address = storable(canonical(recipient))[-MAX_ADDRESS_CHARACTERS:]
     return ("", address, address[address.rindex("@") :]) if "@" in address else ("",)
 
 
-def _copies(record: Record) -> tuple[tuple[str, Kind], ...]:
+def _rows(record: Record) -> Iterator[tuple[str, int, Kind]]:
     if record.action in OWN_MAIL or not record.recipients:  # The site's own mail goes mostly to strangers.
-        return (("", kind_of(record, record.overall)),)
-    return tuple([(to, kind_of(record, outcome)) for to, outcome in record.final_outcomes().items()])
+        yield "", 0, kind_of(record, record.overall)
+        return
+    kinds: dict[str, list[Kind]] = {}
+    for recipient, outcome in record.final_outcomes().items():
+        kind = kind_of(record, outcome)
+        for name in _names(recipient):
+            kinds.setdefault(name, []).append(kind)
+    for name, own in kinds.items():
+        shared = 0 if len(own) == len(kinds[""]) else int(record.reference, 16)
+        yield name, shared, own[0] if len(own) == 1 else strictest(own)
 
 
 def add_counts(connection: sa.Connection, records: Iterable[Record], times: int = 1) -> None:
     """With `times` at -1, take back what these records added."""
-    alike: Counter[tuple[int, int, tuple[tuple[str, Kind], ...]]] = Counter()
-    for record in records:
-        if record.queue_id != PROBE_QUEUE_ID and not record.is_bare:
-            copies = _copies(record)
-            alike[quarter_of(record.time), int(record.reference, 16) if copies[1:] else 0, copies] += times
-    added: Counter[tuple[object, ...]] = Counter()
-    for (start, number, copies), messages in alike.items():
-        kinds: dict[str, list[Kind]] = {}
-        for recipient, kind in copies:
-            for name in _names(recipient):
-                kinds.setdefault(name, []).append(kind)
-        for name, own in kinds.items():
-            added[start, name, 0 if len(own) == len(copies) else number, *strictest(own)] += messages
+    counted = ((quarter_of(one.time), one) for one in records if one.queue_id != PROBE_QUEUE_ID and not one.is_bare)
+    added = Counter((start, row) for start, record in counted for row in _rows(record))
     if added:
         statement = _ADD if connection.dialect.name == "sqlite" else _ADD.replace("?", "%s")
-        connection.exec_driver_sql(statement, [(*key, messages) for key, messages in added.items()])
+        rows = [(start, name, shared, *kind, times * count) for (start, (name, shared, kind)), count in added.items()]
+        connection.exec_driver_sql(statement, rows)
 
 
 def _quarters(connection: sa.Connection, since: float, until: float) -> range:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain, groupby
+from operator import itemgetter
 
 import msgspec
 import sqlalchemy as sa
@@ -82,7 +83,7 @@ def _disagrees(record: Record) -> bool:
 
 def _index(site: Site, connection: sa.Connection, records: dict[int, Record]) -> None:
     found = [(key, number) for number, record in records.items() for key in _keys(number, _terms(record))]
-    site.database.insert_many(connection, keys, found)
+    site.database.insert_many(connection, keys, sorted(found, key=itemgetter(0)))
     counts.add_counts(connection, records.values())
 
 
