@@ -60,7 +60,7 @@ def _bring_down(site: Site, condition: sa.ColumnElement[bool]) -> float:
 
 
 class Sharing:
-    """The daemon calls `keep_up` twice a second."""
+    """The daemon calls `keep_up` again and again, and each call exchanges what has changed since the last."""
 
     def __init__(self, site: Site) -> None:
         self._site, self._scanned, self._stamp = site, 0.0, 0.0

@@ -3,21 +3,15 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
 from milterd.senders.resolver import Lookups
 
 _MAX_LABELS = 7
 _RECORD = re.compile(rb"v\s*=\s*DMARC1\s*(?:;|\Z)")
+_TAG = re.compile(r"(?:\A|;)\s*(\w+)\s*=\s*(\w*)")
 _DOMAIN = re.compile(r"[a-z0-9_.-]{1,253}")  # DNS would read a backslash in another way than we do.
 
 Tags = dict[str, str]
-
-
-class Policy(NamedTuple):
-    tags: Tags
-    is_inherited: bool
-    """The record is that of a domain above the From domain."""
 
 
 def is_domain(text: str) -> bool:
@@ -29,11 +23,10 @@ def is_within(domain: str, parent: str) -> bool:
 
 
 @lru_cache(1024)
-def _tags(texts: tuple[bytes, ...]) -> Tags | None:
+def _tags(texts: tuple[bytes, ...]) -> Tags:
+    """Only a name with exactly one DMARC record has any."""
     records = list(filter(_RECORD.match, texts))
-    return (
-        dict(re.findall(r";\s*(\w+)\s*=\s*(\w*)", records[0].decode("latin-1").lower())) if len(records) == 1 else None
-    )
+    return dict(_TAG.findall(records[0].decode("latin-1").lower())) if len(records) == 1 else {}
 
 
 def ask_for_policy(dns: Lookups, domain: str) -> list[str]:
@@ -48,7 +41,7 @@ def ask_for_policy(dns: Lookups, domain: str) -> list[str]:
 def _walk(dns: Lookups, domain: str) -> Iterator[tuple[str, Tags]]:
     """Give each domain that has a record, as far as one that says where organizations part."""
     for name in ask_for_policy(dns, domain):
-        if (tags := _tags(dns.records(f"_dmarc.{name}"))) is not None:
+        if tags := _tags(dns.records(f"_dmarc.{name}")):
             yield name, tags
             if tags.get("psd") in ("y", "n"):
                 return
@@ -59,23 +52,24 @@ def _organization(dns: Lookups, domain: str) -> str:
     return ".".join(domain.split(".")[-name.count(".") - 2 :]) if tags.get("psd") == "y" else name
 
 
-def find_policy(dns: Lookups, domain: str) -> Policy | None:
+def find_policy(dns: Lookups, domain: str) -> Tags:
+    """Return the tags of the domain's own record, or of the one that it inherits, or none."""
     if not dns.ask(f"_dmarc.{domain}").has_come:
         ask_for_policy(dns, domain)
-    if (tags := _tags(dns.records(f"_dmarc.{domain}"))) is not None:
-        return Policy(tags, False)
+    if own := _tags(dns.records(f"_dmarc.{domain}")):
+        return own
     found = dict(_walk(dns, domain))
-    return Policy(found.get(_organization(dns, domain), [*found.values()][-1]), True) if found else None
+    return found.get(_organization(dns, domain), [*found.values()][-1]) if found else {}
 
 
 def refuses_unproved_mail(dns: Lookups, domain: str) -> bool:
     """Tell whether the domain asks that mail which fails DMARC be quarantined or rejected."""
-    if not (policy := find_policy(dns, domain)):
-        return False
-    tags = policy.tags
-    wanted = tags.get("sp", tags.get("p")) if policy.is_inherited else tags.get("p")
-    if policy.is_inherited and tags.get("np", wanted) != wanted and not dns.answer(domain, "A").name_exists:
-        wanted = tags["np"]
+    tags = find_policy(dns, domain)
+    wanted = tags.get("p")
+    if not _tags(dns.records(f"_dmarc.{domain}")):  # The record is that of a domain above.
+        wanted = tags.get("sp", wanted)
+        if tags.get("np", wanted) != wanted and not dns.answer(domain, "A").name_exists:
+            wanted = tags["np"]
     is_trial = tags.get("t") == "y" or tags.get("pct", "100") != "100"  # The next milder policy then holds.
     return wanted == "reject" or (wanted == "quarantine" and not is_trial)
 
@@ -89,7 +83,7 @@ def is_aligned(dns: Lookups, from_domain: str, other: str, mode: str) -> bool:
     """Tell whether `other` speaks for the From domain. `mode` names the tag, adkim or aspf, that can forbid that."""
     if other == from_domain or not may_align(from_domain, other):
         return other == from_domain
-    if not (policy := find_policy(dns, from_domain)) or policy.tags.get(mode) == "s":
+    if not (policy := find_policy(dns, from_domain)) or policy.get(mode) == "s":
         return False
     # No name outside the organization is asked for, since a forger could make that look-up fail.
     organization = _organization(dns, from_domain)
