@@ -50,7 +50,6 @@ log = logging.getLogger(__name__)
 MAX_RECORDED_RECIPIENTS = 1000
 _DISK_THREADS = 4
 _PDF_SHARE = 0.3  # A message waits this much of its time for its PDFs, and is then scored without them.
-_LOWEST_LEVEL = 1  # The settings allow no `tag_at` below this.
 _HOST = socket.gethostname()
 
 Examined = tuple[Scan, Standing, Inquiry | None]
@@ -217,8 +216,11 @@ class _Passage:
     def _standing(self, scan: Scan, outline: Outline | None) -> Standing:
         envelope, published, settings = self.envelope, self.pipeline.published, self.policy.config
         published.refresh()
-        dangers = self.pipeline.checks.on_sight(envelope, outline, self.headers) if outline else ()
-        may_be_spam = (scan.score or 0) >= _LOWEST_LEVEL or self.is_flagged or bool(dangers)
+        checks = self.pipeline.checks
+        dangers = checks.on_sight(envelope, outline, self.headers) if outline else ()
+        # A blocklist may yet name a trusted sender, whose mail must then not be held.
+        may_be_spam = (scan.score or 0) >= self.policy.lowest_tag or self.is_flagged or checks.has_blocklists
+        may_be_spam |= bool(dangers)
         sender = find_sender(published, envelope, self.headers, settings.relays, may_be_spam)
         if not (may_be_spam or sender.names or sender.envelope_names or sent.is_from_mail_system(envelope)):
             return Standing(sender)  # Trust would change nothing.
@@ -237,7 +239,6 @@ class _Passage:
         inquiry = Inquiry(checks, self.envelope, self.headers, self.message.body, needs_proof)
         facts = self.content.facts if self.content else ()
         inquiry.seek_dangers(fact.removeprefix("link:") for fact in facts if fact.startswith("link:"))
-        inquiry.try_cache()
         return inquiry
 
     def _let_out(self) -> Decision:

@@ -104,7 +104,7 @@ class Policy:
         self.exempt = frozenset(map(canonical, config.exempt_recipients))
         self.levels = lru_cache(_REMEMBERED_ADDRESSES)(lambda reader: config.levels_of(reader.names))
         tag_levels = [config.tag_at, *(entry.tag_at for entry in config.recipients.values() if entry.tag_at)]
-        self._lowest_tag, self._highest_tag = min(tag_levels), max(tag_levels)
+        self.lowest_tag, self._highest_tag = min(tag_levels), max(tag_levels)
         # Below this score, mail from a sender of no standing has one outcome for everyone.
         self._alike_below = 0 if config.recipients else min(config.quarantine_at or inf, config.reject_at or inf)
         self._traps = frozenset(map(canonical, config.spam_traps))
@@ -132,13 +132,13 @@ class Policy:
         if standing.is_empty:
             return False
         sender = standing.sender
-        may_be_spam = (scan.score or 0) >= self._lowest_tag or sender.dangers or sender.previous_filter
+        may_be_spam = (scan.score or 0) >= self.lowest_tag or sender.dangers or sender.previous_filter
         if ("block", True) in standing.personal or (may_be_spam and ("allow", False) in standing.personal):
             return True
         proved, unproved = (_Case(self, scan, standing.given(proof)) for proof in ("dkim", "no-proof"))
         for reader in {*readers_of(envelope).values(), _SITE}:
             one, other = proved.adjusted(reader).score, unproved.adjusted(reader).score
-            if one != other and max(one, other) >= self._lowest_tag:
+            if one != other and max(one, other) >= self.lowest_tag:
                 return True
         return False
 
@@ -188,7 +188,7 @@ class Policy:
     def _may_differ(self, shown: Outcome, outcomes: Sequence[Outcome], standing: Standing) -> bool:
         """An alias may take the message to any mailbox, so everyone's rules and levels are considered."""
         return any((kind == "block") != shown.is_spam for kind, _ in standing.personal) or any(
-            outcome.is_spam != shown.is_spam or self._lowest_tag <= (outcome.score or 0) < self._highest_tag
+            outcome.is_spam != shown.is_spam or self.lowest_tag <= (outcome.score or 0) < self._highest_tag
             for outcome in outcomes
         )
 

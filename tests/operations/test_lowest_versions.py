@@ -11,7 +11,11 @@ import pytest
 from tests.rigs.machine import CHECKOUT, Unavailable, cached_directory, need_root, output_of
 
 # Between them, these tests use each library in the ways that milterd does.
-SELECTED = ["tests/training/test_servers.py::test_any_folder_name_is_read", "tests/test_config.py"]
+SELECTED = [
+    "tests/mailboxes/test_formats.py",
+    "tests/training/test_servers.py::test_any_folder_name_is_read",
+    "tests/test_config.py",
+]
 
 
 def lowest_pins():
