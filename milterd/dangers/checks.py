@@ -81,6 +81,7 @@ class Inquiry:
         self._findings: Findings | None = None
 
     def seek_dangers(self, linked_hosts: Iterable[str]) -> None:
+        """Settle it on this thread if all the answers are at hand, as they mostly are, or else send the questions."""
         config, source = self._checks.config, self._source
         # SPF cannot speak for a client that is unknown or inside, so mail that it alone would prove would look forged.
         if config.policy.tag_forgeries and is_from_outside(source, self._headers):
@@ -88,9 +89,6 @@ class Inquiry:
         if self._checks.has_blocklists:
             hosts = [*(verifier.domain for verifier in self._verifiers), *linked_hosts]
             self._listings = Listings(config.dns, self._checks.store, source.address, hosts)
-
-    def try_cache(self) -> None:
-        """Settle it on this thread if all the answers are at hand, and otherwise send the questions."""
         with suppress(Exception):  # `findings` will meet any fault again, and report it.
             self._findings = self._check(self._dns)
 

@@ -10,8 +10,8 @@ from milterd.errors import MilterdError
 from milterd.mail.envelope import Envelope
 from milterd.storage.layout import Store
 from milterd.system.threads import TimeLimit
-from tests.dangers.site import letter
-from tests.senders.proof.zone import LISTED_CLIENT, OTHER_CLIENT, RELAY
+from tests.dangers.site import ANN, letter
+from tests.senders.proof.zone import GOOD_CLIENT, LISTED_CLIENT, OTHER_CLIENT, RELAY
 
 KIM = "kim@far.example"
 
@@ -63,6 +63,17 @@ def test_a_listed_host_in_from_or_in_a_link_is_tagged(mail, author, link, expect
 )
 def test_a_link_in_a_page_counts_by_where_it_leads(mail, page, expected):
     assert mail.verdict(letter(KIM, Content_Type="text/html") + page.encode()) == expected
+
+
+def test_a_correspondent_stays_trusted_when_only_a_listing_makes_their_mail_spam(mail):
+    friend = "friend@brand0.example"
+    with mail.daemon.connect(client_address="127.0.0.1") as client:
+        client.send(letter(ANN, friend), sender=ANN, recipients=[friend])
+
+    def verdict():
+        return mail.verdict(letter(friend) + b"\nhttps://lure.example/\n", client=GOOD_CLIENT)
+
+    mail.daemon.wait_until(lambda: verdict() == "correspondent,blocklist", "the correspondent to be known")
 
 
 def config_with(dns, tmp_path, **lists):
