@@ -166,7 +166,3 @@ class Lookups:
         finally:
             if limit:
                 limit.seconds -= time.monotonic() - started
-
-
-def run(check: Callable[[Lookups], T], nameservers: Sequence[str]) -> T:
-    return Lookups(nameservers).run(check)
