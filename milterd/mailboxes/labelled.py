@@ -17,7 +17,7 @@ from milterd.system.owner import as_caller
 LeftOut = Counter[tuple[str, str]]
 """The number of messages that were left out, by folder and reason."""
 _NOT_GMAILS_SPAM = "Gmail did not label them Spam"
-_KEPT_BYTES = 64 << 20  # Opening each file twice would cost `score` a tenth of its time. Training needs the memory.
+_KEPT_BYTES = 64 << 20  # Opening each file again would cost `score` 4 µs a message. Training needs the memory more.
 
 
 def _place(source: Source) -> tuple[str, object]:
