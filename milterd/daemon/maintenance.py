@@ -1,14 +1,16 @@
 """The maintenance process does all of the daemon's database work, so that no worker ever waits for it."""
 
 import logging
+import multiprocessing
 import socket
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
+from multiprocessing.process import BaseProcess
 
 import msgspec
 
@@ -34,6 +36,7 @@ from milterd.storage.clock import TICK_SECONDS, Clock, proven_time
 from milterd.storage.files import file_lock, finished_files, remove_leftovers
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
+from milterd.system.processes import die_with_parent
 from milterd.text import printable
 
 log = logging.getLogger(__name__)
@@ -198,6 +201,18 @@ def _routines(site: Site) -> Iterator[Routine]:
         yield Routine(_LOOK_SECONDS, {"following the site's model": follow_site})
 
 
+def _migrate(config: Config) -> None:
+    die_with_parent()
+    with suppress(MilterdError, OSError), closing(Site(config)) as site, site.database.reading():
+        pass  # The routines report a fault, and try again.
+
+
+def _start_after(migration: BaseProcess, site: Site, routines: list[Routine]) -> None:
+    migration.join()
+    for routine in routines:
+        threading.Thread(target=routine.run, args=(site,), daemon=True).start()
+
+
 def _wait_for_site(link: Link, config: Config) -> Site | None:
     """Open the site once its store can be written. Returns None if the daemon stops first."""
     has_reported = False
@@ -219,13 +234,15 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
     site = _wait_for_site(link, config)
     if site is None:
         return
+    # Alembic takes 12 MB, which only a process that ends gives back.
+    migration = multiprocessing.get_context("fork").Process(target=_migrate, args=(site.config,))
+    migration.start()
+    routines = list(_routines(site))
+    threading.Thread(target=_start_after, args=(migration, site, routines), daemon=True).start()
     if metrics_socket:
         from milterd.daemon.metrics import serve_metrics  # Its libraries are loaded only by sites that use them.
 
         threading.Thread(target=serve_metrics, args=(metrics_socket, counters, site), daemon=True).start()
-    routines = list(_routines(site))
-    for routine in routines:
-        threading.Thread(target=routine.run, args=(site,), daemon=True).start()
     while (order := link.wait(_LOOK_SECONDS)) != "stop":
         if isinstance(order, Config):
             site.config = order
