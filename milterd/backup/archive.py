@@ -4,12 +4,12 @@ The file holds a store as it stood at one moment, with its database as SQLite wh
 can be restored to either database.
 """
 
+import errno
 import os
 import re
 import shutil
 import sqlite3
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -22,8 +22,8 @@ from milterd.backup.transfer import Contents, copy_site, require_unused, take_ov
 from milterd.backup.verify import verify_copy
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.models.manifests import generation_ids, remove_generation
-from milterd.models.registry import follow_site
+from milterd.models.manifests import generation_ids, make_current, remove_generation
+from milterd.models.registry import follow_site, read_learning
 from milterd.quarantine.spool import damaged_folder
 from milterd.samples.samples import drop_readings, read_again
 from milterd.storage.database import DatabaseError
@@ -37,7 +37,6 @@ _NAME = r"[^./\0][^/\0]*"
 _MEMBER = re.compile(rf"milterd\.sqlite|(generations|held|outbox)/{_NAME}/{_NAME}")
 # bzip2 makes a backup a quarter smaller than deflate does, but is too slow for gigabytes of decisions or held mail.
 _MAX_BZIP2_BYTES = 100_000_000
-_SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError, DatabaseError)
 
 
 @contextmanager
@@ -51,13 +50,17 @@ def _stage(store: Store) -> Iterator[Store]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def _opened(stage: Store) -> closing[Site]:
+    return closing(Site(Config(store=str(stage.path))))
+
+
 def _link_files(source: Store, target: Store) -> None:
     """Give the target the generations, held mail and outboxes. None of these files ever changes once it is there."""
     folders = [source.generations / generation for generation in generation_ids(source)]
     folders += [source.held_new, source.held_indexed, damaged_folder(source)]
     for folder in filter(Path.is_dir, (*folders, *source.outboxes)):
         copy = make_directory(target.path / folder.relative_to(source.path))
-        for path in finished_files(folder):
+        for path in filter(Path.is_file, finished_files(folder)):
             with suppress(FileExistsError, FileNotFoundError):
                 os.link(path, copy / path.name, follow_symlinks=False)
         sync_directory(copy)
@@ -65,7 +68,7 @@ def _link_files(source: Store, target: Store) -> None:
 
 def _copy_database(site: Site, reader: sa.Connection, stage: Store) -> None:
     if site.database.shared:
-        with closing(Site(Config(store=str(stage.path)))) as copy:
+        with _opened(stage) as copy:
             copy_site(reader, copy)
     else:  # Page by page, which is far quicker than row by row.
         with closing(sqlite3.connect(stage.database)) as file:
@@ -104,8 +107,8 @@ def _save(site: Site, file: BinaryIO) -> None:
         except sqlite3.Error as error:
             fix = "check the store's free space, and run `milterd doctor`"
             raise MilterdError(f"cannot copy {site.database.name}: {error}", fix) from None
-        verify_copy(site, stage)
-        with closing(Site(Config(store=str(stage.path)))) as copy:
+        with _opened(stage) as copy:
+            verify_copy(site, copy)
             drop_readings(copy)
         _pack(stage, file)
 
@@ -125,30 +128,42 @@ def back_up(site: Site, target: str) -> Path:
 def _unpack(file: BinaryIO, stage: Store) -> None:
     with zipfile.ZipFile(file) as archive:
         archive.getinfo(stage.database.name)
-        for name in archive.namelist():
+        for member in archive.infolist():
+            name = member.filename
             if not _MEMBER.fullmatch(name):
                 raise zipfile.BadZipFile(f"{name[:100]!r} has no place in a store")
+            if member.comment:  # We write none. A wrong length makes one out of the entries that follow.
+                raise zipfile.BadZipFile("its list of files is cut short")
             make_directory((stage.path / name).parent)
-            with archive.open(name) as packed, writing(stage.path / name) as unpacked:
+            with archive.open(member) as packed, writing(stage.path / name) as unpacked:
                 shutil.copyfileobj(packed, unpacked)
 
 
-@contextmanager
-def _opened_backup(path: Path, stage: Store) -> Iterator[Site]:
-    """Unpack a backup into the stage, and open it as a site once it has proved sound."""
-    with ExitStack() as stack:
-        with as_caller(path):
-            file = stack.enter_context(path.open("rb"))
+def _unpack_sound(path: Path, stage: Store) -> None:
+    """Unpack a backup into the stage, and refuse one that is damaged."""
+    with as_caller(path), path.open("rb") as file, as_owner_again():
         try:
             _unpack(file, stage)
-            saved = stack.enter_context(closing(Site(Config(store=str(stage.path)))))
-            saved.database.check_pages()
-        except (*_SIGNS_OF_DAMAGE, OSError) as error:
-            if isinstance(error, OSError) and error.errno:  # The errors of bzip2 have no number, unlike the disk's.
+            with _opened(stage) as saved:
+                saved.database.check_pages()
+        except Exception as error:  # zipfile and its decompressors fail in a dozen ways.
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # The disk is at fault.
                 raise
             cause = "its database cannot be read" if isinstance(error, DatabaseError) else error
             raise MilterdError(f"the backup {path} is damaged ({cause})", "use another") from None
-        yield saved
+
+
+def _fill(site: Site, saved: Site) -> None:
+    """The database comes last, so that what an interruption leaves is either empty or fit for the daemon."""
+    read_again(saved)
+    for generation in generation_ids(saved.store):
+        remove_generation(site.store, generation)  # The store's own copy may be what was damaged.
+    _link_files(saved.store, site.store)
+    site.store.current.unlink(missing_ok=True)
+    if active := read_learning(saved).active:
+        make_current(site.store, active)
+    with saved.database.reading() as reader:
+        copy_site(reader, site)
 
 
 def restore(config: Config, source: Path) -> tuple[Path, Contents]:
@@ -166,11 +181,8 @@ def restore(config: Config, source: Path) -> tuple[Path, Contents]:
                 raise
             name = site.database.name
             raise MilterdError(f"cannot restore over the damaged {name}", f"move {name}* away") from None
-        with _stage(site.store) as stage, _opened_backup(path, stage) as saved:
-            read_again(saved)
-            for generation in generation_ids(stage):
-                remove_generation(site.store, generation)  # The store's own copy may be what was damaged.
-            _link_files(stage, site.store)
-            with saved.database.reading() as reader:
-                copy_site(reader, site)
+        with _stage(site.store) as stage:
+            _unpack_sound(path, stage)
+            with _opened(stage) as saved:
+                _fill(site, saved)
         return path, take_over(site)

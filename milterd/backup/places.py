@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from milterd.errors import MilterdError
-from milterd.storage.files import make_directory
+from milterd.storage.files import make_directory, remove_leftovers
 
 MARK = b"milterd backup, format 1"
 """The comment of the ZIP file."""
@@ -16,7 +16,7 @@ _ANY_TIME = "[0-9]" * 8 + "-" + "[0-9]" * 6
 
 
 def is_backup(path: Path) -> bool:
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
         return archive.comment == MARK
     return False
 
@@ -31,6 +31,7 @@ def file_to_write(target: str) -> Path:
         if not path.is_dir():
             raise MilterdError(f"{path} is not a folder", "move it away, or name another place")
     if path.is_dir():
+        remove_leftovers(path, _FILE_NAME.format(_ANY_TIME))  # A backup that was killed has left its part.
         path /= _FILE_NAME.format(time.strftime("%Y%m%d-%H%M%S", time.gmtime()))
     if os.path.lexists(path) and not (path.is_file() and is_backup(path)):
         raise MilterdError(f"{path} exists and is not a milterd backup", "name another file")

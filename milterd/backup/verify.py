@@ -1,17 +1,13 @@
 """Find damage in an SQLite database, or in the copy of a site that is about to become a backup."""
 
-from contextlib import closing
-
 import sqlalchemy as sa
 
-from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.models.manifests import ModelError, checked_manifest, generation_ids, remove_generation
 from milterd.models.registry import read_learning, unknown_model_error
 from milterd.samples.reports import is_sound
 from milterd.samples.tables import contents
 from milterd.storage.database import DatabaseError
-from milterd.storage.layout import Store
 from milterd.storage.site import Site
 
 
@@ -27,12 +23,12 @@ def verify_database(site: Site) -> None:
                 raise site.database.damaged(f"the sample {identity} cannot be read")
 
 
-def verify_copy(site: Site, stage: Store) -> None:
+def verify_copy(site: Site, copy: Site) -> None:
     """Refuse a copy that would not restore to a working site. A damaged model that is not in service is left out."""
+    stage = copy.store
     try:
-        with closing(Site(Config(store=str(stage.path)))) as copy:
-            verify_database(copy)
-            learning = read_learning(copy)
+        verify_database(copy)
+        learning = read_learning(copy)
         if learning.active:
             checked_manifest(stage.generations / learning.active)
     except (DatabaseError, ModelError) as error:

@@ -77,7 +77,7 @@ class Database:
             cause = str(error.orig).strip().partition("\n")[0]
             if getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 raise self.damaged(cause) from None
-            fix = "check that it is running, and the URL" if self.shared else "check the disk, or restore a backup"
+            fix = "check that it is running, and the URL" if self.shared else "check the disk and its free space"
             raise DatabaseError(f"cannot use the database {self.name}: {cause}", fix) from None
 
     @contextmanager
@@ -175,9 +175,19 @@ class Database:
         if version and version < SCHEMA_VERSION and runs_earlier_daemon(self._store):
             cause = "an earlier milterd is still running, and could not use the database once it is converted"
             raise DatabaseError(cause, "restart it first: systemctl restart milterd")
+        if self.shared and not version:
+            self._require_unicode()
         if version != SCHEMA_VERSION:
             self._migrate()
         self._checked = True
+
+    def _require_unicode(self) -> None:
+        """One name that the database cannot spell would stop a whole outbox."""
+        with self.connect() as connection:
+            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            fix = "create it with `createdb --encoding UTF8 --template template0`"
+            raise DatabaseError(f"the database {self.name} has the encoding {encoding}, which lacks most letters", fix)
 
     def _migrate(self) -> None:
         from alembic import command, config

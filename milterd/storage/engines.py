@@ -59,6 +59,8 @@ def postgresql_engine(url: str) -> sa.Engine:
     try:
         listed = _HOST_LIST.fullmatch(url)
         address = _with_hosts_as_options(listed) if listed else sa.make_url(url)
+        if "@" in (address.host or ""):  # The rest of the password would be shown as the host's name.
+            raise MilterdError("the database URL has more than one @", "write an @ in the password as %40")
         defaults = dict(_CLIENT_KEEPALIVE)
         if "," in ",".join(address.normalized_query.get("host", ())):
             defaults["target_session_attrs"] = "read-write"  # Of several servers, only the primary will do.
@@ -77,7 +79,10 @@ def postgresql_engine(url: str) -> sa.Engine:
     @sa.event.listens_for(engine, "do_connect")
     def connect(dialect: sa.Dialect, _: object, arguments: Any, options: Any) -> Any:
         with as_caller():  # libpq reads the caller's ~/.pgpass and certificates.
-            return dialect.connect(*arguments, **options)
+            try:
+                return dialect.connect(*arguments, **options)
+            except UnicodeError:  # Python refuses a host's name with an empty or overlong part.
+                raise MilterdError("the database URL has a malformed host", "check its name") from None
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

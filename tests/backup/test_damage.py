@@ -1,12 +1,15 @@
 """A damaged database or model never replaces a good backup, and a host mends its models from PostgreSQL."""
 
+import os
 import shutil
 import sqlite3
+import sys
 import zipfile
 from contextlib import closing
 
 import pytest
 
+from milterd.backup import archive
 from milterd.backup.archive import back_up, restore
 from milterd.backup.transfer import move_site
 from milterd.config import Config
@@ -17,6 +20,7 @@ from milterd.models import trainer
 from milterd.models.manifests import checked_manifest, current_manifest, generation_ids
 from milterd.models.registry import follow_site
 from milterd.status import full_status
+from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from tests import made_up
 from tests.rigs.daemon import Milterd, run_milterd
@@ -109,6 +113,51 @@ def test_an_old_backup_that_stands_in_for_the_folder_is_pointed_out(trained_stor
     assert (
         "to keep each one" in run_milterd("database", "backup", tmp_path / "milterd", "--store", trained_store).stderr
     )
+
+
+def test_the_part_that_a_killed_backup_left_is_removed(tmp_path):
+    (store := tmp_path / "store").mkdir()
+    left, foreign = tmp_path / ".milterd-20200101-000000.zip.0123abcd", tmp_path / ".other.zip.0123abcd"
+    for path in (left, foreign):
+        path.touch()
+        os.utime(path, (0, 0))
+    save(store, tmp_path)
+    assert (left.exists(), foreign.exists()) == (False, True)
+
+
+def test_a_folder_among_the_damaged_files_stops_no_backup(tmp_path):
+    (tmp_path / "store/held/damaged/stray").mkdir(parents=True)
+    assert zipfile.is_zipfile(save(tmp_path / "store", tmp_path / "backup.zip"))
+
+
+@pytest.mark.parametrize(("place", "bits"), [(6, 0x80), (8, 0x01), (10, 0x02), (33, 0x01), (45, 0x80)])
+def test_damage_to_the_list_of_files_is_refused(tmp_path, place, bits):
+    """The places in an entry are those of the version, the flags, the method, the comment's length and the offset."""
+    (waiting := tmp_path / "store/outbox/corrections/1").parent.mkdir(parents=True)
+    waiting.write_bytes(b"a correction")
+    content = bytearray(save(tmp_path / "store", tmp_path / "backup.zip").read_bytes())
+    content[content.index(b"PK\1\2") + place] ^= bits
+    (tmp_path / "backup.zip").write_bytes(content)
+
+    with pytest.raises(MilterdError, match=r"is damaged|no backup of this"):
+        restore(Config(store=str(tmp_path / "restored")), tmp_path / "backup.zip")
+
+
+def test_a_restore_that_is_cut_off_after_the_database_leaves_the_model_in_service(trained_store, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "take_over", lambda _: sys.exit())
+    with pytest.raises(SystemExit):
+        restore(Config(store=str(tmp_path / "restored")), save(trained_store, tmp_path / "backup.zip"))
+    assert current_manifest(Store(tmp_path / "restored"), check=True) == current_manifest(Store(trained_store))
+
+
+def test_a_backup_from_before_training_restores_to_a_site_that_can_be_saved(trained_store, tmp_path):
+    (tmp_path / "untrained").mkdir()
+    for file in trained_store.glob("milterd.sqlite*"):
+        file.unlink()
+
+    restore(Config(store=str(trained_store)), save(tmp_path / "untrained", tmp_path / "early.zip"))
+
+    assert zipfile.is_zipfile(save(trained_store, tmp_path / "later.zip"))
 
 
 def test_a_damaged_site_is_not_moved(trained_store, postgresql):

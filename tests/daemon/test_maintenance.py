@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from milterd.samples import samples
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity
 from milterd.storage.site import Site
 from tests import made_up
+from tests.rigs.daemon import Milterd
 from tests.teaching import entries, teach
 
 
@@ -100,3 +102,10 @@ def test_what_waits_for_a_database_that_is_down_stays_bounded(tmp_path, monkeypa
     tidy(site)
 
     assert len(ACTIVITY_OUTBOX.waiting(site.store)) == 2
+
+
+def test_a_daemon_that_has_made_its_database_does_not_keep_alembic(tmp_path):
+    with Milterd(tmp_path / "store") as daemon:
+        daemon.wait_until((tmp_path / "store/senders/rules.sqlite").exists, "the rules to be published")
+        # Alembic's templates load this library, which nothing else in the daemon needs.
+        assert "markupsafe" not in Path(f"/proc/{daemon.children[-1]}/maps").read_text()
