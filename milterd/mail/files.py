@@ -16,6 +16,7 @@ MAX_FILES = 5000
 MAX_NAME_CHARACTERS = 100
 MAX_PDFS, MAX_PDF_BYTES = 3, 5 << 20
 _STEPS = 400_000  # An entry of an archive takes four, so 100,000 of them fit.
+_STEPS_PER_WORD = 20  # An encoded word takes as long as five entries.
 _SLICE = 1 << 16
 _SNIFFED_BYTES = 1024
 
@@ -75,7 +76,7 @@ class Files:
 
     def names_in(self, value: bytes) -> list[str]:
         """Return each name that a program may take from a Content-Type or a Content-Disposition."""
-        self.steps -= len(value) // 4
+        self.steps -= len(value) // 4 + _STEPS_PER_WORD * value.count(b"=?")
         return file_names(value) if self.steps >= 0 else []
 
 

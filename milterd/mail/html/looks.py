@@ -7,7 +7,7 @@ from typing import cast
 from msgspec.structs import astuple
 from turbohtml import Document, Element, Node, XPath
 
-from milterd.mail.budget import Budget, TooComplexError
+from milterd.mail.budget import Budget
 from milterd.mail.caching import cached_large
 from milterd.mail.html.cascade import Declaration, Declarations, declarations, name_of, winners
 from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, UNDISPLAYED, presentation
@@ -58,7 +58,7 @@ def _size(document: Document, length: int, budget: Budget) -> int:
     before = budget.left
     budget.spend((elements := int(cast(float, _COUNT(document)))) + length // 200)
     if elements >= MAX_DEPTH and _TOO_DEEP(document):
-        raise TooComplexError
+        budget.spend(budget.left + 1)  # So deep a page is also slow to parse.
     if elements * length > _SAFE_CHARACTERS:  # Each time that an element is reopened, its attributes come again.
         for element in document.iter_elements(_FORMATTING):
             budget.spend(sum([20 + len(element.attr(name) or "") for name in element.attrs]) // 100)

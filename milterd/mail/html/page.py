@@ -88,8 +88,9 @@ class Page:
                 raise TooComplexError
             self._read(Looks(document, len(html), not _MODERN_DOCTYPE.match(html, 0, 300), budget))
         except TooComplexError:
+            unmarked = _parse(html) if self._styles else document
+            self.apart.insert(0, " ".join(unmarked.remove("style,script").strings))
             self.is_complete, self.document = False, _parse("")
-            self.apart.insert(0, " ".join(_parse(html).remove("style,script").strings))
 
     def _read(self, looks: Looks) -> None:
         self.apart += filter(_WORD.search, looks.sheet.generated)
