@@ -11,6 +11,7 @@ _MAX_TARGET_CHARACTERS = 2000
 _MAX_FOUND = 200
 
 _AFTER_SCHEME = re.compile(r"://[^ \n]*+")
+_BARE_START = re.compile(r"www\.(?<![\w./@=%-]....)(?=[\w-]++\.\w)")  # Mail programs make a link of this too.
 _HOST = re.compile(r"://(?:[^\s/\\?#@\"'<]{0,100}+@)?([\w.%-]{1,100})")
 # A redirector percent-encodes its target once or twice. Proofpoint writes "-3A__", and Google "/amp/s/".
 _HIDDEN_START = re.compile(r"%(?:25)?2f%(?:25)?2f|/amp/(?:s/)?(?=[\w-]++\.[a-z])|=(?=www\.)")
@@ -35,7 +36,7 @@ def _decoded_host(host: str) -> str:
 
 def hosts_in_text(text: str) -> list[str]:
     """Return the distinct hosts of the addresses in a text, in lower case."""
-    text = " ".join(_AFTER_SCHEME.findall(text))
+    text = " ".join(_AFTER_SCHEME.findall(_BARE_START.sub("://www.", text) if "www." in text else text))
     if not text:
         return []
     if "aHR0c" in text:

@@ -50,7 +50,7 @@ def test_a_site_whose_only_english_is_spam_lets_most_english_mail_pass():
 
 def test_a_narrow_site_still_catches_its_spam():
     model, spam, ham = trained("list", "future")
-    assert flagged(model, map(read, spam)).mean() >= 0.96
+    assert flagged(model, map(read, spam)).mean() >= 0.97
     assert not flagged(model, map(read, ham)).any()
 
 

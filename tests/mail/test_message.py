@@ -166,3 +166,15 @@ def test_a_link_in_a_long_text_keeps_its_host_wherever_it_lies(offset):
     facts = read_outline(split_message(f"Subject: long\n\n{text}".encode())).facts
 
     assert facts == ["link:lists.example.org"]
+
+
+@pytest.mark.parametrize(
+    ("text", "hosts"),
+    [
+        ("See www.lure.example/offer now", ["www.lure.example"]),
+        ("(www.lure.example) or http://www.other.example/", ["www.lure.example", "www.other.example"]),
+        ("awww.so.cute, ann@www.example.org, /var/www.old.d and www.", []),
+    ],
+)
+def test_an_address_that_starts_with_www_is_a_link_as_in_a_mail_program(text, hosts):
+    assert with_body(text).facts == [f"link:{host}" for host in hosts]
