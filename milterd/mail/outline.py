@@ -115,7 +115,7 @@ class Splitter:
         return take
 
     def _work(self) -> int:
-        return 20 * self._entities + 2 * self._dashed_lines + self._header_bytes // 16 + self._value_bytes
+        return 100 * self._entities + 2 * self._dashed_lines + self._header_bytes // 16 + self._value_bytes
 
     def _split(self, data: bytes, last: bool) -> None:
         position = 0
