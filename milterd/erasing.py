@@ -11,6 +11,7 @@ from milterd.models import trainer
 from milterd.models.manifests import generation_ids
 from milterd.models.registry import prune_generations, read_learning
 from milterd.outgoing.sharing import erase_login
+from milterd.quarantine import digest_faults
 from milterd.quarantine.erasing import erase_held
 from milterd.samples import samples, tables
 from milterd.senders import aliases, correspondents, rules
@@ -64,8 +65,6 @@ def erase_user(site: Site, address: str) -> Erased:
     history.hand_over_records(site)
     held, shown = erase_held(site, user), rules.aliases.c
     with site.database.writing() as connection:
-        if not site.database.shared:
-            connection.exec_driver_sql("PRAGMA secure_delete = ON")  # The freed room is zeroed.
         logins = connection.scalars(sa.select(shown.login).where(shown.user == user))
         names = {user, user.rpartition("@")[0], *logins}
         erased = Erased(
@@ -80,6 +79,7 @@ def erase_user(site: Site, address: str) -> Erased:
         connection.execute(regulars.table.delete().where(regulars.table.c.sender == user))
         connection.execute(corrected.table.delete().where(corrected.table.c.reporter.in_(names)))
         appends.RUNS.set(connection, appends.Runs())
+        digest_faults.note_answers(connection, {user: ""})
     for login in names:
         erase_login(site, login)
     rules.publish_rules(site)

@@ -9,6 +9,7 @@ from milterd.errors import MilterdError
 from milterd.mail.outline import split_message
 from milterd.models import trainer
 from milterd.models.manifests import generation_ids
+from milterd.quarantine import digest_faults
 from milterd.quarantine.spool import HeldEnvelope, hold
 from milterd.samples import samples
 from milterd.samples.reports import MAIL_SERVER, Report, Sample
@@ -29,6 +30,8 @@ def fill(office, user):
     facts = {"host": "h", "queue_id": "Q", "client_address": "", "client_name": "", "sender": X, "sender_options": []}
     held = HeldEnvelope(id=reference, recipients={user: []}, score=9.0, model="model", **facts)
     hold(site.store, site.config.quarantine, held, [private], len(private))
+    with site.database.writing() as connection:
+        digest_faults.note_answers(connection, {user: "550 no such user"})
 
 
 def test_all_of_a_users_data_goes_and_no_one_elses(site):

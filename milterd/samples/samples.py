@@ -143,7 +143,6 @@ def read_again(site: Site) -> None:
 def drop_readings(site: Site) -> None:
     """Make a SQLite copy of a site smaller, by removing what `read_again` can make from the outlines."""
     with site.database.writing() as connection:
-        connection.exec_driver_sql("PRAGMA secure_delete = ON")  # The freed room is zeroed, so it packs to nothing.
         connection.execute(contents.update().values(tokenizer=0, reading=b""))
 
 
