@@ -191,7 +191,8 @@ class Supervisor:
             child.silence = 0
 
     def _bury(self, child: Child) -> None:
-        child.process.join()  # Its end of the pipe closes only as it exits.
+        child.process.kill()  # Its pipe has closed, so it is ending. This makes sure that the wait is short.
+        child.process.join()
         if not child.leaving:
             log.error("%s %s ended with status %s; replacing it", child.role, child.process.pid, child.process.exitcode)
             self._counters.count("worker_restarts")

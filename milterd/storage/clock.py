@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from milterd.storage.files import write_file
+from milterd.storage.files import open_private
 from milterd.storage.layout import Store
 
 TICK_SECONDS = 600
@@ -16,14 +16,13 @@ _CATCHING_UP = 2  # After the daemon has been stopped, the time runs this much f
 
 
 def _path(store: Store) -> Path:
-    """The time is this file's modification time, which can be set on a full disk, when expiry is needed most."""
     return store.path / "clock"
 
 
 def _last_proven(store: Store) -> float:
     """A store that was upgraded or restored has no such time yet. Its held mail then shows when it was last in use."""
-    with suppress(FileNotFoundError):
-        return _path(store).stat().st_mtime
+    with suppress(FileNotFoundError, ValueError):
+        return float(_path(store).read_bytes())
     with suppress(FileNotFoundError), os.scandir(store.held_indexed) as files:
         if any(files):
             return store.held_indexed.stat().st_mtime
@@ -45,6 +44,6 @@ class Clock:
         before, self._last_tick = self._last_tick, time.monotonic()
         proven, passed = _last_proven(self._store), min(self._last_tick - before, TICK_SECONDS)
         proven = max(proven, min(time.time(), proven + passed * _CATCHING_UP))
-        if not _path(self._store).exists():
-            write_file(_path(self._store), b"")
-        os.utime(_path(self._store), (proven, proven))
+        # Overwriting takes no room, so held mail still expires on a full disk.
+        with os.fdopen(open_private(_path(self._store)), "r+b") as file:
+            file.write(repr(proven).encode().ljust(32))

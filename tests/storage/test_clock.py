@@ -1,4 +1,4 @@
-import errno
+import subprocess
 import time
 
 import pytest
@@ -6,6 +6,7 @@ import pytest
 from milterd.storage import clock
 from milterd.storage.clock import TICK_SECONDS, Clock, proven_time
 from milterd.storage.layout import Store
+from tests.rigs.machine import need_root, output_of
 
 DAY = 86400
 
@@ -55,10 +56,14 @@ def test_a_clock_that_was_wrong_for_a_while_leaves_no_trace(machine, days):
     assert machine.run_daemon(1) == pytest.approx(0)
 
 
-def test_time_goes_on_while_the_disk_is_full(machine, monkeypatch):
-    def no_room(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    machine.run_daemon(1)
-    monkeypatch.setattr(clock, "write_file", no_room)
-    assert machine.run_daemon(3) == 0
+def test_time_goes_on_while_the_disk_is_full(machine, tmp_path):
+    need_root("Mounting a small disk")
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", tmp_path]).returncode:
+        pytest.skip("cannot mount a tmpfs")
+    try:
+        machine.run_daemon(1)
+        with pytest.raises(OSError, match="No space"):
+            (tmp_path / "filler").write_bytes(bytes(100_000))
+        assert machine.run_daemon(3) == 0
+    finally:
+        output_of("umount", tmp_path)
