@@ -110,18 +110,16 @@ class Resolver:
 
 
 @cache
-def resolver_for(nameservers: tuple[str, ...]) -> Resolver:
+def resolver_for(nameservers: tuple[str, ...], _process_id: int) -> Resolver:
+    """A forked child needs threads of its own, and must not close the channel whose sockets its parent still uses."""
     return Resolver(nameservers)
-
-
-os.register_at_fork(after_in_child=resolver_for.cache_clear)  # A resolver's threads do not live on in a child.
 
 
 class Lookups:
     """One message's view of DNS. An answer holds for the whole message, however short its TTL."""
 
     def __init__(self, nameservers: Sequence[str]) -> None:
-        self._resolver = resolver_for(tuple(nameservers))
+        self._resolver = resolver_for(tuple(nameservers), os.getpid())
         self._answers: dict[tuple[str, str], Answer] = {}
         self._missing: Answer | None = None
         self._is_overdue = False

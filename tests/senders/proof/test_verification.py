@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import signal
 import socket
 import time
@@ -228,7 +229,7 @@ def test_one_dead_zone_does_not_make_the_resolver_count_as_dead():
         silent.bind((LOOPBACK, 0))
         with Dnsmasq({}, f"server=/bank.example/{LOOPBACK}#{silent.getsockname()[1]}") as dns:
             assert verify(claim_of(signed(BANK, "bank.example")), [dns.nameserver], TimeLimit(2)) == "dns-failed"
-            assert not resolver_for((dns.nameserver,)).is_silent
+            assert not resolver_for((dns.nameserver,), os.getpid()).is_silent
 
 
 def test_a_silent_first_server_leaves_time_for_the_second(dns):
