@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from milterd.mail.caching import cached
 from milterd.mail.decode import decode_header, with_lf
 
 Header = tuple[str, bytes]
@@ -74,6 +75,7 @@ def bare(value: bytes) -> str:
     return next((word for word in text.split() if "@" in word), "")
 
 
+@cached
 def is_verdict_header(name: str) -> bool:
     """Tell whether a lower-cased name is one that we or another filter write verdicts in."""
     return _VERDICT.match(name) is not None

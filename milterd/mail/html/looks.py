@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 from turbohtml import Document, Element, Node, XPath
 
 from milterd.mail.budget import Budget
-from milterd.mail.caching import cached_large
+from milterd.mail.caching import cached, cached_large
 from milterd.mail.html.cascade import Declaration, Declarations, declarations, name_of, winners
 from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, UNDISPLAYED, presentation
 from milterd.mail.html.sheet import Sheet
@@ -33,7 +33,7 @@ _SUSPECT_KINDS = [
 ]
 
 
-@cached_large
+@cached
 def _read_style(style: str) -> Declarations:
     return declarations(masked(style, is_sheet=False))
 
