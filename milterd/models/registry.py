@@ -114,8 +114,10 @@ def update_learning(site: Site, **changes: object) -> None:
     """
     with site.database.writing() as connection:
         LEARNING.set(connection, msgspec.structs.replace(LEARNING.get(connection), **changes))
-    if changes.get("active") == "":
-        site.store.current.unlink(missing_ok=True)
+        # This precedes the commit, since after a crash `follow_site` can make `current` again, but not tell a model
+        # that was withdrawn from one whose database was lost.
+        if changes.get("active") == "":
+            site.store.current.unlink(missing_ok=True)
     follow_site(site)
 
 

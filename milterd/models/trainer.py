@@ -54,6 +54,7 @@ def tidy(site: Site) -> None:
     """Keep the generations and the samples within their bounds, unless a build is doing so."""
     with site.database.lock("trainer", wait=False) as is_free:
         if is_free:
+            follow_site(site)  # A crash may have come between a change of model and the move of `current`.
             prune_generations(site)
             if read_learning(site).pinned:  # Labels still come, and no build ages them out.
                 age_out(site)

@@ -11,7 +11,7 @@ from milterd.backup import archive
 from milterd.config import Config, LearningConfig
 from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, BuildRateLimit, Builds, tidying
 from milterd.mail.message import TOKENIZER_VERSION
-from milterd.models.manifests import current_manifest, generation_ids
+from milterd.models.manifests import current_manifest, generation_ids, make_current
 from milterd.models.registry import Pin, read_learning, update_learning
 from milterd.samples import samples
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity
@@ -77,6 +77,17 @@ def test_samples_stay_bounded_while_the_model_is_pinned(small_site):
     update_learning(small_site, pinned=Pin.ROLLBACK)
     tidy(small_site)
     assert len(entries(small_site)) == 200
+
+
+def test_a_model_that_a_crash_left_published_but_not_current_goes_into_service(small_site):
+    earlier = read_learning(small_site).active
+    teach(small_site, True, made_up.message(True, 900))
+    let_it_build(small_site)
+    make_current(small_site.store, earlier)
+
+    tidy(small_site)
+
+    assert current_manifest(small_site.store, check=True).id == read_learning(small_site).active != earlier
 
 
 def test_old_leftovers_go_but_not_the_files_of_a_backup_under_way(site):

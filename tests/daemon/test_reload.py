@@ -3,11 +3,15 @@
 import json
 import shutil
 import threading
+from contextlib import closing
 
 import pytest
 
-from milterd.models.manifests import generation_ids, make_current
+from milterd.config import Config
+from milterd.models.manifests import generation_ids
+from milterd.models.registry import update_learning
 from milterd.storage.layout import Store
+from milterd.storage.site import Site
 from milterd.system.watch import watch
 from tests.rigs.daemon import Milterd, run_milterd
 from tests.rigs.load import Load, model_of
@@ -31,6 +35,11 @@ def store(two_models_original, tmp_path):
     return Store(shutil.copytree(two_models_original, tmp_path / "store", symlinks=True))
 
 
+def put_in_service(store, generation):
+    with closing(Site(Config(store=str(store.path)))) as site:
+        update_learning(site, active=generation)
+
+
 def wait_for_model(daemon, generation):
     daemon.wait_until(lambda: model_of(daemon.send(SPAM)) == generation, f"model {generation}")
 
@@ -40,7 +49,7 @@ def test_twenty_swaps_under_load_reach_every_worker_and_each_message_gets_one_mo
     with Milterd(store.path, workers=2) as daemon, Load(daemon, lambda _: HAM) as load:
         daemon.wait_for_log("listening on")
         for swap in range(20):
-            make_current(store, generations[swap % 2])
+            put_in_service(store, generations[swap % 2])
             daemon.wait_for_log("using model", 2 * (swap + 2))
             assert {model_of(daemon.send(HAM)) for _ in range(5)} == {generations[swap % 2]}
             load.wait_for_more(10)
@@ -85,7 +94,7 @@ def test_a_bad_generation_is_refused_and_logged_and_the_old_one_stays(store):
     with Milterd(store.path) as daemon, Load(daemon) as load:
         for count, (damage, cause) in enumerate(DAMAGE, 1):
             damage(shutil.copytree(store.generations / older, store.generations / f"{NEWER}{count}"))
-            make_current(store, f"{NEWER}{count}")
+            put_in_service(store, f"{NEWER}{count}")
             assert cause in daemon.wait_for_log(f"refused .*{NEWER}{count}.*keeping model {current}")[0]
             load.wait_for_more(3)
 
@@ -98,7 +107,7 @@ def test_a_generation_that_is_still_being_copied_goes_live_once_it_is_whole(stor
     partial = shutil.copytree(store.generations / older, store.generations / NEWER)
     truncate(partial)
     with Milterd(store.path) as daemon:
-        make_current(store, NEWER)
+        put_in_service(store, NEWER)
         daemon.wait_for_log("refused the current model")
         shutil.copy(store.generations / older / "vector.npy", partial)
 
@@ -132,7 +141,7 @@ def test_a_swap_is_noticed_after_the_stores_folder_has_been_replaced(store, tmp_
     with Milterd(store.path) as daemon:
         store.path.rename(tmp_path / "before")
         copy.path.rename(store.path)
-        make_current(store, older)
+        put_in_service(store, older)
 
         wait_for_model(daemon, older)
 
