@@ -85,7 +85,8 @@ def why_no_copy(phish: Traits, other: Traits, same_client: bool, is_own_mail: bo
     if (other.reply_to, other.phones) != (phish.reply_to, phish.phones):
         return "it asks for an answer elsewhere"
     same_sender = (other.domain, other.signers) == (phish.domain, phish.signers)
-    links_home = other.domain in other.links  # Genuine mail does.
+    # Genuine mail links to its own domain, or to one of that domain's tenants.
+    links_home = any(f".{link}".endswith(f".{other.domain}") for link in other.links)
     if other.links != phish.links:
         is_rotated = same_sender and same_client and len(other.links) == len(phish.links) and not links_home
         return "" if is_rotated else "its links lead elsewhere"

@@ -27,6 +27,15 @@ def test_a_copy_from_the_same_sender_and_client_may_change_its_link():
     assert not is_taken(notice(), notice(host="new.example"))
 
 
+def test_a_hosts_own_mail_for_another_tenant_is_no_copy():
+    crook, shop = (notice(author="mailer@myshopify.com", host=f"{name}.myshopify.com") for name in ("crook", "shop"))
+    assert is_taken(crook, crook) and not is_taken(crook, shop, same_client=True)
+
+
+def test_a_copy_from_the_same_sender_and_client_may_change_its_tenant():
+    assert is_taken(notice(host="one.pages.dev"), notice(host="two.pages.dev"), same_client=True)
+
+
 def test_text_without_spaces_is_compared_too():
     text = "{}様、お客様のアカウントに不審なアクセスがありました。本日中に登録情報をご確認ください。"
     first, second = (compose("a@x.example", "確認", text.format(name)) for name in ("山田", "佐藤花子"))
