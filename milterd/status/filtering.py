@@ -9,7 +9,7 @@ from milterd.decisions.counts import OWN_MAIL
 from milterd.decisions.records import Record
 from milterd.filtering.policy import Policy
 from milterd.mail.envelope import Envelope
-from milterd.milter import probe
+from milterd.milter.probe import connect
 from milterd.quarantine.spool import MEGABYTE
 from milterd.status.notes import Note
 from milterd.storage.layout import Store
@@ -28,7 +28,7 @@ def _socket_notes(store: Store) -> Iterator[Note]:
     if not (address := announced_address(store)):
         return
     try:
-        probe.connect(address, _PATIENCE_SECONDS).close()
+        connect(address, _PATIENCE_SECONDS).close()
     except PermissionError:  # Another user runs the daemon. That says nothing of whether it answers.
         pass
     except OSError as error:
