@@ -23,9 +23,9 @@ from milterd.decisions.records import GATHER_SECONDS
 from milterd.errors import MilterdError
 from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, canonical
 from milterd.samples import samples
-from milterd.samples.tables import batches, labels
+from milterd.samples.tables import labels
 from milterd.senders import aliases, correspondents, rules
-from milterd.storage.database import storable
+from milterd.storage.database import batches, storable
 from milterd.storage.site import Site
 from milterd.text import printable
 
@@ -61,7 +61,7 @@ def _with_rules(connection: sa.Connection, case: Case, label: LabelEffect) -> Ef
 
 
 def apply(site: Site, corrections: Sequence[Correction]) -> list[Effect]:
-    """Apply up to `tables.BATCH` corrections, and say what each did. Applying one twice does no harm."""
+    """Apply up to `database.BATCH` corrections, and say what each did. Applying one twice does no harm."""
     history.hand_over_records(site)
     correspondents.hand_over_activity(site)
     samples.read_again(site)

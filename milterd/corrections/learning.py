@@ -17,10 +17,9 @@ from milterd.mailboxes.sources import Source
 from milterd.models.manifests import ModelError
 from milterd.models.registry import read_learning
 from milterd.samples.reports import Rank, Reporter, Sample
-from milterd.samples.tables import batches
 from milterd.senders.published import Published
 from milterd.storage import presence
-from milterd.storage.database import DatabaseError
+from milterd.storage.database import DatabaseError, batches
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 

@@ -22,7 +22,7 @@ from milterd.mail.addresses import canonical, domain_of, patterns_for
 from milterd.quarantine import digest_faults, links, queries
 from milterd.quarantine.digest_text import admins_digest, link_mail, recipients_digest
 from milterd.quarantine.expiry import readers
-from milterd.quarantine.index import BLOCKED_RANK, IS_HELD, batches, copies, held, update_copies, usage
+from milterd.quarantine.index import BLOCKED_RANK, IS_HELD, copies, held, update_copies, usage
 from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.links import recipients
 from milterd.quarantine.reviewers import Reviewer
@@ -30,6 +30,7 @@ from milterd.quarantine.search import Filter, Search
 from milterd.quarantine.smtp import Interrupted, Receipt, Unanswered, Unreachable, own_mail_client
 from milterd.quarantine.spool import damage_note
 from milterd.quarantine.summaries import Summary
+from milterd.storage.database import batches
 from milterd.storage.site import Site
 from milterd.storage.state import Value
 from milterd.text import counted, printable

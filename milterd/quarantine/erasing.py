@@ -8,6 +8,7 @@ from milterd.quarantine import index, indexing, links
 from milterd.quarantine.index import IS_CLOSED, contents, copies, families, held
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import in_scope
+from milterd.storage.database import batches
 from milterd.storage.site import Site
 
 
@@ -20,7 +21,7 @@ def erase_held(site: Site, address: str) -> int:
     indexing.index_spool(site)
     with site.database.reading() as connection:
         ids = connection.scalars(sa.select(copies.c.id).where(in_scope(owner)).distinct()).all()
-    for batch in index.batches(ids):
+    for batch in batches(ids):
         theirs = in_scope(owner) & copies.c.id.in_(batch)
         is_nobodys = held.c.id.in_(batch) & ~sa.exists().where(copies.c.id == held.c.id, copies.c.state != "delivered")
         with indexing.closing(site) as connection:

@@ -10,7 +10,8 @@ from milterd.config import QuarantineConfig
 from milterd.mail.addresses import mailbox_of
 from milterd.quarantine import index, indexing
 from milterd.quarantine.claims import CLAIM_SECONDS, claims
-from milterd.quarantine.index import BATCH, IS_CLOSED, IS_HELD, Copy, contents, copies, held
+from milterd.quarantine.index import IS_CLOSED, IS_HELD, Copy, contents, copies, held
+from milterd.storage.database import BATCH
 from milterd.storage.site import Site
 from milterd.text import counted
 

@@ -6,8 +6,8 @@ host that held the message has removed its file.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeVar, get_args
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 import sqlalchemy as sa
@@ -15,9 +15,7 @@ import sqlalchemy as sa
 from milterd.errors import MilterdError
 from milterd.quarantine.spool import HELD_ID
 from milterd.quarantine.summaries import Summary
-from milterd.storage.database import metadata
-
-T = TypeVar("T")
+from milterd.storage.database import batches, metadata
 
 Fate = Literal["released", "confirmed", "deleted", "expired"]
 FATES: tuple[Fate, ...] = get_args(Fate)
@@ -26,7 +24,6 @@ FATE_OF: dict[Choice, Fate] = {"release": "released", "confirm": "confirmed", "d
 CopyKey = tuple[str, int]
 """A message's ID and a recipient's position."""
 _RECIPIENTS_NAMED = 3
-BATCH = 500
 BLOCKED_RANK = 1000
 """It is added to the points of a blocked sender's mail, which a list then shows last."""
 ERASED = msgspec.msgpack.encode(Summary("", "", "", "", "", ""))
@@ -153,10 +150,6 @@ class HeldMessage(NamedTuple):
     @property
     def is_blocked(self) -> bool:
         return all(copy.is_blocked for copy in self.chosen_copies)
-
-
-def batches(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def checked_id(text: str) -> str:

@@ -19,9 +19,9 @@ import sqlalchemy as sa
 from milterd.errors import MilterdError
 from milterd.quarantine import index
 from milterd.quarantine.claims import settle_abandoned
-from milterd.quarantine.index import BATCH, IS_CLOSED, IS_HELD, contents, held
+from milterd.quarantine.index import IS_CLOSED, IS_HELD, contents, held
 from milterd.quarantine.spool import MEGABYTE, bytes_indexed, damaged_folder
-from milterd.storage.database import DatabaseError
+from milterd.storage.database import BATCH, DatabaseError, batches
 from milterd.storage.files import file_lock, finished_files, make_directory, write_file
 from milterd.storage.site import Site
 from milterd.storage.state import Value
@@ -139,7 +139,7 @@ class _Spool:
         self.take([path for path in paths if path.name not in ours])
         self.in_step = True
         with self._changing() as connection:
-            for gone in index.batches(sorted(ours - {path.name for path in paths})):
+            for gone in batches(sorted(ours - {path.name for path in paths})):
                 self._disown(connection, gone)
             unseen = held.c.spool == "" if self._site.database.shared else ~is_ours
             is_uploaded = sa.exists().where(contents.c.id == held.c.id)

@@ -13,9 +13,8 @@ from itsdangerous import BadData, HMACAlgorithm, Signer, base64_decode, base64_e
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mail.addresses import Scope, canonical
-from milterd.quarantine.index import batches
 from milterd.quarantine.reviewers import Reviewer
-from milterd.storage.database import metadata, storable
+from milterd.storage.database import batches, metadata, storable
 from milterd.storage.site import Site
 
 LINK_DAYS = 14

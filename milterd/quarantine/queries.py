@@ -12,13 +12,14 @@ import sqlalchemy as sa
 from milterd.errors import MilterdError
 from milterd.quarantine import index
 from milterd.quarantine.expiry import expiry_time
-from milterd.quarantine.index import FATES, Copy, Fate, HeldMessage, batches, checked_id, contents, copies, held
+from milterd.quarantine.index import FATES, Copy, Fate, HeldMessage, checked_id, contents, copies, held
 from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Order, Search, in_scope
 from milterd.quarantine.spool import HeldEnvelope, damage_note, parse_held
 from milterd.quarantine.summaries import Summary
 from milterd.quarantine.undoing import is_undoable
+from milterd.storage.database import batches
 from milterd.storage.site import Site
 
 EVERYTHING_HELD = Filter()

@@ -28,7 +28,7 @@ from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Search
 from milterd.quarantine.smtp import Interrupted, Receipt, SmtpClient, Unreachable
 from milterd.samples.reports import MAX_REPORTER_CHARACTERS, Rank, Reporter, Sample, UnlearnableError
-from milterd.storage.database import DatabaseError
+from milterd.storage.database import DatabaseError, batches
 from milterd.storage.site import Site
 from milterd.text import local_time
 
@@ -129,7 +129,7 @@ class Review:
         site, wanted = self.site, selection.wanted._replace(state="held")
         ids = queries.selected_ids(site, self.reviewer, selection, limit)
         if self.choice != "release":
-            for batch in index.batches(ids, _BATCH):
+            for batch in batches(ids, _BATCH):
                 yield from self._remove(wanted, batch)
             return
         settle_abandoned(site)  # What a failed try delivered must be on record before anything is sent again.

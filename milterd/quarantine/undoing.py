@@ -9,9 +9,10 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from milterd.errors import MilterdError
-from milterd.quarantine.index import batches, copies, held
+from milterd.quarantine.index import copies, held
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import in_scope
+from milterd.storage.database import batches
 from milterd.storage.site import Site
 
 UNDO_SECONDS = 600

@@ -10,9 +10,10 @@ import sqlalchemy as sa
 from milterd.mail.message import TOKENIZER_VERSION, Message
 from milterd.samples.labels import Label, Outcome, in_force, with_report
 from milterd.samples.reports import MAIL_SERVER, Rank, Report, Reporter, Sample, read_stored
-from milterd.samples.tables import BATCH, batches, contents, labels, samples
 from milterd.samples.tables import REVISION as REVISION
 from milterd.samples.tables import Entry as Entry
+from milterd.samples.tables import contents, labels, samples
+from milterd.storage.database import BATCH, batches
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
 

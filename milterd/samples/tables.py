@@ -1,18 +1,14 @@
 """The tables that hold samples and their labels."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from milterd.samples.labels import Label, user_behind
 from milterd.samples.reports import Rank, Sample
+from milterd.storage.database import batches as batches
 from milterd.storage.database import metadata, storable
 from milterd.storage.state import Value
-
-T = TypeVar("T")
-BATCH = 500
 
 # The columns from `bulk` to `reporter`, with `owner` and `personal`, repeat the label in force. The contents lie in a
 # table of their own, so that listing samples is quick.
@@ -96,8 +92,3 @@ class Entry(NamedTuple):
     def is_trusted(self) -> bool:
         """The admin gave its label, singly or with a folder."""
         return self.rank in (Rank.FOLDER, Rank.ADMIN)
-
-
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
-    rest = iter(items)
-    return iter(lambda: list(islice(rest, BATCH)), [])

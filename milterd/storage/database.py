@@ -3,9 +3,10 @@
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -27,6 +28,10 @@ _NO_TIME_LIMITS = (
     " ('idle_in_transaction_session_timeout', 'transaction_timeout', 'statement_timeout', 'lock_timeout')"
 )
 
+T = TypeVar("T")
+BATCH = 500
+"""So many keys fit in one statement, and so many rows in one short transaction."""
+
 metadata = sa.MetaData()
 Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # Only INTEGER is SQLite's row number.
 
@@ -38,6 +43,12 @@ class DatabaseError(MilterdError):
 def storable(text: str) -> str:
     """PostgreSQL refuses NUL, and neither database takes a lone surrogate."""
     return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+def batches(items: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
 
 
 class _HeldLocks(threading.local):
