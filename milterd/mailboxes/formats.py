@@ -1,9 +1,15 @@
 """Files in which a mail server or a mail program wraps a message: take the message out, or say why not."""
 
+import bz2
 import codecs
+import gzip
+import io
+import lzma
 import mmap
 import re
 import struct
+import zlib
+from collections.abc import Callable
 
 from milterd.errors import MilterdError
 
@@ -13,8 +19,13 @@ USE_DOVECOT = "let Dovecot read it, with `milterd train --dovecot`"
 
 _LZ4_MAGIC = b"Dovecot-LZ4\r\x2a\x9b\xc5"
 _MAX_LZ4_BLOCK = 1 << 20
-_CODECS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "xz", ZSTD_MAGIC: "zstd", _LZ4_MAGIC: "lz4"}
-_CODECS |= {b"BZh%d1AY" % level: "bzip2" for level in range(1, 10)}
+_COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ", ZSTD_MAGIC, _LZ4_MAGIC, *(b"BZh%d1AY" % level for level in range(1, 10)))
+# cramjam has these too, but refuses the padding that gzip and bzip2 themselves pass over.
+_OPENERS: dict[bytes, Callable[..., io.BufferedIOBase]] = {
+    b"\x1f": gzip.open,
+    b"\xfd": lzma.LZMAFile,
+    b"B": bz2.BZ2File,
+}
 _REFUSED = {
     b"CRYPTED\x03\x07": ("is encrypted by Dovecot", USE_DOVECOT),
     b"PK\x03\x04": ("is a ZIP archive", "unpack it"),
@@ -23,7 +34,7 @@ _REFUSED = {
     codecs.BOM_UTF16_LE: ("is saved as UTF-16", "save the message again from the mail program, as .eml"),
     codecs.BOM_UTF16_BE: ("is saved as UTF-16", "save the message again from the mail program, as .eml"),
 }
-_MAGIC = (*_CODECS, *_REFUSED)
+_MAGIC = (*_COMPRESSED, *_REFUSED)
 # Each group is the opening of one format. `doveadm fetch` prints the fields that it was asked for, in lower case.
 _FETCHED = rb"(?:[a-z][a-z.-]{0,30}:(?: [^\n]{0,500})?\n){0,20}?(?:text(?:\.utf8)?|hdr):\n(?=[!-9;-~]+:|From )"
 _WRAPPER = re.compile(
@@ -59,16 +70,20 @@ def _from_lz4(data: bytes, room: mmap.mmap) -> int:
     return room.tell()
 
 
-def _decompressed(name: str, data: bytes, codec: str) -> bytes:
+def _decompressed(name: str, data: bytes) -> bytes:
     import cramjam
 
-    decompress_into = _from_lz4 if codec == "lz4" else getattr(cramjam, codec).decompress_into
     try:
-        with mmap.mmap(-1, MAX_UNPACKED_BYTES) as room:  # Only the pages that are written take memory.
-            return room[: decompress_into(data, room)]
-    except (ValueError, struct.error, cramjam.DecompressionError):
-        cause = f"{name} is compressed, and is damaged or holds more than 128 MiB"
-        raise MilterdError(cause, "unpack it first") from None
+        if data.startswith((ZSTD_MAGIC, _LZ4_MAGIC)):
+            with mmap.mmap(-1, MAX_UNPACKED_BYTES) as room:  # Only the pages that are written take memory.
+                is_zstd = data.startswith(ZSTD_MAGIC)
+                return room[: cramjam.zstd.decompress_into(data, room) if is_zstd else _from_lz4(data, room)]
+        with _OPENERS[data[:1]](io.BytesIO(data)) as file:
+            if len(unpacked := file.read(MAX_UNPACKED_BYTES + 1)) <= MAX_UNPACKED_BYTES:
+                return unpacked
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, struct.error, cramjam.DecompressionError):
+        pass
+    raise MilterdError(f"{name} is compressed, and is damaged or holds more than 128 MiB", "unpack it first")
 
 
 def _without_wrapper(name: str, data: bytes) -> bytes:
@@ -93,8 +108,8 @@ def unwrapped(name: str, data: bytes) -> bytes:
     data = data if refusal(name, data) else _without_wrapper(name, data)
     if reason := refusal(name, data):
         raise MilterdError(f"{name} {reason[0]}", reason[1])
-    if codec := next((codec for magic, codec in _CODECS.items() if data.startswith(magic)), None):
-        data = _decompressed(name, data, codec)
+    if data.startswith(_COMPRESSED):
+        data = _decompressed(name, data)
         is_mbox = data.startswith(b"From ") and b"\n\nFrom " in data.replace(b"\r", b"")
         if is_mbox or b"\0" in data[:512]:
             raise MilterdError(f"{name} is a compressed mbox or archive", "unpack it first")

@@ -85,6 +85,11 @@ def test_a_compressed_message_is_read_and_a_damaged_one_is_refused(tmp_path, pac
         only_message(tmp_path, pack(HAM)[:-20])
 
 
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+def test_padding_after_a_compressed_message_is_passed_over(tmp_path, pack):
+    assert only_message(tmp_path, pack(HAM[:100]) + pack(HAM[100:]) + bytes(512)) == read_message(HAM)
+
+
 @pytest.mark.parametrize("pack", PACKERS)
 def test_unpacking_is_bounded(tmp_path, monkeypatch, pack):
     monkeypatch.setattr("milterd.mailboxes.formats.MAX_UNPACKED_BYTES", 1 << 20)
