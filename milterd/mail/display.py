@@ -28,7 +28,7 @@ _BRACKETS = {")": "(", "]": "[", "}": "{"}
 _CELL, _BREAK, _PARAGRAPH, _HALF_LINE = "\x1c", "\x1d", "\x1e", "\x1f"
 _EDGES = {"td": _CELL, "th": _CELL, "br": _HALF_LINE}
 _EDGES |= dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6", "p", "pre", "blockquote"), _PARAGRAPH)
-_PREFORMATTED = "pre, textarea, xmp, listing, plaintext, [style*=pre-wrap i], [style*=pre-line i]"
+_PREFORMATTED = "pre, textarea, xmp, listing, plaintext, [style*='space:pre' i], [style*='space: pre' i]"
 _GAP = re.compile("[ \t\n\f\r\xa0\x1c-\x1f]+")
 _BLANK_LINES = re.compile(r"\n{3,}")
 
@@ -77,7 +77,8 @@ def _links_of_page(page: Page) -> Iterator[Link]:
             with suppress(ValueError):
                 target = urljoin(cleaned(page.base[:MAX_TARGET_CHARACTERS]), target)
         if target and not target.startswith("#"):
-            text = "" if element.attr("action") else text_in(element).replace(DOUBT, "")
+            is_form = not (element.attr("href") or element.attr("xlink:href"))  # Its tag may have been changed.
+            text = "" if is_form else text_in(element).replace(DOUBT, "")
             yield _link(target, text[: 50 * MAX_LINK_TEXT_CHARACTERS])
 
 

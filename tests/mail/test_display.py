@@ -47,6 +47,21 @@ def test_a_base_address_completes_a_link():
     assert shown('<base href="http://a.example/x/"><a href="y">go</a>').links[0].target == "http://a.example/x/y"
 
 
+def test_a_base_without_an_address_does_not_hide_the_next():
+    found = shown('<base target=_blank><base href="http://a.example/"><a href="b">c</a>')
+    assert found.links == [Link("http://a.example/b", "c", False)]
+
+
+def test_only_a_form_is_listed_without_its_text():
+    found = shown('<a href="http://a.example/" action="x">Bank</a><form action="http://b.example/">Name</form>')
+    assert [link.text for link in found.links] == ["Bank", ""]
+
+
+@pytest.mark.parametrize("style", ["white-space:pre", "WHITE-SPACE: pre-wrap", "white-space:pre-line"])
+def test_a_style_keeps_the_lines(style):
+    assert shown(f'<div style="{style}">a\nb</div>c\nd').text == "a\nb\nc d"
+
+
 def test_no_link_is_invented():
     page = '<!DOCTYPE html SYSTEM "http://a.example/x.dtd"><html xmlns="http://b.example/"><!-- http://c.example/ -->'
     assert shown(page + '<img src="http://d.example/"><a href="#top">up</a>').links == []

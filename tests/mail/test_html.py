@@ -187,6 +187,24 @@ def test_an_unclosed_element_in_which_tags_mean_nothing_keeps_all_its_text():
     assert shown("<xmp></p> seen") == "</p> seen"
 
 
+def test_a_table_may_start_again_from_a_colour_that_the_body_has_inherited():
+    assert read('<html style="color:white"><div style="color:black"><table><td>word') == ("", "word")
+    assert read('<html style="color:white;background:black"><table><td>word') == ("word", "")
+
+
+@pytest.mark.parametrize("tag", ["datalist", "rp", "title"])
+def test_an_element_that_a_rule_reveals_only_on_phones_is_doubtful(tag):
+    assert read(f"<style>@media (max-width:600px){{{tag}{{display:block}}}}</style>a <{tag}>b</{tag}>") == ("a", "b")
+
+
+@pytest.mark.parametrize("tag", ["<v:roundrect href=x>", '<div style="display:block">'])
+def test_a_long_text_is_paid_for_by_each_element_that_copies_it(tag):
+    text = "word " * 100_000
+    assert Page(3 * tag + text, Budget()).is_complete
+    page = Page(300 * tag + text, Budget())
+    assert (page.is_complete, page.links, page.text()) == (False, [], ("", text.strip()))
+
+
 def test_letters_in_the_backgrounds_colour_part_words():
     assert shown("buy<font color=white>x</font>now") == "buy now"
 

@@ -17,6 +17,8 @@ from milterd.mail.html.syntax import masked, price
 from milterd.mail.html.values import HIDDEN
 
 MAX_DEPTH = 400
+CHARACTERS_PER_STEP = 200
+"""Text is paid for each time that it is copied, since hundreds of nested elements may all hold the same."""
 
 _STEPS_PER_STYLE, _MAX_CACHED = 20, 30
 _SAFE_CHARACTERS = 20_000_000
@@ -78,9 +80,10 @@ def _misplaced(document: Document) -> set[Node | None]:
     return deep | {table.parent for table in document.select("td select ~ table")}
 
 
-def _may_have_text(element: Element) -> bool:
-    strings = list(islice(element.strings, _FEW_STRINGS))
-    return len(strings) == _FEW_STRINGS or bool("".join(strings).strip())
+def _may_have_text(element: Element, budget: Budget) -> bool:
+    text = "".join(strings := list(islice(element.strings, _FEW_STRINGS)))
+    budget.spend(len(text) // CHARACTERS_PER_STEP)
+    return len(strings) == _FEW_STRINGS or bool(text.strip())
 
 
 class Looks:
@@ -114,9 +117,9 @@ class Looks:
 
     def style_of_suspect(self, element: Element) -> Style:
         """Its parent is plain. That one's colours and size matter only to text, and only then are they worked out."""
-        if element.tag in UNDISPLAYED and element not in self._declaring:
+        if element.tag in UNDISPLAYED and element not in self._declaring and element not in self.sheet.matched:
             return _NOT_DISPLAYED
-        return self.style(element, self._style_around(element) if _may_have_text(element) else self._top)
+        return self.style(element, self._style_around(element) if _may_have_text(element, self._budget) else self._top)
 
     def _style_around(self, element: Element) -> Style:
         unknown, ancestor = [], cast(Element, element.parent)

@@ -13,7 +13,7 @@ from turbohtml import Comment, Element, Text
 
 from milterd.mail.budget import Budget, TooComplexError
 from milterd.mail.html.elements import BLOCKS
-from milterd.mail.html.looks import Looks
+from milterd.mail.html.looks import CHARACTERS_PER_STEP, Looks
 from milterd.mail.html.style import Style
 from milterd.mail.html.syntax import lower
 from milterd.mail.html.values import DOUBTFUL, SHOWN
@@ -72,7 +72,7 @@ class Page:
         budget.left -= _STEPS_PER_PAGE + _STEPS_PER_TAG * min(tags, room)
         self.document = document = _parse(html := html[: len(html) - len(rest)])
         self.for_outlook = _for_outlook(document) if "<!--[" in html else ""
-        self.base = next((element.attr("href") or "" for element in document.iter_elements("base")), "")
+        self.base = next((href for element in document.iter_elements("base") if (href := element.attr("href"))), "")
         self.is_complete = not rest
         self.apart = [_without_tags(rest)] if rest else []
         """Doubtful text that has no place in the tree."""
@@ -86,20 +86,20 @@ class Page:
         try:
             if rest and _RESTYLES.search(rest):
                 raise TooComplexError
-            self._read(Looks(document, len(html), not _MODERN_DOCTYPE.match(html, 0, 300), budget))
+            self._read(Looks(document, len(html), not _MODERN_DOCTYPE.match(html, 0, 300), budget), budget)
         except TooComplexError:
             unmarked = _parse(html) if self._styles else document
             self.apart.insert(0, " ".join(unmarked.remove("style,script").strings))
-            self.is_complete, self.document = False, _parse("")
+            self.is_complete, self.document, self.links, self.pictures = False, _parse(""), [], {}
 
-    def _read(self, looks: Looks) -> None:
+    def _read(self, looks: Looks, budget: Budget) -> None:
         self.apart += filter(_WORD.search, looks.sheet.generated)
         for element in list(self.document.iter_elements("noscript")):  # It is parsed as text, as some programs do.
             self.apart.append(_without_tags(element.extract().text))
         for element in list(filter(looks.suspects.__contains__, self.document.iter_elements())):
             if element not in self._styles:
                 self._examine(element, looks.style_of_suspect(element), looks)
-        self._find_links()
+        self._find_links(budget)
         for element, tag in self._renamed.items():
             element.tag = tag
 
@@ -124,7 +124,7 @@ class Page:
             return " " if style.leaves_gap else ""
         return text if text.isspace() else DOUBT + text + DOUBT
 
-    def _find_links(self) -> None:
+    def _find_links(self, budget: Budget) -> None:
         styles = self._styles
         for element in self.document.iter_elements(_PICTURES):
             sight, value, tag = styles[element].picture_sight if element in styles else SHOWN, element.attr, element.tag
@@ -132,17 +132,17 @@ class Page:
                 self.pictures[element] = value("src") or "", value(_PICTURES[tag]) or "", sight
         for element in self.document.iter_elements(_LINKING):
             if target := element.attr(_LINKING[element.tag]) or element.attr("xlink:href"):
-                # A link is surely shown only if something in it is.
-                text = text_in(element)
-                is_filled = (
-                    text.strip() or element.tag == "area" or not self.pictures.keys().isdisjoint(element.descendants)
-                )
-                is_seen = (
-                    is_filled
-                    and DOUBT not in text
-                    and (element not in styles or styles[element].picture_sight == SHOWN)
-                )
-                self.links.append((element, target, SHOWN if is_seen else DOUBTFUL))
+                self.links.append((element, target, SHOWN if self._is_seen(element, budget) else DOUBTFUL))
+
+    def _is_seen(self, link: Element, budget: Budget) -> bool:
+        """A link is surely shown only if something in it is."""
+        text = text_in(link)
+        budget.spend(len(text) // CHARACTERS_PER_STEP)
+        if DOUBT in text or (link in self._styles and self._styles[link].picture_sight != SHOWN):
+            return False
+        if text.strip() or link.tag == "area":
+            return True
+        return not self.pictures.keys().isdisjoint(link.iter_elements(_PICTURES))
 
     def text(self) -> tuple[str, str]:
         """Return the text that is shown, and the words that are doubtful in whole or in part. It uses the tree up."""

@@ -101,7 +101,8 @@ def _paint(style: Style, parent: Style, tag: str, won: Won) -> None:
         style.root_size = style.size if tag == "html" else parent.root_size
     if own := won.get("color"):
         style.colours = colours_of(own, style.colours, style.colours)
-        style.table_colours = style.colours if tag == "body" and parent.table_colours else parent.table_colours
+        if tag in ("html", "body") and parent.table_colours:
+            style.table_colours = style.colours
     for name in ("background-color", "background-image"):
         if own := won.get(name):
             style.backgrounds = painted(own, style.backgrounds, style.colours)
