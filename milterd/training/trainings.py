@@ -17,7 +17,7 @@ from milterd.models.publishing import publish, switch_to
 from milterd.models.registry import Pin, follow_site, read_learning, update_learning
 from milterd.samples import samples
 from milterd.samples.reports import MAIL_SERVER, Report, Reporter
-from milterd.samples.tables import batches
+from milterd.storage.database import batches
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.storage.state import Value
