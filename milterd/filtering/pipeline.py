@@ -119,7 +119,7 @@ class Pipeline:
     def learn(self, message: Received, spam: bool | None, reporter: Reporter, way: Way = Way.LABEL) -> None:
         """Return once the correction is on the disk. Raises MilterdError or OSError if it is not."""
         limit, marks = message.time_limit, Marks()
-        sample = self.scanning.call(limit, lambda: Sample.of(message.outline(call)))
+        sample = self.disk.call(limit, lambda: Sample.of(message.outline(call)))  # Its PDFs must delay no scan.
         if way != Way.LABEL:
             marks = read_marks(self.config, message.headers, None if spam is None else message.body, limit)
         correction = Correction(sample=sample, spam=spam, reporter=reporter, way=way, marks=marks)

@@ -263,3 +263,7 @@ FRAGMENTS = [
 )
 def test_text_before_any_markup_is_kept(markup):
     assert shown("start " + markup).startswith("start")
+
+
+def test_only_the_deep_end_of_a_long_thread_is_doubtful():
+    assert read("<p>reply</p>" + "<blockquote>" * 450 + "quoted") == ("reply", "quoted")

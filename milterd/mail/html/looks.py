@@ -21,6 +21,7 @@ CHARACTERS_PER_STEP = 200
 """Text is paid for each time that it is copied, since hundreds of nested elements may all hold the same."""
 
 _STEPS_PER_STYLE, _MAX_CACHED = 20, 30
+_STEPS_PER_DEEP_ELEMENT = 8  # The parser searches all the open elements for each new one.
 _SAFE_CHARACTERS = 20_000_000
 _FEW_STRINGS = 8
 _FORMATTING = ("a", "b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
@@ -59,8 +60,6 @@ def _size(document: Document, length: int, budget: Budget) -> int:
     """Pay for a page's elements and for the length of their attributes, and return the price."""
     before = budget.left
     budget.spend((elements := int(cast(float, _COUNT(document)))) + length // 200)
-    if elements >= MAX_DEPTH and _TOO_DEEP(document):
-        budget.spend(budget.left + 1)  # So deep a page is also slow to parse.
     if elements * length > _SAFE_CHARACTERS:  # Each time that an element is reopened, its attributes come again.
         for element in document.iter_elements(_FORMATTING):
             budget.spend(sum([20 + len(element.attr(name) or "") for name in element.attrs]) // 100)
@@ -89,7 +88,10 @@ def _may_have_text(element: Element, budget: Budget) -> bool:
 class Looks:
     def __init__(self, document: Document, length: int, is_quirky: bool, budget: Budget) -> None:
         """Raises TooComplexError if the page's styles do not fit the budget."""
-        self.sheet = sheet = Sheet(document, _size(document, length, budget), budget)
+        size = _size(document, length, budget)
+        self.too_deep = cast(list[Element], _TOO_DEEP(document)) if size >= MAX_DEPTH else []
+        budget.spend(_STEPS_PER_DEEP_ELEMENT * size if self.too_deep else 0)
+        self.sheet = sheet = Sheet(document, size, budget)
         self._budget = budget
         self._top = _QUIRKY if is_quirky else _MODERN
         self._around: dict[object, Style] = {document: self._top}

@@ -74,7 +74,7 @@ class Page:
         self.for_outlook = _for_outlook(document) if "<!--[" in html else ""
         self.base = next((href for element in document.iter_elements("base") if (href := element.attr("href"))), "")
         self.is_complete = not rest
-        self.apart = [_without_tags(rest)] if rest else []
+        self.apart: list[str] = []
         """Doubtful text that has no place in the tree."""
         self.links: list[tuple[Element, str, int]] = []
         """Each has its target and its sight."""
@@ -88,12 +88,19 @@ class Page:
                 raise TooComplexError
             self._read(Looks(document, len(html), not _MODERN_DOCTYPE.match(html, 0, 300), budget), budget)
         except TooComplexError:
-            unmarked = _parse(html) if self._styles else document
-            self.apart.insert(0, " ".join(unmarked.remove("style,script").strings))
-            self.is_complete, self.document, self.links, self.pictures = False, _parse(""), [], {}
+            self._leave_unread(_parse(html) if self._styles else document)
+            self.document, self.links, self.pictures = _parse(""), [], {}
+        if rest:
+            self.apart.append(_without_tags(rest))
+
+    def _leave_unread(self, node: turbohtml.Node) -> None:
+        self.is_complete = False
+        self.apart.append(" ".join(node.remove("style,script").strings))
 
     def _read(self, looks: Looks, budget: Budget) -> None:
         self.apart += filter(_WORD.search, looks.sheet.generated)
+        for element in looks.too_deep:
+            self._leave_unread(element.extract())
         for element in list(self.document.iter_elements("noscript")):  # It is parsed as text, as some programs do.
             self.apart.append(_without_tags(element.extract().text))
         for element in list(filter(looks.suspects.__contains__, self.document.iter_elements())):
