@@ -6,7 +6,6 @@ import sqlalchemy as sa
 
 from milterd.samples.labels import Label, user_behind
 from milterd.samples.reports import Rank, Sample
-from milterd.storage.database import batches as batches
 from milterd.storage.database import metadata, storable
 from milterd.storage.state import Value
 
