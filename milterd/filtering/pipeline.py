@@ -299,6 +299,7 @@ class _Passage:
             queue_id=envelope.queue_id,
             client_address=envelope.client_address,
             client_name=envelope.client_name,
+            helo=envelope.helo,
             sender=envelope.sender,
             sender_options=envelope.sender_options,
             recipients={to: envelope.recipients[to] for to in held_for},

@@ -109,7 +109,7 @@ def admins_digest(
     paragraphs = [
         f"{counted(len(entries), 'message')} newly held as spam, the least certain first.\n"
         f"In all, {total:,} await review. {expiry}\n",
-        "Use the review page, or:\n"
+        "Use the review page if you run it, or these commands:\n"
         "  milterd quarantine show ID\n"
         "  milterd quarantine release ID    delivers it, and learns it as good mail\n"
         "  milterd quarantine confirm ID    removes it, and learns it as spam\n",

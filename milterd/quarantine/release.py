@@ -34,7 +34,7 @@ def as_released(envelope: HeldEnvelope, message: bytes) -> bytes:
 
 def deliver(smtp: SmtpClient, claim: ReleaseClaim, envelope: HeldEnvelope, message: bytes, places: set[int]) -> Receipt:
     """Send to the recipients at these places, and note in the claim who has it. Returns the last receipt."""
-    released, client = as_released(envelope, message), (envelope.client_address, envelope.client_name)
+    released, client = as_released(envelope, message), (envelope.client_address, envelope.client_name, envelope.helo)
     waiting = {recipient: place for place, recipient in enumerate(envelope.recipients) if place in places}
     while True:  # A server may take only so many recipients at a time.
         recipients = {recipient: envelope.recipients[recipient] for recipient in waiting}

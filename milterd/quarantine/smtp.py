@@ -39,8 +39,8 @@ class Mail(NamedTuple):
     options: Sequence[str]
     recipients: Mapping[str, Sequence[str]]
     data: bytes
-    client: tuple[str, str] | None = None
-    """The address and the name of the machine that a held message came from."""
+    client: tuple[str, str, str] | None = None
+    """The address, the name and the HELO name of the machine that a held message came from."""
 
 
 class Receipt(NamedTuple):
@@ -58,7 +58,7 @@ def _answer(code: int, text: bytes | str) -> str:
     return f"{code} {' '.join((text if isinstance(text, str) else text.decode(errors='replace')).split())[:300]}"
 
 
-def _name_client(session: smtplib.SMTP, client_address: str, client_name: str) -> None:
+def _name_client(session: smtplib.SMTP, client_address: str, client_name: str, helo: str) -> None:
     """Have Postfix treat the session as the original client's, so that a DKIM signer does not take it for local."""
     address = name = "[UNAVAILABLE]"
     greeting = _GREETING
@@ -68,6 +68,8 @@ def _name_client(session: smtplib.SMTP, client_address: str, client_name: str) -
         greeting = f"[{address}]"
     if _HOST_NAME.fullmatch(client_name) and len(client_name) < 256:
         name = greeting = client_name
+    if _HOST_NAME.fullmatch(helo) and "." in helo:
+        greeting = helo
     # The reverse name was not kept. Without one, reject_unknown_reverse_client_hostname would now refuse it.
     reverse_name = "unknown.invalid" if name == "[UNAVAILABLE]" else name
     code, text = session.docmd(f"XCLIENT ADDR={address} NAME={name} REVERSE_NAME={reverse_name}")
@@ -104,7 +106,7 @@ class SmtpClient:
                 session.putcmd("QUIT")
             session.close()
 
-    def _connect(self, client: tuple[str, str] | None = None) -> smtplib.SMTP:
+    def _connect(self, client: tuple[str, str, str] | None = None) -> smtplib.SMTP:
         if self._session is None:
             self._session = session = smtplib.SMTP(local_hostname=_GREETING, timeout=TIMEOUT_SECONDS)
             code, banner = session.connect(*self.address)

@@ -57,6 +57,7 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
     """The MAX_EVIDENCE strongest items of the model's explanation. The model itself may be gone when a person asks."""
     notes: list[str] = []
     """The notes of that explanation."""
+    helo: str = ""
 
     @property
     def everyone(self) -> list[str]:

@@ -185,3 +185,16 @@ def test_digests_reach_the_sites_own_domains_and_no_other(servers, hold):
         assert b"Auto-Submitted: auto-generated" in digest
     postfix.wait_until(lambda: not postfix.queued(), "the queue to empty")
     assert " to=<stranger@elsewhere.test>, relay" not in postfix.log
+
+
+def test_released_mail_comes_with_the_helo_name_that_its_client_gave(servers, site):
+    _, postfix = servers
+    before = set(listed(site))
+    with closing(postfix.connect(client="192.0.2.25")) as session:
+        session.ehlo("greeting.example.net")
+        session.sendmail("sender@example.net", [f"hel@{DOMAIN}"], wire_form(SPAM))
+
+    decide(site, "release", *set(listed(site)) - before)
+
+    (released,) = postfix.wait_for_mail(f"hel@{DOMAIN}")
+    assert b"Received: from greeting.example.net " in released
