@@ -9,7 +9,7 @@ from milterd.doctor.mail_server import Listener, Milter
 
 _CHECK = "previous filter"
 # A milter is known by a word in its socket's path or its name, or by its customary port.
-_SPAM_FILTER = re.compile(r"spam|bogo|crm114|amavis|mimedefang|\b11332\b", re.IGNORECASE)
+SPAM_FILTER = re.compile(r"spam|bogo|crm114|amavis|mimedefang|\b11332\b", re.IGNORECASE)
 _OTHER_TOOL = re.compile(r"dkim|dmarc|openarc|spf|srs|clam|grey|\b(889[1-4]|12301|54321|7357)\b", re.IGNORECASE)
 
 
@@ -20,7 +20,7 @@ def _described(milter: Milter) -> str:
 def check_previous_filter(policy: PolicyConfig, listeners: Sequence[Listener]) -> Iterator[Finding]:
     earlier = [_described(milter) for listener in listeners for milter in listener.before_ours]
     later = [_described(milter) for listener in listeners for milter in listener.after_ours]
-    known, known_later = list(filter(_SPAM_FILTER.search, earlier)), list(filter(_SPAM_FILTER.search, later))
+    known, known_later = list(filter(SPAM_FILTER.search, earlier)), list(filter(SPAM_FILTER.search, later))
     unknown = [milter for milter in earlier if not _OTHER_TOOL.search(milter)]
     if policy.previous_filter and known_later and not unknown:
         message = f"{known_later[0]} runs after milterd, which so never sees its verdict"

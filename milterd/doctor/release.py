@@ -11,6 +11,7 @@ from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
 from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, Postfix, Sendmail
 from milterd.doctor.postconf import words
+from milterd.doctor.previous_filter import SPAM_FILTER
 from milterd.quarantine.expiry import readers
 from milterd.quarantine.smtp import BANNER_WORD
 from milterd.system.sockets import parse_host_port
@@ -50,8 +51,14 @@ class _PostfixRelease:
 
     def milter_problems(self, source: Listener) -> Iterator[Finding]:
         kept = {milter.socket for milter in self._release.milters}
-        others = [milter for milter in source.milters if not milter.is_ours]
+        # A spam filter before milterd has had its say, and the person who releases a message overrules it.
+        heard = [milter for milter in source.before_ours if SPAM_FILTER.search(milter.socket)]
+        others = [milter for milter in source.milters if not (milter.is_ours or milter in heard)]
         fix = f"{_AS_DOCUMENTED}, with -o smtpd_milters={','.join(milter.socket for milter in others)}"
+        for milter in (milter for milter in heard if milter.socket in kept):
+            yield warning(
+                _CHECK, f"{milter.socket} may take released mail for spam again, and so keep it from the inbox", fix
+            )
         for milter in (milter for milter in others if milter.socket not in kept):
             if milter in source.after_ours:
                 yield failure(_CHECK, f"held mail never passes the milter {milter.socket}, which follows milterd", fix)
@@ -82,7 +89,7 @@ class _PostfixRelease:
             found = _DIVERSION.search(text) if text else None
             fix = f"{_AS_DOCUMENTED}, and keep {check} {table} in its restrictions"
             if found and "_helo_" in check:
-                message = f"{table} can {found[1]} mail by its HELO name, which held mail does not keep"
+                message = f"{table} can {found[1]} mail by its HELO name, which is not checked at a release"
                 yield failure(_CHECK, message, "make that rule go by the client or the sender")
             elif found and lookup not in kept:
                 yield failure(_CHECK, f"released mail skips {table}, which can {found[1]} mail", fix)

@@ -62,6 +62,11 @@ def postfix(tmp_path):
         ("", "-o content_filter=scan:x", f"{DOCUMENTED} -o content_filter=scan:x", "ok", "meets"),
         (f"smtpd_milters = {OURS} {VIRUS}", "", DOCUMENTED, "failure", f"never passes the milter {VIRUS}"),
         (f"smtpd_milters = {VIRUS} {OURS}", "", PLAIN, "warning", "releasing forgets"),
+        (f"smtpd_milters = inet:localhost:11332 {OURS}", "", DOCUMENTED, "ok", "meets"),
+        (
+            f"smtpd_milters = inet:localhost:11332 {OURS}",
+            *("", documented_listener(ADDRESS, "inet:localhost:11332"), "warning", "for spam again"),
+        ),
         (f"smtpd_milters = {OURS} {VIRUS}", "", PLAIN + VIRUS, "failure", "would sign forgeries"),
         ("milter_macro_daemon_name = ORIGINATING", "", documented_listener(ADDRESS, VIRUS), "failure", "ORIGINATING"),
         ("", "", documented_listener(ADDRESS, OURS), "failure", "hold released mail again"),
