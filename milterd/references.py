@@ -21,7 +21,7 @@ _SAVE_IT = "save the message from the mail program, and give that file"
 def _search(account: Account, record: Record) -> bytes | None:
     """Match our own header, which the milter renews in all incoming mail. Any sender can copy a Message-ID."""
     marks = ["HEADER", "X-Milterd", f"ref={record.reference}"]
-    if record.action == "skip" and record.message_id:  # The site's own mail is left unmarked.
+    if record.action in ("skip", "hold") and record.message_id:  # The site's own mail, and released mail, is unmarked.
         marks = ["HEADER", "Message-ID", f"<{record.message_id}>", "FROM", record.author]
     criteria: Criteria = ["SINCE", date.fromtimestamp(record.time) - timedelta(1), *marks]
     for folder in sorted(account.folders(), key=lambda folder: folder.role not in ("inbox", "junk")):

@@ -7,11 +7,15 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from milterd.config import SpamdConfig
+from milterd.config import Config, SpamdConfig
 from milterd.config_file import read_config
+from milterd.decisions import history
+from milterd.decisions.records import Record, new_reference
 from milterd.dovecot.install import install
 from milterd.errors import MilterdError
+from milterd.references import message_of
 from milterd.samples.reports import Rank
+from milterd.storage.site import Site
 from scripts.write_report_sieve import report_script
 from tests.made_up import case, compose
 from tests.rigs.dovecot import Dovecot, ReportingDovecot
@@ -204,3 +208,13 @@ def test_a_report_that_cannot_connect_or_is_refused_is_logged_and_the_move_succe
     assert len(dovecot.messages(user, destination)) == 1
     dovecot.wait_for_log(f"milterd-report: not learned as {label} for {user}")
     assert f"lost on {user}" not in site.labels()
+
+
+def test_released_mail_is_found_by_its_reference_although_it_has_no_header_of_ours(dovecot, tmp_path):
+    raw = b"From: kim@partner.example\nMessage-ID: <released@partner.example>\nSubject: released\n\ntext\n"
+    dovecot.put("lena", "INBOX", raw)
+    names = ("mx", "Q1", "192.0.2.1", "", ["lena@example.test"], "kim@partner.example", "released@partner.example")
+    record, store = Record(new_reference(), *names, "hold", "", 9.0, "model", 0.0), Site(Config(store=str(tmp_path)))
+    history.add_records(store, [record])
+
+    assert b"Subject: released" in message_of(store, record.reference, dovecot.config)
