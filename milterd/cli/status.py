@@ -41,6 +41,10 @@ def status(config: Config, as_json: bool) -> None:
         "Pending labels": f"{site.pending_labels:,}",
         "Last build": local_time(site.last_build) if site.last_build else "never",
     }
+    if site.waiting_labels:
+        lines["Waiting labels"] = (
+            f"{site.waiting_labels:,}, until a second user or the admin agrees; the log names each"
+        )
     if site.estimate:
         lines["Estimate"] = f"{describe_estimate(site.estimate)}, of mail like the samples"
     if site.kind == "weighted":

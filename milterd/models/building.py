@@ -47,7 +47,9 @@ class BuildInput:
                 self.training = TrainingSet(self.examples, samples.messages(connection, self.entries), kind, prior)
         self.kind = kind
         self._settings = (kind, prior, TOKENIZER_VERSION)
-        self._progress = {"built_revision": revision, "unused_labels": len(over_bounds(stored)), "kind": kind}
+        unused = len(over_bounds(stored))
+        waiting = len(stored) - len(self.entries) - unused
+        self._progress = {"built_revision": revision, "unused_labels": unused, "waiting_labels": waiting, "kind": kind}
 
     def progress(self) -> dict[str, Any]:
         """Return the fields of `Learning` that record a build from these samples."""

@@ -80,6 +80,7 @@ class Learning(msgspec.Struct):
     benchmark: Estimate | None = None
     """Of the admin's samples alone, or of the last model that the admin accepted. Users' labels are judged by it."""
     unused_labels: int = 0
+    waiting_labels: int = 0
     """Users' labels beyond their bounds."""
 
     def needs_build(self, revision: int) -> bool:

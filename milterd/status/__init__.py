@@ -57,6 +57,7 @@ class Status(msgspec.Struct, kw_only=True):
     """Samples that a user and the admin label differently."""
     pending_labels: int = 0
     unused_labels: int = 0
+    waiting_labels: int = 0
     last_build: float | None = None
     pinned: str | None = None
     held_back: str | None = None
@@ -108,7 +109,8 @@ def _read_database(site: Site, status: Status, verify: bool) -> list[Note]:
         status.overruled = samples.overruled(connection, _MAX_OVERRULED)
         learning, unsent = LEARNING.get(connection), digest_problem(connection)
         status.pending_labels += max(samples.REVISION.get(connection) - learning.built_revision, 0)
-    status.unused_labels, status.last_build = learning.unused_labels, learning.last_build
+    status.unused_labels, status.waiting_labels = learning.unused_labels, learning.waiting_labels
+    status.last_build = learning.last_build
     status.pinned, status.held_back = learning.pinned or None, learning.held_back or None
     lost, deferred = unknown_model_error(site.config, learning), held_up(site)
     status.deferred_logins = [tally.login for tally in deferred]

@@ -80,3 +80,9 @@ def test_held_mail_is_learned_and_explained_by_its_reference(trained_store):
         (held,) = json_lines(daemon.run("quarantine", "list", "--json").stdout)
         assert daemon.run("explain", held["id"]).stdout.startswith(f"{held['id']}: spam")
         assert daemon.run("learn", "--ham", held["id"]).stdout == f"{held['id']}: learned as ham\n"
+
+
+def test_status_counts_the_labels_that_wait_for_agreement(milterd):
+    milterd("learn", "--ham", "--wait", "--reporter", "bob@example.test", case("04"))
+    assert status(milterd)["waiting_labels"] == 1
+    assert "Waiting labels: 1, until" in milterd("status").stdout
