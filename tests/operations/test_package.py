@@ -100,8 +100,8 @@ def test_the_package_works_without_postfix_and_carries_its_demo_and_extras(machi
     assert machine.run("stat -c %U:%G /var/lib/milterd/locks /var/spool/postfix/milterd") == "milterd:milterd\n" * 2
     serve(machine)
 
+    assert "SPAM: spam.eml" in machine.run(f"/usr/lib/milterd/bin/python {CHECKOUT}/scripts/demo.py")
     python = "/usr/lib/milterd/bin/python -I"
-    assert "SPAM: spam.eml" in machine.run(f"{python} {CHECKOUT}/scripts/demo.py")
     imports = machine.run(f"{python} -v -c 'import psycopg, milterd.evaluation.report, milterd.cli.web' 2>&1")
     assert "# code object from '/usr/lib/milterd" in imports
     assert "# code object from /usr/lib/milterd" not in imports, "compiled from source, not read from bytecode"
