@@ -6,7 +6,7 @@ from typing import AnyStr, Generic, TypeVar
 T = TypeVar("T")
 
 _MAX_LENGTH = 1000
-_SMALL_ROOM, _LARGE_ROOM = 50_000, 500_000  # For the length of all the texts in one cache.
+_SMALL_ROOM, _LARGE_ROOM = 50_000, 350_000  # For the length of all the texts in one cache.
 _OVERHEAD = 50  # What an entry counts for besides its length.
 
 
