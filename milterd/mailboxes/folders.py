@@ -103,7 +103,7 @@ def _is_mail(opening: bytes) -> bool:
     return _HEADERS_OF_MAIL.match(lines, 0, _HEAD_BYTES) is not None or is_wrapped(opening)
 
 
-def _in_open_file(path: str, file: int, in_folder: bool, keep: bool) -> list[Source]:
+def _in_open_file(path: str, file: int, in_folder: bool) -> list[Source]:
     details = os.fstat(file)
     if stat.S_ISDIR(details.st_mode):
         return _in_folder(path)
@@ -113,9 +113,8 @@ def _in_open_file(path: str, file: int, in_folder: bool, keep: bool) -> list[Sou
     if b"\n" not in opening and not is_wrapped(opening):  # It is a pipe, or its lines end in CR, as on old Macs.
         found = _in_stream(path, os.fdopen(file, "rb", closefd=False).read)
     else:
-        is_whole = len(opening) >= details.st_size
-        found = _split(path, opening, keep and is_whole)
-        if found[0].span and not is_whole:
+        found = _split(path, opening)
+        if found[0].span and len(opening) < details.st_size:
             with mmap.mmap(file, 0, access=mmap.ACCESS_READ) as data:
                 found = _split(path, data)
     for source in found:
@@ -126,11 +125,11 @@ def _in_open_file(path: str, file: int, in_folder: bool, keep: bool) -> list[Sou
     return found
 
 
-def _in_file(path: str, in_folder: bool = False, keep: bool = False) -> list[Source]:
+def _in_file(path: str, in_folder: bool = False) -> list[Source]:
     try:
         file = os.open(path, os.O_RDONLY)
         try:
-            return _in_open_file(path, file, in_folder, keep)
+            return _in_open_file(path, file, in_folder)
         finally:
             os.close(file)
     except OSError as error:
@@ -239,12 +238,9 @@ def _by_name(mbox: str) -> dict[str, Source]:
     return {source.name: source for source in _in_file(mbox)}
 
 
-def find_messages(path: str, keep: bool = False) -> list[Source]:
-    """List the messages at `path`, or "-" for standard input. One that cannot be read raises when it is read.
-
-    With `keep`, a small file stays in memory, so that it need not be opened again.
-    """
-    found = _in_stream("-", sys.stdin.buffer.read) if path == "-" else _in_file(path, keep=keep)
+def find_messages(path: str) -> list[Source]:
+    """List the messages at `path`, or "-" for standard input. One that cannot be read raises when it is read."""
+    found = _in_stream("-", sys.stdin.buffer.read) if path == "-" else _in_file(path)
     if len(found) == 1 and found[0].problem and (numbered := _NUMBERED.fullmatch(path)):
         found = [_by_name(numbered[1]).get(path, found[0])]
     if len(found) == 1 and found[0].name == path:

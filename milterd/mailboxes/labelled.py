@@ -17,7 +17,6 @@ from milterd.system.owner import as_caller
 LeftOut = Counter[tuple[str, str]]
 """The number of messages that were left out, by folder and reason."""
 _NOT_GMAILS_SPAM = "Gmail did not label them Spam"
-_KEPT_BYTES = 64 << 20  # Opening each file again would cost `score` 4 µs a message. Training needs the memory more.
 
 
 def _place(source: Source) -> tuple[str, object]:
@@ -40,11 +39,10 @@ def _objection(source: Source, spam: bool | None) -> str:
 def find_at(paths: Sequence[str], spam: bool | None, left_out: LeftOut, but: Set[object] = frozenset()) -> list[Source]:
     """List the messages at `paths`, less those whose place is in `but`. `spam` is their label, if they have one."""
     sources: list[Source] = []
-    empty, room = [], _KEPT_BYTES if spam is None else 0
+    empty = []
     for path in paths:
         before = len(sources)
-        for source in find_messages(path, keep=room > 0):
-            room -= len(source.content or b"")
+        for source in find_messages(path):
             if but and _place(source) in but:
                 continue
             if objection := _objection(source, spam):

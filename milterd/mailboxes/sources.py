@@ -31,7 +31,7 @@ class Source(msgspec.Struct, gc=False):
     span: tuple[int, int] | None = None
     """Its start and end in an mbox."""
     content: bytes | None = None
-    """Its bytes, if they came through a pipe or were kept when it was listed."""
+    """Its bytes, if they came through a pipe."""
     problem: str = ""
     folder: str = ""
     """The mbox, Maildir or folder that holds it."""

@@ -8,7 +8,6 @@ from milterd.mail.message import read_outline
 from milterd.mail.outline import split_message
 from milterd.mailboxes.folders import find_messages
 from milterd.mailboxes.index import read_index
-from milterd.mailboxes.labelled import LeftOut, find_at
 from tests.made_up import CASES, case
 
 HAM = case("00-base-ham").read_bytes()
@@ -135,14 +134,3 @@ def test_a_folder_is_junk_if_any_link_to_it_says_so(tmp_path):
     for name, target in (("Alias", "../elsewhere"), ("Junk", "../elsewhere"), ("Spam", "Unerwünscht")):
         (tmp_path / "mail" / name).symlink_to(target)
     assert [source.role for source in find_messages(str(tmp_path / "mail"))] == ["doubtful", "junk", "other"]
-
-
-def test_files_are_kept_in_memory_only_within_the_bound_and_read_the_same(tmp_path, monkeypatch):
-    monkeypatch.setattr("milterd.mailboxes.labelled._KEPT_BYTES", 4 * len(HAM))
-    files = {"large": HAM + b"word\n" * 20_000, "box": (CASES / "14-from-line.mbox").read_bytes(), "one": HAM}
-    paths = [str(write(tmp_path / name, content)) for name, content in files.items()] * 10
-
-    found = find_at(paths, None, LeftOut())
-
-    assert [source.content is not None for source in found[:4] + found[-4:]] == [False] + [True] * 3 + [False] * 4
-    assert [source.read() for source in found[:4]] == [source.read() for source in found[-4:]]
