@@ -147,6 +147,7 @@ class Rspamd(Milter):
     def _post(self, path, raw, headers=None):
         with closing(http.client.HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(60)  # Now and then the controller never answers.
             connection.sock.connect(str(self.directory / "controller.sock"))
             connection.request("POST", path, raw, headers or {})
             return json.loads(connection.getresponse().read() or "{}")
