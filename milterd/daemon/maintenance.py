@@ -184,7 +184,7 @@ def _routines(site: Site) -> Iterator[Routine]:
     yield Routine(2 * sync_seconds, {"indexing held mail": index_spool}, partial(finished_files, store.held_new))
     yield Routine(5, {"importing": _take_incoming}, (store.incoming / READY).exists)
     yield Routine(1, {"recording decisions": history.hand_over_records})
-    yield Routine(1, {"training": Builds().keep_up})
+    yield Routine(0.5, {"training": Builds().keep_up})
     yield Routine(sync_seconds, {"publishing rules": publish_rules})
     yield Routine(5, {"finding regular senders": regulars.keep_up})
     tallies = sharing.Sharing(site)
