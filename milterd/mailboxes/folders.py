@@ -3,7 +3,6 @@
 Listing is apart from reading, so that callers can count the messages first and read them in other processes.
 """
 
-import calendar
 import mmap
 import os
 import re
@@ -12,6 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from itertools import islice, pairwise
 from pathlib import Path
@@ -21,42 +21,43 @@ from msgspec.structs import replace
 from milterd.mail.headers import first_values, header_text, split_headers
 from milterd.mailboxes.formats import is_wrapped, refusal
 from milterd.mailboxes.names import WHY_LEFT_OUT, Role, role_by_name, role_within
-from milterd.mailboxes.sources import CHUNK_BYTES, Source, from_lines, unquoted, unreadable
+from milterd.mailboxes.sources import CHUNK_BYTES, Source, from_lines, unreadable
 from milterd.text import counted
 
 MAX_STREAM_BYTES = 512 << 20
-_SMALL_BYTES = 1 << 16
 _HEAD_BYTES = 1 << 14
+_HEADER_LINE = re.compile(rb"[!-9;-~]+:.*\n")
 
+# These patterns are compiled at first use, since a command that is given single messages needs none of them.
 # An unquoted "From " in a body is no separator: a real one has a time of day or nothing, and a header follows it.
 # A patch from git has the same form, with a fixed date.
-_SEPARATOR = re.compile(
-    rb"From (?![0-9a-f]+ Mon Sep 17 00:00:00 2001)(?:[^\n]{0,300}\d:\d\d[^\n]{0,100}|-? ?\r?)\n(?=>?[!-9;-~]+:|>From )"
+_SEPARATOR = (
+    rb"\nFrom (?![0-9a-f]+ Mon Sep 17 00:00:00 2001)(?=(?:.{0,300}\d:\d\d.{0,100}|-? ?\r?)\n(?:>?[!-9;-~]+:|>From ))"
 )
-_MARKED_DELETED = re.compile(rb"\nX-(?:Mozilla-Status: [0-9a-f]{3}[89a-f]\b|Status: [A-Z]*D)")
-_TRASHED_NAME = re.compile(r"[:;!]2,[A-Z]*T[A-Za-z]*\Z")
-_DATE = re.compile(rb" ([A-Z][a-z]{2}) +(\d\d?) (\d\d):(\d\d).* (\d{4})\s")
-_MONTHS = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
-_MAILDIR_TIME = re.compile(r"\d{9,10}(?=\.)")
-_BOOKKEEPING = re.compile(
-    r"dovecot|smtp|(?:maildirfolder|maildirsize|subscriptions|msgFilterRules\.dat|popstate\.dat|table_of_contents)\Z"
+_MARKED_DELETED = rb"\nX-(?:Mozilla-Status: [0-9a-f]{3}[89a-f]\b|Status: [A-Z]*D)"
+_TRASHED_NAME = r"[:;!]2,[A-Z]*T[A-Za-z]*\Z"
+_DATE = rb" ([A-Z][a-z]{2}) +(\d\d?) (\d\d):(\d\d).* (\d{4})\s"
+_MAILDIR_TIME = r"\d{9,10}(?=\.)"
+_BOOKKEEPING = (
+    r"\.|dovecot|smtp|(?:maildirfolder|maildirsize|subscriptions|msgFilterRules\.dat|popstate\.dat|table_of_contents)\Z"
     r"|(?:filter|junk)log\.html\Z|.*\.(?:msf|sieve|svbin|plist|emlxpart|wdseml)\Z"
 )
-_HEADERS_OF_MAIL = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*)*?(?:from|subject|received|return-path|message-id|date):",
-    re.IGNORECASE,
+_HEADERS_OF_MAIL = (
+    rb"(?i)(?:\xef\xbb\xbf)?\s*(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*)*?(?:from|subject|received|return-path|message-id|date):"
 )
-_MAILBOX_SUFFIX = re.compile(r"\.(?:mbo?x|sbd|imapmbox)\Z", re.IGNORECASE)
-_NAME_OF_A_MESSAGE = re.compile(r"\d{4}|\A\d+\Z|\.(?:eml|txt)\Z")
+_MAILBOX_SUFFIX = r"(?i)\.(?:mbo?x|sbd|imapmbox)\Z"
+_NAME_OF_A_MESSAGE = r"\d{4}|\A\d+\Z|\.(?:eml|txt)\Z"
+
+_MONTHS = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 _PARTS_OF_A_FOLDER = ("cur", "new", "dbox-Mails")
-_NUMBERED = re.compile(r"(.+)#[1-9]\d*")
 
 
 def _mbox_time(line: bytes) -> int:
-    date = _DATE.search(line)
-    if not date or date[1] not in _MONTHS or int(date[5]) < 1970:
-        return 0
-    return calendar.timegm((int(date[5]), _MONTHS.index(date[1]) + 1, int(date[2]), int(date[3]), int(date[4]), 0))
+    with suppress(ValueError):
+        if date := re.search(_DATE, line):
+            month, (day, hour, minute, year) = _MONTHS.index(date[1]) + 1, map(int, date.groups()[1:])
+            return max(int(datetime(year, month, day, hour, minute, tzinfo=UTC).timestamp()), 0)
+    return 0
 
 
 def _gmail_role(head: bytes) -> Role:
@@ -68,22 +69,18 @@ def _gmail_role(head: bytes) -> Role:
     return next((role for role in WHY_LEFT_OUT if role in roles and role != "doubtful"), "other")
 
 
-def _split(name: str, data: bytes | mmap.mmap, keep: bool = False) -> list[Source]:
-    """Return the messages of an mbox, or else the one message. With `keep`, they hold their bytes."""
-    position, after = from_lines(data)
-    if position == after:
-        return [Source(name, name, content=data[:] if keep else None)]
-    starts = [position]
-    while position := data.find(b"\nFrom ", position) + 1:
-        if _SEPARATOR.match(data, position):
-            starts.append(position)
+def _split(name: str, data: bytes | mmap.mmap) -> list[Source]:
+    """Return the messages of an mbox, or else the one message."""
+    first, after = from_lines(data)
+    if first == after:
+        return [Source(name, name)]
+    starts = [first, *(separator.start() + 1 for separator in re.compile(_SEPARATOR).finditer(data, first))]
     found = []
     for number, (start, end) in enumerate(pairwise([*starts, len(data)]), 1):
-        head = data[start : min(end, start + _HEAD_BYTES)].partition(b"\n\n")[0]
+        head = data[start : min(end, start + _HEAD_BYTES)].partition(b"\n\n")[0].partition(b"\r\n\r\n")[0]
         headers = head.find(b"\n") + 1
-        source = Source(f"{name}#{number}" if starts[1:] else name, name, _mbox_time(head[:headers]), (start, end))
-        source.content = unquoted(data[start:end]) if keep else None
-        source.deleted = b"Status: " in head and _MARKED_DELETED.search(head.partition(b"\r\n\r\n")[0]) is not None
+        source = Source(f"{name}#{number}" if len(starts) > 1 else name, name, _mbox_time(head[:headers]), (start, end))
+        source.deleted = re.search(_MARKED_DELETED, head) is not None
         if head.startswith((b"X-GM-THRID:", b"X-Gmail-Labels:"), headers):
             source.from_gmail, source.role = True, _gmail_role(head)
             source.folder = "" if source.role == "other" else f"{name} ({source.role})"
@@ -95,20 +92,22 @@ def _in_stream(name: str, read: Callable[[int], bytes]) -> list[Source]:
     data = b"".join(islice(iter(partial(read, CHUNK_BYTES), b""), MAX_STREAM_BYTES // CHUNK_BYTES))
     if read(1):
         return [Source(name, problem=f"{name} brings more than 512 MiB; save it to a file, which may be of any size")]
-    return _split(name, data if b"\n" in data or is_wrapped(data) else data.replace(b"\r", b"\n"), keep=True)
+    if b"\n" not in data and not is_wrapped(data):
+        data = data.replace(b"\r", b"\n")
+    return [replace(source, content=data[slice(*source.span or [None])]) for source in _split(name, data)]
 
 
 def _is_mail(opening: bytes) -> bool:
     lines = opening if b"\n" in opening else opening.replace(b"\r", b"\n")
-    return _HEADERS_OF_MAIL.match(lines, 0, _HEAD_BYTES) is not None or is_wrapped(opening)
+    return re.match(_HEADERS_OF_MAIL, lines) is not None or is_wrapped(opening)
 
 
-def _in_open_file(path: str, file: int, in_folder: bool) -> list[Source]:
+def _in_open_file(path: str, file: int) -> list[Source]:
     details = os.fstat(file)
     if stat.S_ISDIR(details.st_mode):
         return _in_folder(path)
-    opening = os.pread(file, _SMALL_BYTES, 0) if stat.S_ISREG(details.st_mode) else b""
-    if in_folder and (reason := refusal(path, opening)):
+    opening = os.pread(file, _HEAD_BYTES, 0) if stat.S_ISREG(details.st_mode) else b""
+    if reason := refusal(path, opening):
         return [Source(path, problem=f"{path} {reason[0]}; {reason[1]}")]
     if b"\n" not in opening and not is_wrapped(opening):  # It is a pipe, or its lines end in CR, as on old Macs.
         found = _in_stream(path, os.fdopen(file, "rb", closefd=False).read)
@@ -117,19 +116,25 @@ def _in_open_file(path: str, file: int, in_folder: bool) -> list[Source]:
         if found[0].span and len(opening) < details.st_size:
             with mmap.mmap(file, 0, access=mmap.ACCESS_READ) as data:
                 found = _split(path, data)
+    stamp = re.match(_MAILDIR_TIME, path.rpartition("/")[2])
     for source in found:
-        source.is_stray = in_folder and not source.span and not _is_mail(opening)
-        if not source.received:
-            stamp = _MAILDIR_TIME.match(path.rpartition("/")[2])
-            source.received = int(stamp[0] if stamp else details.st_mtime)
+        source.is_stray = not source.span and not _is_mail(opening)
+        source.received = source.received or int(stamp[0] if stamp else details.st_mtime)
     return found
 
 
-def _in_file(path: str, in_folder: bool = False) -> list[Source]:
+def _starts_with_a_header(file: int) -> bool:
+    try:
+        return _HEADER_LINE.match(os.pread(file, 500, 0)) is not None
+    except OSError:  # It is a folder or a pipe.
+        return False
+
+
+def _in_file(path: str, brief: bool = False) -> list[Source]:
     try:
         file = os.open(path, os.O_RDONLY)
         try:
-            return _in_open_file(path, file, in_folder)
+            return [Source(path, path)] if brief and _starts_with_a_header(file) else _in_open_file(path, file)
         finally:
             os.close(file)
     except OSError as error:
@@ -152,7 +157,7 @@ def _role_of(name: str) -> Role:
 
         with suppress(ValueError):
             name = imap_utf7.decode(os.fsencode(name))
-    names = name[1:].split(".") if name[0] == "." else [_MAILBOX_SUFFIX.sub("", name).removeprefix("INBOX.")]
+    names = name[1:].split(".") if name[0] == "." else [re.sub(_MAILBOX_SUFFIX, "", name).removeprefix("INBOX.")]
     return role_within(list(map(role_by_name, names)))
 
 
@@ -214,10 +219,10 @@ def _in_folder(top: str) -> list[Source]:
         has_mailboxes |= is_part
         for name in names:
             path = f"{folder}/{name}"
-            if name[0] == "." or _BOOKKEEPING.match(name) or not _may_hold_mail(path):
+            if re.match(_BOOKKEEPING, name) or not _may_hold_mail(path):
                 continue
-            in_file = _in_file(path, in_folder=True)
-            is_mbox = in_file[0].span is not None and (len(in_file) > 1 or not _NAME_OF_A_MESSAGE.search(name))
+            in_file = _in_file(path)
+            is_mbox = in_file[0].span is not None and (len(in_file) > 1 or not re.search(_NAME_OF_A_MESSAGE, name))
             has_mailboxes |= is_mbox
             for source in in_file:
                 own = _role_of(name) if is_mbox and source.role == "other" else source.role
@@ -225,7 +230,7 @@ def _in_folder(top: str) -> list[Source]:
                 source.folder = source.folder or (path if is_mbox else mailbox)
                 source.is_below = source.folder != top.rstrip("/")
                 source.is_stray &= not is_part
-                source.deleted |= _TRASHED_NAME.search(name) is not None
+                source.deleted |= re.search(_TRASHED_NAME, name) is not None
             found += in_file
     for source in found:
         source.is_stray &= has_mailboxes  # A folder of plain texts, without headers, is a corpus.
@@ -238,13 +243,16 @@ def _by_name(mbox: str) -> dict[str, Source]:
     return {source.name: source for source in _in_file(mbox)}
 
 
-def find_messages(path: str) -> list[Source]:
-    """List the messages at `path`, or "-" for standard input. One that cannot be read raises when it is read."""
-    found = _in_stream("-", sys.stdin.buffer.read) if path == "-" else _in_file(path)
-    if len(found) == 1 and found[0].problem and (numbered := _NUMBERED.fullmatch(path)):
-        found = [_by_name(numbered[1]).get(path, found[0])]
-    if len(found) == 1 and found[0].name == path:
-        found[0] = replace(found[0], deleted=False, role="other", from_gmail=False)  # Whoever names a message means it.
+def find_messages(path: str, brief: bool = False) -> list[Source]:
+    """List the messages at `path`, or "-" for standard input. One that cannot be read raises when it is read.
+
+    With `brief`, a plain message file is not examined for its time of delivery, which saves most of the cost.
+    """
+    found = _in_stream("-", sys.stdin.buffer.read) if path == "-" else _in_file(path, brief)
+    if len(found) == 1 and found[0].problem and (numbered := re.fullmatch(r"(.+)#[1-9]\d*", path)):
+        found = [replace(_by_name(numbered[1]).get(path, found[0]))]
+    if len(found) == 1 and (named := found[0]).name == path:  # Whoever names a message means it.
+        named.deleted, named.is_stray, named.from_gmail, named.role = False, False, False, "other"
     for source in found:
         source.folder = source.folder or source.path or path
     return found

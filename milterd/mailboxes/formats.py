@@ -1,15 +1,11 @@
 """Files in which a mail server or a mail program wraps a message: take the message out, or say why not."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import mmap
 import re
 import struct
 import zlib
-from collections.abc import Callable
 
 from milterd.errors import MilterdError
 
@@ -20,12 +16,6 @@ USE_DOVECOT = "let Dovecot read it, with `milterd train --dovecot`"
 _LZ4_MAGIC = b"Dovecot-LZ4\r\x2a\x9b\xc5"
 _MAX_LZ4_BLOCK = 1 << 20
 _COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ", ZSTD_MAGIC, _LZ4_MAGIC, *(b"BZh%d1AY" % level for level in range(1, 10)))
-# cramjam has these too, but refuses the padding that gzip and bzip2 themselves pass over.
-_OPENERS: dict[bytes, Callable[..., io.BufferedIOBase]] = {
-    b"\x1f": gzip.open,
-    b"\xfd": lzma.LZMAFile,
-    b"B": bz2.BZ2File,
-}
 _REFUSED = {
     b"CRYPTED\x03\x07": ("is encrypted by Dovecot", USE_DOVECOT),
     b"PK\x03\x04": ("is a ZIP archive", "unpack it"),
@@ -42,8 +32,6 @@ _WRAPPER = re.compile(
     rb"|(?P<emlx_size>\d{1,10}) *\r?\n(?=[!-9;-~]+:)"
     rb"|(?P<fetched>%b)" % _FETCHED
 )
-_NEXT_FETCHED = re.compile(rb"\n\f\n" + _FETCHED)
-_MDBOX_NAME = re.compile(r"(?:^|/)m\.\d+\Z")
 
 
 def is_wrapped(opening: bytes) -> bool:
@@ -52,7 +40,7 @@ def is_wrapped(opening: bytes) -> bool:
 
 def refusal(name: str, opening: bytes) -> tuple[str, str] | None:
     """If a file's opening shows that we cannot read it, return what the file is and the remedy."""
-    if opening.startswith(b"2 M") and _MDBOX_NAME.search(name):
+    if opening.startswith(b"2 M") and re.search(r"(?:^|/)m\.\d+\Z", name):
         return "is part of a Dovecot mdbox, which does not show a message's folder", USE_DOVECOT
     return next((reason for magic, reason in _REFUSED.items() if opening.startswith(magic)), None)
 
@@ -71,6 +59,10 @@ def _from_lz4(data: bytes, room: mmap.mmap) -> int:
 
 
 def _decompressed(name: str, data: bytes) -> bytes:
+    import bz2
+    import gzip
+    import lzma
+
     import cramjam
 
     try:
@@ -78,8 +70,9 @@ def _decompressed(name: str, data: bytes) -> bytes:
             with mmap.mmap(-1, MAX_UNPACKED_BYTES) as room:  # Only the pages that are written take memory.
                 is_zstd = data.startswith(ZSTD_MAGIC)
                 return room[: cramjam.zstd.decompress_into(data, room) if is_zstd else _from_lz4(data, room)]
-        with _OPENERS[data[:1]](io.BytesIO(data)) as file:
-            if len(unpacked := file.read(MAX_UNPACKED_BYTES + 1)) <= MAX_UNPACKED_BYTES:
+        # cramjam has these three too, but refuses the padding that gzip and bzip2 themselves pass over.
+        with {b"\x1f": gzip, b"\xfd": lzma, b"B": bz2}[data[:1]].open(io.BytesIO(data)) as file:
+            if len(unpacked := bytes(file.read(MAX_UNPACKED_BYTES + 1))) <= MAX_UNPACKED_BYTES:
                 return unpacked
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, struct.error, cramjam.DecompressionError):
         pass
@@ -92,7 +85,7 @@ def _without_wrapper(name: str, data: bytes) -> bytes:
         return data
     start = wrapper.end()
     if wrapper["fetched"]:
-        if _NEXT_FETCHED.search(data):
+        if re.search(rb"\n\f\n" + _FETCHED, data):
             raise MilterdError(f"{name} holds several messages from `doveadm fetch`", USE_DOVECOT)
         return data[start:].removesuffix(b"\f\n")
     end = start + (int(wrapper["emlx_size"]) if wrapper["emlx_size"] else int(wrapper["dbox_size"] or b"0", 16))

@@ -42,7 +42,7 @@ def find_at(paths: Sequence[str], spam: bool | None, left_out: LeftOut, but: Set
     empty = []
     for path in paths:
         before = len(sources)
-        for source in find_messages(path):
+        for source in find_messages(path, brief=spam is None):
             if but and _place(source) in but:
                 continue
             if objection := _objection(source, spam):

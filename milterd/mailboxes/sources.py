@@ -4,7 +4,7 @@ import mmap
 import os
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
 
@@ -18,7 +18,7 @@ CHUNK_BYTES = 1 << 20
 WHAT_TO_GIVE = "give a message, an mbox, a Maildir or a folder"
 
 # This matches what editors put first, then an mbox's From line, which an export may repeat.
-_PREFACE = re.compile(rb"(?:\xef\xbb\xbf)?(?:[ \t]*\r?\n)*((?:From (?![ \t]*:).*\n)*)")
+_PREFACE = re.compile(rb"(?:\xef\xbb\xbf)?(?:[ \t]*\r?\n)*(From (?![ \t]*:).*\n(?:>?From (?![ \t]*:).*\n)*|)")
 _MAX_PREFACE_BYTES = 8192
 _QUOTED_FROM = re.compile(rb"\n>(>*From )")
 
@@ -54,39 +54,40 @@ class Source(msgspec.Struct, gc=False):
         try:
             file = os.open(self.path, os.O_RDONLY)  # A file object costs as much as reading a small message does.
             try:
-                start, end = self.span or (0, os.fstat(file).st_size)
+                start, end = self.span or (0, os.lseek(file, 0, os.SEEK_END))
                 while start < end and (chunk := os.pread(file, min(end - start, CHUNK_BYTES), start)):
-                    if self.span and start + len(chunk) < end:  # Quoting is undone by the line.
-                        chunk = chunk[: chunk.rfind(b"\n", 1)] if b"\n" in chunk[1:] else chunk
+                    if start + len(chunk) < end and (last_line := chunk.rfind(b"\n")) > 0:
+                        chunk = chunk[:last_line]  # An mbox's quoting is undone by the line.
                     start += len(chunk)
-                    yield unquoted(chunk) if self.span else chunk
+                    yield chunk
             finally:
                 os.close(file)
         except OSError as error:
             raise MilterdError(unreadable(self.name, error)) from None
 
-    def _opening(self, chunks: Iterator[bytes]) -> bytes:
-        """Take the first piece of the message from `chunks`. A wrapped message comes whole."""
-        chunk = next(chunks, b"")
-        if is_wrapped(chunk):
-            chunk = unwrapped(self.name, b"".join([chunk, *islice(chunks, MAX_UNPACKED_BYTES // CHUNK_BYTES)]))
+    def _message(self) -> Iterator[bytes]:
+        """Return the message in chunks, without what a mailbox put around it. A wrapped message comes whole."""
+        chunks = self._chunks()
+        first = next(chunks, b"")
+        if is_wrapped(first):
+            first = unwrapped(self.name, b"".join([first, *islice(chunks, MAX_UNPACKED_BYTES // CHUNK_BYTES)]))
             if next(chunks, b""):
                 raise MilterdError(f"{self.name} holds more than 128 MiB", "save its messages as files or as an mbox")
-        chunk = chunk[from_lines(chunk)[1] :]
-        if not chunk or chunk.isspace():
+        start, end = from_lines(first)
+        if not (first := first[end:]) or first.isspace():
             raise MilterdError(f"{self.name} is empty", WHAT_TO_GIVE)
-        return chunk
+        chunks = chain([first], chunks)
+        return map(_unquoted, chunks) if start < end else chunks
 
     def read(self) -> bytes:
-        chunks = self._chunks()
-        return b"".join([self._opening(chunks), *chunks])
+        return b"".join(self._message())
 
     def outline(self) -> Outline:
         """Read in chunks, so that a large attachment takes no memory."""
-        chunks = self._chunks()
-        opening = self._opening(chunks)
-        headers, body = split_headers(opening)
-        splitter, pending = Splitter(headers), opening[body:]
+        chunks = self._message()
+        first = next(chunks)
+        headers, body = split_headers(first)
+        splitter, pending = Splitter(headers), first[body:]
         for chunk in chunks:
             splitter.feed(pending)
             pending = chunk
@@ -111,5 +112,5 @@ def from_lines(data: bytes | mmap.mmap) -> tuple[int, int]:
     return preface.span(1)
 
 
-def unquoted(message: bytes) -> bytes:
+def _unquoted(message: bytes) -> bytes:
     return _QUOTED_FROM.sub(rb"\n\1", message) if b">From " in message else message

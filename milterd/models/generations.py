@@ -1,8 +1,7 @@
 """Write a model as a generation, and load one. A generation appears whole, and is checked before it is used."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,8 +19,7 @@ from milterd.storage.layout import Store
 _SIGNS = "signs.json"
 
 
-@dataclass(frozen=True)
-class Generation:
+class Generation(NamedTuple):
     manifest: Manifest
     model: Model
 
