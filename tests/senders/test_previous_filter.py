@@ -34,7 +34,7 @@ worker "rspamd_proxy" {{
 
 
 class BlocklistRspamd(Milter):
-    """It has the files that docs/senders.md gives, and one blocklist. It runs in an empty network namespace."""
+    """It has the files that docs/migrating.md gives, and one blocklist. It runs in an empty network namespace."""
 
     stop_signal = signal.SIGKILL  # It takes seconds over any other.
 
@@ -45,7 +45,7 @@ class BlocklistRspamd(Milter):
 
     def prepare(self):
         super().prepare()
-        recipe = re.findall(r"# /etc/rspamd/(\S+)\n([^#`]*)", (CHECKOUT / "docs/senders.md").read_text())
+        recipe = re.findall(r"# /etc/rspamd/(\S+)\n([^#`]*)", (CHECKOUT / "docs/migrating.md").read_text())
         main = RSPAMD_CONF.format(listed=LISTED_CLIENT, socket=self.address)
         for name, text in [*recipe, ("rspamd.conf", main), ("suffixes", "com\n")]:
             (self.directory / name).parent.mkdir(exist_ok=True)
