@@ -29,7 +29,7 @@ from milterd.outgoing import sharing
 from milterd.quarantine.expiry import expire
 from milterd.quarantine.indexing import index_spool
 from milterd.samples import samples
-from milterd.senders import correspondents
+from milterd.senders import correspondents, own_domains
 from milterd.senders.rules import publish_rules
 from milterd.status.outgoing import mail_about_stops
 from milterd.storage.clock import TICK_SECONDS, Clock, proven_time
@@ -166,6 +166,7 @@ def tidying(store: Store) -> Routine:
         "removing leftovers": _remove_leftovers,
         "pruning decisions": history.prune,
         "pruning sent mail": correspondents.prune,
+        "pruning own domains": lambda _: own_domains.drop_excess(store),
         "pruning regular senders": regulars.prune,
         "pruning what logins send": sharing.prune,
         "pruning models": trainer.tidy,

@@ -16,7 +16,7 @@ from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header
 from milterd.mail.parts import Outline
 from milterd.senders.dmarc import ask_for_policy
-from milterd.senders.own_domains import OwnDomains, addressed_domains
+from milterd.senders.own_domains import addressed_domains, note_domains, own_domain_above
 from milterd.senders.relayed import is_from_outside, origin
 from milterd.senders.resolver import Lookups
 from milterd.senders.verification import Claim, Verifier
@@ -38,15 +38,15 @@ class Checks:
     """What the checks of all messages share."""
 
     def __init__(self, config: Config, store: Store) -> None:
-        self.config, self.store, self.health, self.own = config, store, ProofHealth(store), OwnDomains(store)
+        self.config, self.store, self.health = config, store, ProofHealth(store)
         self.has_blocklists = bool(config.dns.client_blocklists or config.dns.domain_blocklists)
         self.needs_dns = self.has_blocklists or config.policy.tag_forgeries
 
     def on_sight(self, envelope: Envelope, outline: Outline, headers: Sequence[Header]) -> tuple[Adjustment, ...]:
         """Find the dangers that need no look-up."""
         policy, addressed = self.config.policy, addressed_domains(envelope)
-        self.own.learn(envelope, addressed)
-        impostor = find_impostor(headers, addressed, self.own, policy.protected_names)
+        note_domains(self.store, envelope.client_address, addressed, policy.relays)
+        impostor = find_impostor(headers, addressed, self.store, policy.protected_names)
         found = (impostor,) if impostor else ()
         program = blocked_attachment(outline, policy.blocked_attachments)
         return (*found, Adjustment("program", detail=program)) if program else found
@@ -110,7 +110,7 @@ class Inquiry:
         if self._needs_proof and sole:
             sole.ask_ahead(dns)
         while self._suspects and not self._forgery:
-            own = self._checks.own.above(self._suspects[0].domain, self._addressed)
+            own = own_domain_above(self._checks.store, self._addressed, self._suspects[0].domain)
             self._forgery = find_forgery(dns, self._suspects[0], own, self._checks.health)
             del self._suspects[0]
         dangers = tuple(filter(None, (self._forgery, self._listings.find(dns) if self._listings else None)))

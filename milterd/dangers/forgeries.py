@@ -1,17 +1,16 @@
 """Find mail that fails the DMARC policy of its From domain, or that has no proof for a name of the site's own."""
 
-import time
 from collections import Counter
 from contextlib import suppress
 
 from milterd.dangers.lookalikes import registered_domain
-from milterd.dangers.troubles import BROKEN_PROOF, Trouble, age_of
+from milterd.dangers.troubles import BROKEN_PROOF, Trouble
 from milterd.decisions.adjustments import Adjustment
 from milterd.senders.dmarc import find_policy, refuses_unproved_mail
 from milterd.senders.relayed import is_private, recorded_clients
 from milterd.senders.resolver import DnsError, Lookups
 from milterd.senders.verification import FAILED, VERIFIED, Verifier
-from milterd.storage.files import write_file
+from milterd.storage.files import age_of, write_file
 from milterd.storage.layout import Store
 
 WINDOW = 50
@@ -39,11 +38,9 @@ class ProofHealth:
         self._trouble = Trouble(store, BROKEN_PROOF)
         self._last_verified = store.senders / "last-verified"
         self._latest: list[tuple[str, str]] = []
-        self._sound_in_a_row, self._next_note = 0, 0.0
 
     def excuses(self, dns: Lookups, verifier: Verifier) -> bool:
         """Note that a message has failed, and tell whether the site's own trouble may be why."""
-        self._sound_in_a_row = 0
         origin, is_dry = verifier.claim.origin, age_of(self._last_verified) > _DAY
         earlier = (origin._replace(address=one, helo=helo) for one, helo in recorded_clients(verifier.claim.headers))
         if any(signature.was_genuine or is_dry for signature in verifier.signatures):
@@ -55,11 +52,6 @@ class ProofHealth:
         return bool(self._trouble.cause)
 
     def note_success(self, domain: str) -> None:
-        """While nothing is amiss, one message a second tells as much as all would."""
-        self._sound_in_a_row += 1
-        if self._sound_in_a_row > WINDOW and time.monotonic() < self._next_note:
-            return
-        self._next_note = time.monotonic() + 1
         if age_of(self._last_verified) > _DAY / 24:
             with suppress(OSError):
                 write_file(self._last_verified, b"", sync=False)

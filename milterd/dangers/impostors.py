@@ -12,7 +12,8 @@ from milterd.mail.authors import authors_in, from_values
 from milterd.mail.disguise import plain_text
 from milterd.mail.headers import Header, header_text
 from milterd.mail.signs import FREE_MAIL
-from milterd.senders.own_domains import OwnDomains
+from milterd.senders.own_domains import own_domain_above
+from milterd.storage.layout import Store
 
 _MAX_WORDS = 40
 _MAX_REORDERED_WORDS = 4
@@ -55,13 +56,13 @@ def _borne_name(text: str, protected_names: Sequence[str]) -> str:
 
 
 def find_impostor(
-    headers: Sequence[Header], addressed: Collection[str], own: OwnDomains, protected_names: Sequence[str]
+    headers: Sequence[Header], addressed: Collection[str], store: Store, protected_names: Sequence[str]
 ) -> Adjustment | None:
     """Look-alikes are sought of the recipients' domains only, so that one customer's domain flags no other's mail."""
     values = from_values(headers)
     authors, from_value = authors_in(values), values[0] if values else b""
     for author, domain in product(authors, addressed):
-        if imitates(theirs := author.rpartition("@")[2], domain) and not own.above(theirs, addressed):
+        if imitates(theirs := author.rpartition("@")[2], domain) and not own_domain_above(store, addressed, theirs):
             return Adjustment("look-alike", detail=readable(domain))
     # Most From headers hold one plain address, and so cannot show another.
     if not (protected_names or from_value.count(b"@") != 1 or b"=?" in from_value or not from_value.isascii()):
@@ -71,12 +72,11 @@ def find_impostor(
         return None
     for address in _SHOWN_ADDRESS.findall(name):
         shown = domain_of(address)
-        is_ours = own.above(shown, addressed) or any(imitates(shown, domain) for domain in addressed)
+        is_ours = own_domain_above(store, addressed, shown) or any(imitates(shown, domain) for domain in addressed)
         if is_ours and mailbox_of(address) not in map(mailbox_of, authors):
             return Adjustment("false-address", detail=address)
-    outsiders = [author for author in authors if not own.above(domain_of(author), addressed)]
-    for author in outsiders if protected_names else ():
-        for text in (name, author.rpartition("@")[0]):
-            if borne := _borne_name(text, protected_names):
-                return Adjustment("protected-name", detail=borne)
+    for author in authors if protected_names else ():
+        borne = _borne_name(name, protected_names) or _borne_name(author.rpartition("@")[0], protected_names)
+        if borne and not own_domain_above(store, addressed, domain_of(author)):
+            return Adjustment("protected-name", detail=borne)
     return None

@@ -1,12 +1,10 @@
 """Why a check has been set aside. Each reason is a file in the store, which all workers see, and a restart keeps."""
 
 import logging
-import time
 from contextlib import suppress
-from pathlib import Path
 
 from milterd.config import Config
-from milterd.storage.files import write_file
+from milterd.storage.files import age_of, write_file
 from milterd.storage.layout import Store
 
 log = logging.getLogger(__name__)
@@ -14,12 +12,6 @@ log = logging.getLogger(__name__)
 _REWRITE_SECONDS = 60
 _KEEP_SECONDS = 7 * 86_400
 BROKEN_PROOF = "proof"
-
-
-def age_of(path: Path) -> float:
-    with suppress(OSError):
-        return time.time() - path.stat().st_mtime
-    return float("inf")
 
 
 class Trouble:

@@ -94,6 +94,14 @@ def appearing(folder: Path) -> Iterator[Path]:
         shutil.rmtree(temporary, ignore_errors=True)
 
 
+def age_of(path: Path | str) -> float:
+    """Return the seconds since a file was written. One that is missing is endlessly old."""
+    try:
+        return time.time() - os.stat(path).st_mtime  # noqa: PTH116
+    except OSError:
+        return float("inf")
+
+
 def finished_files(folder: Path) -> list[Path]:
     """List by name, less those still being written."""
     return [folder / name for name in sorted(os.listdir(folder)) if name[0] != "."]  # noqa: PTH208

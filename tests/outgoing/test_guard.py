@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from milterd.bayes.scale import TAG_AT
 from milterd.config import Config, OutgoingConfig, PolicyConfig
-from milterd.mail.envelope import Envelope
 from milterd.outgoing.guard import SURE_TO_STOP
-from milterd.senders.own_domains import OwnDomains
+from milterd.senders.own_domains import note_domains
 from milterd.storage.site import Site
 from tests.made_up import CASES, compose
 from tests.outgoing.support import HAM, MILD_SPAM, SPAM, WES, reached, replay, send, strangers, sure_level_of
@@ -52,7 +51,7 @@ def test_volume_a_circular_and_forwarded_spam_stop_nobody(site):
 
 
 def test_only_outside_recipients_count_whatever_the_sender_and_the_mailer_claim(site):
-    OwnDomains(site.store).learn(Envelope(queue_id="Q", client_address="192.0.2.1"), {"behind.example": "relay"})
+    note_domains(site.store, "192.0.2.1", {"behind.example": "relay"}, ())
     assert send(site, SPAM, strangers(100, "example.test"), mailer="virtual") == ""
     assert send(site, SPAM, strangers(100, "behind.example")) == ""
     assert send(site, SPAM, 100, mailer="lmtp", sender="anyone@far.example")
