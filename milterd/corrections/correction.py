@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from enum import StrEnum
@@ -11,7 +11,7 @@ import msgspec
 
 from milterd.config import Config
 from milterd.decisions.records import reference_time, references_in
-from milterd.mail.addresses import canonical
+from milterd.mail.addresses import canonical, domain_of
 from milterd.mail.authors import authors_of, sole_author
 from milterd.mail.headers import SUBJECT_TAG, Header, bare, first_values, split_headers
 from milterd.samples.reports import Reporter, Sample
@@ -100,7 +100,7 @@ def read_marks(
     is_signed = False
     if body and "dkim-signature" in fields:
         received = _received(references, fields.get("received", b""))
-        claim = Claim(sole_author(authors), list(map(_as_signed, headers)), body, received=received)
+        claim = Claim(domain_of(sole_author(authors)), list(map(_as_signed, headers)), body, received=received)
         is_signed = verify(claim, config.dns.nameservers, limit) in VERIFIED
     return Marks(
         authors=authors,
@@ -115,5 +115,8 @@ def read_marks(
 
 def read_saved_marks(config: Config, raw: bytes, verify: bool = True) -> Marks:
     headers, start = split_headers(raw)
-    pieces = (raw[at : at + _PIECE_BYTES] for at in range(start, len(raw), _PIECE_BYTES))
-    return read_marks(config, headers, (lambda: pieces) if verify else None)
+
+    def body() -> Iterator[bytes]:
+        return (raw[at : at + _PIECE_BYTES] for at in range(start, len(raw), _PIECE_BYTES))
+
+    return read_marks(config, headers, body if verify else None)

@@ -11,7 +11,7 @@ from milterd.decisions import history
 from milterd.decisions.adjustments import UNKNOWN
 from milterd.decisions.records import Record
 from milterd.errors import MilterdError
-from milterd.mail.addresses import canonical, is_in_networks, mailbox_of
+from milterd.mail.addresses import canonical, domain_of, is_in_networks, mailbox_of
 from milterd.mail.authors import sole_author
 from milterd.samples.reports import ANONYMOUS, Rank, shows_forgery
 from milterd.senders.aliases import addresses_of
@@ -114,6 +114,6 @@ def with_proof(config: Config, case: Case) -> Case:
     if record.proof and record.proof not in UNKNOWN:  # The milter saw the envelope too, and so knows a replay.
         is_verified = record.proof in VERIFIED
     elif client and case.correction.spam is not None and not is_verified:
-        claim = Claim(author, origin=Origin(client, sender=record.sender))
+        claim = Claim(domain_of(author), origin=Origin(client, sender=record.sender))
         is_verified = verify(claim, config.dns.nameservers) in VERIFIED
     return case._replace(client=client, is_verified=is_verified)

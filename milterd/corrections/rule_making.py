@@ -71,7 +71,7 @@ class RuleMaker:
 
     def _change(self, outdated: list[Rule], made: list[Rule], otherwise: Done) -> Done:
         for rule in outdated:
-            rules.delete_rule(self._connection, rule)
+            rules.delete_rules(self._connection, rules.is_rule(rule.sender, rule.recipient, rule.kind))
         if made:
             rules.insert_rules(self._connection, made)
         return (RuleEffect.MADE, made) if made else (RuleEffect.REMOVED, outdated) if outdated else otherwise

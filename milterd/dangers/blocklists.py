@@ -53,39 +53,37 @@ def domain_lists(config: DnsConfig) -> list[Blocklist]:
     return [Blocklist(zone, "test", "invalid") for zone in config.domain_blocklists]
 
 
-class Listings:
-    """A check for `Lookups.run`. Some lists name hosts, and others only registered domains, so both are asked for."""
+class Question(NamedTuple):
+    blocklist: Blocklist
+    entry: str
+    shown: str
 
-    def __init__(self, config: DnsConfig, store: Store, client: str, hosts: Iterable[str]) -> None:
-        self._store = store
-        self._questions: list[tuple[Blocklist, str, str]] = []
-        if (address := ip_address_of(client)) and not is_private(client):
-            entry = address.reverse_pointer.rsplit(".", 2)[0]
-            self._questions += [(blocklist, entry, str(address)) for blocklist in client_lists(config)]
-        if config.domain_blocklists:
-            spelled = (canonical(f"@{host}")[1:] for host in hosts)
-            named = [host for host in spelled if is_domain(host) and "." in host and not ip_address_of(host)]
-            names = list(dict.fromkeys((*map(registered_domain, named), *named)))[:MAX_HOSTS]
-            self._questions += [(blocklist, name, name) for blocklist in domain_lists(config) for name in names]
 
-    def ask_ahead(self, dns: Lookups) -> None:
-        for blocklist, entry, _ in self._questions:
-            dns.ask(f"{entry}.{blocklist.zone}", "A")
+def questions_about(config: DnsConfig, client: str, hosts: Iterable[str]) -> list[Question]:
+    """Some lists name hosts, and others only registered domains, so both are asked for."""
+    questions = []
+    if (address := ip_address_of(client)) and not is_private(client):
+        entry = address.reverse_pointer.rsplit(".", 2)[0]
+        questions += [Question(blocklist, entry, str(address)) for blocklist in client_lists(config)]
+    if config.domain_blocklists:
+        spelled = (canonical(f"@{host}")[1:] for host in hosts)
+        named = [host for host in spelled if is_domain(host) and "." in host and not ip_address_of(host)]
+        names = list(dict.fromkeys((*map(registered_domain, named), *named)))[:MAX_HOSTS]
+        questions += [Question(blocklist, name, name) for blocklist in domain_lists(config) for name in names]
+    return questions
 
-    def find(self, dns: Lookups) -> Adjustment | None:
-        found, refusals = None, dict[str, str]()
-        for blocklist, entry, shown in self._questions:
-            try:
-                if blocklist.lists(dns, entry) and not found:
-                    found = Adjustment("blocklist", detail=f"{shown} is listed by {blocklist.name}")
-                refusals.setdefault(blocklist.zone, "")
-            except RefusedError as error:
-                refusals[blocklist.zone] = str(error)
-            except DnsError:
-                continue
-        for zone, refusal in refusals.items():
-            if refusal:
-                Trouble(self._store, zone).report(refusal)
-            else:
-                Trouble(self._store, zone).clear()
-        return found
+
+def find_listing(dns: Lookups, store: Store, questions: Iterable[Question]) -> Adjustment | None:
+    found, refusals = None, dict[str, str]()
+    for blocklist, entry, shown in questions:
+        try:
+            if blocklist.lists(dns, entry) and not found:
+                found = Adjustment("blocklist", detail=f"{shown} is listed by {blocklist.name}")
+            refusals.setdefault(blocklist.zone, "")
+        except RefusedError as error:
+            refusals[blocklist.zone] = str(error)
+        except DnsError:
+            continue
+    for zone, refusal in refusals.items():
+        Trouble(store, zone).note(refusal)
+    return found

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from milterd.config import Config
-from milterd.dangers.blocklists import Listings
+from milterd.dangers.blocklists import Question, find_listing, questions_about
 from milterd.dangers.forgeries import ProofHealth, find_forgery
 from milterd.dangers.impostors import find_impostor
 from milterd.dangers.programs import blocked_attachment
@@ -19,7 +19,7 @@ from milterd.senders.dmarc import ask_for_policy
 from milterd.senders.own_domains import addressed_domains, note_domains, own_domain_above
 from milterd.senders.relayed import is_from_outside, origin
 from milterd.senders.resolver import Lookups
-from milterd.senders.verification import Claim, Verifier
+from milterd.senders.verification import Claim
 from milterd.storage.layout import Store
 from milterd.system.threads import TimeLimit
 
@@ -70,14 +70,12 @@ class Inquiry:
         authors, self._addressed = authors_of(headers), addressed_domains(envelope)
         self._source = origin(envelope, headers, checks.config.policy.relays)
         self._has_sole_author = bool(sole_author(authors))
-        self._verifiers = [
-            Verifier(Claim(f"@{domain}", headers, body, self._source, self._addressed))
-            for domain in claimed_domains(headers, authors)[:_MAX_FROM_DOMAINS]
-        ]
+        domains = claimed_domains(headers, authors)[:_MAX_FROM_DOMAINS]
+        self._claims = [Claim(domain, headers, body, self._source, self._addressed) for domain in domains]
         self._dns = Lookups(checks.config.dns.nameservers)
-        self._suspects: list[Verifier] = []
+        self._suspects: list[Claim] = []
         self._forgery: Adjustment | None = None
-        self._listings: Listings | None = None
+        self._questions: list[Question] = []
         self._findings: Findings | None = None
 
     def seek_dangers(self, linked_hosts: Iterable[str]) -> None:
@@ -85,10 +83,10 @@ class Inquiry:
         config, source = self._checks.config, self._source
         # SPF cannot speak for a client that is unknown or inside, so mail that it alone would prove would look forged.
         if config.policy.tag_forgeries and is_from_outside(source, self._headers):
-            self._suspects = self._verifiers.copy()
+            self._suspects = self._claims.copy()
         if self._checks.has_blocklists:
-            hosts = [*(verifier.domain for verifier in self._verifiers), *linked_hosts]
-            self._listings = Listings(config.dns, self._checks.store, source.address, hosts)
+            hosts = [*(claim.domain for claim in self._claims), *linked_hosts]
+            self._questions = questions_about(config.dns, source.address, hosts)
         with suppress(Exception):  # `findings` will meet any fault again, and report it.
             self._findings = self._check(self._dns)
 
@@ -102,18 +100,18 @@ class Inquiry:
             return Findings("not-checked" if self._needs_proof else "")
 
     def _check(self, dns: Lookups) -> Findings:
-        sole = self._verifiers[0] if self._has_sole_author and self._verifiers else None
+        sole = self._claims[0] if self._has_sole_author and self._claims else None
         for later in self._suspects[1:]:  # A dead zone in the first From domain must not hold up the others.
             ask_for_policy(dns, later.domain)
-        if self._listings:
-            self._listings.ask_ahead(dns)
+        for blocklist, entry, _ in self._questions:
+            dns.ask(f"{entry}.{blocklist.zone}", "A")
         if self._needs_proof and sole:
             sole.ask_ahead(dns)
         while self._suspects and not self._forgery:
             own = own_domain_above(self._checks.store, self._addressed, self._suspects[0].domain)
             self._forgery = find_forgery(dns, self._suspects[0], own, self._checks.health)
             del self._suspects[0]
-        dangers = tuple(filter(None, (self._forgery, self._listings.find(dns) if self._listings else None)))
+        dangers = tuple(filter(None, (self._forgery, find_listing(dns, self._checks.store, self._questions))))
         if not (self._needs_proof or dangers):
             return Findings(sole.result if sole and sole.result not in UNKNOWN else "")
         return Findings(sole.proof(dns) if sole else "no-proof" if self._has_sole_author else "no-single-from", dangers)

@@ -9,7 +9,7 @@ from milterd.decisions.adjustments import Adjustment
 from milterd.senders.dmarc import find_policy, refuses_unproved_mail
 from milterd.senders.relayed import is_private, recorded_clients
 from milterd.senders.resolver import DnsError, Lookups
-from milterd.senders.verification import FAILED, VERIFIED, Verifier
+from milterd.senders.verification import FAILED, VERIFIED, Claim
 from milterd.storage.files import age_of, write_file
 from milterd.storage.layout import Store
 
@@ -39,16 +39,16 @@ class ProofHealth:
         self._last_verified = store.senders / "last-verified"
         self._latest: list[tuple[str, str]] = []
 
-    def excuses(self, dns: Lookups, verifier: Verifier) -> bool:
+    def excuses(self, dns: Lookups, claim: Claim) -> bool:
         """Note that a message has failed, and tell whether the site's own trouble may be why."""
-        origin, is_dry = verifier.claim.origin, age_of(self._last_verified) > _DAY
-        earlier = (origin._replace(address=one, helo=helo) for one, helo in recorded_clients(verifier.claim.headers))
-        if any(signature.was_genuine or is_dry for signature in verifier.signatures):
-            self._note(verifier.domain, "were changed after they were signed")
+        origin, is_dry = claim.origin, age_of(self._last_verified) > _DAY
+        earlier = (origin._replace(address=one, helo=helo) for one, helo in recorded_clients(claim.headers))
+        if any(signature.was_genuine or is_dry for signature in claim.signatures):
+            self._note(claim.domain, "were changed after they were signed")
         elif not (is_dry or is_private(origin.address)):
             return False
-        elif any(verifier.by_spf(dns, hop) == "spf" for hop in earlier):
-            self._note(verifier.domain, f"came through {origin.address}, which hides the client that SPF lists")
+        elif any(claim.by_spf(dns, hop) == "spf" for hop in earlier):
+            self._note(claim.domain, f"came through {origin.address}, which hides the client that SPF lists")
         return bool(self._trouble.cause)
 
     def note_success(self, domain: str) -> None:
@@ -67,19 +67,19 @@ class ProofHealth:
         damages = [each for _, each in latest if each]
         sound = len(latest) - len(damages)
         if damage and len(damages) >= MIN_BROKEN and len(damages) > sound:
-            self._trouble.report(
+            self._trouble.note(
                 f"forged senders may go untagged, since {len(damages)} of {len(latest)} recent messages "
                 f"lost their proof on the way here: most {Counter(damages).most_common(1)[0][0]}"
             )
         elif not damage and sound >= MAX_FOR_A_DOMAIN and sound > len(damages):
-            self._trouble.clear()
+            self._trouble.note("")
 
 
-def find_forgery(dns: Lookups, verifier: Verifier, own: str, health: ProofHealth) -> Adjustment | None:
+def find_forgery(dns: Lookups, claim: Claim, own: str, health: ProofHealth) -> Adjustment | None:
     with suppress(DnsError):
-        if code := _reason_to_prove(dns, verifier.domain, own):
-            if (proof := verifier.proof(dns)) in VERIFIED:
-                health.note_success(verifier.domain)
-            elif proof in FAILED and not health.excuses(dns, verifier):
-                return Adjustment(code, proof=proof, detail=verifier.domain)
+        if code := _reason_to_prove(dns, claim.domain, own):
+            if (proof := claim.proof(dns)) in VERIFIED:
+                health.note_success(claim.domain)
+            elif proof in FAILED and not health.excuses(dns, claim):
+                return Adjustment(code, proof=proof, detail=claim.domain)
     return None

@@ -20,16 +20,15 @@ class Trouble:
     def __init__(self, store: Store, subject: str) -> None:
         self._path = store.senders / f"trouble-{subject}"
 
-    def report(self, cause: str) -> None:
-        if age_of(self._path) > _REWRITE_SECONDS:
-            if not self.cause:
-                log.warning("%s", cause)
-            with suppress(OSError):
-                write_file(self._path, cause.encode(), sync=False)
-
-    def clear(self) -> None:
+    def note(self, cause: str) -> None:
+        """An empty cause says that all is well."""
         with suppress(OSError):
-            self._path.unlink()
+            if not cause:
+                self._path.unlink()
+            elif age_of(self._path) > _REWRITE_SECONDS:
+                if not self.cause:
+                    log.warning("%s", cause)
+                write_file(self._path, cause.encode(), sync=False)
 
     @property
     def cause(self) -> str:

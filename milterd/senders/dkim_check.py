@@ -4,7 +4,8 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import chain
 from operator import itemgetter
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -35,37 +36,27 @@ HeadersByName = dict[str, list[Header]]
 PublicKey = rsa.RSAPublicKey | ed25519.Ed25519PublicKey
 
 
-class BodyHash:
-    """The hash of a body in canonical form (RFC 6376, 3.4), taken piece by piece.
-
-    It ignores the length that `l=` gives, and so matches only a signature that covers everything.
-    """
-
-    def __init__(self, relaxed: bool) -> None:
-        self._relaxed, self._hash = relaxed, hashlib.sha256()
-        self._unsettled = b""  # A last space or CR may prove to be the end of its line.
-        self._line_ends = 0  # Those at the end of the body do not count.
-        self._is_empty = True
-
-    def feed(self, piece: bytes) -> None:
-        text = self._unsettled + piece
-        if self._relaxed:
+def hash_body(pieces: Iterable[bytes], relaxed: bool) -> str:
+    """Hash a body in canonical form (RFC 6376, 3.4). It ignores `l=`, so only a signature of the whole body matches."""
+    digest, is_empty = hashlib.sha256(), True
+    unsettled = b""  # A last space or CR may prove to be the end of its line.
+    line_ends = 0  # Those at the end of the body do not count.
+    for piece in chain(pieces, [b"\r\n"]):
+        text = unsettled + piece
+        if relaxed:
             text = _SPACES.sub(b" ", text.replace(b"\t", b" "))
         settled = text.removesuffix(b"\r").removesuffix(b" ")
-        self._unsettled = text[len(settled) :]
+        unsettled = text[len(settled) :]
         lines = settled.replace(b"\r\n", b"\n")
-        if self._relaxed:
+        if relaxed:
             lines = lines.replace(b" \n", b"\n")
         if content := lines.rstrip(b"\n"):
-            self._hash.update(b"\r\n" * self._line_ends + content.replace(b"\n", b"\r\n"))
-            self._line_ends, self._is_empty = 0, False
-        self._line_ends += len(lines) - len(content)
-
-    def finish(self) -> bytes:
-        self.feed(b"\r\n")
-        if not (self._relaxed and self._is_empty):
-            self._hash.update(b"\r\n")
-        return base64.b64encode(self._hash.digest())
+            digest.update(b"\r\n" * line_ends + content.replace(b"\n", b"\r\n"))
+            line_ends, is_empty = 0, False
+        line_ends += len(lines) - len(content)
+    if not (relaxed and is_empty):
+        digest.update(b"\r\n")
+    return base64.b64encode(digest.digest()).decode()
 
 
 def _tags(text: bytes) -> Tags:
@@ -110,6 +101,7 @@ class Signature:
     def __init__(self, header: Header, headers: HeadersByName, body_hash: Callable[[bool], str]) -> None:
         self._header, self._headers, self._tags = header, headers, _tags(header[1])
         self.domain = canonical("@" + self._tags.get("d", ""))[1:]
+        self._signer = domain_of(self._tags.get("i", "")) or self.domain
         self.key_name = f"{self._tags.get('s', '')[:255].lower()}._domainkey.{self.domain}"
         self.signed_names = self._tags.get("h", "").lower().split(":")
         self._header_form, _, self._body_form = self._tags.get("c", "simple").lower().partition("/")
@@ -128,10 +120,6 @@ class Signature:
 
     def signed_values(self, name: str) -> list[bytes]:
         return [value for _, value in self._headers.get(name, ())] if name in self.signed_names else []
-
-    @property
-    def _signer(self) -> str:
-        return domain_of(self._tags.get("i", "")) or self.domain
 
     def _is_well_formed(self, received: float) -> bool:
         expiry = self._tags.get("x", "")
@@ -179,16 +167,7 @@ def own_signatures(fields: Sequence[Header], body: Callable[[], Iterable[bytes]]
     headers: HeadersByName = {}
     for field in fields:
         headers.setdefault(field[0].lower(), []).append(field)
-    hashed: dict[bool, str] = {}
-
-    def body_hash(relaxed: bool) -> str:
-        if relaxed not in hashed:
-            hasher = BodyHash(relaxed)
-            for piece in body():
-                hasher.feed(piece)
-            hashed[relaxed] = hasher.finish().decode()
-        return hashed[relaxed]
-
+    body_hash = cache(lambda relaxed: hash_body(body(), relaxed))
     seen = headers.get("dkim-signature", [])[:_MAX_SEEN]
     signatures = [Signature(header, headers, body_hash) for header in seen if len(header[1]) <= _MAX_SIGNATURE_BYTES]
     return [signature for signature in signatures if may_align(from_domain, signature.domain)][:MAX_SIGNATURES]

@@ -23,11 +23,8 @@ def find_sender(
     if not (published.has_rules or may_be_spam):
         return Sender(clients=clients)
     author = sole_author(authors := authors_of(headers))
-    is_regular = may_be_spam and bool(author) and published.is_regular(author)
-    if not (published.has_rules or is_regular):
-        return Sender(author, clients)
     reply_to = reply_address(headers, author) if author else ""
-    is_regular = is_regular and published.is_regular(author, reply_to)
+    is_regular = may_be_spam and published.is_regular(author, reply_to)
     names = [name for one in authors for name in published.names_in_rules(one, reply_to)]
     for client in clients:
         names += published.networks_of(client)

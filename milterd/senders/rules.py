@@ -14,7 +14,7 @@ from milterd.mail.addresses import WHOLE_SITE, Scope, canonical, parse_network
 from milterd.senders import published
 from milterd.senders.activity import Match
 from milterd.senders.rule import Kind, Rule, parse_name, parse_sender, recipient_names, sender_names
-from milterd.storage.database import metadata, storable
+from milterd.storage.database import batches, metadata, storable
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
 from milterd.storage.state import Value
@@ -23,7 +23,6 @@ MAX_RULES = 250_000
 MAX_PER_RECIPIENT = 5000
 """This holds for the rules of one address. At either limit, the oldest corrections make room."""
 MAX_NETWORKS = 100
-_NAMES_AT_ONCE = 5000
 
 SECRET = Value("sent_hashes_secret", b"")
 VERSION = Value("sender_rules_version", "")
@@ -64,10 +63,6 @@ def site_secret(connection: sa.Connection) -> bytes:
 def note_change(connection: sa.Connection) -> None:
     site_secret(connection)  # Workers need it to have a rule decided at delivery.
     VERSION.set(connection, secrets.token_hex(8))
-
-
-def _is_pair(sender: str, recipient: str) -> sa.ColumnElement[bool]:
-    return (table.c.sender == sender) & (table.c.recipient == recipient)
 
 
 def _is_within(name: str) -> sa.ColumnElement[bool]:
@@ -120,47 +115,37 @@ def admins_block(
 
 
 def delete_rules(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Rule]:
-    if deleted := select_rules(connection, *conditions):
-        connection.execute(table.delete().where(*conditions))
+    if rows := connection.execute(table.delete().where(*conditions).returning(table)).all():
         note_change(connection)
-    return deleted
+    return list(map(Rule.of_row, rows))
 
 
-def _delete_senders(
-    connection: sa.Connection, senders: Sequence[str], *conditions: sa.ColumnElement[bool]
-) -> list[Rule]:
-    batches = (senders[start : start + _NAMES_AT_ONCE] for start in range(0, len(senders), _NAMES_AT_ONCE))
-    return [rule for batch in batches for rule in delete_rules(connection, table.c.sender.in_(batch), *conditions)]
+def _delete_senders(connection: sa.Connection, senders: Sequence[str], which: sa.ColumnElement[bool]) -> list[Rule]:
+    return [rule for batch in batches(senders) for rule in delete_rules(connection, table.c.sender.in_(batch), which)]
 
 
-def delete_rule(connection: sa.Connection, rule: Rule) -> None:
-    delete_rules(connection, _is_pair(rule.sender, rule.recipient), table.c.kind == rule.kind)
+def is_rule(sender: str, recipient: str, kind: str) -> sa.ColumnElement[bool]:
+    return (table.c.sender == sender) & (table.c.recipient == recipient) & (table.c.kind == kind)
 
 
-def _keep_within(
-    connection: sa.Connection, limit: int, owner: str, newest: Rule, *scope: sa.ColumnElement[bool]
-) -> None:
+def _keep_within(connection: sa.Connection, limit: int, owner: str, now: float, scope: sa.ColumnElement[bool]) -> None:
     """Remove the corrections that are too many, or refuse the new rules if that is not enough."""
-    excess = connection.execute(sa.select(sa.func.count()).select_from(table).where(*scope)).scalar_one() - limit
-    if excess <= 0:
-        return
+    excess = connection.execute(sa.select(sa.func.count()).select_from(table).where(scope)).scalar_one() - limit
+    older = sa.select(*table.primary_key).where(table.c.is_correction, table.c.made_at < now, scope)
     # Blocks go first: most name an address that a spammer used once, and a lost allow rule would cost good mail.
-    older = table.select().where(table.c.is_correction, table.c.made_at < newest.made_at, *scope)
-    rows = connection.execute(older.order_by(table.c.kind.desc(), table.c.made_at).limit(excess)).all()
-    if len(rows) < excess:
+    doomed = older.order_by(table.c.kind.desc(), table.c.made_at).limit(excess)
+    if excess > 0 and len(delete_rules(connection, sa.tuple_(*table.primary_key).in_(doomed))) < excess:
         raise MilterdError(f"{owner} can have at most {limit:,} rules", "remove some, or name whole domains")
-    for row in rows:
-        delete_rule(connection, Rule.of_row(row))
 
 
 def insert_rules(connection: sa.Connection, made: Sequence[Rule]) -> None:
-    """Add rules for one recipient, or none if they are too many. The caller has removed any that they replace."""
+    """Add rules for one recipient. The caller has removed any that they replace, and rolls back if they are refused."""
     rows = [msgspec.structs.asdict(rule) | {"networks": " ".join(rule.networks)} for rule in made]
-    with connection.begin_nested():
-        connection.execute(table.insert(), rows)
-        if (recipient := made[0].recipient) and not recipient.startswith("@"):
-            _keep_within(connection, MAX_PER_RECIPIENT, recipient, made[0], table.c.recipient == recipient)
-        _keep_within(connection, MAX_RULES, "the site", made[0])
+    connection.execute(table.insert(), rows)
+    recipient, now = made[0].recipient, made[0].made_at
+    if recipient and not recipient.startswith("@"):
+        _keep_within(connection, MAX_PER_RECIPIENT, recipient, now, table.c.recipient == recipient)
+    _keep_within(connection, MAX_RULES, "the site", now, sa.true())
     note_change(connection)
 
 
@@ -202,7 +187,7 @@ def set_rules(
     # A sender's verified mail can be allowed while its unverified mail is blocked. No other two rules go together.
     is_spared = (table.c.kind != kind) & (table.c.unverified != unverified) & (unverified == (kind == "block"))
     with site.database.writing() as connection:
-        earlier = _delete_senders(connection, names, table.c.recipient == recipient, ~is_spared)
+        earlier = _delete_senders(connection, names, (table.c.recipient == recipient) & ~is_spared)
         kept = {rule.sender: rule.networks for rule in earlier if rule.kind == kind and not unverified}
         made = []
         for name in names:
@@ -224,7 +209,7 @@ def remove_rules(
     recipient = _recipient_within(scope, storable(canonical(recipient) or recipient))
     of_kind = table.c.kind == storable(kind) if kind else sa.true()
     with site.database.writing() as connection:
-        if not (removed := _delete_senders(connection, names, table.c.recipient == recipient, of_kind)):
+        if not (removed := _delete_senders(connection, names, (table.c.recipient == recipient) & of_kind)):
             about = names[0] if len(names) == 1 else "those senders"
             raise MilterdError(
                 f"there is no rule about {about} for {recipient or 'the whole site'}",
@@ -235,10 +220,9 @@ def remove_rules(
 
 
 def note_matches(connection: sa.Connection, matches: Iterable[Match]) -> None:
-    for (sender, recipient, kind), when in {match[:3]: match.time for match in matches}.items():
+    for key, when in {match[:3]: match.time for match in matches}.items():
         is_later = sa.func.coalesce(table.c.last_matched, table.c.made_at) <= when
-        query = table.update().where(_is_pair(sender, recipient), table.c.kind == kind, is_later)
-        connection.execute(query.values(last_matched=when))
+        connection.execute(table.update().where(is_rule(*key), is_later).values(last_matched=when))
 
 
 def publish_rules(site: Site) -> None:

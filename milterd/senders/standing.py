@@ -11,6 +11,7 @@ from milterd.mail.addresses import is_in_networks, patterns_for
 from milterd.senders.rule import Kind, Rule
 
 TRUST_POINTS = 10.0
+_TRUSTED = ("allowed", "reply", "delivery-report", "correspondent", "regular")
 
 
 class Sender(Struct, frozen=True, array_like=True):
@@ -133,76 +134,71 @@ def _trust(standing: Standing, address: str) -> Adjustment | None:
     """Only a delivery report needs no proof, since it comes from another host than the one that was written to."""
     answer, proof = standing.answers.get(address), standing.sender.proof
     if answer == "delivery-report" or (answer and proof in PROOFS):
-        return Adjustment(answer, -TRUST_POINTS, recipient=address)
+        return Adjustment(answer, recipient=address)
     if proof in PROOFS and address in standing.correspondents:
-        return Adjustment("correspondent", -TRUST_POINTS, proof, recipient=address)
+        return Adjustment("correspondent", proof=proof, recipient=address)
     if proof in PROOFS and standing.sender.is_regular:
-        return Adjustment("regular", -TRUST_POINTS, proof)
+        return Adjustment("regular", proof=proof)
     if proof and (answer or address in standing.correspondents):
-        return Adjustment(f"{answer or 'correspondent'}-ignored", 0, proof, recipient=address)
-    return Adjustment("regular-ignored", 0, proof) if proof in UNKNOWN and standing.sender.is_regular else None
-
-
-class _Points:
-    """A score that keeps the reason for each change."""
-
-    def __init__(self, score: float, tag_at: float) -> None:
-        self.score, self._tag_at = score, tag_at
-        self.reasons: tuple[Adjustment, ...] = ()
-
-    def move_to(self, score: float, reason: Adjustment) -> None:
-        self.reasons += (reason._replace(change=round(score - self.score, 1)),)
-        self.score = score
-
-    def make_spam(self, reason: Adjustment) -> None:
-        self.move_to(max(self.score, self._tag_at), reason)
+        return Adjustment(f"{answer or 'correspondent'}-ignored", proof=proof, recipient=address)
+    return Adjustment("regular-ignored", proof=proof) if proof in UNKNOWN and standing.sender.is_regular else None
 
 
 def _because_of(rule: Rule, code: str, proof: str = "") -> Adjustment:
     return Adjustment(code, 0.0, proof, rule.sender, rule.recipient)
 
 
-def _allowed(points: _Points, rule: Rule, sender: Sender) -> Adjusted:
+def _reasons_if_allowed(rule: Rule, sender: Sender) -> list[Adjustment]:
     proof = _proof_for(rule, sender)
-    points.move_to(0.0, _because_of(rule, "allowed", proof))
     # A rule that asks for no proof, or that a move made for a network, would let a forger's program in too.
     is_verified = proof == sender.proof or (proof == "network" and rule.by_admin)
-    for danger in sender.dangers:
-        if danger.code == "program" and not is_verified:
-            points.make_spam(danger)
-    return Adjusted(points.score, points.reasons, True, rule)
+    programs = [danger for danger in sender.dangers if danger.code == "program" and not is_verified]
+    return [_because_of(rule, "allowed", proof), *programs]
 
 
-def adjust(standing: Standing, reader: Reader, score: float, tag_at: float) -> Adjusted:
-    """A rule decides. Without one, trust takes points off. A danger or the previous filter then makes it spam."""
-    sender, points, rules = standing.sender, _Points(score, tag_at), _rules_for(standing, reader)
+def _reasons(standing: Standing, reader: Reader) -> tuple[list[Adjustment], Rule | None]:
+    """A rule decides, and without one trust does. Dangers and the previous filter follow. Also give the rule used."""
+    sender, rules = standing.sender, _rules_for(standing, reader)
     rule = _deciding_rule(standing, reader.address, rules)
     if rule and rule.kind == "allow":
-        return _allowed(points, rule, sender)
+        return _reasons_if_allowed(rule, sender), rule
 
     unproved = [allow for allow in rules if allow.kind == "allow" and _proof_for(allow, sender) not in PROOFS]
-    for allow in unproved:
-        if doubt := _proof_for(allow, sender):
-            points.move_to(score, _because_of(allow, "allow-ignored", doubt))
+    reasons = [_because_of(allow, "allow-ignored", doubt) for allow in unproved if (doubt := _proof_for(allow, sender))]
     trust = None
     if rule and rule.unverified:
-        points.make_spam(_because_of(rule, "blocked-unverified", sender.proof))
+        reasons.append(_because_of(rule, "blocked-unverified", sender.proof))
     elif rule:
-        points.make_spam(_because_of(rule, "blocked"))
+        reasons.append(_because_of(rule, "blocked"))
     elif trust := _trust(standing, reader.address):
-        points.move_to(max(round(score + trust.change, 1), 0.0), trust)
+        reasons.append(trust)
 
     route = next((route for route in rules if route.kind == "route"), None)
     for danger in sender.dangers:
         if trust and trust.code == "delivery-report" and danger.code in (*UNPROVED, "blocklist"):
             continue  # Real bounces often fail their domain's policy.
         if route and danger.code in UNPROVED:
-            points.move_to(points.score, _because_of(route, "rescued-route"))
+            reasons.append(_because_of(route, "rescued-route"))
             rule = rule or route
         else:
-            points.make_spam(danger)
+            reasons.append(danger)
     if sender.previous_filter:
-        points.make_spam(Adjustment("previous-filter"))
+        reasons.append(Adjustment("previous-filter"))
     if unproved and not (rule or sender.proof):  # An allow rule that needed no proof this time is still in use.
         rule = unproved[0]
-    return Adjusted(points.score, points.reasons, bool(trust and trust.change), rule)
+    return reasons, rule
+
+
+def _score_after(code: str, score: float, tag_at: float) -> float:
+    if code in _TRUSTED:
+        return 0.0 if code == "allowed" else max(round(score - TRUST_POINTS, 1), 0.0)
+    return score if code.endswith("-ignored") or code == "rescued-route" else max(score, tag_at)
+
+
+def adjust(standing: Standing, reader: Reader, score: float, tag_at: float) -> Adjusted:
+    reasons, rule = _reasons(standing, reader)
+    adjustments = []
+    for reason in reasons:
+        before, score = score, _score_after(reason.code, score, tag_at)
+        adjustments.append(reason._replace(change=round(score - before, 1)))
+    return Adjusted(score, tuple(adjustments), any(reason.code in _TRUSTED for reason in reasons), rule)

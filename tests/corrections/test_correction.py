@@ -9,7 +9,7 @@ from milterd.config import Config, DnsConfig
 from milterd.corrections.correction import read_saved_marks
 from milterd.decisions.records import RANDOM_BITS
 from tests.corrections.office import signed_until
-from tests.rigs.dns import Dnsmasq, dkim_records
+from tests.rigs.dns import Dnsmasq, dkim_records, signed
 
 DAY = 86400
 
@@ -29,3 +29,10 @@ def test_a_signatures_expiry_is_judged_at_the_time_of_receipt(config, days_ago, 
         f"Received: by mx; {formatdate(received)}",
     ):
         assert read_saved_marks(config, f"{ours}\n".encode() + raw).is_signed == is_signed
+
+
+def test_each_signature_is_checked_against_the_whole_body(config):
+    raw = b"From: editor@news.example\nSubject: 1\n\nText.\n"
+    relaxed = signed(raw, "news.example", canonicalize="relaxed/relaxed")
+    respaced = signed(relaxed, "news.example", canonicalize="relaxed/simple").replace(b"Text.", b"Text. ")
+    assert read_saved_marks(config, respaced).is_signed

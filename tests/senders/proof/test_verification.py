@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import time
+from dataclasses import replace
 
 import pytest
 from dkim.canonicalization import Relaxed, Simple
@@ -13,9 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from milterd.errors import MilterdError
+from milterd.mail.addresses import domain_of
 from milterd.mail.authors import author_of, authors_of
 from milterd.mail.headers import split_headers
-from milterd.senders.dkim_check import BodyHash
+from milterd.senders.dkim_check import hash_body
 from milterd.senders.relayed import Origin
 from milterd.senders.resolver import MAX_SECONDS, resolver_for
 from milterd.senders.verification import Claim, verify
@@ -29,9 +31,9 @@ from tests.senders.support import mail_from
 BANK = mail_from("The Bank <alerts@bank.example>", HAM)
 
 
-def claim_of(raw, sender="", client="", helo=""):
+def claim_of(raw, sender="", client="", helo="", **more):
     headers, start = split_headers(raw)
-    return Claim(author_of(headers), headers, lambda: [raw[start:]], Origin(client, helo, sender))
+    return Claim(domain_of(author_of(headers)), headers, lambda: [raw[start:]], Origin(client, helo, sender), **more)
 
 
 def proof(dns, *message):
@@ -51,9 +53,9 @@ def test_a_key_whose_limits_are_kept_is_proof(dns, selector):
 
 
 def test_a_signature_expires_by_the_time_of_receipt(dns):
-    claim = claim_of(signed(BANK, "bank.example", expires=1_000_000_000))
-    assert verify(claim, [dns.nameserver]) == "bad-signature"
-    assert verify(claim._replace(received=999_999_000), [dns.nameserver]) == "dkim"
+    raw = signed(BANK, "bank.example", expires=1_000_000_000)
+    assert verify(claim_of(raw), [dns.nameserver]) == "bad-signature"
+    assert verify(claim_of(raw, received=999_999_000), [dns.nameserver]) == "dkim"
 
 
 def test_a_good_signature_counts_among_others(dns):
@@ -193,13 +195,13 @@ def test_spf_knows_the_helo_name(dns, author, sender, helo, expected):
 )
 def test_mail_that_was_signed_for_strangers_must_come_from_the_signer(dns, to, sender, client, expected):
     raw = signed(mail_from("alerts@bank.example", HAM, To=to), "bank.example")
-    assert verify(claim_of(raw, sender, client)._replace(own_domains=["example.test"]), [dns.nameserver]) == expected
+    assert verify(claim_of(raw, sender, client, own_domains=["example.test"]), [dns.nameserver]) == expected
 
 
 @pytest.mark.parametrize("added", [b"Cc: ann@example.test\n", b"To: ann@example.test\n", b"List-Id: <a.example>\n"])
 def test_no_added_header_makes_a_replay_ours(dns, added):
     raw = added + signed(mail_from("alerts@bank.example", HAM, To="crook@evil.example"), "bank.example")
-    claim = claim_of(raw, "x@evil.example", OTHER_CLIENT)._replace(own_domains=["example.test"])
+    claim = claim_of(raw, "x@evil.example", OTHER_CLIENT, own_domains=["example.test"])
     assert verify(claim, [dns.nameserver]) in ("replayed", "partly-signed")
 
 
@@ -213,15 +215,15 @@ def test_an_answer_is_kept_for_its_ttl():
 
 
 def test_dead_dns_is_waited_for_once_and_used_again_when_it_answers():
-    claim = claim_of(signed(BANK, "bank.example"))
+    raw = signed(BANK, "bank.example")
     with Dnsmasq(zone()) as dns:
         dns.signal(signal.SIGSTOP)
         first, second = TimeLimit(2), TimeLimit(10)
-        assert verify(claim, [dns.nameserver], first) == verify(claim, [dns.nameserver], second) == "dns-failed"
+        assert [verify(claim_of(raw), [dns.nameserver], limit) for limit in (first, second)] == ["dns-failed"] * 2
         assert first.seconds > 0  # The message may yet have to be held.
         assert second.seconds > 10 - MAX_SECONDS
         dns.signal(signal.SIGCONT)
-        wait_until(lambda: verify(claim, [dns.nameserver]) == "dkim", "the resolver to be used again")
+        wait_until(lambda: proof(dns, raw) == "dkim", "the resolver to be used again")
 
 
 def test_one_dead_zone_does_not_make_the_resolver_count_as_dead():
@@ -244,17 +246,15 @@ def test_a_body_that_was_not_kept_leaves_the_sender_in_doubt(dns):
     def lost():
         raise MilterdError("it is too large")
 
-    assert verify(claim_of(signed(BANK, "bank.example"))._replace(body=lost), [dns.nameserver]) == "not-checked"
+    assert verify(replace(claim_of(signed(BANK, "bank.example")), body=lost), [dns.nameserver]) == "not-checked"
 
 
 @given(st.lists(st.sampled_from([b" ", b"\t", b"\r\n", b"a", b"\r"])), st.integers(1, 9), st.booleans())
 def test_the_body_hash_is_dkimpys_in_pieces_of_any_size(atoms, size, relaxed):
     body = b"".join(atoms) + b"\r\n"  # SMTP ends every line.
-    hasher = BodyHash(relaxed)
-    for start in range(0, len(body), size):
-        hasher.feed(body[start : start + size])
+    pieces = [body[start : start + size] for start in range(0, len(body), size)]
     whole = (Relaxed if relaxed else Simple).canonicalize_body(body)
-    assert hasher.finish() == base64.b64encode(hashlib.sha256(whole).digest())
+    assert hash_body(pieces, relaxed) == base64.b64encode(hashlib.sha256(whole).digest()).decode()
 
 
 @pytest.mark.parametrize(
