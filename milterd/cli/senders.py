@@ -8,14 +8,17 @@ import msgspec
 
 from milterd.cli.common import json_option, login_name, not_blank, say, say_json, say_table, site_options, warn
 from milterd.config import Config
-from milterd.mail.addresses import WHOLE_SITE, Scope
+from milterd.decisions import history
+from milterd.mail.addresses import WHOLE_SITE, Scope, patterns_for
 from milterd.senders import rules
-from milterd.senders.caveats import caveat
 from milterd.senders.correspondents import hand_over_activity
-from milterd.senders.rule import Kind, parse_name, parse_senders
+from milterd.senders.rule import Kind, Rule, parse_name, parse_senders
+from milterd.senders.verification import FAILED
 from milterd.storage import presence
 from milterd.storage.site import Site
 from milterd.text import counted, local_time
+
+_DECISIONS_SEARCHED = 200
 
 for_option = click.option(
     "--for", "recipient", metavar="RECIPIENT", callback=not_blank, help="Only for this user@domain or @domain."
@@ -24,6 +27,25 @@ for_option = click.option(
 
 def _named(sender: str) -> list[str]:
     return parse_senders(sys.stdin.buffer.read()) if sender == "-" else [sender]
+
+
+def caveat(site: Site, rule: Rule) -> str:
+    """Say what a new rule will not do, as far as the log of decisions shows."""
+    records = history.trace(site, rule.sender, _DECISIONS_SEARCHED) if "@" in rule.sender else []
+    own = ([each.author, each.login] if each.action in ("skip", "defer") else each.recipients for each in records)
+    is_own = any(rule.sender in patterns_for(address) for addresses in own for address in addresses)
+    if rule.kind == "block" and is_own:
+        return (
+            f"{rule.sender} is this site's own, and a block stops only mail from outside in that name;"
+            " `milterd outgoing stop LOGIN` stops an account's sending"
+        )
+    last = next((record for record in records if rule.sender in patterns_for(record.author)), None)
+    if rule.kind == "allow" and not (rule.unverified or rule.networks) and last and last.proof in FAILED:
+        return (
+            f"the last mail from {rule.sender} was not verified, so the rule would not have counted for it;"
+            f" if that mail was genuine, add --network {last.origin or last.client}"
+        )
+    return ""
 
 
 def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any) -> None:

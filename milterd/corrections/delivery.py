@@ -97,7 +97,7 @@ def find_case(connection: sa.Connection, correction: Correction) -> Case:
     named = (history.find(connection, reference) for reference in reversed(marks.references))
     record = history.find(connection, correction.reference)
     record = record or next((record for record in named if record and _fits(record, marks)), None)
-    if correction.recipients or reporter.rank != Rank.USER or reporter == ANONYMOUS:
+    if correction.recipients or reporter.rank != Rank.USER or canonical(reporter.name) in ("", ANONYMOUS.name):
         users = dict.fromkeys(name for recipient in correction.recipients for name in _rule_name(recipient))
         return Case(correction, record, tuple(correction.recipients), tuple(users))
     return _users_case(connection, correction, record)

@@ -94,10 +94,10 @@ class RuleMaker:
         outdated = [rule for rule in self._existing if rule not in as_wide] if self._is_proved else self._rescued_here()
         if self._is_proved and (standing := list(filter(self._stands, outdated))):
             return RuleEffect.OVERRULED, standing
-        if correspondents.has_written(self._connection, block.recipient, self._author):
-            return self._change(outdated, [], (RuleEffect.CORRESPONDENT, []))
         # A rule that the user set by hand stays, less the network that a rescue has added to it.
         kept = [replace(rule, networks=()) for rule in outdated if not rule.is_correction]
+        if correspondents.has_written(self._connection, block.recipient, self._author):
+            return self._change(outdated, kept, (RuleEffect.CORRESPONDENT, []))
         return self._change(outdated, kept if as_wide else [block, *kept], (RuleEffect.UNCHANGED, as_wide))
 
     def allow(self) -> Done:

@@ -4,7 +4,6 @@ import grp
 import os
 import pwd
 import re
-import shutil
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -115,12 +114,7 @@ def install(config: Config, config_file: Path | None, dovecot_config: Path | Non
                 write_file(Store(config.store).dovecot, b"")
         undo.pop_all()
     done = [f"Wrote {written}, and the scripts that it names."]
-    if (
-        needs_restart
-        and config_file == DEFAULT_PATH
-        and shutil.which("systemctl")
-        and Path("/run/systemd/system").is_dir()
-    ):
+    if needs_restart and config_file == DEFAULT_PATH and Path("/run/systemd/system").is_dir():
         output_of(["systemctl", "try-restart", "milterd.service"], "see `journalctl -u milterd`")
         done.append(f"Restarted milterd, which takes the reports at {socket}.")
     elif needs_restart:

@@ -1,7 +1,7 @@
 """The site's tallies in the database, through which hosts learn of each other's. Commands read and change them here."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from milterd.outgoing import tally as files
 from milterd.outgoing.tally import DAY, HOUR, Switch, Tally, decode, encode
 from milterd.storage.clock import proven_time
 from milterd.storage.database import DatabaseError, metadata
+from milterd.storage.files import age_of
 from milterd.storage.site import Site
 
 KEEP_SECONDS = 7 * DAY
@@ -29,10 +30,10 @@ table = sa.Table(
 )
 
 
-def _send_up(site: Site, since: float) -> bool:
-    """Merge this host's changed files into the table, and tell whether there were any."""
+def _send_up(site: Site, since: float) -> None:
+    """Merge this host's changed files into the table."""
     if not (changed := list(files.changed_since(site.store, since))):
-        return False
+        return
     with site.database.writing() as connection:
         now = time.time()
         stamp = max(now, (connection.scalar(sa.select(sa.func.max(table.c.stamp))) or 0) + 0.001)
@@ -46,7 +47,6 @@ def _send_up(site: Site, since: float) -> bool:
             is_stopped = tally.switch.is_stopped
             is_told = bool(is_stopped and row and row.told)
             connection.execute(table.insert().values((tally.login, encode(tally), stamp, is_stopped, is_told)))
-    return True
 
 
 def _bring_down(site: Site, condition: sa.ColumnElement[bool]) -> float:
@@ -67,9 +67,8 @@ class Sharing:
 
     def keep_up(self) -> None:
         started = time.time()
-        has_sent = _send_up(self._site, self._scanned - 1)  # A file's time may be rounded down.
-        if has_sent or self._site.database.shared or not self._scanned:  # Otherwise the table cannot have changed.
-            self._stamp = _bring_down(self._site, table.c.stamp > self._stamp) or self._stamp
+        _send_up(self._site, self._scanned - 1)  # A file's time may be rounded down.
+        self._stamp = _bring_down(self._site, table.c.stamp > self._stamp) or self._stamp
         self._scanned = started
 
 
@@ -105,41 +104,32 @@ def switch(site: Site, login: str, stop: bool, by: str) -> Tally:
     return before
 
 
-def erase_login(site: Site, login: str) -> None:
-    """Forget what a login has sent, unless it is stopped. Other hosts forget it within KEEP_SECONDS."""
-    with site.database.writing() as connection:
-        connection.execute(table.delete().where(table.c.login == login, ~table.c.stopped))
-    _remove_unless_stopped(files.path_of(site.store, login))
-
-
 def tell_once(site: Site, tell: Callable[[Tally], None]) -> None:
     """Call `tell`, on one host, for each login that has newly been stopped for spam."""
-
-    def untold() -> list[Tally]:
-        with site.database.reading() as connection:
-            return list(map(decode, connection.scalars(sa.select(table.c.tally).where(table.c.stopped, ~table.c.told))))
-
-    if not untold():
-        return
     with site.database.lock("outgoing"):
-        for tally in untold():
+        with site.database.reading() as connection:
+            untold = connection.scalars(sa.select(table.c.tally).where(table.c.stopped, ~table.c.told)).all()
+        for tally in map(decode, untold):
             if not tally.switch.by:
                 tell(tally)
             with site.database.writing() as connection:
                 connection.execute(table.update().where(table.c.login == tally.login).values(told=table.c.stopped))
 
 
-def prune(site: Site) -> None:
-    """Forget the logins that have long been idle, unless they are stopped."""
-    oldest = proven_time(site.store) - KEEP_SECONDS
+def _forget_unless_stopped(site: Site, rows: sa.ColumnElement[bool], paths: Iterable[Path]) -> None:
     with site.database.writing() as connection:
-        connection.execute(table.delete().where(table.c.stamp < oldest, ~table.c.stopped))
-    for path in site.store.outgoing.iterdir():
-        with suppress(FileNotFoundError):
-            if path.stat().st_mtime < oldest:
-                _remove_unless_stopped(path)
+        connection.execute(table.delete().where(rows, ~table.c.stopped))
+    for path in paths:
+        if not ((tally := files.read(path)) and tally.switch.is_stopped):
+            path.unlink(missing_ok=True)
 
 
-def _remove_unless_stopped(path: Path) -> None:
-    if not ((tally := files.read(path)) and tally.switch.is_stopped):
-        path.unlink(missing_ok=True)
+def erase_login(site: Site, login: str) -> None:
+    """Other hosts forget it within KEEP_SECONDS."""
+    _forget_unless_stopped(site, table.c.login == login, [files.path_of(site.store, login)])
+
+
+def prune(site: Site) -> None:
+    oldest = proven_time(site.store) - KEEP_SECONDS
+    idle = (path for path in site.store.outgoing.iterdir() if time.time() - age_of(path) < oldest)
+    _forget_unless_stopped(site, table.c.stamp < oldest, idle)

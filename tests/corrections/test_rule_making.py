@@ -70,6 +70,15 @@ def test_a_move_blocks_nobody_to_whom_the_user_has_written(office):
     assert (office.move(office.deliver(), True).rule, office.rules) == ("correspondent", [])
 
 
+def test_junking_a_correspondents_unverified_mail_leaves_a_rule_that_was_set_by_hand(office):
+    ACTIVITY_OUTBOX.put(office.site.store, Activity([Sent(ANN, [X], "id@example.test", True)]))
+    office.put("allow", X, ANN, made_by=ANN)
+    unproved = office.deliver(proof="no-proof")
+    for spam in (False, True):
+        office.move(unproved, spam)
+    assert office.rules == [ALLOWED]
+
+
 @pytest.mark.parametrize("keeps_its_mail", [True, False])
 def test_a_move_on_a_shared_service_concerns_the_person_in_reply_to(office, keeps_its_mail):
     if keeps_its_mail:
@@ -125,7 +134,8 @@ def test_a_login_without_a_domain_has_its_rules_under_its_address_once_that_is_k
 def test_a_name_that_is_no_users_makes_no_rule(office):
     for user in ("@example.test", "anonymous", "ann"):
         office.move(b"From: x@far.example\n\nText.", True, user)
-    office.move(office.deliver(), True, "anonymous")
+    for user in ("anonymous", "<>"):
+        office.move(office.deliver(), True, user)
     assert office.rules == []
 
 

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
+from milterd.cli.senders import caveat
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.senders import rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match
-from milterd.senders.caveats import caveat
 from milterd.senders.published import Published
 from milterd.senders.rule import Rule, parse_sender, recipient_names, sender_names
 from milterd.storage.site import Site
