@@ -9,13 +9,13 @@ from milterd.cli.status import describe_estimate
 from milterd.config import Config
 from milterd.models import switching
 from milterd.models.importing import export_model, import_model
+from milterd.models.manifests import Manifest
 from milterd.storage.site import Site
 from milterd.text import local_time
 
 
-def _row(listed: switching.Listed) -> list[object]:
-    manifest = listed.manifest
-    built = [manifest.id, listed.state, local_time(manifest.created), manifest.kind, manifest.origin]
+def _row(manifest: Manifest, state: str) -> list[object]:
+    built = [manifest.id, state, local_time(manifest.created), manifest.kind, manifest.origin]
     mistakes = describe_estimate(manifest.estimate) if manifest.estimate else "unknown"
     return [*built, manifest.spam, manifest.ham, mistakes]
 
@@ -39,7 +39,8 @@ def list_generations(config: Config, as_json: bool) -> None:
                 shown | {"samples": counts, "active": state in ("active", "pinned"), "held_back": state == "held back"}
             )
         return
-    say_table(("id", "state", "built", "kind", "by", "spam", "ham", "estimated mistakes"), map(_row, generations))
+    rows = (_row(*listed) for listed in generations)
+    say_table(("id", "state", "built", "kind", "by", "spam", "ham", "estimated mistakes"), rows)
 
 
 @model.command()

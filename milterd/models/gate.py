@@ -4,11 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from milterd.bayes import ModelKind
 from milterd.bayes.build import Build
 from milterd.bayes.scale import MIN_SAMPLES, Estimate
 from milterd.models.manifests import Manifest
 from milterd.samples.samples import Counts, Entry
 
+MAX_SUSPECTS = 3
 _SIMILAR_SIZE = 0.05
 
 
@@ -28,11 +30,10 @@ def objection(active: Estimate | None, candidate: Estimate | None, of_users: boo
     """Say how the candidate is clearly worse on trusted mail, if it is."""
     if not active or not candidate or not _is_telling(active):
         return ""
-    rises = [
-        ("flags {} of trusted ham", active.flagged_share, candidate.ham_flagged, candidate.ham, 0.003),
-        ("misses {} of trusted spam", active.missed_share, candidate.spam_missed, candidate.spam, 0.05),
+    reasons = [
+        _clear_rise("flags {} of trusted ham", active.flagged_share, candidate.ham_flagged, candidate.ham, 0.003),
+        _clear_rise("misses {} of trusted spam", active.missed_share, candidate.spam_missed, candidate.spam, 0.05),
     ]
-    reasons = [_clear_rise(*rise) for rise in rises]
     # The share that leans towards spam is tested only against the model of the admin's samples, since an admin who
     # adds a folder of spam raises it harmlessly. Both models are then measured on the same mail, so the margin is less.
     if of_users:
@@ -54,9 +55,14 @@ def is_on_similar_samples(earlier: Estimate | None, now: Estimate) -> bool:
     return earlier is not None and all(abs(growth) < _SIMILAR_SIZE for growth in _growths(earlier, now))
 
 
-def is_on_fewer_samples(earlier: Estimate | None, now: Estimate | None) -> bool:
-    """A model of fewer samples is rightly worse, as after the admin has lowered `learning.max_samples`."""
-    return bool(earlier and now and min(_growths(earlier, now)) <= -_SIMILAR_SIZE)
+def comparable(active: Manifest | None, kind: ModelKind, candidate: Build) -> Estimate | None:
+    """Return the estimate of the model in service, if the candidate can fairly be held to it.
+
+    A model of fewer samples is rightly worse, as after the admin has lowered `learning.max_samples`.
+    """
+    if not (active and active.estimate and candidate.estimate) or active.origin == "import" or active.kind != kind:
+        return None
+    return active.estimate if min(_growths(active.estimate, candidate.estimate)) > -_SIMILAR_SIZE else None
 
 
 def useless(in_service: Estimate | None, candidate: Estimate | None) -> str:
@@ -74,12 +80,13 @@ def has_lost_samples(active: Manifest, left: Counts) -> bool:
     return not active.tags_only and active.origin != "import" and min(left.spam, left.ham) < MIN_SAMPLES // 2
 
 
-def suspects(entries: Sequence[Entry], build: Build) -> list[str]:
-    """Rank the users by how far their labels go against what the rest of the samples say."""
+def suspects(entries: Sequence[Entry], build: Build) -> list[list[str]]:
+    """List whom to try leaving out: the user whose labels go most against the rest, then a few more, and then all."""
     dissent: Counter[str] = Counter()
     for position, log_odds in build.unseen_log_odds.items():
         entry = entries[position]
         if not entry.is_trusted:
             probability = build.model.scale.probability(log_odds)
             dissent[entry.reporter] += round(100 * (1 - probability if entry.spam else probability))
-    return [name for name, _ in dissent.most_common()]
+    ranked = [name for name, _ in dissent.most_common()]
+    return [ranked[:number] for number in range(1, len(ranked) + 1) if number <= MAX_SUSPECTS or number == len(ranked)]

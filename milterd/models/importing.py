@@ -14,12 +14,11 @@ from milterd.bayes.scale import MIN_SAMPLES, Scale
 from milterd.bayes.starter import written_mail
 from milterd.bayes.textbook import Textbook, TextbookFitter
 from milterd.config import Config
-from milterd.models.building import by_class, can_build, examples_of
+from milterd.models.building import by_class, examples_of, save
 from milterd.models.generations import load_generation
 from milterd.models.manifests import Manifest, ModelError, current_folder
 from milterd.models.probability_files import READY, content_hash, probability_files, read_file, read_probability_files
-from milterd.models.publishing import publish, save
-from milterd.models.registry import MAX_ARCHIVE_MIB, Pin, packed, unpack
+from milterd.models.registry import MAX_ARCHIVE_MIB, Pin, packed, publish, unpack
 from milterd.samples import samples
 from milterd.samples.samples import Counts
 from milterd.samples.selection import within_bounds
@@ -44,7 +43,7 @@ def _count_words(config: Config, has_samples: bool) -> Textbook:
     mail = written_mail()
     if has_samples:
         with Site.existing(config).database.reading() as connection:
-            if can_build("textbook", entries := within_bounds(samples.entries(connection))):
+            if all(by_class(entries := within_bounds(samples.entries(connection)))):
                 mail = list(zip((entry.spam for entry in entries), samples.messages(connection, entries), strict=True))
     is_spam, messages = zip(*mail, strict=True)
     prior = config.learning.spam_prior or sum(is_spam) / len(mail)

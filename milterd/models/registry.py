@@ -17,6 +17,7 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import (
+    Manifest,
     ModelError,
     checked_manifest,
     damaged,
@@ -80,8 +81,8 @@ class Learning(msgspec.Struct):
     benchmark: Estimate | None = None
     """Of the admin's samples alone, or of the last model that the admin accepted. Users' labels are judged by it."""
     unused_labels: int = 0
-    waiting_labels: int = 0
     """Users' labels beyond their bounds."""
+    waiting_labels: int = 0
 
     def needs_build(self, revision: int) -> bool:
         """Labels have changed since the last build, or an upgrade reads them in a new way."""
@@ -90,6 +91,7 @@ class Learning(msgspec.Struct):
 
 
 LEARNING = Value("learning", Learning())
+_NONE_HELD_BACK = {"candidate": "", "held_back": "", "is_candidate_useless": False}
 
 
 def read_learning(site: Site) -> Learning:
@@ -122,6 +124,22 @@ def update_learning(site: Site, **changes: object) -> None:
     follow_site(site)
 
 
+def publish(site: Site, **changes: object) -> None:
+    """Record the end of a build. It supersedes any earlier one that failed or was held back."""
+    superseded = read_learning(site).candidate
+    update_learning(site, **_NONE_HELD_BACK | changes, last_error="")
+    prune_generations(site, also=superseded)
+
+
+def switch_to(site: Site, generation: str, pinned: Pin) -> Manifest:
+    """Activate a generation that is in the store."""
+    manifest = checked_manifest(site.store.generations / generation)
+    is_accepted = generation == read_learning(site).candidate
+    accepted = _NONE_HELD_BACK | {"benchmark": manifest.estimate} if is_accepted else {}
+    update_learning(site, active=generation, pinned=pinned, **accepted)
+    return manifest
+
+
 def packed(folder: Path) -> bytes:
     """Return a generation as a ZIP archive."""
     buffer = io.BytesIO()
@@ -151,10 +169,6 @@ def add_shared_generation(connection: sa.Connection, store: Store, generation: s
     )
 
 
-def _shared_ids(connection: sa.Connection) -> set[str]:
-    return set(connection.scalars(sa.select(shared_generations.c.id)))
-
-
 def _fetch(connection: sa.Connection, store: Store, generation: str) -> None:
     archive = connection.scalar(sa.select(shared_generations.c.archive).where(shared_generations.c.id == generation))
     unpack(archive or b"", store.generations / generation)
@@ -177,38 +191,28 @@ def _mend(connection: sa.Connection, store: Store, generation: str) -> None:
         _fetch(connection, store, generation)
 
 
-def _drop_unshared(site: Site) -> None:
-    """Remove what another host has pruned, unless a trainer on this one may have a generation yet to share."""
-    store = site.store
-    with file_lock(store.locks / "trainer", wait=False) as is_idle, site.database.reading() as connection:
-        if is_idle:
-            for generation in set(generation_ids(store)) - _shared_ids(connection) - {store.current.resolve().name}:
-                remove_generation(store, generation)
-
-
 def follow_site(site: Site, check_all: bool = False) -> None:
     """Bring this host's generations, and `current`, into line with the site's.
 
     A damaged copy of the active generation is replaced from a shared database, and with `check_all` any other too.
     """
     store = site.store
-    with file_lock(store.locks / "generations"):
-        with site.database.reading() as connection:
-            active = LEARNING.get(connection).active
-            shared, local = _shared_ids(connection), set(generation_ids(store))
-            if active in shared - local:
-                _fetch(connection, store, active)
-            for generation in shared & local:
-                if check_all or (generation == active and _is_check_due(store)):
-                    _mend(connection, store, generation)
-            if active and not (store.current.is_symlink() and store.current.readlink().name == active):
-                make_current(store, active)
-            elif not active and store.current.resolve().name in shared:  # The site has withdrawn its model.
-                store.current.unlink()
-            for generation in shared - local - {active}:
-                _fetch(connection, store, generation)
-        if active in shared and local - shared:
-            _drop_unshared(site)
+    with file_lock(store.locks / "generations"), site.database.reading() as connection:
+        active = LEARNING.get(connection).active
+        shared, local = set(connection.scalars(sa.select(shared_generations.c.id))), set(generation_ids(store))
+        if active in shared - local:
+            _fetch(connection, store, active)
+        for generation in shared & local:
+            if check_all or (generation == active and _is_check_due(store)):
+                _mend(connection, store, generation)
+        if active and not (store.current.is_symlink() and store.current.readlink().name == active):
+            make_current(store, active)
+        elif not active and store.current.resolve().name in shared:  # The site has withdrawn its model.
+            store.current.unlink()
+        for generation in shared - local - {active}:
+            _fetch(connection, store, generation)
+        for generation in local - shared if active in shared else ():  # Another host has pruned it.
+            remove_generation(store, generation)
 
 
 def prune_generations(site: Site, also: str = "") -> None:

@@ -1,50 +1,40 @@
 """The admin's choice of the generation in service: list, roll back, accept and resume."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from milterd.errors import MilterdError
 from milterd.models import trainer
 from milterd.models.manifests import Manifest, current_folder, list_manifests
-from milterd.models.publishing import switch_to
-from milterd.models.registry import Learning, Pin, follow_site, read_learning, update_learning
+from milterd.models.registry import Learning, Pin, follow_site, read_learning, switch_to, update_learning
 from milterd.storage.site import Site
 
-
-class Listed(NamedTuple):
-    manifest: Manifest
-    state: Literal["active", "pinned", "held back", "-"]
+State = Literal["active", "pinned", "held back", "-"]
 
 
-def generations(site: Site) -> list[Listed]:
+def generations(site: Site) -> list[tuple[Manifest, State]]:
     """List the site's generations, oldest first."""
-    if site.database.shared:
-        follow_site(site)
-    learning, current = read_learning(site), current_folder(site.store)
-
-    def listed(manifest: Manifest) -> Listed:
-        if current and manifest.id == current.name:
-            return Listed(manifest, "pinned" if learning.pinned else "active")
-        return Listed(manifest, "held back" if manifest.id == learning.candidate else "-")
-
-    return list(map(listed, list_manifests(site.store)))
+    follow_site(site)
+    learning = read_learning(site)
+    states: dict[str, State] = {learning.candidate: "held back"}
+    if current := current_folder(site.store):
+        states[current.name] = "pinned" if learning.pinned else "active"
+    return [(manifest, states.get(manifest.id, "-")) for manifest in list_manifests(site.store)]
 
 
 def roll_back(site: Site, generation: str | None = None) -> str:
     """Activate a generation, by default the one before the active one, and keep it in service. Returns its ID."""
     with site.database.lock("trainer"):
-        known = generations(site)
+        known = {manifest.id: state for manifest, state in generations(site)}
         if generation is None:
             current = current_folder(site.store)
-            served = [manifest.id for manifest, state in known if state != "held back"]
-            generation = max((name for name in served if current and name < current.name), default=None)
-            if generation is None:
-                raise MilterdError(
-                    "there is no earlier generation", "`milterd learn --undo` or `--forget` withdraws labels"
-                )
-        if all(manifest.id != generation for manifest, _ in known):
+            earlier = [name for name, state in known.items() if current and name < current.name and state == "-"]
+            if not earlier:
+                fix = "`milterd learn --undo` or `--forget` withdraws labels"
+                raise MilterdError("there is no earlier generation", fix)
+            generation = earlier[-1]
+        if generation not in known:
             raise MilterdError(f"there is no generation {generation!r}", "`milterd model list` shows them")
-        switch_to(site, generation, Pin.ROLLBACK)
-    return generation
+        return switch_to(site, generation, Pin.ROLLBACK).id
 
 
 def accept(site: Site) -> Manifest:

@@ -13,8 +13,7 @@ from milterd.corrections.applying import hand_over, take_back
 from milterd.errors import MilterdError
 from milterd.models import trainer
 from milterd.models.manifests import Manifest, generation_ids
-from milterd.models.publishing import publish, switch_to
-from milterd.models.registry import Pin, follow_site, read_learning, update_learning
+from milterd.models.registry import Pin, follow_site, publish, read_learning, switch_to, update_learning
 from milterd.samples import samples
 from milterd.samples.reports import MAIL_SERVER, Report, Reporter
 from milterd.storage.database import batches
