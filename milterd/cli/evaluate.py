@@ -13,7 +13,7 @@ from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.evaluation import tables
-from milterd.evaluation.measure import Evaluation, Experiment
+from milterd.evaluation.measure import Evaluation
 from milterd.evaluation.split import Split, require_enough, split_classes, split_index
 from milterd.mail.message import Message
 from milterd.mailboxes.sources import Source
@@ -64,7 +64,7 @@ def _say_evaluation(evaluation: Evaluation) -> None:
     say()
     for name, part in (("Ham flagged", result.ham_flagged), ("Spam missed", result.spam_missed)):
         say(f"{name} at {evaluation.tag_at} points: {tables.percent(part.value)} ({tables.tally(part)})")
-    say(tables.coverage(evaluation))
+    say(tables.COVERAGE)
     details = [*tables.mistakes(evaluation), tables.confusion(evaluation), tables.measures(evaluation)]
     for table in (tables.levels(evaluation), *details):
         say()
@@ -112,22 +112,23 @@ def evaluate(
     reader, labelled = Reader(), labelled_sources(spam, ham, index)
     entries, messages = _read(reader, labelled) if labelled else _stored(config)
     parts = split_index(entries, len(labelled), split) if index and not spam + ham else split_classes(entries, split)
-    require_enough(parts, split)
+    require_enough(parts)
     source = ", ".join([*spam, *ham, *([str(index)] if index else [])]) or "the stored samples"
     kinds: list[ModelKind] = ["weighted", "textbook"] if textbook or as_json else ["weighted"]
-    experiment = Experiment(config, parts, messages, kinds, with_curve=report is not None)
-    with progress("Fitting", experiment.fits) as advance:
-        evaluation, scored = experiment.run(source, split, advance)
+    evaluation = Evaluation(config, source, parts, messages, with_curve=report is not None)
+    with progress("Fitting", len(kinds) * evaluation.fits_per_model) as advance:
+        for kind in kinds:
+            evaluation.measure(kind, advance)
     if report:  # The report comes first, so that piping the text into `head` does not lose it.
         from milterd.evaluation.report import render_report
 
-        page = render_report(evaluation, scored)
+        page = render_report(evaluation)
         with as_caller(report):
             report.touch(0o600)  # It quotes subjects.
             report.write_text(page, encoding="utf-8")
         warn(f"wrote {report}")
     if as_json:
-        say_json(evaluation)
+        say_json(evaluation.as_json())
     else:
         _say_evaluation(evaluation)
     reader.finish()

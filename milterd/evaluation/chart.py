@@ -1,14 +1,12 @@
 """Small charts as SVG: axes, lines, dots and bars. They take numbers and our own labels, never text from mail."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from html import escape
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-Numbers = NDArray[np.float64]
+Numbers = Iterable[float]
 
 INK = "#2b3440"
 _WIDTH = 1000
@@ -21,14 +19,11 @@ class Axis(NamedTuple):
     low: float
     high: float
     ticks: Mapping[float, str]
-    spacing: Callable[[Numbers], Numbers] = np.positive
+    spacing: Callable[[float], float] = float
 
-    def place(self, values: ArrayLike) -> Numbers:
-        """Return where the values lie, from 0 at the low end to 1 at the high end."""
-        low, high = self.spacing(np.array([self.low, self.high], np.float64))
-        return np.asarray(
-            (self.spacing(np.array(values, np.float64, ndmin=1).clip(self.low, self.high)) - low) / (high - low)
-        )
+    def pixel(self, value: float, first: int, last: int) -> int:
+        low, high, at = map(self.spacing, (self.low, self.high, min(max(value, self.low), self.high)))
+        return round(first + (last - first) * (at - low) / (high - low))
 
 
 def linear_axis(label: str, low: float, high: float) -> Axis:
@@ -40,14 +35,14 @@ def linear_axis(label: str, low: float, high: float) -> Axis:
 
 
 def count_axis(label: str, most: int) -> Axis:
-    return Axis(label, 0.6, 1.5 * most, {10**power: f"{10**power:,}" for power in range(len(str(most)))}, np.log)
+    return Axis(label, 0.6, 1.5 * most, {10**power: f"{10**power:,}" for power in range(len(str(most)))}, math.log)
 
 
 def share_axis(label: str, total: int) -> Axis:
     """A log axis of shares of `total`. A log axis has no 0, so that gets a place below the smallest share."""
     zero = 0.4 / total
     ticks = {10.0**power: f"{100 * 10.0**power:g}%" for power in range(-6, 1) if 10.0**power > 1.8 * zero}
-    return Axis(label, zero, 1.0, {zero: "0", **ticks}, np.log)
+    return Axis(label, zero, 1.0, {zero: "0", **ticks}, math.log)
 
 
 def _text(x: float, y: float, words: str, attributes: str) -> str:
@@ -59,42 +54,33 @@ class Panel:
 
     def __init__(self, title: str, across: Axis, up: Axis, columns: int, height: int) -> None:
         self.width, self.height = _WIDTH // columns, height
-        self.across, self.up = across, up
-        self.shapes = [_text(_LEFT, _TOP - 12, title, 'font-weight="bold" font-size="14"')]
         right, bottom = self.width - _RIGHT, height - _BOTTOM
-        for x, label in zip(self._x(list(across.ticks)), across.ticks.values(), strict=True):
-            self._stroke(f"M{x},{_TOP}V{bottom}", "#e4e8ee", 1)
-            self.shapes.append(_text(x, bottom + 19, label, 'text-anchor="middle"'))
-        for y, label in zip(self._y(list(up.ticks)), up.ticks.values(), strict=True):
-            self._stroke(f"M{_LEFT},{y}H{right}", "#e4e8ee", 1)
-            self.shapes.append(_text(_LEFT - 8, y + 4, label, 'text-anchor="end"'))
+        self._x, self._y = partial(across.pixel, first=_LEFT, last=right), partial(up.pixel, first=bottom, last=_TOP)
+        self.shapes = [_text(_LEFT, _TOP - 12, title, 'font-weight="bold" font-size="14"')]
+        for tick, label in across.ticks.items():
+            self.line([tick, tick], [up.low, up.high], "#e4e8ee", 1)
+            self.shapes.append(_text(self._x(tick), bottom + 19, label, 'text-anchor="middle"'))
+        for tick, label in up.ticks.items():
+            self.line([across.low, across.high], [tick, tick], "#e4e8ee", 1)
+            self.shapes.append(_text(_LEFT - 8, self._y(tick) + 4, label, 'text-anchor="end"'))
         self._stroke(f"M{_LEFT},{_TOP}V{bottom}H{right}", "#9aa4b2", 1)
         self.shapes.append(_text((_LEFT + right) / 2, height - 10, across.label, 'text-anchor="middle"'))
         self.shapes.append(_text(-(_TOP + bottom) / 2, 14, up.label, 'text-anchor="middle" transform="rotate(-90)"'))
 
-    def line(self, across: ArrayLike, up: ArrayLike, colour: str) -> None:
-        self._stroke("M" + "L".join(self._pixels(across, up)), colour, 2.5)
+    def line(self, across: Numbers, up: Numbers, colour: str, width: float = 2.5, dashed: bool = False) -> None:
+        self._stroke("M" + "L".join(self._pixels(across, up)), colour, width, 'stroke-dasharray="6 5"' * dashed)
 
-    def dashed_line(self, across: ArrayLike, up: ArrayLike) -> None:
-        self._stroke("M" + "L".join(self._pixels(across, up)), INK, 1.2, 'stroke-dasharray="6 5"')
-
-    def dots(self, across: ArrayLike, up: ArrayLike, colour: str, size: float, opacity: float = 1) -> None:
+    def dots(self, across: Numbers, up: Numbers, colour: str, size: float, opacity: float = 1) -> None:
         self._stroke("".join(f"M{pixel}h0" for pixel in self._pixels(across, up)), colour, size, f'opacity="{opacity}"')
 
-    def bars(self, edges: ArrayLike, heights: ArrayLike, colour: str) -> None:
-        (left, *rights), tops, bottom = self._x(edges), self._y(heights), self.height - _BOTTOM
-        steps = "".join(f"V{top}H{right}" for top, right in zip(tops, rights, strict=True))
+    def bars(self, edges: Numbers, heights: Numbers, colour: str) -> None:
+        (left, *rights), bottom = map(self._x, edges), self.height - _BOTTOM
+        steps = "".join(f"V{self._y(height)}H{right}" for height, right in zip(heights, rights, strict=True))
         self.shapes.append(f'<path d="M{left},{bottom}{steps}V{bottom}z" fill="{colour}" opacity="0.65"/>')
 
-    def _x(self, values: ArrayLike) -> list[int]:
-        return [round(_LEFT + share * (self.width - _LEFT - _RIGHT)) for share in self.across.place(values).tolist()]
-
-    def _y(self, values: ArrayLike) -> list[int]:
-        return [round(_TOP + (1 - share) * (self.height - _TOP - _BOTTOM)) for share in self.up.place(values).tolist()]
-
-    def _pixels(self, across: ArrayLike, up: ArrayLike) -> list[str]:
+    def _pixels(self, across: Numbers, up: Numbers) -> Iterable[str]:
         """Each pixel is named once, so that the page stays small however many messages there are."""
-        return list(dict.fromkeys(f"{x},{y}" for x, y in zip(self._x(across), self._y(up), strict=True)))
+        return dict.fromkeys(f"{self._x(x)},{self._y(y)}" for x, y in zip(across, up, strict=True))
 
     def _stroke(self, path: str, colour: str, width: float, attributes: str = "") -> None:
         self.shapes.append(f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="{width}" {attributes}/>')

@@ -1,8 +1,8 @@
 """Build each model as `train` would, score the test part as `score` would, and count the mistakes. No I/O."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,28 +11,21 @@ from numpy.typing import NDArray
 from milterd.bayes import ModelKind, metrics
 from milterd.bayes.advice import sample_advice
 from milterd.bayes.build import FOLDS, TrainingSet
-from milterd.bayes.metrics import Interval, Scores, Share, share
+from milterd.bayes.metrics import Share, share
 from milterd.bayes.model import Model
 from milterd.bayes.scale import MIN_SAMPLES, NEW_SPAM_MISSED, TAG_AT, risk
 from milterd.bayes.tokens import Tokens
 from milterd.config import Config
-from milterd.evaluation.split import Parts, Split
+from milterd.evaluation.split import Parts
 from milterd.mail.message import Message
-from milterd.models.building import by_class, class_counts, examples_of
-from milterd.samples.samples import Counts, Entry
+from milterd.models.building import class_counts, examples_of
+from milterd.samples.samples import Entry
 from milterd.samples.selection import aged_out, within_bounds
 
 _LOWEST_LEVEL = 1.0  # The settings allow no lower `tag_at`.
 LEVELS = (2.0, 3.0, 4.0, TAG_AT, 6.0, 8.0, 10.0, 15.0, 20.0)
 MAX_MISTAKES = 10
 _CURVE_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2)  # Together, they cost about as much as the whole.
-
-
-class Confusion(msgspec.Struct, frozen=True):
-    spam_caught: int
-    spam_missed: int
-    ham_flagged: int
-    ham_passed: int
 
 
 class Threshold(msgspec.Struct, frozen=True):
@@ -53,74 +46,63 @@ class Mistake(msgspec.Struct, frozen=True):
     log_odds: float
 
 
-class CurvePoint(msgspec.Struct, frozen=True):
-    samples: int
-    auc_error: float
-    ham_flagged: Share
-    spam_missed: Share
-
-
-class Result(msgspec.Struct, frozen=True):
-    """One model's figures. Spam is the positive class."""
-
-    confusion: Confusion
-    ham_flagged: Share
-    spam_missed: Share
-    accuracy: Share
-    precision: Share
-    recall: Share
-    f1: Interval
-    auc_error: Interval
-    missed_at_1_in_1000: Share
-    missed_at_1_in_100: Share
-    can_enforce: bool
-    thresholds: list[Threshold]
-    worst_flagged: list[Mistake]
-    worst_missed: list[Mistake]
-    learning_curve: list[CurvePoint]
-
-
-class Evaluation(msgspec.Struct, frozen=True):
-    source: str
-    split: Split
-    train: Counts
-    test: Counts
-    repeats: int
-    tag_at: float
-    models: dict[ModelKind, Result]
-    notes: list[str]
-    """What the training part lacks, and which mail to add."""
-    new_spam_missed: float = NEW_SPAM_MISSED
-
-
-class Scored(NamedTuple):
+class Scored:
     """A model, and an array of each thing that it made of the test part."""
 
-    model: Model
-    is_spam: NDArray[np.bool_]
-    called_spam: NDArray[np.bool_]
-    points: Scores
-    log_odds: Scores
-    joint_log_ham: Scores
+    def __init__(self, model: Model, tag_at: float, test: Sequence[tuple[Entry, Message, Tokens]]) -> None:
+        verdicts = [model.judge(message, tokens) for _, message, tokens in test]
+        self.test, self.scale = test, model.scale
+        self.is_spam = np.array([entry.spam for entry, _, _ in test])
+        self.is_wrong = np.array([model.reports_spam(verdict, tag_at) for verdict in verdicts]) != self.is_spam
+        self.points = np.array([verdict.score for verdict in verdicts])
+        self.levels = np.where(self.points >= _LOWEST_LEVEL, self.points, 0)
+        """The highest `tag_at` that flags each message, or 0 if none does."""
+        self.log_odds = np.array([verdict.log_odds for verdict in verdicts])
+        self.joint_log_ham = np.array([model.classifier.joint_log_ham(tokens) for _, _, tokens in test])
+        self.spam_missed, self.ham_flagged = map(_share_of, self.by_class(self.is_wrong))
 
-    @property
-    def classes(self) -> tuple[Scores, Scores]:
-        """The log-odds of the spam, and of the ham."""
-        return self.log_odds[self.is_spam], self.log_odds[~self.is_spam]
+    def by_class(self, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Divide one of the arrays into the values of the spam, and those of the ham."""
+        return values[self.is_spam], values[~self.is_spam]
 
-    @property
-    def levels(self) -> tuple[Scores, Scores]:
-        """The highest `tag_at` that flags each spam, and each ham, or 0 if none does."""
-        levels = np.where(self.points >= _LOWEST_LEVEL, self.points, 0)
-        return levels[self.is_spam], levels[~self.is_spam]
+    def threshold(self, points: float) -> Threshold:
+        spam, ham = map(_share_of, self.by_class(self.points >= points))
+        expected = risk(points) if points >= TAG_AT and not self.scale.heavy_tailed else None
+        return Threshold(points, ham, spam, expected, points >= TAG_AT and self.scale.is_extrapolated(points))
 
-    @property
-    def ham_flagged(self) -> Share:
-        return _share_of(self.called_spam[~self.is_spam])
+    def worst(self, spam: bool) -> list[Mistake]:
+        """List one class's mistakes, the most confident first."""
+        mistakes = [
+            Mistake(entry.name, message.subject, float(self.points[at]), float(self.log_odds[at]))
+            for at, (entry, message, _) in enumerate(self.test)
+            if entry.spam == spam and self.is_wrong[at]
+        ]
+        return sorted(mistakes, key=attrgetter("score", "log_odds"), reverse=not spam)[:MAX_MISTAKES]
 
-    @property
-    def spam_missed(self) -> Share:
-        return _share_of(~self.called_spam[self.is_spam])
+    def curve_point(self, samples: int) -> dict[str, Any]:
+        mistakes = {"ham_flagged": self.ham_flagged, "spam_missed": self.spam_missed}
+        return {"samples": samples, "auc_error": metrics.auc_error(*self.by_class(self.log_odds)), **mistakes}
+
+
+class Result:
+    """One model's figures, under their names in the JSON. Spam is the positive class."""
+
+    def __init__(self, scored: Scored, levels: Iterable[float], learning_curve: list[dict[str, Any]]) -> None:
+        flagged, missed = scored.ham_flagged.count, scored.spam_missed.count
+        passed, caught = scored.ham_flagged.total - flagged, scored.spam_missed.total - missed
+        self.confusion = {"spam_caught": caught, "spam_missed": missed, "ham_flagged": flagged, "ham_passed": passed}
+        self.ham_flagged, self.spam_missed = scored.ham_flagged, scored.spam_missed
+        self.accuracy = _share_of(~scored.is_wrong)
+        self.precision = share(caught, caught + flagged)
+        self.recall = share(caught, caught + missed)
+        self.f1 = metrics.f1(caught, flagged + missed)
+        self.auc_error = metrics.auc_error_interval(*scored.by_class(scored.log_odds))
+        self.missed_at_1_in_1000 = metrics.missed_at(*scored.by_class(scored.levels), one_in=1000)
+        self.missed_at_1_in_100 = metrics.missed_at(*scored.by_class(scored.levels), one_in=100)
+        self.can_enforce = scored.scale.can_enforce
+        self.thresholds = list(map(scored.threshold, sorted(levels)))
+        self.worst_flagged, self.worst_missed = scored.worst(spam=False), scored.worst(spam=True)
+        self.learning_curve = learning_curve
 
 
 def _share_of(flags: NDArray[np.bool_]) -> Share:
@@ -129,111 +111,48 @@ def _share_of(flags: NDArray[np.bool_]) -> Share:
 
 def _newest_shares(train: Sequence[Entry]) -> list[list[int]]:
     """Return, for each point of the learning curve, the positions of the newest samples of each class."""
-    positions = {entry.identity: at for at, entry in enumerate(train)}
-    classes = by_class(train)
+    classes = [[at for at, entry in enumerate(train) if entry.spam == spam] for spam in (True, False)]
     return [
-        sorted(positions[entry.identity] for members in classes for entry in members[-int(len(members) * part) :])
+        sorted(at for members in classes for at in members[-int(len(members) * part) :])
         for part in _CURVE_SHARES
         if min(map(len, classes)) * part >= MIN_SAMPLES / 2
     ]
 
 
-class Experiment:
+class Evaluation:
     """`messages` holds each entry's message by identity. The learning curve doubles the cost, so it is optional."""
 
     def __init__(
-        self,
-        config: Config,
-        parts: Parts,
-        messages: Mapping[str, Message],
-        kinds: Sequence[ModelKind],
-        with_curve: bool,
+        self, config: Config, source: str, parts: Parts, messages: Mapping[str, Message], with_curve: bool
     ) -> None:
         leaving = {entry.identity for entry in aged_out(parts.train, config.learning.max_samples)}
         self._train = within_bounds([entry for entry in parts.train if entry.identity not in leaving])
-        self._config, self._parts, self._messages, self._kinds = config, parts, messages, kinds
+        self._config, self._test, self._messages = config, parts.test, messages
         self._smaller = _newest_shares(self._train) if with_curve else None
-        self.fits = len(kinds) * (FOLDS + 1) * (1 + len(self._smaller or ()))
+        self.fits_per_model = (FOLDS + 1) * (1 + len(self._smaller or ()))
+        self.source, self.split, self.repeats, self.tag_at = source, parts.split, parts.repeats, config.policy.tag_at
+        self.train, self.test = class_counts(self._train), class_counts(parts.test)
+        self.notes = list(map(str, sample_advice(self.train.spam, self.train.ham)))
+        """What the training part lacks, and which mail to add."""
+        self.scored: dict[ModelKind, Scored] = {}
+        self.models: dict[ModelKind, Result] = {}
 
-    def run(self, source: str, split: Split, step: Callable[[], object]) -> tuple[Evaluation, dict[ModelKind, Scored]]:
-        """`step` is called after each of `fits`."""
-        results, scored = {}, {}
-        for kind in self._kinds:
-            scored[kind], curve = self._try(kind, step)
-            results[kind] = self._result(kind, scored[kind], curve)
-        train, test = class_counts(self._train), class_counts(self._parts.test)
-        notes, tag_at = list(map(str, sample_advice(train.spam, train.ham))), self._config.policy.tag_at
-        return Evaluation(source, split, train, test, self._parts.repeats, tag_at, results, notes), scored
-
-    def _try(self, kind: ModelKind, step: Callable[[], object]) -> tuple[Scored, list[CurvePoint]]:
-        messages = (self._messages[entry.identity] for entry in self._train)
-        training = TrainingSet(examples_of(self._train), messages, kind, self._config.learning.spam_prior)
+    def measure(self, kind: ModelKind, step: Callable[[], object]) -> None:
+        """Add a model to `scored` and `models`. `step` is called after each fit."""
+        train = (self._messages[entry.identity] for entry in self._train)
+        training = TrainingSet(examples_of(self._train), train, kind, self._config.learning.spam_prior)
         model = training.build(step=step).model
-        tokens = [model.classifier.tokenize(self._messages[entry.identity]) for entry in self._parts.test]
-        whole = self._score(model, tokens)
-        if self._smaller is None:
-            return whole, []
+        messages = [self._messages[entry.identity] for entry in self._test]
+        test = list(zip(self._test, messages, map(model.classifier.tokenize, messages), strict=True))
+        whole = self.scored[kind] = Scored(model, self.tag_at, test)
         curve = [
-            _curve_point(len(chosen), self._score(training.build(chosen, step).model, tokens))
-            for chosen in self._smaller
+            Scored(training.build(chosen, step).model, self.tag_at, test).curve_point(len(chosen))
+            for chosen in self._smaller or ()
         ]
-        return whole, [*curve, _curve_point(len(self._train), whole)]
+        curve += [] if self._smaller is None else [whole.curve_point(len(self._train))]
+        self.models[kind] = Result(whole, {*LEVELS, *filter(None, self._config.policy.levels_for())}, curve)
 
-    def _score(self, model: Model, tokens: Sequence[Tokens]) -> Scored:
-        test = self._parts.test
-        verdicts = [model.judge(self._messages[entry.identity], own) for entry, own in zip(test, tokens, strict=True)]
-        return Scored(
-            model,
-            is_spam=np.array([entry.spam for entry in test]),
-            called_spam=np.array([model.reports_spam(verdict, self._config.policy.tag_at) for verdict in verdicts]),
-            points=np.array([verdict.score for verdict in verdicts]),
-            log_odds=np.array([verdict.log_odds for verdict in verdicts]),
-            joint_log_ham=np.array([model.classifier.joint_log_ham(own) for own in tokens]),
-        )
-
-    def _result(self, kind: ModelKind, scored: Scored, curve: list[CurvePoint]) -> Result:
-        flagged, missed = scored.ham_flagged, scored.spam_missed
-        caught = missed.total - missed.count
-        return Result(
-            confusion=Confusion(caught, missed.count, flagged.count, flagged.total - flagged.count),
-            ham_flagged=flagged,
-            spam_missed=missed,
-            accuracy=_share_of(scored.called_spam == scored.is_spam),
-            precision=share(caught, caught + flagged.count),
-            recall=share(caught, missed.total),
-            f1=metrics.f1(caught, flagged.count + missed.count),
-            auc_error=metrics.auc_error_interval(*scored.classes),
-            missed_at_1_in_1000=metrics.missed_at(*scored.levels, one_in=1000),
-            missed_at_1_in_100=metrics.missed_at(*scored.levels, one_in=100),
-            can_enforce=scored.model.scale.can_enforce,
-            thresholds=self._thresholds(kind, scored),
-            worst_flagged=self._worst(scored, spam=False),
-            worst_missed=self._worst(scored, spam=True),
-            learning_curve=curve,
-        )
-
-    def _thresholds(self, kind: ModelKind, scored: Scored) -> list[Threshold]:
-        configured = filter(None, self._config.policy.levels_for())
-        return [
-            Threshold(
-                points,
-                ham_rejected=_share_of(scored.points[~scored.is_spam] >= points),
-                spam_rejected=_share_of(scored.points[scored.is_spam] >= points),
-                expected_ham_share=risk(points) if points >= TAG_AT and kind == "weighted" else None,
-                extrapolated=points >= TAG_AT and scored.model.scale.is_extrapolated(points),
-            )
-            for points in sorted({*LEVELS, *configured})
-        ]
-
-    def _worst(self, scored: Scored, spam: bool) -> list[Mistake]:
-        """List one class's mistakes, the most confident first."""
-        mistakes = []
-        for at in np.flatnonzero((scored.is_spam == spam) & (scored.called_spam != spam)).tolist():
-            entry = self._parts.test[at]
-            subject = self._messages[entry.identity].subject
-            mistakes.append(Mistake(entry.name, subject, float(scored.points[at]), float(scored.log_odds[at])))
-        return sorted(mistakes, key=attrgetter("score", "log_odds"), reverse=not spam)[:MAX_MISTAKES]
-
-
-def _curve_point(samples: int, scored: Scored) -> CurvePoint:
-    return CurvePoint(samples, metrics.auc_error(*scored.classes), scored.ham_flagged, scored.spam_missed)
+    def as_json(self) -> dict[str, object]:
+        names = ("source", "split", "train", "test", "repeats", "tag_at", "notes")
+        models = {kind: vars(result) for kind, result in self.models.items()}
+        return {name: getattr(self, name) for name in names} | {"models": models, "new_spam_missed": NEW_SPAM_MISSED}

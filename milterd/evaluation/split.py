@@ -14,6 +14,7 @@ MIN_PER_PART = 10
 
 
 class Parts(NamedTuple):
+    split: Split
     train: list[Entry]
     test: list[Entry]
     repeats: int = 0
@@ -38,7 +39,7 @@ def split_index(entries: Sequence[Entry], listed: int, split: Split) -> Parts:
     train = distinct(entry for entry in entries if not _is_tested(split, entry.position, listed))
     tested = {entry.identity for entry in test}
     unseen = [entry for entry in train if entry.identity not in tested]
-    return Parts(unseen, test, len(train) - len(unseen))
+    return Parts(split, unseen, test, len(train) - len(unseen))
 
 
 def split_classes(entries: Sequence[Entry], split: Split) -> Parts:
@@ -57,7 +58,7 @@ def split_classes(entries: Sequence[Entry], split: Split) -> Parts:
         for number, entry in enumerate(members)
         if _is_tested(split, number, len(members))
     }
-    parts, past_the_cut = Parts([], []), set[bool]()
+    parts, past_the_cut = Parts(split, [], []), set[bool]()
     for entry in entries:
         if entry.identity in tested:
             parts.test.append(entry)
@@ -67,8 +68,8 @@ def split_classes(entries: Sequence[Entry], split: Split) -> Parts:
     return parts
 
 
-def require_enough(parts: Parts, split: Split) -> None:
-    train, test = class_counts(parts.train), class_counts(parts.test)
+def require_enough(parts: Parts) -> None:
+    split, train, test = parts.split, class_counts(parts.train), class_counts(parts.test)
     if min(train.spam, train.ham, test.spam, test.ham) >= MIN_PER_PART:
         return
     fix = f"give at least {4 * MIN_PER_PART} different messages of each class"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from milterd.bayes.metrics import Interval, Share
-from milterd.bayes.scale import MIN_HAM_TO_ENFORCE
+from milterd.bayes.scale import MIN_HAM_TO_ENFORCE, NEW_SPAM_MISSED
 from milterd.evaluation.measure import Evaluation, Mistake
 from milterd.text import counted
 
@@ -20,6 +20,10 @@ _MEASURES = {
     "Spam missed at 1% ham flagged": "missed_at_1_in_100",
 }
 _SUBJECT_CHARACTERS = 60
+COVERAGE = (
+    "These figures cover mail like the samples, judged by content alone. Of spam that is new to a site, "
+    f"about {NEW_SPAM_MISSED:.0%} passes at the default level."
+)
 
 
 class Table(NamedTuple):
@@ -59,19 +63,12 @@ def introduction(evaluation: Evaluation) -> list[str]:
     return lines
 
 
-def coverage(evaluation: Evaluation) -> str:
-    return (
-        "These figures cover mail like the samples, judged by content alone. Of spam that is new to a site, "
-        f"about {evaluation.new_spam_missed:.0%} passes at the default level."
-    )
-
-
 def confusion(evaluation: Evaluation) -> Table:
     heading, spam, ham = ["label"], ["spam"], ["ham"]
     for kind, result in evaluation.models.items():
         heading += [f"{kind}: spam", f"{kind}: ham"]
-        spam += [f"{result.confusion.spam_caught:,}", f"{result.confusion.spam_missed:,}"]
-        ham += [f"{result.confusion.ham_flagged:,}", f"{result.confusion.ham_passed:,}"]
+        spam += [f"{result.confusion[cell]:,}" for cell in ("spam_caught", "spam_missed")]
+        ham += [f"{result.confusion[cell]:,}" for cell in ("ham_flagged", "ham_passed")]
     note = "The textbook model says spam when that is the likelier class." if "textbook" in evaluation.models else ""
     return Table("Confusion matrix", heading, [spam, ham], note)
 

@@ -63,4 +63,4 @@ def test_a_store_of_nothing_but_corrections_can_still_be_evaluated():
 
 def test_an_index_sorted_by_label_is_told_the_fix():
     with pytest.raises(MilterdError, match=r"0 spam and 60 ham to test on.*order of arrival, or use --split holdout"):
-        require_enough(split_index(entries([True] * 100 + [False] * 100), 200, "future"), "future")
+        require_enough(split_index(entries([True] * 100 + [False] * 100), 200, "future"))
