@@ -11,7 +11,8 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import mailbox_of
 from milterd.mailboxes import dovecot
 from milterd.mailboxes.imap import Account, Criteria, Fetched
-from milterd.quarantine import queries
+from milterd.quarantine import indexing, queries
+from milterd.quarantine.reviewers import Reviewer
 from milterd.storage.site import Site
 from milterd.system.processes import find_program
 
@@ -67,9 +68,11 @@ def decision_of(site: Site, reference: str) -> Record:
 
 
 def message_of(site: Site, reference: str, dovecot_config: Path | None = None) -> bytes:
-    reference = reference.lower()
-    if held := queries.original(site, reference):
-        return held
+    reference, admin = reference.lower(), Reviewer.admin("")
+    indexing.refresh(site, admin)
+    for entry in queries.by_ids(site, admin, [reference]):
+        if entry.state == "held":
+            return queries.read(site, entry)[1]
     record = decision_of(site, reference)
     if record.action in ("reject", "defer"):
         raise MilterdError(f"the message {reference} was refused, so no copy was kept", "ask its sender for it")

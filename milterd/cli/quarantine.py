@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -26,9 +27,8 @@ from milterd.cli.common import (
 from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope
-from milterd.quarantine import digest_faults, links, queries
+from milterd.quarantine import digest_faults, indexing, links, queries
 from milterd.quarantine.index import FATE_OF, FATES, Choice, HeldMessage, describe_copies, describe_fate
-from milterd.quarantine.queries import Selection
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Order
 from milterd.storage.site import Site
@@ -51,7 +51,7 @@ def _admin() -> Reviewer:
 def _open(config: Config) -> Site:
     start_logging()
     site = Site.existing(config)
-    for problem in queries.refresh(site, _admin()):
+    for problem in indexing.refresh(site, _admin()):
         warn(problem)
     return site
 
@@ -83,19 +83,19 @@ def _filter_options(command: Command) -> Command:
 
 def _fields(entry: HeldMessage) -> dict[str, object]:
     fields = entry._asdict() | msgspec.structs.asdict(entry.summary)
-    del fields["summary"], fields["undo"]
-    copies = sorted(entry.copies, key=lambda copy: copy.position)
+    del fields["summary"], fields["undo"], fields["chosen_copies"]
     return fields | {
-        "recipients": [copy.recipient for copy in copies if copy.state != "delivered"],
-        "released_to": [copy.recipient for copy in copies if copy.state == "released"],
-        "copies": [{name: getattr(copy, name) for name in _COPY_FIELDS} for copy in copies],
+        "chosen": entry.chosen,
+        "recipients": [copy.recipient for copy in entry.copies if copy.state != "delivered"],
+        "released_to": [copy.recipient for copy in entry.copies if copy.state == "released"],
+        "copies": [{name: getattr(copy, name) for name in _COPY_FIELDS} for copy in entry.copies],
     }
 
 
 def _recipients(entry: HeldMessage) -> str:
     """Name those whom the list is about, and count what became of the other copies."""
-    names = ",".join(entry.chosen)
-    others = Counter(copy.state for copy in entry.copies[len(entry.chosen) :])
+    names, chosen = ",".join(entry.chosen), set(entry.chosen_copies)
+    others = Counter(copy.state for copy in entry.copies if copy not in chosen)
     shown = names if len(names) <= 40 else names[:37] + "..."
     return shown + "".join(f",+{number}:{state}" for state, number in others.items())
 
@@ -195,14 +195,13 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
         warn("the text goes on; --raw gives the whole message")
 
 
-def _selection(wanted: Filter, ids: tuple[str, ...], everything: bool) -> Selection:
+def _chosen_ids(site: Site, wanted: Filter, ids: Sequence[str], everything: bool) -> Sequence[str]:
     """--to may come with IDs, to name one recipient's copies of those messages."""
     if not ids and (everything or wanted != Filter()):
-        return Selection(everything=True, wanted=wanted)
+        return queries.matching_ids(site, _admin(), wanted)
     if not ids or everything or wanted != Filter(recipient=wanted.recipient):
         raise click.UsageError("give either IDs, or filters such as --from, or --all")
-    given = sys.stdin.buffer.read().decode("utf-8-sig", "replace").split() if ids == ("-",) else ids
-    return Selection(given, wanted=wanted)
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace").split() if ids == ("-",) else ids
 
 
 def _say_result(choice: Choice, result: "Result", as_json: bool) -> None:
@@ -246,17 +245,16 @@ def _add_choice(choice: Choice, summary: str) -> click.Command:
     ) -> None:
         from milterd.quarantine.review import Review
 
-        admin, selection = _admin(), _selection(wanted, ids, everything)
-        chosen = queries.selected_ids(site, admin, selection)
+        admin, chosen = _admin(), _chosen_ids(site, wanted, ids, everything)
         if dry_run or not chosen:
-            entries = [queries.get(site, admin, held_id, wanted) for held_id in chosen] if ids else None
-            _say_entries(entries or queries.selected(site, admin, selection), as_json)
+            named = (queries.get(site, admin, held_id, wanted) for held_id in chosen)
+            _say_entries(list(named) if ids else queries.find(site, admin, wanted), as_json)
             return
         if not (ids or yes) and sys.stdin.isatty():
             click.confirm(f"{choice.title()} {counted(len(chosen), 'message')}?", abort=True, err=True)
         review, failures = Review(site, admin, choice, allow, again=math.inf if again else 0), 0
         with progress("Working", len(chosen)) as advance:
-            for result in review.run(Selection(chosen, wanted=wanted)):
+            for result in review.run(chosen, wanted):
                 advance()
                 _say_result(choice, result, as_json)
                 failures += not result.ok

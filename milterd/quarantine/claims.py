@@ -18,7 +18,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from milterd.quarantine import index
-from milterd.quarantine.index import CopyKey
+from milterd.quarantine.index import Copy
 from milterd.storage.database import metadata
 from milterd.storage.files import is_locked, make_directory, open_private
 from milterd.storage.site import Site
@@ -47,22 +47,19 @@ def _folder(site: Site) -> Path:
     return site.store.held / "claims"
 
 
-def claimants(connection: sa.Connection, ids: Sequence[str]) -> dict[CopyKey, str]:
-    """Name who is working on each claimed copy of these messages."""
-    is_live = sa.func.abs(claims.c.time - time.time()) < CLAIM_SECONDS
-    rows = connection.execute(claims.select().where(claims.c.id.in_(ids), is_live))
-    return {(row.id, row.position): row.reviewer for row in rows}
+def claimants(connection: sa.Connection, some: Sequence[Copy]) -> dict[str, str]:
+    """Name who is working on any of these copies, by the ID of its message."""
+    keys = {(copy.id, copy.position) for copy in some}
+    rows = connection.execute(claims.select().where(sa.func.abs(claims.c.time - time.time()) < CLAIM_SECONDS))
+    return {row.id: row.reviewer for row in rows if (row.id, row.position) in keys}
 
 
-def _settle(connection: sa.Connection, token: str, marks: bytes | bytearray) -> None:
+def _settle(connection: sa.Connection, token: str, marks: dict[int, int]) -> None:
     """Record what became of the copies that were sent under a claim, and free them all."""
     rows = connection.execute(claims.delete().where(claims.c.token == token).returning(*claims.c)).all()
-    doubted, delivered = (
-        [(row.id, row.position) for row in rows if mark in marks[row.position : row.position + 1]]
-        for mark in (Mark.IN_DOUBT, Mark.DELIVERED)
-    )
+    doubted = [row for row in rows if marks.get(row.position) == Mark.IN_DOUBT]
     index.update_copies(connection, doubted, doubted=time.time())
-    if delivered:
+    if delivered := [row for row in rows if marks.get(row.position) == Mark.DELIVERED]:
         index.close_copies(connection, delivered, "released", rows[0].reviewer, time.time())
 
 
@@ -72,13 +69,14 @@ class ReleaseClaim:
         self.marks = bytearray()
         """It is empty until copies have been claimed."""
 
-    def take(self, connection: sa.Connection, keys: Sequence[CopyKey], reviewer: str) -> None:
+    def take(self, connection: sa.Connection, some: Sequence[Copy], reviewer: str) -> None:
         """Claim copies that `claimants` showed to be free in this transaction."""
-        self.marks += bytes([Mark.WAITING]) * (1 + max(position for _, position in keys))
+        self.marks += bytes([Mark.WAITING]) * (1 + max(copy.position for copy in some))
         os.write(self._descriptor, self.marks)
-        connection.execute(claims.delete().where(sa.tuple_(claims.c.id, claims.c.position).in_(keys)))
-        claim = claims.insert().values(token=self._token, reviewer=reviewer, time=time.time())
-        connection.execute(claim, [{"id": held_id, "position": position} for held_id, position in keys])
+        lapsed = (claims.c.id == some[0].id) & claims.c.position.in_(copy.position for copy in some)
+        connection.execute(claims.delete().where(lapsed))
+        claim = claims.insert().values(id=some[0].id, token=self._token, reviewer=reviewer, time=time.time())
+        connection.execute(claim, [{"position": copy.position} for copy in some])
 
     def mark(self, positions: Iterable[int], mark: Mark) -> None:
         for position in positions:
@@ -87,7 +85,7 @@ class ReleaseClaim:
             os.pwrite(self._descriptor, self.marks, 0)
 
     def settle(self, connection: sa.Connection) -> None:
-        _settle(connection, self._token, self.marks)
+        _settle(connection, self._token, dict(enumerate(self.marks)))
 
 
 @contextmanager
@@ -113,5 +111,5 @@ def settle_abandoned(site: Site) -> None:
         with suppress(FileNotFoundError):
             if not is_locked(path):
                 with site.database.writing() as connection:
-                    _settle(connection, path.name, path.read_bytes())
+                    _settle(connection, path.name, dict(enumerate(path.read_bytes())))
                 path.unlink()

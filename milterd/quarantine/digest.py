@@ -22,13 +22,12 @@ from milterd.mail.addresses import canonical, domain_of, patterns_for
 from milterd.quarantine import digest_faults, links, queries
 from milterd.quarantine.digest_text import admins_digest, link_mail, recipients_digest
 from milterd.quarantine.expiry import readers
-from milterd.quarantine.index import BLOCKED_RANK, IS_HELD, copies, held, update_copies, usage
-from milterd.quarantine.indexing import catch_up
+from milterd.quarantine.index import BLOCKED_RANK, IS_HELD, CopyOrRow, copies, held, update_copies, usage
+from milterd.quarantine.indexing import refresh
 from milterd.quarantine.links import recipients
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter, Search
 from milterd.quarantine.smtp import Interrupted, Receipt, Unanswered, Unreachable, own_mail_client
-from milterd.quarantine.spool import damage_note
 from milterd.quarantine.summaries import Summary
 from milterd.storage.database import batches
 from milterd.storage.site import Site
@@ -65,7 +64,7 @@ class _Digest(NamedTuple):
     mail: bytes
     ids: Sequence[str] = ()
     """The messages that the admin's digest lists."""
-    keys: Sequence[tuple[str, int]] = ()
+    copies: Sequence[CopyOrRow] = ()
     """The copies that a recipient's digest lists."""
 
 
@@ -122,11 +121,11 @@ def _for_recipients(site: Site, now: float, due: float | None) -> Iterator[list[
                 shown = [(row.time, msgspec.msgpack.decode(row.summary, type=Summary)) for row in messages[:MAX_LISTED]]
                 days = site.config.quarantine.keep_days
                 mail = recipients_digest(days, address, urls[address], shown, len(messages), now)
-                digests.append(_Digest([address], mail, keys=[(row.id, row.position) for row in rows]))
+                digests.append(_Digest([address], mail, copies=rows))
         yield digests
 
 
-def _for_admin(site: Site, now: float, due: float | None) -> Iterator[list[_Digest]]:
+def _for_admin(site: Site, now: float, due: float | None, problems: str) -> Iterator[list[_Digest]]:
     config = site.config.quarantine
     # Once `digest_to` names a reader, mail that was listed only to an unread mailbox is listed again.
     is_unlisted = (held.c.noticed if readers(config) else held.c.listed).is_(None)
@@ -141,7 +140,7 @@ def _for_admin(site: Site, now: float, due: float | None) -> Iterator[list[_Dige
     for ids in batches([row.id for row in rows[: MAX_MAILS * MAX_ENTRIES]], MAX_ENTRIES):
         with site.database.reading() as connection:
             entries, left = queries.load(site, connection, everything, ids), left - len(ids)
-        mail = admins_digest(config, entries, total, left, damage_note(site.store), now)
+        mail = admins_digest(config, entries, total, left, problems, now)
         yield [_Digest(config.digest_to, mail, ids)]
 
 
@@ -150,8 +149,8 @@ def _record(site: Site, tried: Sequence[tuple[_Digest, Receipt]], now: float, is
         for digest, receipt in tried:
             # A passing refusal is tried again today. A digest that may have arrived is not.
             is_over = bool(receipt.accepted) or not all(answer[0] == "4" for answer in receipt.refused.values())
-            if digest.keys and is_over:
-                update_copies(connection, digest.keys if receipt.accepted else (), noticed=now)
+            if digest.copies and is_over:
+                update_copies(connection, digest.copies if receipt.accepted else (), noticed=now)
                 links.update_recipient(connection, digest.to[0], last_digest=now)
             if digest.ids and receipt.accepted:
                 is_notice = not set(readers(site.config.quarantine)).isdisjoint(receipt.accepted)
@@ -165,9 +164,9 @@ def _record(site: Site, tried: Sequence[tuple[_Digest, Receipt]], now: float, is
 def _send(site: Site, now: float, due: float | None) -> Digested:
     """One digest that fails stops no other. With `due`, send only the daily ones that fell due at that time."""
     listed, reached, faults = 0, 0, dict[str, str]()
-    catch_up(site)
+    problems = "; ".join(refresh(site, Reviewer.admin("")))
     with site.database.lock("digest"), closing(own_mail_client(site.config.quarantine)) as smtp:
-        for digests in chain(_for_recipients(site, now, due), _for_admin(site, now, due)):
+        for digests in chain(_for_recipients(site, now, due), _for_admin(site, now, due, problems)):
             site.database.check_locks()
             tried = []
             try:
@@ -180,7 +179,7 @@ def _send(site: Site, now: float, due: float | None) -> Digested:
                         if not isinstance(error, Interrupted):
                             raise
                     if receipt.accepted:
-                        listed, reached = listed + len(digest.ids), reached + bool(digest.keys)
+                        listed, reached = listed + len(digest.ids), reached + bool(digest.copies)
                     faults |= receipt.refused
             finally:
                 _record(site, tried, now, due is not None)

@@ -100,7 +100,7 @@ def _admins_item(entry: HeldMessage) -> str:
 
 
 def admins_digest(
-    config: QuarantineConfig, entries: Sequence[HeldMessage], total: int, left: int, damage: str, now: float
+    config: QuarantineConfig, entries: Sequence[HeldMessage], total: int, left: int, problems: str, now: float
 ) -> bytes:
     """`total` counts all held mail, and `left` what a later digest must list."""
     expiry = f"Each expires {counted(config.keep_days, 'day')} after it was held."
@@ -113,7 +113,7 @@ def admins_digest(
         "  milterd quarantine show ID\n"
         "  milterd quarantine release ID    delivers it, and learns it as good mail\n"
         "  milterd quarantine confirm ID    removes it, and learns it as spam\n",
-        f"Attention: {printable(damage)}.\n" if damage else "",
+        f"Attention: {printable(problems)}.\n" if problems else "",
         *map(_admins_item, entries),
         f"{left:,} more will be in a later digest.\n" if left else "",
     ]

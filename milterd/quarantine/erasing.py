@@ -25,9 +25,8 @@ def erase_held(site: Site, address: str) -> int:
         theirs = in_scope(owner) & copies.c.id.in_(batch)
         is_nobodys = held.c.id.in_(batch) & ~sa.exists().where(copies.c.id == held.c.id, copies.c.state != "delivered")
         with indexing.closing(site) as connection:
-            waiting = sa.select(copies.c.id, copies.c.position).where(theirs, copies.c.state == "held")
-            keys = [(held_id, position) for held_id, position in connection.execute(waiting)]
-            index.close_copies(connection, keys, "deleted", "", time.time())
+            waiting = connection.execute(copies.select().where(theirs, copies.c.state == "held")).all()
+            index.close_copies(connection, waiting, "deleted", "", time.time())
             connection.execute(copies.delete().where(theirs))
             # Another host may have the file. It needs the row, though none of its text, to know that it can remove it.
             connection.execute(held.update().where(is_nobodys).values(kept_until=0, search="", summary=index.ERASED))
@@ -35,6 +34,6 @@ def erase_held(site: Site, address: str) -> int:
                 connection.execute(table.delete().where(table.c.id.in_(sa.select(held.c.id).where(is_nobodys))))
         with site.database.writing() as connection:
             index.forget(connection, is_nobodys, IS_CLOSED, held.c.spool == "")
-        erased += len(keys)
+        erased += len(waiting)
     links.forget(site, owner.scope)
     return erased

@@ -60,9 +60,9 @@ def _expire_some(site: Site, now: float) -> int:
     overdue = sa.select(copies.c.id, copies.c.position).join(held, held.c.id == copies.c.id).limit(BATCH)
     overdue = overdue.where(IS_HELD, held.c.time < now - config.keep_days * DAY, copies.c.state == "held")
     with indexing.closing(site) as connection:
-        keys = [(held_id, position) for held_id, position in connection.execute(overdue.where(has_notice, ~is_claimed))]
-        index.close_copies(connection, keys, "expired", "", now)
-    return len({held_id for held_id, _ in keys})
+        expired = connection.execute(overdue.where(has_notice, ~is_claimed)).all()
+        index.close_copies(connection, expired, "expired", "", now)
+    return len({copy.id for copy in expired})
 
 
 def expire(site: Site, now: float) -> None:
@@ -76,6 +76,7 @@ def expire(site: Site, now: float) -> None:
     with site.database.writing() as connection:
         # A message whose host has not yet removed its file stays, or that host would hold it again.
         index.forget(connection, IS_CLOSED, held.c.spool == "", held.c.closed < now - HISTORY_DAYS * DAY)
+        # That host removes the upload too, unless it is away.
         is_finished = sa.exists().where(held.c.id == contents.c.id, IS_CLOSED, held.c.kept_until < now - DAY)
         connection.execute(contents.delete().where(is_finished))
         connection.execute(claims.delete().where(claims.c.time < now - HISTORY_DAYS * DAY))

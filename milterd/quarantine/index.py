@@ -7,7 +7,7 @@ host that held the message has removed its file.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 import sqlalchemy as sa
@@ -21,8 +21,6 @@ Fate = Literal["released", "confirmed", "deleted", "expired"]
 FATES: tuple[Fate, ...] = get_args(Fate)
 Choice = Literal["release", "confirm", "delete"]
 FATE_OF: dict[Choice, Fate] = {"release": "released", "confirm": "confirmed", "delete": "deleted"}
-CopyKey = tuple[str, int]
-"""A message's ID and a recipient's position."""
 _RECIPIENTS_NAMED = 3
 BLOCKED_RANK = 1000
 """It is added to the points of a blocked sender's mail, which a list then shows last."""
@@ -103,11 +101,16 @@ class Copy(NamedTuple):
     closed_by: str
     noticed: float | None
     """When the recipient's own digest listed it. Nobody is told of a blocked sender's mail, so that has it at once."""
+    id: str
     position: int
     address: str
     is_blocked: bool
     doubted: float | None
     """When the mail server got it, but never said whether it took it."""
+
+
+CopyOrRow = Copy | sa.Row[*tuple[Any, ...]]
+"""A row names a copy by its `id` and `position`."""
 
 
 class HeldMessage(NamedTuple):
@@ -129,19 +132,15 @@ class HeldMessage(NamedTuple):
     """It is None until a digest has given notice."""
     summary: Summary
     copies: list[Copy]
-    """Those in the reviewer's scope, the chosen ones first."""
-    chosen: list[str]
-    """The recipients that the filter picked out, and whom a reviewer's choice would affect."""
+    """Those in the reviewer's scope."""
+    chosen_copies: list[Copy]
+    """Those that the filter picked out, and that a reviewer's choice would affect."""
     undo: float | None
     """The moment of the reviewer's latest action on it, if that can still be undone."""
 
     @property
-    def chosen_copies(self) -> list[Copy]:
-        return self.copies[: len(self.chosen)]
-
-    @property
-    def chosen_keys(self) -> list[CopyKey]:
-        return [(self.id, copy.position) for copy in self.chosen_copies]
+    def chosen(self) -> list[str]:
+        return [copy.recipient for copy in self.chosen_copies]
 
     @property
     def doubted(self) -> float:
@@ -182,26 +181,19 @@ def usage(connection: sa.Connection) -> tuple[int, int]:
     return messages, int(size or 0)
 
 
-def update_copies(connection: sa.Connection, keys: Iterable[CopyKey], **values: object) -> None:
+def update_copies(connection: sa.Connection, some: Iterable[CopyOrRow], **values: object) -> None:
     """Change those of the copies that are still held."""
-    if rows := [{"message": held_id, "place": position} for held_id, position in keys]:
+    if rows := [{"message": copy.id, "place": copy.position} for copy in some]:
         named = (copies.c.id == sa.bindparam("message")) & (copies.c.position == sa.bindparam("place"))
         connection.execute(copies.update().where(named, copies.c.state == "held").values(values), rows)
 
 
-def close_copies(
-    connection: sa.Connection, keys: Sequence[CopyKey], fate: Fate, by: str, now: float, keep_until: float = 0
-) -> None:
-    """Give copies their fate, and close each message that has no held copy left."""
-    update_copies(connection, keys, state=fate, closed=now, closed_by=by)
+def close_copies(connection: sa.Connection, some: Sequence[CopyOrRow], fate: Fate, by: str, now: float) -> None:
+    """Give copies their fate, and close each message that has no held copy left. Up to BATCH messages may be named."""
+    update_copies(connection, some, state=fate, closed=now, closed_by=by)
     has_held_copy = sa.exists().where(copies.c.id == held.c.id, copies.c.state == "held")
-    for ids in batches(sorted({held_id for held_id, _ in keys})):
-        these = held.c.id.in_(ids)
-        if keep_until:
-            connection.execute(held.update().where(these, held.c.kept_until < keep_until).values(kept_until=keep_until))
-        connection.execute(held.update().where(these, ~has_held_copy).values(state="closed", closed=now))
-        finished = sa.select(held.c.id).where(these, IS_CLOSED, held.c.kept_until < now)
-        connection.execute(contents.delete().where(contents.c.id.in_(finished)))
+    finished = held.update().where(held.c.id.in_({copy.id for copy in some}), ~has_held_copy)
+    connection.execute(finished.values(state="closed", closed=now))
 
 
 def forget(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> Sequence[str]:

@@ -20,7 +20,8 @@ from milterd.errors import MilterdError
 from milterd.quarantine import index
 from milterd.quarantine.claims import settle_abandoned
 from milterd.quarantine.index import IS_CLOSED, IS_HELD, contents, held
-from milterd.quarantine.spool import MEGABYTE, bytes_indexed, damaged_folder
+from milterd.quarantine.reviewers import Reviewer
+from milterd.quarantine.spool import MEGABYTE, damage_note, damaged_folder
 from milterd.storage.database import BATCH, DatabaseError, batches
 from milterd.storage.files import file_lock, finished_files, make_directory, write_file
 from milterd.storage.site import Site
@@ -53,8 +54,10 @@ class _Spool:
             if self.in_step:
                 self._changed.set(connection, self._folder.stat().st_mtime_ns)
 
-    def _count_bytes(self, change: int) -> None:
-        write_file(self._site.store.held_bytes, b"%d" % (bytes_indexed(self._site.store) + change), sync=False)
+    def _count_bytes(self, connection: sa.Connection) -> None:
+        is_ours = (IS_HELD | IS_CLOSED) & (held.c.spool == self._name)  # The index begins with the state.
+        size = connection.scalar(sa.select(sa.func.sum(held.c.size)).where(is_ours))
+        write_file(self._site.store.held_bytes, b"%d" % (size or 0), sync=False)
 
     def _set_aside(self, path: Path, cause: object) -> None:
         folder = make_directory(damaged_folder(self._site.store))
@@ -95,32 +98,31 @@ class _Spool:
                 wanted = connection.scalars(sa.select(held.c.id).where(held.c.id.in_(batch), IS_HELD)).all()
                 connection.execute(contents.delete().where(contents.c.id.in_(wanted)))
                 self._site.database.insert_many(connection, contents, [(one, batch[one].content) for one in wanted])
-        with self._changing():
-            # The files are counted before they move, so that the quota never misses them.
-            self._count_bytes(sum(len(one.content) for key, one in batch.items() if not (self._folder / key).exists()))
+        with self._changing() as connection:
+            self._count_bytes(connection)  # The files are counted before they move, so the quota never misses them.
             for held_id, arrival in batch.items():
                 arrival.path.rename(self._folder / held_id)
 
     def _disown(self, connection: sa.Connection, ids: Sequence[str]) -> None:
         connection.execute(held.update().where(held.c.id.in_(ids), held.c.spool == self._name).values(spool=""))
 
-    def _finished(self, connection: sa.Connection) -> dict[str, int]:
-        """Give the sizes of some of our files that no recipient waits for, and that no undoing can bring back."""
+    def _finished(self, connection: sa.Connection) -> Sequence[str]:
+        """Name some of our files that no recipient waits for, and that no undoing can bring back."""
         is_over = held.c.kept_until < time.time() - _CLOCK_MARGIN_SECONDS
-        query = sa.select(held.c.id, held.c.size).where(IS_CLOSED, held.c.spool == self._name, is_over)
-        return {row.id: row.size for row in connection.execute(query.limit(BATCH))}
+        query = sa.select(held.c.id).where(IS_CLOSED, held.c.spool == self._name, is_over)
+        return connection.scalars(query.limit(BATCH)).all()
 
     @contextmanager
     def closing(self) -> Iterator[sa.Connection]:
         with self._changing() as connection:
             yield connection
             # The files go before the transaction is committed, because on a full disk the database needs the room.
-            if sizes := self._finished(connection):
-                for held_id in sizes:
+            if ids := self._finished(connection):
+                for held_id in ids:
                     (self._folder / held_id).unlink(missing_ok=True)
-                self._count_bytes(-sum(sizes.values()))
-                self._disown(connection, list(sizes))
-                connection.execute(contents.delete().where(contents.c.id.in_(sizes)))
+                self._disown(connection, ids)
+                self._count_bytes(connection)
+                connection.execute(contents.delete().where(contents.c.id.in_(ids)))
 
     def sweep(self) -> None:
         """Remove the files of messages that were dealt with on another host, or that were kept for undoing."""
@@ -145,8 +147,7 @@ class _Spool:
             is_uploaded = sa.exists().where(contents.c.id == held.c.id)
             for held_id in index.forget(connection, IS_HELD, unseen, ~is_uploaded):
                 log.warning("the held message %s has left %s, so it is no longer listed", held_id, self._folder)
-            size = connection.scalar(sa.select(sa.func.sum(held.c.size)).where(is_ours))
-            write_file(self._site.store.held_bytes, b"%d" % (size or 0), sync=False)
+            self._count_bytes(connection)
 
 
 def index_spool(site: Site, in_full: bool = False) -> None:
@@ -161,15 +162,16 @@ def index_spool(site: Site, in_full: bool = False) -> None:
         spool.sweep()
 
 
-def catch_up(site: Site) -> str:
-    """Index the spool for a reviewer, or say why that failed: on a full disk, deleting must still work."""
+def refresh(site: Site, reviewer: Reviewer) -> list[str]:
+    """Index the newest mail, and say why any may be missing from the lists. Only those who can mend that are told."""
+    fault = ""
     try:
         index_spool(site)
-    except (DatabaseError, OSError) as error:
+    except (DatabaseError, OSError) as error:  # On a full disk, deleting must still work.
         if isinstance(error, DatabaseError) and site.database.shared:
             raise
-        return f"the newest held mail may be missing here: {error}"
-    return ""
+        fault = f"the newest held mail may be missing here: {error}"
+    return list(filter(None, (fault, damage_note(site.store)))) if reviewer.sees_all else []
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What a reviewer can ask about held mail. Each query keeps to the reviewer's scope. Call `refresh` first."""
+"""What a reviewer can ask about held mail. Each query keeps to their scope. Call `indexing.refresh` first."""
 
 import re
 from collections.abc import Sequence
@@ -13,18 +13,16 @@ from milterd.errors import MilterdError
 from milterd.quarantine import index
 from milterd.quarantine.expiry import expiry_time
 from milterd.quarantine.index import FATES, Copy, Fate, HeldMessage, checked_id, contents, copies, held
-from milterd.quarantine.indexing import catch_up
 from milterd.quarantine.reviewers import Reviewer
-from milterd.quarantine.search import Filter, Order, Search, in_scope
-from milterd.quarantine.spool import HeldEnvelope, damage_note, parse_held
+from milterd.quarantine.search import Filter, Order, Search, in_scope, is_undoable
+from milterd.quarantine.spool import HeldEnvelope, parse_held
 from milterd.quarantine.summaries import Summary
-from milterd.quarantine.undoing import is_undoable
 from milterd.storage.database import batches
 from milterd.storage.site import Site
 
 EVERYTHING_HELD = Filter()
 _CURSOR = re.compile(r"(-?\d+(?:\.\d+)?(?:e-?\d+)?)_([0-9a-f]{16})")
-_AS_STORED = ("id", "time", "score", "size", "family", "listed")
+_AS_STORED = ("time", "score", "size", "family", "listed")
 _WORTH_READING = 10_000  # Past so many matches, it is quicker to have the database search again and count them.
 
 
@@ -49,29 +47,11 @@ class Page(NamedTuple):
     """Like `next`, this is a value for `after`, or None if there is no such page."""
 
 
-class Selection(NamedTuple):
-    """The messages that a person chose: by ID, by family, or all that match `wanted`.
-
-    `wanted` also narrows the copies of the messages that are named by ID.
-    """
-
-    ids: Sequence[str] = ()
-    families: Sequence[str] = ()
-    everything: bool = False
-    wanted: Filter = EVERYTHING_HELD
-
-
 class Totals(NamedTuple):
     held: int
     held_bytes: int
     fates: dict[Fate, int]
     """A message counts under each fate that one of its copies met."""
-
-
-def refresh(site: Site, reviewer: Reviewer) -> list[str]:
-    """Index the newest mail, and say why any may be missing from the lists. Only those who can mend that are told."""
-    problems = (catch_up(site), damage_note(site.store))
-    return list(filter(None, problems)) if reviewer.sees_all else []
 
 
 def unknown(held_id: str, wanted: Filter) -> UnknownMessage:
@@ -92,18 +72,17 @@ def _entry(site: Site, reviewer: Reviewer, rows: Sequence[sa.Row[Any]]) -> HeldM
     if not positions:
         return None
     visible = [Copy(*row[: len(Copy._fields)])._replace(closed_by=reviewer.name_for(row.closed_by)) for row in rows]
-    visible.sort(key=lambda copy: copy.position not in positions)
-    chosen = visible[: len(positions)]
+    chosen = [copy for copy in visible if copy.position in positions]
     waiting = [copy for copy in chosen if copy.state == "held"]
     telling = waiting[0] if waiting else max(chosen, key=lambda copy: copy.closed or 0)
     undoable = [(row.position in positions, row.closed) for row in rows if row.is_undoable]
     return HeldMessage(
         **{name: getattr(message, name) for name in _AS_STORED},
-        **{name: getattr(telling, name) for name in ("state", "closed", "closed_by")},
+        **{name: getattr(telling, name) for name in ("id", "state", "closed", "closed_by")},
         expires=expiry_time(site.config.quarantine, message.time, message.admin_noticed, waiting),
         summary=msgspec.msgpack.decode(message.summary, type=Summary),
         copies=visible,
-        chosen=[copy.recipient for copy in chosen],
+        chosen_copies=chosen,
         undo=max(undoable)[1] if undoable else None,
     )
 
@@ -224,29 +203,22 @@ def count(site: Site, reviewer: Reviewer, wanted: Filter) -> int:
         return _count(connection, Search(reviewer, wanted))
 
 
+def by_ids(site: Site, reviewer: Reviewer, ids: Sequence[str], wanted: Filter = EVERYTHING_HELD) -> list[HeldMessage]:
+    """The filter only chooses among each message's copies."""
+    with site.database.reading() as connection:
+        return load(site, connection, Search(reviewer, wanted), list(map(checked_id, ids)))
+
+
 def get(site: Site, reviewer: Reviewer, held_id: str, wanted: Filter = EVERYTHING_HELD) -> HeldMessage:
-    held_id = checked_id(held_id)
+    for entry in by_ids(site, reviewer, [held_id], wanted):
+        return entry
+    raise unknown(checked_id(held_id), wanted)
+
+
+def matching_ids(site: Site, reviewer: Reviewer, wanted: Filter, limit: int | None = None) -> Sequence[str]:
+    """Mail that someone has dealt with since the list was shown still matches, so that the reviewer is told so."""
     with site.database.reading() as connection:
-        for entry in load(site, connection, Search(reviewer, wanted), [held_id]):
-            return entry
-    raise unknown(held_id, wanted)
-
-
-def selected_ids(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[str]:
-    """Mail that someone has dealt with since the list was shown stays selected, so that the reviewer is told so."""
-    ids, families = (list(map(checked_id, given)) for given in (selection.ids, selection.families))
-    query = _in_order(Search(reviewer, selection.wanted, as_shown=True), "score").limit(limit)
-    with site.database.reading() as connection:
-        of_families = [query.where(held.c.family.in_(batch)) for batch in batches(families)]
-        for part in [query] if selection.everything else of_families:
-            ids += connection.scalars(part)
-    return list(dict.fromkeys(ids))[:limit]
-
-
-def selected(site: Site, reviewer: Reviewer, selection: Selection, limit: int | None = None) -> list[HeldMessage]:
-    ids = selected_ids(site, reviewer, selection, limit)
-    with site.database.reading() as connection:
-        return load(site, connection, Search(reviewer, selection.wanted, as_shown=True), ids)
+        return connection.scalars(_in_order(Search(reviewer, wanted, as_shown=True), "score").limit(limit)).all()
 
 
 def totals(site: Site, reviewer: Reviewer, since: float) -> Totals:
@@ -275,13 +247,3 @@ def read(site: Site, entry: HeldMessage) -> tuple[HeldEnvelope, bytes]:
     except (OSError, MilterdError) as error:
         cause = getattr(error, "strerror", error)
         raise MilterdError(f"the spool file {path} is damaged ({cause})", "restore it, or delete the message") from None
-
-
-def original(site: Site, reference: str) -> bytes | None:
-    """Return the bytes of the message that a decision held, if it is still held. This is for the site's admins."""
-    catch_up(site)
-    try:
-        entry = get(site, Reviewer.admin(""), reference)
-    except UnknownMessage:
-        return None
-    return read(site, entry)[1] if entry.state == "held" else None

@@ -14,18 +14,17 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from milterd.corrections.applying import apply
+from milterd.corrections.applying import apply, take_back
 from milterd.corrections.correction import Correction, Way, read_saved_marks
 from milterd.corrections.effect import Effect
 from milterd.errors import MilterdError
 from milterd.mail.outline import split_message
-from milterd.quarantine import index, indexing, queries, undoing
+from milterd.quarantine import index, indexing, queries
 from milterd.quarantine.claims import Mark, claimants, new_claim, settle_abandoned
-from milterd.quarantine.index import FATE_OF, Choice, Copy, CopyKey, HeldMessage, describe_copies, describe_fate
-from milterd.quarantine.queries import Selection
+from milterd.quarantine.index import FATE_OF, Choice, Copy, HeldMessage, checked_id, copies, describe_copies, held
 from milterd.quarantine.release import deliver
 from milterd.quarantine.reviewers import Reviewer
-from milterd.quarantine.search import Filter, Search
+from milterd.quarantine.search import UNDO_SECONDS, Filter, Search, is_undoable
 from milterd.quarantine.smtp import Interrupted, Receipt, SmtpClient, Unreachable
 from milterd.samples.reports import MAX_REPORTER_CHARACTERS, Rank, Reporter, Sample, UnlearnableError
 from milterd.storage.database import DatabaseError, batches
@@ -81,6 +80,10 @@ def reporter_of(reviewer: Reviewer) -> Reporter:
     return Reporter.user(reviewer.name[:MAX_REPORTER_CHARACTERS])
 
 
+def _label_origin(held_id: str, moment: float) -> str:
+    return f"confirm:{held_id} {moment!r}"
+
+
 def _release_result(entry: HeldMessage, marks: bytearray, receipt: Receipt, fault: str) -> Result:
     reached = [copy for copy in entry.chosen_copies if marks[copy.position] == Mark.DELIVERED]
     if len(reached) == len(entry.chosen):
@@ -119,15 +122,14 @@ class Review:
     again: float = 0
     """When the reviewer was told of copies that may have been delivered. A later doubt still stops a release."""
     moment: float = field(default_factory=time.time)
-    """`undoing.undo` knows the action by this."""
+    """`undo` knows the action by this."""
     _waited: float = 0
     _stopped: str = ""
     """A fault that the remaining messages would only wait for too."""
 
-    def run(self, selection: Selection, limit: int | None = None) -> Iterator[Result]:
-        """Decide each selected message. One that fails stays held, and does not stop the rest."""
-        site, wanted = self.site, selection.wanted._replace(state="held")
-        ids = queries.selected_ids(site, self.reviewer, selection, limit)
+    def run(self, ids: Sequence[str], wanted: Filter) -> Iterator[Result]:
+        """Decide the copies that the filter chooses of each message. One that fails does not stop the rest."""
+        site, wanted, ids = self.site, wanted._replace(state="held"), list(dict.fromkeys(map(checked_id, ids)))
         if self.choice != "release":
             for batch in batches(ids, _BATCH):
                 yield from self._remove(wanted, batch)
@@ -139,18 +141,18 @@ class Review:
                 yield self._release(wanted, waiting.pop(), smtp)
         entries = {}
         with suppress(DatabaseError):
-            entries = {one.id: one for one in queries.selected(site, self.reviewer, Selection(waiting, wanted=wanted))}
+            entries = {one.id: one for one in queries.by_ids(site, self.reviewer, waiting, wanted)}
         yield from (_failure(rest, self._stopped, entries.get(rest)) for rest in waiting[::-1])
 
-    def _foresee(self, entry: HeldMessage, claimed: dict[CopyKey, str]) -> Result:
+    def _foresee(self, entry: HeldMessage, claimant: str) -> Result:
         """Return the result that a message will have. It names no changed copy if something stands in the way."""
         if entry.state != "held":
-            fates = {describe_fate(copy) for copy in entry.chosen_copies}
+            fates = {index.describe_fate(copy) for copy in entry.chosen_copies}
             note = f"already {fates.pop()}" if len(fates) == 1 else describe_copies(entry.chosen_copies)
             is_as_asked = all(copy.state == FATE_OF[self.choice] for copy in entry.chosen_copies)
             return Result(entry.id, entry, is_as_asked, (), "decided", note)
-        if others := [claimed[key] for key in entry.chosen_keys if key in claimed]:
-            note = f"it is being dealt with by {self.reviewer.name_for(others[0])}"
+        if claimant:
+            note = f"it is being dealt with by {self.reviewer.name_for(claimant)}"
             return Result(entry.id, entry, False, (), "decided", note)
         if self.choice == "release" and entry.doubted > self.again:
             note = f"it may have been delivered at {local_time(entry.doubted)}, when the mail server did not answer"
@@ -164,10 +166,9 @@ class Review:
         while True:
             with site.database.writing() if self.choice == "release" else indexing.closing(site) as connection:
                 entries = queries.load(site, connection, search, ids)
-                claimed = claimants(connection, ids)
-                is_free = all(claimed.keys().isdisjoint(entry.chosen_keys) for entry in entries)
-                if is_free or self._waited >= PATIENCE_SECONDS:
-                    found = {entry.id: self._foresee(entry, claimed) for entry in entries}
+                claimed = claimants(connection, [copy for entry in entries for copy in entry.chosen_copies])
+                if not claimed or self._waited >= PATIENCE_SECONDS:
+                    found = {entry.id: self._foresee(entry, claimed.get(entry.id, "")) for entry in entries}
                     yield connection, [found.get(one) or _failure(one, queries.unknown(one, wanted)) for one in ids]
                     return
             self._waited += _PAUSE_SECONDS
@@ -176,12 +177,13 @@ class Review:
     def _remove(self, wanted: Filter, ids: Sequence[str]) -> list[Result]:
         lessons = {}
         if self.choice == "confirm":  # The messages are read first, since closing one may remove its file.
-            entries = queries.selected(self.site, self.reviewer, Selection(ids, wanted=wanted))
-            lessons = {entry.id: self._lesson(entry) for entry in entries}
+            lessons = {entry.id: self._lesson(entry) for entry in queries.by_ids(self.site, self.reviewer, ids, wanted)}
         with self._deciding(wanted, ids) as (connection, results):
-            keys = [(result.id, copy.position) for result in results for copy in result.changed]
-            keep_until = self.moment + undoing.UNDO_SECONDS if self.undoable else 0
-            index.close_copies(connection, keys, FATE_OF[self.choice], self.reviewer.name, self.moment, keep_until)
+            changed = [copy for result in results for copy in result.changed]
+            index.close_copies(connection, changed, FATE_OF[self.choice], self.reviewer.name, self.moment)
+            if self.undoable:
+                until, these = self.moment + UNDO_SECONDS, held.c.id.in_({copy.id for copy in changed})
+                connection.execute(held.update().where(these, held.c.kept_until < until).values(kept_until=until))
         return self._teach(results, lessons)
 
     def _release(self, wanted: Filter, held_id: str, smtp: SmtpClient) -> Result:
@@ -192,7 +194,7 @@ class Review:
                     if not (foreseen.entry and foreseen.changed):
                         return foreseen
                     entry, marks = foreseen.entry, claim.marks
-                    claim.take(connection, entry.chosen_keys, self.reviewer.name)
+                    claim.take(connection, entry.chosen_copies, self.reviewer.name)
                 try:
                     envelope, message = queries.read(site, entry)
                     receipt = deliver(smtp, claim, envelope, message, {copy.position for copy in entry.chosen_copies})
@@ -227,7 +229,7 @@ class Review:
             reporter=reporter_of(self.reviewer),
             way=Way.ALLOW if self.allow else Way.MOVE if is_rescue else Way.LABEL,
             marks=replace(marks, is_signed=entry.summary.is_proved),
-            origin=undoing.label_origin(entry.id, self.moment) if is_spam else "",
+            origin=_label_origin(entry.id, self.moment) if is_spam else "",
             reference=entry.id,
         )
 
@@ -247,3 +249,19 @@ class Review:
             note = f"not learned: {_cause(error)}"
             by_id |= {each.reference: by_id[each.reference].noted(note) for each in corrections}
         return list(by_id.values())
+
+
+def undo(site: Site, reviewer: Reviewer, moment: float, only: Sequence[str] = ()) -> list[str]:
+    """Hold again what the reviewer deleted or confirmed at a moment, or `only` those messages. Returns their IDs."""
+    these = (held.c.id == copies.c.id, copies.c.closed == moment, copies.c.id.in_(only) if only else sa.true())
+    with site.database.reading() as connection:
+        ids = set(connection.scalars(sa.select(copies.c.id).where(is_undoable(reviewer), *these)))
+    # The labels go first, so that after a crash the undoing can simply be repeated.
+    take_back(site, [_label_origin(held_id, moment) for held_id in ids])
+    with site.database.writing() as connection:
+        back = copies.update().where(is_undoable(reviewer), *these).values(state="held", closed=None, closed_by="")
+        ids = set(connection.scalars(back.returning(copies.c.id)))
+        connection.execute(held.update().where(held.c.id.in_(ids)).values(state="held", closed=None))
+    if not ids:
+        raise MilterdError(f"that can no longer be undone: it already was, or {UNDO_SECONDS // 60} minutes have passed")
+    return sorted(ids)

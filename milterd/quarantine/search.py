@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 import unicodedata
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -21,6 +22,7 @@ Condition = sa.ColumnElement[bool]
 Order = Literal["score", "time", "closed"]
 """The least certain first, the newest first, or the latest dealt with first."""
 
+UNDO_SECONDS = 600
 MAX_SEARCH_WORDS = 300
 MAX_SEARCH_CHARACTERS = 2000
 _MAX_RECIPIENT_WORDS = 10  # Each costs a subquery. Further words are sought in the message alone.
@@ -109,6 +111,13 @@ def in_scope(reviewer: Reviewer) -> Condition:
     return sa.true() if reviewer.sees_all else _is_among(copies.c.address, reviewer.scope.names)
 
 
+def is_undoable(reviewer: Reviewer) -> Condition:
+    """This condition needs a copy's row, joined with its message's."""
+    now = time.time()
+    is_theirs = copies.c.state.in_(("deleted", "confirmed")) & (copies.c.closed_by == reviewer.name)
+    return is_theirs & in_scope(reviewer) & (copies.c.closed > now - UNDO_SECONDS) & (held.c.kept_until > now)
+
+
 class _Word(NamedTuple):
     in_message: Condition
     in_recipient: Condition
@@ -151,8 +160,8 @@ def _message_conditions(wanted: Filter) -> list[Condition]:
         conditions.append(held.c.score >= wanted.min_score)
     if wanted.max_score is not None:
         conditions.append(held.c.score <= wanted.max_score)
-    if wanted.since:  # An ID begins with its time, and has an index.
-        conditions.append(held.c.id >= f"{math.ceil(wanted.since * 1000) << RANDOM_BITS:016x}")
+    if wanted.since:  # An ID begins with its time, and has an index. A longer number would sort before it.
+        conditions.append(held.c.id >= f"{min(math.ceil(wanted.since * 1000) << RANDOM_BITS, 16**16 - 1):016x}")
     if wanted.before:
         conditions.append(held.c.time < wanted.before)
     if wanted.family:

@@ -69,15 +69,11 @@ class HeldEnvelope(msgspec.Struct, frozen=True, kw_only=True):
         return outcome is not None and any(adjustment.code == "blocked" for adjustment in outcome.adjustments)
 
 
-def bytes_indexed(store: Store) -> int:
-    """Indexing counts its files into `held_bytes`, so holding a message need not list them all."""
-    with suppress(FileNotFoundError, ValueError):
-        return max(int(store.held_bytes.read_bytes()), 0)
-    return 0
-
-
 def bytes_held(store: Store) -> int:
-    total = bytes_indexed(store)
+    """Indexing writes the size of its files into `held_bytes`, so holding a message need not list them all."""
+    total = 0
+    with suppress(FileNotFoundError, ValueError):
+        total = int(store.held_bytes.read_bytes())
     with os.scandir(store.held_new) as waiting:
         for number, file in enumerate(waiting, 1):
             if number == MAX_UNINDEXED:

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from flask import Blueprint, abort, g, redirect, render_template, request
 from werkzeug.wrappers import Response
 
-from milterd.quarantine import queries, undoing
+from milterd.quarantine import queries, review
 from milterd.quarantine.index import FATE_OF, Choice, HeldMessage, checked_id, describe_copies, some_of
-from milterd.quarantine.queries import Selection
 from milterd.quarantine.review import Result, Review
+from milterd.quarantine.search import Filter
 from milterd.text import counted, printable
 from milterd.web.access import route_for_all
-from milterd.web.notices import Notice, memory, tell
+from milterd.web.notices import Notice, Question, tell, waiting_for
 from milterd.web.place import Place
 from milterd.web.senders import rule_in_plain_words, rules_in_force
 from milterd.web.wording import sentence
@@ -37,23 +37,29 @@ _FOR_RECIPIENTS = {
 }
 
 
-def _selection(place: Place) -> Selection:
-    """A group, or "All", means what matched when the list was shown."""
+def _wanted(place: Place) -> Filter:
+    return place.filter._replace(up_to=request.form.get("up_to", ""), only=request.values.get("only", ""))
+
+
+def _selected(wanted: Filter) -> tuple[list[str], list[Filter]]:
+    """Return the messages that were named, and the filters that stand for a group or for "All"."""
     form = request.form
-    wanted = place.filter._replace(up_to=form.get("up_to", ""), only=form.get("only", ""))
+    ids, families = form.getlist("id"), form.getlist("family")
     if "agreed" in form:
-        return Selection(" ".join(form.getlist("ids")).split(), wanted=wanted)
+        return " ".join(form.getlist("ids")).split(), []
     if "row_id" in request.args or "row_family" in request.args:  # A row's own button pays no heed to ticks.
-        return Selection(request.args.getlist("row_id"), request.args.getlist("row_family"), wanted=wanted)
-    return Selection(form.getlist("id"), form.getlist("family"), "all" in form, wanted)
+        ids, families = request.args.getlist("row_id"), request.args.getlist("row_family")
+    elif "all" in form:
+        return ids, [wanted]
+    return ids, [wanted._replace(family=checked_id(family)) for family in families]
 
 
 def _subject(entries: Sequence[HeldMessage]) -> str:
     return entries[0].summary.subject or "(no subject)" if len(entries) == 1 else ""
 
 
-def _entries(results: Sequence[Result]) -> tuple[HeldMessage, ...]:
-    return tuple(result.entry for result in results if result.entry)
+def _entries(results: Sequence[Result]) -> list[HeldMessage]:
+    return [result.entry for result in results if result.entry]
 
 
 def _lessons(choice: Choice, changed: list[Result]) -> str:
@@ -111,20 +117,20 @@ def _notes(choice: Choice, results: list[Result]) -> Iterator[Notice]:
         yield Notice("note", text, _entries([result for result in left if not result.ok]))
 
 
-def _carry_out(choice: Choice, selection: Selection, place: Place) -> None:
+def _carry_out(choice: Choice, ids: list[str], wanted: Filter, place: Place) -> None:
     if choice == "release" and not _releases.acquire(timeout=_WAIT_SECONDS):
-        entries = tuple(queries.selected(g.site, g.reviewer, selection, MAX_AT_ONCE))
+        entries = queries.by_ids(g.site, g.reviewer, ids, wanted)
         tell(Notice("bad", "The mail server is busy, so nothing was released. Try again in a minute.", entries))
         return
     try:
-        review = Review(g.site, g.reviewer, choice, undoable=True, again=request.form.get("asked", 0.0, float))
-        results = list(review.run(selection, MAX_AT_ONCE))
+        action = Review(g.site, g.reviewer, choice, undoable=True, again=request.form.get("asked", 0.0, float))
+        results = list(action.run(ids, wanted))
     finally:
         if choice == "release":
             _releases.release()
     if changed := [result for result in results if result.changed]:
         log.info("%s %s %s", printable(g.reviewer.name), FATE_OF[choice], counted(len(changed), "message"))
-        tell(_success(choice, changed, "" if choice == "release" else place.url("actions.undo", moment=review.moment)))
+        tell(_success(choice, changed, "" if choice == "release" else place.url("actions.undo", moment=action.moment)))
     tell(*_notes(choice, results))
 
 
@@ -132,41 +138,41 @@ def _is_risky(choice: Choice, entry: HeldMessage) -> bool:
     return choice == "release" and entry.state == "held" and bool(entry.doubted or entry.summary.cautions)
 
 
-def _must_ask(choice: Choice, selection: Selection) -> bool:
-    """A near copy can be a good message that quotes spam, and a tick on another page is out of sight."""
-    if selection.everything or selection.families or len(selection.ids) > 1 or "elsewhere" in request.form:
+def _must_ask(choice: Choice, ids: list[str], wanted: Filter) -> bool:
+    """A tick on another page is out of sight."""
+    if len(ids) > 1 or "elsewhere" in request.form:
         return True
-    entries = queries.selected(g.site, g.reviewer, selection) if choice == "release" else []
-    return any(_is_risky(choice, entry) for entry in entries)
+    return any(_is_risky(choice, entry) for entry in queries.by_ids(g.site, g.reviewer, ids, wanted))
 
 
 @route_for_all(views, "/act", "POST")
 def act() -> Response:
-    place = Place.of_request()
-    selection = _selection(place)
+    place, waiting = Place.of_request(), waiting_for(g.csrf)
+    ids, groups = _selected(wanted := _wanted(place))
     choice = next((choice for choice in FATE_OF if choice == request.form.get("action")), None)
     if choice is None:
         abort(400, "Choose release, confirm or delete.")
-    if not (selection.everything or selection.families or selection.ids):
+    if not (ids or groups):
         tell(Notice("bad", "Nothing was selected, so nothing was changed."))
-    elif "agreed" not in request.form and _must_ask(choice, selection):
+    elif groups or ("agreed" not in request.form and _must_ask(choice, ids, wanted)):
+        # A group means what matched when the list was shown. One of them can be a good message that quotes spam.
+        ids += (one for group in groups for one in queries.matching_ids(g.site, g.reviewer, group, MAX_AT_ONCE))
         # The question has an address of its own, so that the browser's Back never has a form to send again.
-        memory().put("question", (question := secrets.token_hex(8), choice, selection))
-        return redirect(place.url("actions.ask", question=question), 303)
+        waiting.question = Question(secrets.token_hex(8), choice, list(dict.fromkeys(ids))[:MAX_AT_ONCE])
+        return redirect(place.url("actions.ask", question=waiting.question.name, only=wanted.only or None), 303)
     else:
-        memory().take("question")
-        _carry_out(choice, selection, place)
+        waiting.question = None
+        _carry_out(choice, ids[:MAX_AT_ONCE], wanted, place)
     return redirect(place.url(), 303)
 
 
 @route_for_all(views, "/ask")
 def ask() -> str | Response:
-    place, asked = Place.of_request(), time.time()
-    memory().put("question", kept := memory().take("question"))
-    if not kept or kept[0] != request.args.get("question"):  # It has been answered.
+    place, asked, question = Place.of_request(), time.time(), waiting_for(g.csrf).question
+    if not question or question.name != request.args.get("question"):  # It has been answered.
         return redirect(place.url())
-    _, choice, selection = kept
-    if not (entries := queries.selected(g.site, g.reviewer, selection, MAX_AT_ONCE)):
+    choice, wanted = question.choice, _wanted(place)
+    if not (entries := queries.by_ids(g.site, g.reviewer, question.ids, wanted)):
         tell(Notice("bad", "The selected mail is no longer held, so nothing was changed."))
         return redirect(place.url())
     kinds = defaultdict[tuple[object, ...], list[HeldMessage]](list)
@@ -179,7 +185,7 @@ def ask() -> str | Response:
         "ask.html",
         choice=choice,
         place=place,
-        fields={"action": choice, "asked": asked, "only": selection.wanted.only},
+        fields={"action": choice, "asked": asked, "only": wanted.only},
         messages=len(entries),
         is_capped=len(entries) == MAX_AT_ONCE,
         groups=groups,
@@ -190,8 +196,8 @@ def ask() -> str | Response:
 def undo() -> Response:
     """With `held_id` only that message comes back, and with `show` it is then shown."""
     place, only = Place.of_request(), list(map(checked_id, request.args.getlist("held_id")))
-    ids = undoing.undo(g.site, g.reviewer, request.args.get("moment", 0.0, float), only)
-    entries = tuple(queries.selected(g.site, g.reviewer, Selection(ids)))
+    ids = review.undo(g.site, g.reviewer, request.args.get("moment", 0.0, float), only)
+    entries = queries.by_ids(g.site, g.reviewer, ids)
     log.info("%s undid an action on %s", printable(g.reviewer.name), counted(len(ids), "message"))
     tell(Notice("good", f"Undone: {counted(len(ids), 'message')} held again.", entries, _subject(entries)))
     return redirect(place.url("queue.message", held_id=ids[0]) if "show" in request.args else place.url(), 303)

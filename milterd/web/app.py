@@ -6,13 +6,12 @@ from flask import Flask, Response, g, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from milterd.errors import MilterdError
-from milterd.quarantine import queries
+from milterd.quarantine.indexing import refresh
 from milterd.quarantine.links import BadLink
-from milterd.quarantine.undoing import UNDO_SECONDS
+from milterd.quarantine.search import UNDO_SECONDS
 from milterd.storage.database import DatabaseError
 from milterd.storage.site import Site
 from milterd.web import access, actions, overview, queue, recipients, senders, wording
-from milterd.web.notices import Memory
 from milterd.web.proxy import Front
 from milterd.web.throttle import Throttle
 
@@ -58,7 +57,7 @@ def create_app(site: Site, listen_host: str) -> Front:
     app.jinja_options = {"finalize": wording.as_text, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters |= wording.FILTERS
     app.jinja_env.globals["undo_minutes"] = UNDO_SECONDS // 60
-    app.extensions |= {"throttle": Throttle(), "link_throttle": Throttle(), "memory": Memory()}
+    app.extensions |= {"throttle": Throttle(), "link_throttle": Throttle()}
 
     @app.before_request
     def share_database() -> None:
@@ -70,7 +69,7 @@ def create_app(site: Site, listen_host: str) -> Front:
     @app.before_request
     def index_new_mail() -> None:
         if g.get("reviewer"):
-            g.problems = queries.refresh(site, g.reviewer)
+            g.problems = refresh(site, g.reviewer)
 
     for kind in (HTTPException, MilterdError, OSError):
         app.register_error_handler(kind, _error_page)

@@ -1,21 +1,22 @@
 """What a person is told after an action, or asked before it. It waits in memory for the page that comes next."""
 
-import threading
-from collections import OrderedDict
-from typing import Any, Literal, NamedTuple
+from collections import deque
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
-from flask import current_app, g
+from flask import g
 
-from milterd.quarantine.index import HeldMessage
+from milterd.quarantine.index import Choice, HeldMessage
 
-_MAX_KEPT = 2000
+_MAX_VISITORS = 1000
 _MAX_NOTICES = 25
 
 
 class Notice(NamedTuple):
     tone: Literal["good", "note", "bad"]
     text: str
-    about: tuple[HeldMessage, ...] = ()
+    about: Sequence[HeldMessage] = ()
     """The list puts the focus on the first of these that it shows, and keeps their ticks."""
     subject: str = ""
     """The subject of the message that was acted on, if it was only one."""
@@ -24,33 +25,29 @@ class Notice(NamedTuple):
     """A released message, and the recipients for whom the page offers to allow its sender."""
 
 
-class Memory:
-    """Values that belong to one visitor each. The oldest are dropped."""
+class Question(NamedTuple):
+    name: str
+    choice: Choice
+    ids: list[str]
 
+
+class _Waiting:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._values: OrderedDict[tuple[str, str], Any] = OrderedDict()
-
-    def put(self, name: str, value: object) -> None:
-        with self._lock:
-            self._values[g.csrf, name] = value
-            if len(self._values) > _MAX_KEPT:
-                self._values.popitem(last=False)
-
-    def take(self, name: str) -> Any:
-        with self._lock:
-            return self._values.pop((g.csrf, name), None)
+        self.notices = deque[Notice](maxlen=_MAX_NOTICES)
+        self.question: Question | None = None
 
 
-def memory() -> Memory:
-    kept: Memory = current_app.extensions["memory"]
-    return kept
+@lru_cache(_MAX_VISITORS)
+def waiting_for(visitor: str) -> _Waiting:
+    return _Waiting()
+
+
+def tell(*notices: Notice) -> None:
+    waiting_for(g.csrf).notices += notices
 
 
 def take_notices() -> list[Notice]:
     """Return what this visitor has not yet been told."""
-    return memory().take("notices") or []
-
-
-def tell(*notices: Notice) -> None:
-    memory().put("notices", [*take_notices(), *notices][-_MAX_NOTICES:])
+    notices = list(waiting := waiting_for(g.csrf).notices)
+    waiting.clear()
+    return notices

@@ -15,7 +15,7 @@ from milterd.config import Config, QuarantineConfig, WebConfig
 from milterd.decisions.adjustments import Adjustment
 from milterd.decisions.records import RANDOM_BITS, Outcome
 from milterd.quarantine import queries
-from milterd.quarantine.queries import Selection
+from milterd.quarantine.indexing import refresh
 from milterd.quarantine.review import Review
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.search import Filter
@@ -84,12 +84,12 @@ def put_hostile(site):
 
 def listed(site, reviewer=ADMIN, **conditions):
     """Return the IDs that match, the least certain first."""
-    queries.refresh(site, reviewer)
+    refresh(site, reviewer)
     return [entry.id for entry in queries.find(site, reviewer, Filter(**conditions))]
 
 
 def entry_of(site, held_id):
-    queries.refresh(site, ADMIN)
+    refresh(site, ADMIN)
     return queries.get(site, ADMIN, held_id)
 
 
@@ -98,11 +98,12 @@ def states(site, held_id):
     return {copy.recipient.partition("@")[0]: copy.state for copy in entry_of(site, held_id).copies}
 
 
-def decide(site, choice, *ids, reviewer=ADMIN, again=0, **conditions):
+def decide(site, choice, *ids, reviewer=ADMIN, again=0, undoable=False, allow=False, **conditions):
     """Decide the messages with these IDs, or else all that match, and return the results."""
-    queries.refresh(site, reviewer)
-    selection = Selection(ids, everything=not ids, wanted=Filter(**conditions))
-    return list(Review(site, reviewer, choice, again=again).run(selection))
+    refresh(site, reviewer)
+    wanted = Filter(**conditions)
+    review = Review(site, reviewer, choice, again=again, undoable=undoable, allow=allow)
+    return list(review.run(ids or queries.matching_ids(site, reviewer, wanted), wanted))
 
 
 def labels(site):

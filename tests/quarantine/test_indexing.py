@@ -13,6 +13,7 @@ from milterd.quarantine.expiry import HISTORY_DAYS, expire
 from milterd.quarantine.indexing import index_spool
 from milterd.quarantine.search import Filter
 from milterd.quarantine.spool import damage_note, damaged_folder
+from milterd.references import message_of
 from milterd.storage import state
 from milterd.storage.database import DatabaseError
 from milterd.storage.files import finished_files
@@ -158,6 +159,7 @@ def test_filters(site):
     assert listed(site, recipient="ann@shop.example") == listed(site, sender="@shop") == []
     assert listed(site, sender="<>") == listed(site, min_score=20) == [bounce]
     assert listed(site, max_score=9) == listed(site, since=time.time() - DAY) == [ann]
+    assert listed(site, since=time.time() + 700 * 365 * DAY) == []
     assert listed(site, before=time.time() - DAY) == listed(site, up_to=bounce) == [bounce]
     with pytest.raises(MilterdError, match="too long"):
         listed(site, search="word " * 500)
@@ -281,7 +283,7 @@ def test_a_colliding_id_overwrites_nothing(tmp_path):
     for _ in ("waiting", "indexed"):
         with pytest.raises(MilterdError, match="another held message has the ID"):
             put(site, id=held_id)
-        assert b"first" in queries.original(site, held_id)
+        assert b"first" in message_of(site, held_id)
     assert not list(site.store.held_new.iterdir())
 
 
@@ -291,5 +293,5 @@ def test_a_colliding_id_on_another_host_is_set_aside(two_hosts):
     index_spool(origin)
     put(other, id=held_id)
 
-    assert b"first" in queries.original(other, held_id)
+    assert b"first" in message_of(other, held_id)
     assert "1 damaged spool file" in damage_note(other.store)

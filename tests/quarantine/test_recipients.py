@@ -12,15 +12,13 @@ from msgspec.structs import replace
 from milterd.config import WebConfig
 from milterd.decisions.records import new_reference
 from milterd.errors import MilterdError
-from milterd.quarantine import links, queries, review, undoing
+from milterd.quarantine import links, queries, review
 from milterd.quarantine.erasing import erase_held
 from milterd.quarantine.index import contents, families, held
 from milterd.quarantine.indexing import index_spool
-from milterd.quarantine.queries import Selection
-from milterd.quarantine.review import Review
+from milterd.quarantine.review import undo
 from milterd.quarantine.reviewers import Reviewer
-from milterd.quarantine.search import Filter
-from milterd.quarantine.undoing import UNDO_SECONDS, undo
+from milterd.quarantine.search import UNDO_SECONDS, Filter
 from milterd.samples.reports import Rank
 from milterd.senders.rules import list_rules
 from milterd.storage.files import finished_files
@@ -28,11 +26,6 @@ from tests import made_up
 from tests.quarantine.support import ADMIN, DAY, decide, entry_of, labels, listed, open_site, put, states
 
 ANN, BOB, CY = "ann@example.test", "bob@example.test", "cy@other.test"
-
-
-def act(site, reviewer, choice, selection, **options):
-    index_spool(site)
-    return list(Review(site, reviewer, choice, **options).run(selection))
 
 
 @pytest.fixture
@@ -103,12 +96,11 @@ def test_a_pasted_subject_is_found_however_long(site):
 
 def test_all_that_match_spares_what_came_later(one_site):
     ids = [put(one_site, age=60) for _ in range(2)]
-    shown, later = Filter(up_to=new_reference()), put(one_site, age=-60)
-    spared = Selection(everything=True, wanted=shown)
+    shown, later = new_reference(), put(one_site, age=-60)
 
-    assert [result.id for result in act(one_site, ADMIN, "delete", spared)] == ids
+    assert [result.id for result in decide(one_site, "delete", up_to=shown)] == ids
     assert listed(one_site) == [later]
-    again = act(one_site, Reviewer.admin("bob"), "delete", spared)
+    again = decide(one_site, "delete", reviewer=Reviewer.admin("bob"), up_to=shown)
     assert [(result.recipients, result.note) for result in again] == [([], "already deleted by ann")] * 2
 
 
@@ -154,7 +146,7 @@ def test_access_goes_by_the_exact_address_in_any_spelling(site):
 def test_erasing_removes_one_recipients_mail_history_and_links_and_nobody_elses(site):
     site.config = replace(site.config, web=WebConfig(url="https://mail.example.test/"))
     _, shared, deleted = put(site, to=[ANN]), put(site, to=[ANN, BOB]), put(site, to=[ANN], delivered_to=[BOB])
-    act(site, ADMIN, "delete", Selection([deleted]), undoable=True)
+    decide(site, "delete", deleted, undoable=True)
     token = links.link_for(site, ANN).split("/")[-2]
 
     assert erase_held(site, "Ann@example.test") == 2
@@ -170,7 +162,7 @@ def test_erasing_removes_one_recipients_mail_history_and_links_and_nobody_elses(
 
 def test_erasing_leaves_nothing_of_the_text_in_the_database_while_its_host_is_away(two_hosts):
     origin, other = two_hosts
-    act(origin, ADMIN, "delete", Selection([put(origin, to=[ANN])]), undoable=True)
+    decide(origin, "delete", put(origin, to=[ANN]), undoable=True)
 
     erase_held(other, ANN)
 
@@ -183,7 +175,7 @@ def test_undoing_holds_the_copy_again_and_restores_the_earlier_label(site, liste
     held_id = put(site, to=[ANN, BOB, CY])
     decide(site, "release", reviewer=Reviewer.recipient(ANN))
     decide(site, "delete", recipient=CY)
-    act(site, ADMIN, choice, Selection([held_id]), undoable=True)
+    decide(site, choice, held_id, undoable=True)
     moment = entry_of(site, held_id).undo
     assert listed(site) == [] and labels(site)[0][0] == (choice == "confirm")
     with pytest.raises(MilterdError, match="no longer be undone"):
@@ -197,12 +189,12 @@ def test_undoing_holds_the_copy_again_and_restores_the_earlier_label(site, liste
 
 
 def test_after_the_time_for_undoing_the_file_is_gone(one_site, monkeypatch):
-    (result,) = act(one_site, ADMIN, "delete", Selection([put(one_site)]), undoable=True)
+    (result,) = decide(one_site, "delete", put(one_site), undoable=True)
     moment = entry_of(one_site, result.id).undo
     index_spool(one_site)
     assert len(finished_files(one_site.store.held_indexed)) == 1
     later = time.time() + UNDO_SECONDS + 120
-    monkeypatch.setattr(undoing.time, "time", lambda: later)
+    monkeypatch.setattr(time, "time", lambda: later)
 
     with pytest.raises(MilterdError, match="10 minutes have passed"):
         undo(one_site, ADMIN, moment)
@@ -267,7 +259,7 @@ def test_a_recipient_is_not_told_a_logins_name(one_site):
 def test_releasing_allows_the_sender_only_for_those_who_got_it(one_site):
     held_id = put(one_site, made_up.compose("Jo <jo@shop.example>", "offer", "x"), to=[ANN, BOB])
 
-    (result,) = act(one_site, ADMIN, "release", Selection([held_id], wanted=Filter(recipient=BOB)), allow=True)
+    (result,) = decide(one_site, "release", held_id, recipient=BOB, allow=True)
 
     with one_site.database.reading() as connection:
         assert [(rule.sender, rule.recipient) for rule in list_rules(connection)] == [("jo@shop.example", BOB)]
