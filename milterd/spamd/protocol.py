@@ -5,8 +5,9 @@ A request gives the same result, or the same error, whatever pieces it arrives i
 
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 from milterd.text import printable
@@ -60,105 +61,88 @@ class Request(NamedTuple):
         return (found[1], found[2]) if found else (name, "move")
 
 
-def _too_large() -> Refusal:
-    return Refusal(Code.EX_DATAERR, f"the message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
+def _read_line(rest: bytes, pieces: Iterator[bytes]) -> tuple[str, bytes]:
+    """Return the line that starts with `rest`, and the bytes that have come after it."""
+    while b"\n" not in rest and len(rest) <= MAX_LINE_BYTES:
+        if not (piece := next(pieces, b"")):
+            raise Refusal(Code.EX_PROTOCOL, "the request ended before the blank line after its headers")
+        rest += piece
+    line, _, rest = rest.partition(b"\n")
+    if len(line) > MAX_LINE_BYTES:
+        raise Refusal(Code.EX_PROTOCOL, f"a line is over {MAX_LINE_BYTES} bytes")
+    return line.removesuffix(b"\r").decode(errors="surrogateescape"), rest
 
 
-class RequestParser:
-    """Passes the message to `write`, unpacked and in pieces, so that it need not fit in memory."""
-
-    def __init__(self, write: Callable[[bytes], object]) -> None:
-        self._write = write
-        self._request: Request | None = None
-        self._line = b""
-        self._lines = 0
-        self._in_message = False
-        self._length: int | None = None  # Without it, the message ends when the client stops sending.
-        self._received = self._written = 0
-        self._inflater: zlib._Decompress | None = None
-
-    def feed(self, data: bytes) -> Request | None:
-        """Take the next bytes, or b"" for the end. Returns the request once it is whole. Raises Refusal."""
-        if not data:
-            return self._end()
-        while not self._in_message:
-            part, newline, data = data.partition(b"\n")
-            self._line += part
-            if len(self._line) > MAX_LINE_BYTES:
-                raise Refusal(Code.EX_PROTOCOL, f"a line is over {MAX_LINE_BYTES} bytes")
-            if not newline:
-                return None
-            line, self._line = self._line.removesuffix(b"\r").decode(errors="surrogateescape"), b""
-            if self._request:
-                self._read_header(self._request.headers, line)
-                continue
-            self._request = _read_request_line(line)
-            if self._request.command == "PING":  # Older clients send no blank line after it.
-                return self._request
-        self._read_message(data if self._length is None else data[: self._length - self._received])
-        return self._end() if self._received == self._length else None
-
-    def _read_header(self, headers: dict[str, str], line: str) -> None:
+def _read_headers(rest: bytes, pieces: Iterator[bytes], headers: dict[str, str]) -> bytes:
+    """Fill in `headers`, and return the bytes that have come after the blank line."""
+    for _ in range(MAX_HEADER_LINES + 1):
+        line, rest = _read_line(rest, pieces)
         if not line:
-            self._start_message(headers)
-            return
-        self._lines += 1
-        if self._lines > MAX_HEADER_LINES:
-            raise Refusal(Code.EX_PROTOCOL, f"the request has over {MAX_HEADER_LINES} header lines")
+            return rest
         name, colon, value = line.partition(":")
         name = name.strip().lower()
         if not colon or name in headers:
-            raise Refusal(
-                Code.EX_PROTOCOL, f"bad or repeated header line {line[:40]!r}; write each once, as Name: value"
-            )
+            raise Refusal(Code.EX_PROTOCOL, f"bad or repeated header line {line[:40]!r}; write each Name: value once")
         if name in _KNOWN_HEADERS:
             headers[name] = value.strip()
+    raise Refusal(Code.EX_PROTOCOL, f"the request has over {MAX_HEADER_LINES} header lines")
 
-    def _start_message(self, headers: dict[str, str]) -> None:
-        self._in_message = True
-        if (length := headers.get("content-length")) is not None:
-            if not (length.isascii() and length.isdigit()):
-                raise Refusal(Code.EX_PROTOCOL, f"Content-length is {length[:40]!r}; give a number of bytes")
-            self._length = int(length)
-            if self._length > MAX_MESSAGE_BYTES:
-                raise _too_large()
-        if (method := headers.get("compress")) is not None:
-            if method.lower() != "zlib":
-                raise Refusal(Code.EX_PROTOCOL, f"Compress is {method[:40]!r}; use zlib, or leave it out")
-            self._inflater = zlib.decompressobj()
 
-    def _read_message(self, data: bytes) -> None:
-        self._received += len(data)
-        if self._received > MAX_MESSAGE_BYTES:
-            raise _too_large()
-        if not self._inflater:
-            self._write(data)
+def _check_size(size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise Refusal(Code.EX_DATAERR, f"the message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
+
+
+def _bounded(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    size = 0
+    for piece in pieces:
+        size += len(piece)
+        _check_size(size)
+        yield piece
+
+
+def _measured(pieces: Iterator[bytes], length: str) -> Iterator[bytes]:
+    if not (length.isascii() and length.isdigit()):
+        raise Refusal(Code.EX_PROTOCOL, f"Content-length is {length[:40]!r}; give a number of bytes")
+    _check_size(missing := int(length))
+    for piece in pieces:
+        yield piece[:missing]
+        if (missing := missing - len(piece)) <= 0:
             return
-        try:
-            while not self._inflater.eof and (piece := self._inflater.decompress(data, PIECE_BYTES)):
-                self._written += len(piece)
-                if self._written > MAX_MESSAGE_BYTES:
-                    raise _too_large()
-                self._write(piece)
-                data = self._inflater.unconsumed_tail
-        except zlib.error:
-            raise Refusal(Code.EX_PROTOCOL, "the message is not valid zlib data") from None
-
-    def _end(self) -> Request:
-        if not self._request or not self._in_message:
-            raise Refusal(Code.EX_PROTOCOL, "the request ended before the blank line after its headers")
-        if self._length not in (None, self._received):
-            raise Refusal(Code.EX_PROTOCOL, f"Content-length is {self._length}, but {self._received} bytes came")
-        if self._inflater and not self._inflater.eof:
-            raise Refusal(Code.EX_PROTOCOL, "the zlib data is cut short")
-        return self._request
+    raise Refusal(Code.EX_PROTOCOL, f"Content-length is {int(length)}, but {int(length) - missing} bytes came")
 
 
-def _read_request_line(line: str) -> Request:
+def _unpacked(pieces: Iterator[bytes], method: str) -> Iterator[bytes]:
+    if method.lower() != "zlib":
+        raise Refusal(Code.EX_PROTOCOL, f"Compress is {method[:40]!r}; use zlib, or leave it out")
+    inflater = zlib.decompressobj()
+    try:
+        for data in pieces:
+            while not inflater.eof and (piece := inflater.decompress(data, PIECE_BYTES)):
+                yield piece
+                data = inflater.unconsumed_tail
+    except zlib.error:
+        raise Refusal(Code.EX_PROTOCOL, "the message is not valid zlib data") from None
+    if not inflater.eof:
+        raise Refusal(Code.EX_PROTOCOL, "the zlib data is cut short")
+
+
+def read_request(first: bytes, pieces: Iterator[bytes], write: Callable[[bytes], object]) -> Request:
+    """Take no more pieces than the request needs. The message goes to `write`, so that it need not fit in memory."""
+    line, rest = _read_line(first, pieces)
     found = _REQUEST_LINE.fullmatch(line)
     if not found or found[1] not in COMMANDS:
         raise Refusal(Code.EX_PROTOCOL, f"bad request line {line[:40]!r}; write {'|'.join(COMMANDS)} SPAMC/1.5")
-    return Request(found[1], (int(found[2]), int(found[3])), {})
+    request = Request(found[1], (int(found[2]), int(found[3])), {})
+    if request.command == "PING":  # Older clients send no blank line after it.
+        return request
+    message: Iterator[bytes] = chain([_read_headers(rest, pieces, request.headers)], pieces)
+    length, method = request.headers.get("content-length"), request.headers.get("compress")
+    # Without a length, the message ends when the client stops sending.
+    message = _bounded(message) if length is None else _measured(message, length)
+    for piece in message if method is None else _bounded(_unpacked(message, method)):
+        write(piece)
+    return request
 
 
 def told_label(request: Request) -> bool | None:

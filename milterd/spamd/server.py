@@ -8,7 +8,7 @@ import socket
 import stat
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import chain
@@ -21,7 +21,7 @@ from milterd.filtering.pipeline import Pipeline
 from milterd.samples.reports import Reporter
 from milterd.spamd import protocol
 from milterd.spamd.mail import Mail
-from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal, Request, RequestParser
+from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal, Request
 from milterd.storage.outbox import OutboxFullError
 from milterd.system.threads import TimeLimit
 from milterd.text import printable
@@ -46,18 +46,20 @@ def _allow_until(connection: socket.socket, deadline: float) -> None:
     connection.settimeout(min(remaining, SILENCE_SECONDS))
 
 
-def receive(connection: socket.socket, parser: RequestParser) -> Request | None:
+def _pieces(connection: socket.socket, seconds: float) -> Iterator[bytes]:
+    """Yield what the client sends, until it hangs up or its time is over."""
+    deadline = time.monotonic() + seconds
+    _allow_until(connection, deadline)
+    while piece := connection.recv(PIECE_BYTES):
+        yield piece
+        _allow_until(connection, deadline)
+
+
+def receive(connection: socket.socket, write: Callable[[bytes], object]) -> Request | None:
     """None if the client hangs up without a word, as a port check does."""
-    deadline, has_spoken = time.monotonic() + TRANSFER_SECONDS, False
+    pieces = _pieces(connection, TRANSFER_SECONDS)
     try:
-        while True:
-            _allow_until(connection, deadline)
-            data = connection.recv(PIECE_BYTES)
-            if not (data or has_spoken):
-                return None
-            if request := parser.feed(data):
-                return request
-            has_spoken = True
+        return protocol.read_request(first, pieces, write) if (first := next(pieces, b"")) else None
     except TimeoutError:
         limits = f"{TRANSFER_SECONDS:g} s in all, and {SILENCE_SECONDS:g} s of silence"
         raise Refusal(Code.EX_TIMEOUT, f"the request stalled; it is allowed {limits}") from None
@@ -70,10 +72,8 @@ def _send(connection: socket.socket, reply: Iterable[bytes]) -> None:
         connection.sendall(piece)
     # Closing with bytes unread would reset the connection, and the client might never see the reply.
     connection.shutdown(socket.SHUT_WR)
-    deadline = time.monotonic() + _LINGER_SECONDS
-    _allow_until(connection, deadline)
-    while connection.recv(PIECE_BYTES):
-        _allow_until(connection, deadline)
+    for _ in _pieces(connection, _LINGER_SECONDS):
+        pass
 
 
 class SpamdServer:
@@ -122,7 +122,7 @@ class SpamdServer:
     def _reply(self, connection: socket.socket, buffer: Buffer) -> Iterable[bytes]:
         request = None
         try:
-            request = receive(connection, RequestParser(buffer.write))
+            request = receive(connection, buffer.write)
             if request is None:
                 return []
             if request.command == "PING":

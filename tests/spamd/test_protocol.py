@@ -7,18 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from milterd.spamd import protocol
-from milterd.spamd.protocol import COMMANDS, PIECE_BYTES, Code, Refusal, RequestParser, told_label
+from milterd.spamd.protocol import COMMANDS, PIECE_BYTES, Code, Refusal, read_request, told_label
 from tests.spamd.site import request
 
 
 def parse(raw, size=None):
     """Return (request, message), or the refusal's reply."""
-    pieces = []
-    parser, size = RequestParser(pieces.append), size or len(raw) or 1
+    pieces, size = [], size or len(raw) or 1
     try:
-        for piece in [*(raw[at : at + size] for at in range(0, len(raw), size)), b""]:
-            if found := parser.feed(piece):
-                return found, b"".join(pieces)
+        found = read_request(b"", (raw[at : at + size] for at in range(0, len(raw), size)), pieces.append)
+        return found, b"".join(pieces)
     except Refusal as refusal:
         return refusal.reply()
 
@@ -59,7 +57,7 @@ def test_without_a_length_the_message_runs_to_the_end():
 
 
 def test_ping_is_whole_at_its_first_line():
-    assert RequestParser(print).feed(b"PING SPAMC/1.2\r\n").command == "PING"
+    assert read_request(b"PING SPAMC/1.2\r\n", iter(pytest.fail, None), print).command == "PING"
 
 
 @pytest.mark.parametrize(
@@ -94,7 +92,7 @@ def test_the_size_limit_holds_for_packed_and_for_unmeasured_messages(monkeypatch
     pieces = []
 
     with pytest.raises(Refusal, match="over the limit"):
-        RequestParser(pieces.append).feed(request("CHECK", zlib.compress(bytes(8 << 20)), "Compress: zlib"))
+        read_request(request("CHECK", zlib.compress(bytes(8 << 20)), "Compress: zlib"), iter([]), pieces.append)
 
     assert max(map(len, pieces)) <= PIECE_BYTES
     assert sum(map(len, pieces)) <= 1 << 20

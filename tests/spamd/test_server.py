@@ -17,7 +17,7 @@ from milterd.corrections.correction import MAX_WAITING
 from milterd.daemon.worker import QUIET_SECONDS
 from milterd.samples.reports import Rank
 from milterd.spamd import server
-from milterd.spamd.protocol import Refusal, RequestParser
+from milterd.spamd.protocol import Refusal
 from milterd.storage.files import file_lock
 from milterd.storage.layout import Store
 from scripts.milter_client import Mail
@@ -142,7 +142,7 @@ def test_a_stalled_or_dripping_request_times_out(monkeypatch, limit):
     with theirs, ThreadPoolExecutor() as pool, ours, pytest.raises(Refusal) as refusal:
         theirs.send(b"CHECK SPAMC/1.5\r\n\r\n")
         pool.submit(drip)
-        server.receive(ours, RequestParser(len))
+        server.receive(ours, len)
 
     assert refusal.value.reply().startswith(b"SPAMD/1.0 79 EX_TIMEOUT")
 
