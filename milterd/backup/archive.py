@@ -31,7 +31,7 @@ from milterd.storage.files import file_lock, finished_files, make_directory, syn
 from milterd.storage.layout import OUTBOXES, Store
 from milterd.storage.site import Site
 from milterd.storage.state import state
-from milterd.system.owner import as_caller, as_owner_again
+from milterd.system.owner import as_caller
 
 _NAME = r"[^./\0][^/\0]*"
 _MEMBER = re.compile(rf"milterd\.sqlite|(generations|held|outbox)/{_NAME}/{_NAME}")
@@ -117,7 +117,7 @@ def back_up(site: Site, target: str) -> Path:
     """Write a backup to a file or into a folder, and return its path. A damaged site leaves earlier backups alone."""
     with as_caller(target):
         path = file_to_write(target)
-        with writing(path) as file, as_owner_again():
+        with writing(path) as file, as_caller(site.store.path):
             try:
                 _save(site, file)
             except MilterdError as error:
@@ -141,7 +141,7 @@ def _unpack(file: BinaryIO, stage: Store) -> None:
 
 def _unpack_sound(path: Path, stage: Store) -> None:
     """Unpack a backup into the stage, and refuse one that is damaged."""
-    with as_caller(path), path.open("rb") as file, as_owner_again():
+    with as_caller(path), path.open("rb") as file, as_caller(stage.path):
         try:
             _unpack(file, stage)
             with _opened(stage) as saved:

@@ -21,23 +21,15 @@ _PR_SET_PDEATHSIG, _PR_GET_PDEATHSIG = 1, 2
 _CAPABILITY_VERSION, _CAP_DAC_READ_SEARCH = 0x20080522, 1 << 2
 
 
-class _Rights(NamedTuple):
+class _Owner(NamedTuple):
+    store: Path
     uid: int
     gid: int
     reads_all: bool = False
 
 
-class _Use(NamedTuple):
-    store: Path
-    rights: _Rights
-
-
-_in_use: list[_Use] = []
-"""It has one entry for as long as `as_owner` lasts."""
-
-
-def _root() -> _Rights:
-    return _Rights(0, os.getegid())
+_owner: _Owner | None = None
+"""It is set for as long as `as_owner` lasts."""
 
 
 def _absolute(path: str | Path) -> Path:
@@ -55,30 +47,25 @@ def _file_uid() -> int:
     return int(_libc().setfsuid(-1)) & 0xFFFFFFFF  # An invalid ID changes nothing, and returns the present one.
 
 
-def _take(rights: _Rights) -> None:
+def _take(owner: _Owner | None) -> None:
+    """Take the owner's rights, or with None root's own."""
     import ctypes
 
     libc, death_signal = _libc(), ctypes.c_int()
     libc.prctl(_PR_GET_PDEATHSIG, ctypes.byref(death_signal))
-    libc.setfsgid(rights.gid)
-    libc.setfsuid(rights.uid)
+    libc.setfsgid(owner.gid if owner else os.getegid())
+    libc.setfsuid(owner.uid if owner else 0)
     libc.prctl(_PR_SET_PDEATHSIG, death_signal)  # A change of IDs makes the kernel forget `die_with_parent`.
-    if _file_uid() != rights.uid:
-        raise MilterdError(f"this root may not act as user {rights.uid}", "run milterd as the store's owner")
-    if rights.reads_all:
+    if owner and _file_uid() != owner.uid:
+        raise MilterdError(f"this root may not act as user {owner.uid}", "run milterd as the store's owner")
+    if owner and owner.reads_all:
         header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
         libc.capget(header, sets)
         sets[0] |= _CAP_DAC_READ_SEARCH
         libc.capset(header, sets)
 
 
-def _nearest_existing(path: Path) -> Path:
-    return next(place for place in (path, *path.parents) if os.path.lexists(place))
-
-
-def _owner_of(store: Path) -> os.stat_result:
-    """A store that is yet to be made will belong to the owner of the folder above it."""
-    place = _nearest_existing(store)
+def _owner_of(place: Path) -> os.stat_result:
     with suppress(OSError):
         if (target := place.stat()).st_uid:
             return target
@@ -115,62 +102,48 @@ def _refuse_links_out_of(store: Path) -> None:
 @contextmanager
 def as_owner(store: str | Path) -> Iterator[None]:
     """Use files with the rights of the store's owner until the block ends."""
+    global _owner
     store = _absolute(store)
-    if os.geteuid() or _in_use or not (owner := _owner_of(store)).st_uid:
+    # A store that is yet to be made will belong to the owner of the folder above it.
+    place = next(place for place in (store, *store.parents) if os.path.lexists(place))
+    if os.geteuid() or _owner or not (facts := _owner_of(place)).st_uid:
         yield
         return
-    (name, groups), own_groups, place = _account(owner), os.getgroups(), _nearest_existing(store)
-    rights = _Rights(owner.st_uid, groups[0])
+    (name, groups), own_groups = _account(facts), os.getgroups()
     try:
         os.setgroups(groups)
-        _take(rights)
+        _take(_owner := _Owner(store, facts.st_uid, groups[0]))
         if not _can_reach(place):
             # The store or milterd lies under a private folder such as /root, so root's right to read has to stay.
-            _take(rights := rights._replace(reads_all=True))
+            _take(_owner := _owner._replace(reads_all=True))
             _refuse_links_out_of(store)
-        _in_use.append(_Use(store, rights))
         yield
     except PermissionError as error:
         if not error.filename or not _absolute(os.fsdecode(error.filename)).is_relative_to(store):
             raise
         raise MilterdError(f"the store's owner, {name}, may not use {error.filename}", "run `milterd doctor`") from None
     finally:
-        _in_use.clear()
-        _take(_root())
+        _take(_owner := None)
         os.setgroups(own_groups)
 
 
 def has_roots_rights() -> bool:
-    return os.geteuid() == 0 and not (_in_use and _file_uid())
-
-
-@contextmanager
-def _switched(rights: _Rights, afterwards: _Rights) -> Iterator[None]:
-    _take(rights)
-    try:
-        yield
-    finally:
-        _take(afterwards)
+    return os.geteuid() == 0 and not (_owner and _file_uid())
 
 
 @contextmanager
 def as_caller(path: str | Path | None = None) -> Iterator[None]:
     """Inside `as_owner`, use the files that the caller named with the caller's own rights. It is a decorator too.
 
-    A `path` that lies in the store keeps the owner's rights. Never touch the store, or `yield`, inside the block.
+    A `path` that lies in the store is used with the owner's rights, even inside another such block. Never `yield`
+    inside the block, or touch the store without naming it.
     """
-    if not _in_use or has_roots_rights() or (path is not None and _absolute(path).is_relative_to(_in_use[0].store)):
+    if not _owner:
         yield
         return
-    with _switched(_root(), afterwards=_in_use[0].rights):
+    before = None if has_roots_rights() else _owner
+    _take(_owner if path is not None and _absolute(path).is_relative_to(_owner.store) else None)
+    try:
         yield
-
-
-@contextmanager
-def as_owner_again() -> Iterator[None]:
-    """Inside `as_caller`, go back to the store while a file of the caller's stays open."""
-    if not (_in_use and has_roots_rights()):
-        yield
-        return
-    with _switched(_in_use[0].rights, afterwards=_root()):
-        yield
+    finally:
+        _take(before)
