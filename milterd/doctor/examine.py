@@ -7,13 +7,12 @@ from milterd.config import Config
 from milterd.doctor.dovecot import check_dovecot
 from milterd.doctor.findings import Finding, guarded, warning
 from milterd.doctor.live import check_milter, check_release_listener
-from milterd.doctor.postconf import read_postfix
+from milterd.doctor.postconf import Postfix
 from milterd.doctor.postfix import check_postfix
 from milterd.doctor.previous_filter import check_previous_filter
 from milterd.doctor.release import check_digest, check_postfix_release
 from milterd.doctor.senders import check_resolver
-from milterd.doctor.sendmail import check_sendmail
-from milterd.doctor.sendmail_cf import DEFAULT_CF, read_sendmail
+from milterd.doctor.sendmail import DEFAULT_CF, Sendmail, check_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
 from milterd.storage.layout import Store
 from milterd.system.owner import as_owner
@@ -23,12 +22,12 @@ from milterd.system.processes import find_program
 def _check_mail_server(config: Config, postfix_folder: Path | None, sendmail_cf: Path | None) -> Iterator[Finding]:
     """The two packages conflict, so beside Postfix a sendmail.cf is a leftover."""
     if postfix_folder or (not sendmail_cf and find_program("postconf")):
-        postfix = read_postfix(config, postfix_folder)
+        postfix = Postfix(config, postfix_folder)
         listeners, digest_ends = postfix.listeners, postfix.digest_ends
         yield from check_postfix(config, postfix)
         yield from check_postfix_release(config, postfix)
     elif sendmail_cf or DEFAULT_CF.exists():
-        sendmail = read_sendmail(config, sendmail_cf or DEFAULT_CF)
+        sendmail = Sendmail(config, sendmail_cf or DEFAULT_CF)
         listeners, digest_ends = sendmail.listeners, {}
         yield from check_sendmail(config, sendmail)
     else:

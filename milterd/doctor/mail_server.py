@@ -1,8 +1,8 @@
-"""What the checks know of the mail server. `postconf` and `sendmail_cf` each read one kind into these values."""
+"""What Postfix and Sendmail have in common: listeners with milters, and the times that they wait for them."""
 
 import os
 import socket
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from milterd.config import Config
 from milterd.doctor.findings import Finding, warning
 from milterd.durations import parse_seconds
 from milterd.errors import MilterdError
-from milterd.system.sockets import Address, HostPort, parse_socket
+from milterd.system.sockets import Address, HostPort, parse_host_port, parse_socket
 
 SUBMISSION_PORTS = (465, 587)
 _MAX_WAIT_SECONDS = 60
@@ -28,8 +28,17 @@ class Milter(NamedTuple):
     """It names milterd's socket, though perhaps in a way that the mail server cannot follow."""
 
 
+class Lookup(NamedTuple):
+    """An access table or a policy service in a listener's restrictions."""
+
+    restriction: str
+    table: str
+    text: str | None
+    """The table's rules, or None if they are in a database or a server."""
+
+
 class Listener(NamedTuple):
-    """A service that takes mail over SMTP. The last three fields are Postfix's alone."""
+    """A service that takes mail over SMTP. The last four fields are Postfix's alone."""
 
     service: str
     port: int | None
@@ -37,6 +46,7 @@ class Listener(NamedTuple):
     chroot: bool = False
     overrides: Mapping[str, str] = {}
     settings: Mapping[str, str] = {}
+    lookups: Sequence[Lookup] = ()
 
     @property
     def ours(self) -> list[Milter]:
@@ -50,43 +60,8 @@ class Listener(NamedTuple):
     def after_ours(self) -> list[Milter]:
         return [milter for milter in self.milters[len(self.before_ours) :] if self.ours and not milter.is_ours]
 
-
-class Lookup(NamedTuple):
-    """An access table or a policy service in a listener's restrictions."""
-
-    restriction: str
-    table: str
-    text: str | None
-    """The table's rules, or None if they are in a database or a server."""
-
-
-class Postfix(NamedTuple):
-    listeners: list[Listener]
-    settings: Mapping[str, str]
-    queue: Path
-    instance: list[str]
-    """The options with which Postfix's commands name this instance."""
-    written_milters: str
-    """smtpd_milters with its $names as main.cf has them."""
-    is_in_main_cf: bool
-    """That setting names milterd, whatever the listeners put in its place."""
-    non_smtpd_milters: list[Milter]
-    lookups: Mapping[str, list[Lookup]]
-    """Those of each listener, by its service."""
-    digest_ends: Mapping[str, list[str]]
-    """Where the aliases lead each address in `quarantine.digest_to`."""
-
-
-class Sendmail(NamedTuple):
-    listeners: list[Listener]
-    path: Path
-    defined: list[Milter]
-
-
-def read_endpoint(spec: str) -> Address | None:
-    with suppress(MilterdError):
-        return parse_socket(spec)
-    return None
+    def is_for_releases(self, config: Config) -> bool:
+        return bool(config.quarantine.smtp and self.port == parse_host_port(config.quarantine.smtp).port)
 
 
 def port_number(service: str) -> int | None:
@@ -101,15 +76,22 @@ def _addresses(host: str) -> set[object]:
     return {host}
 
 
-def reaches(dialled: Address | None, ours: Address) -> bool:
-    """Tell whether a socket, as a mail server's settings name it, is the one that milterd listens on."""
+def reaches(spec: str, ours: Address, start: Path = Path(), chroot: bool = False) -> bool:
+    """Tell whether a socket, as the settings of a mail server that works in `start` name it, is milterd's."""
+    try:
+        dialled = parse_socket(spec)
+    except MilterdError:
+        return False
     if isinstance(dialled, HostPort) and isinstance(ours, HostPort):
         everywhere = ours.host in ("0.0.0.0", "::")
         return dialled.port == ours.port and (everywhere or bool(_addresses(dialled.host) & _addresses(ours.host)))
     if isinstance(dialled, str) and isinstance(ours, str):
+        path = Path(os.path.realpath(start / (dialled.lstrip("/") if chroot else dialled)))
+        if chroot and not path.is_relative_to(start):
+            return False
         with suppress(OSError):  # A bind mount gives one socket two paths.
-            return Path(dialled).samefile(ours)
-        return os.path.realpath(dialled) == os.path.realpath(ours)
+            return path.samefile(ours)
+        return str(path) == os.path.realpath(ours)
     return False
 
 

@@ -1,17 +1,19 @@
 """Read Postfix's settings as each of its SMTP listeners sees them, with Postfix's own commands."""
 
 import re
+import shlex
 import subprocess
 from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from milterd.config import Config
-from milterd.doctor.mail_server import Listener, Lookup, Milter, Postfix, port_number, reaches, read_endpoint
+from milterd.doctor.mail_server import Listener, Lookup, Milter, port_number, reaches
 from milterd.errors import MilterdError
 from milterd.system.processes import find_program
-from milterd.system.sockets import Address, parse_socket
+from milterd.system.sockets import parse_socket
 
 _PATIENCE_SECONDS = 30
 _MAX_ALIASES = 50
@@ -43,26 +45,6 @@ def _postconf(*options: str) -> dict[str, str]:
     return {name: value.strip() for name, _, value in lines}
 
 
-def _dialled(spec: str, queue: Path, chroot: bool) -> Address | None:
-    """Postfix works in its queue directory, which in a chroot is also its root."""
-    address = read_endpoint(spec)
-    if not isinstance(address, str):
-        return None if "@" in spec else address  # That form is Sendmail's.
-    path = queue / (address.lstrip("/") if chroot else address)
-    return None if chroot and not path.resolve().is_relative_to(queue) else str(path)
-
-
-def _milters(value: str, ours: Address, queue: Path, chroot: bool) -> list[Milter]:
-    milters = []
-    for entry in re.findall(rf"{_BRACED}|[^\s,{{}}]+", value):
-        if parts := words(re.sub(r"\s*=\s*", "=", re.sub("[{}]", " ", entry))):
-            spec, options = parts[0], dict(part.partition("=")[::2] for part in parts[1:])
-            is_ours = reaches(_dialled(spec, queue, chroot), ours)
-            is_meant = is_ours or reaches(read_endpoint(spec), ours) or reaches(_dialled(spec, queue, False), ours)
-            milters.append(Milter(spec, spec, options, is_ours, is_meant))
-    return milters
-
-
 def _table_text(table: str) -> str | None:
     kind, _, name = table.removeprefix("proxy:").partition(":")
     if kind in ("inline", "static") or name.startswith("{"):
@@ -89,71 +71,70 @@ def _lookups(settings: Mapping[str, str]) -> list[Lookup]:
     return list(found.values())
 
 
-class _Aliases:
-    """Follows an address through Postfix's virtual aliases, and then through its local ones."""
+class Postfix:
+    """All that the checks know of one instance. Without a `directory`, postconf uses MAIL_CONFIG or its own default."""
 
-    def __init__(self, instance: list[str], settings: Mapping[str, str]) -> None:
-        self._instance, self._settings, self._origin = instance, settings, settings["myorigin"]
-        if self._origin.startswith("/"):  # Debian keeps the name in a file.
-            self._origin = Path(self._origin).read_text().strip()
-        self._local_domains = {domain.lower() for domain in words(settings["mydestination"])}
-        self._seen: set[str] = set()
+    def __init__(self, config: Config, directory: Path | None) -> None:
+        self._instance = ["-c", str(directory.absolute())] if directory else []
+        self.settings, fields, overrides = (_postconf(*self._instance, option) for option in ("-x", "-xF", "-xP"))
+        self.queue, self.ours = Path(self.settings["queue_directory"]).resolve(), parse_socket(config.milter.socket)
+        commands = {key.removesuffix("/command"): value for key, value in fields.items() if key.endswith("/command")}
+        services = [service for service, command in commands.items() if command.split()[:1] == ["smtpd"]]
+        self.listeners = [self._listener(service, fields[f"{service}/chroot"], overrides) for service in services]
+        self.milters = {name: self._milters(self.settings[name]) for name in ("smtpd_milters", "non_smtpd_milters")}
+        """These are main.cf's, whatever the listeners put in their place."""
+        self.written_milters = _postconf(*self._instance, "smtpd_milters")["smtpd_milters"]
+        """That setting with its $names, as main.cf has them."""
+        digest_to = config.quarantine.digest_to if config.policy.holds_mail else ()
+        self.digest_ends = {to: list(dict.fromkeys(self._ends(to, set()))) for to in digest_to}
+        """Where the aliases lead each address in `quarantine.digest_to`."""
 
-    def _look_up(self, program: str, setting: str, key: str) -> list[str]:
-        for table in re.findall(rf"(?:{_BRACED}|[^\s,{{}}])+", self._settings[setting]):
+    def commands_to_edit(self, *arguments: str) -> str:
+        commands = (["postconf", *self._instance, *arguments], ["postfix", *self._instance, "reload"])
+        return " && ".join(map(shlex.join, commands))
+
+    def _listener(self, service: str, chroot_field: str, overrides: Mapping[str, str]) -> Listener:
+        own = {key.rpartition("/")[2]: value for key, value in overrides.items() if key.startswith(f"{service}/")}
+        seen = ChainMap(own, self.settings)
+        chroot = {"y": True, "n": False}.get(chroot_field, self.settings["compatibility_level"] == "0")
+        milters = "" if "no_milters" in seen["receive_override_options"] else seen["smtpd_milters"]
+        name, _, kind = service.rpartition("/")
+        port = 25 if kind == "pass" else port_number(name.rpartition(":")[2])  # postscreen passes on port 25's mail.
+        return Listener(service, port, self._milters(milters, chroot), chroot, own, seen, _lookups(seen))
+
+    def _milters(self, value: str, chroot: bool = False) -> list[Milter]:
+        """Postfix works in its queue directory, which in a chroot is also its root."""
+        milters = []
+        for entry in re.findall(rf"{_BRACED}|[^\s,{{}}]+", value):
+            if parts := words(re.sub(r"\s*=\s*", "=", re.sub("[{}]", " ", entry))):
+                spec, options = parts[0], dict(part.partition("=")[::2] for part in parts[1:])
+                is_sendmails_form = "@" in spec and not isinstance(self.ours, str)
+                is_ours = reaches(spec, self.ours, self.queue, chroot) and not is_sendmails_form
+                is_meant = is_ours or reaches(spec, self.ours, self.queue) or reaches(spec, self.ours)
+                milters.append(Milter(spec, spec, options, is_ours, is_meant))
+        return milters
+
+    def _look_up(self, program: str, setting: str, keys: list[str]) -> list[str]:
+        """Return the targets of the first key that a table has."""
+        for key, table in product(keys, re.findall(rf"(?:{_BRACED}|[^\s,{{}}])+", self.settings[setting])):
             if found := _run(program, *self._instance, "-q", key, "--", table.removeprefix("proxy:")).stdout.strip():
                 return [target.strip() for target in found.split(",")]
         return []
 
-    def _is_new(self, step: str) -> bool:
-        is_new = step not in self._seen and len(self._seen) < _MAX_ALIASES
-        self._seen.add(step)
-        return is_new
-
-    def ends(self, address: str) -> list[str]:
-        """Return where mail to an address ends. A mailbox on the mail server itself has no domain."""
-        if address.startswith(("/", "|", '"|', ":include:")):
+    def _ends(self, address: str, seen: set[str]) -> list[str]:
+        """Follow an address through the virtual aliases, and then the local ones. A local mailbox has no domain."""
+        if address.startswith(("/", "|", '"|', ":include:")) or len(seen) > _MAX_ALIASES:
             return [address]
+        if (origin := self.settings["myorigin"]).startswith("/"):  # Debian keeps the name in a file.
+            origin = Path(origin).read_text().strip()
         user, _, domain = address.lower().partition("@")
-        domain = domain or self._origin.lower()
-        whole, is_local = f"{user}@{domain}", domain in self._local_domains
-        if self._is_new(whole):
-            for key in (whole, *[user] * (is_local or domain == self._origin.lower()), "@" + domain):
-                if targets := self._look_up("postmap", "virtual_alias_maps", key):
-                    return [end for target in targets for end in self.ends(user * target.startswith("@") + target)]
-        return self._local_ends(user) if is_local else [whole]
-
-    def _local_ends(self, user: str) -> list[str]:
-        targets = self._look_up("postalias", "alias_maps", user) if self._is_new(user) else []
-        return [end for target in targets for end in self.ends(target)] or [user]
-
-
-def read_postfix(config: Config, directory: Path | None) -> Postfix:
-    """Without a `directory`, postconf uses MAIL_CONFIG or its own default."""
-    instance = ["-c", str(directory.absolute())] if directory else []
-    settings, fields, overrides = (_postconf(*instance, option) for option in ("-x", "-xF", "-xP"))
-    ours, queue = parse_socket(config.milter.socket), Path(settings["queue_directory"]).resolve()
-
-    def listener(service: str) -> Listener:
-        own = {key.rpartition("/")[2]: value for key, value in overrides.items() if key.startswith(f"{service}/")}
-        seen = ChainMap(own, settings)
-        chroot = {"y": True, "n": False}.get(fields[f"{service}/chroot"], settings["compatibility_level"] == "0")
-        milters = "" if "no_milters" in seen["receive_override_options"] else seen["smtpd_milters"]
-        name, _, kind = service.rpartition("/")
-        port = 25 if kind == "pass" else port_number(name.rpartition(":")[2])  # postscreen passes on port 25's mail.
-        return Listener(service, port, _milters(milters, ours, queue, chroot), chroot, own, seen)
-
-    commands = {name.removesuffix("/command"): value for name, value in fields.items() if name.endswith("/command")}
-    listeners = [listener(service) for service, command in commands.items() if command.split()[:1] == ["smtpd"]]
-    digest_to = config.quarantine.digest_to if config.policy.holds_mail else ()
-    return Postfix(
-        listeners=listeners,
-        settings=settings,
-        queue=queue,
-        instance=instance,
-        written_milters=_postconf(*instance, "smtpd_milters")["smtpd_milters"],
-        is_in_main_cf=any(milter.is_meant for milter in _milters(settings["smtpd_milters"], ours, queue, False)),
-        non_smtpd_milters=_milters(settings["non_smtpd_milters"], ours, queue, False),
-        lookups={each.service: _lookups(each.settings) for each in listeners},
-        digest_ends={to: list(dict.fromkeys(_Aliases(instance, settings).ends(to))) for to in digest_to},
-    )
+        domain = domain or origin.lower()
+        whole, is_local, targets = f"{user}@{domain}", domain in words(self.settings["mydestination"].lower()), []
+        if whole not in seen:
+            seen.add(whole)
+            keys = [whole, user, "@" + domain] if is_local or domain == origin.lower() else [whole, "@" + domain]
+            targets = [user * to.startswith("@") + to for to in self._look_up("postmap", "virtual_alias_maps", keys)]
+        if is_local and not targets and user not in seen:
+            seen.add(user)
+            targets = self._look_up("postalias", "alias_maps", [user])
+        return [end for target in targets for end in self._ends(target, seen)] or [user if is_local else whole]

@@ -3,98 +3,79 @@
 import os
 import shlex
 from collections.abc import Iterator
-from itertools import chain, starmap
 from pathlib import Path
 
 from milterd.config import Config
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
-from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, Milter, Postfix, timeout_problems
-from milterd.doctor.postconf import words
+from milterd.doctor.mail_server import SUBMISSION_PORTS, Listener, timeout_problems
+from milterd.doctor.postconf import Postfix, words
 from milterd.errors import MilterdError
 from milterd.mail.addresses import Network, parse_network
-from milterd.system.sockets import describe, parse_socket
+from milterd.system.sockets import describe
 
 OPTIONS = "default_action=accept, connect_timeout=5s, command_timeout=10s, content_timeout=30s"
+_NAMES = ("default_action", "connect_timeout", "command_timeout", "content_timeout")
+_IN_CHROOT = "milterd/milter.sock"
 _LOOPBACK = ("127.", "localhost:")
 
 
-def _option(listener: Listener, milter: Milter, name: str) -> str:
-    return milter.options.get(name, listener.settings[f"milter_{name}"])
+def _path_in_queue(postfix: Postfix) -> Path | None:
+    """Return the path of our socket from Postfix's queue directory, if it lies there."""
+    path = Path(postfix.ours).resolve() if isinstance(postfix.ours, str) else None
+    return path.relative_to(postfix.queue) if path and path.is_relative_to(postfix.queue) else None
 
 
-class _Site:
-    def __init__(self, config: Config, postfix: Postfix) -> None:
-        self.config, self.postfix = config, postfix
-        self.listeners, self.queue = postfix.listeners, postfix.queue
-        self.address = parse_socket(config.milter.socket)
-        self.path = Path(self.address).resolve() if isinstance(self.address, str) else None
-        self.in_queue = bool(self.path and self.path.is_relative_to(self.queue))
-        spec = f"unix:{self.path.relative_to(self.queue)}" if self.path and self.in_queue else describe(self.address)
-        self.entry = f"{{ {spec}, {OPTIONS} }}"
-        self.scanning = [listener for listener in self.listeners if listener.ours]
+def _entry(postfix: Postfix) -> str:
+    """Word our milter as smtpd_milters should name it."""
+    spec = f"unix:{path}" if (path := _path_in_queue(postfix)) else describe(postfix.ours)
+    return f"{{ {spec}, {OPTIONS} }}"
 
-    def _edit(self, *arguments: str) -> str:
-        """Give the commands that change a setting of this instance of Postfix."""
-        commands = (["postconf", *self.postfix.instance, *arguments], ["postfix", *self.postfix.instance, "reload"])
-        return " && ".join(map(shlex.join, commands))
 
-    def _move_into_chroot(self) -> str | None:
-        """The fix for a socket that no path would let Postfix reach."""
-        if not self.path or self.in_queue or not any(listener.chroot for listener in self.listeners):
-            return None
-        inside = "milterd/milter.sock"
-        return f"set milter.socket to unix:{self.queue / inside}, and name it unix:{inside} in smtpd_milters"
+def _wiring_problems(postfix: Postfix, scanning: list[Listener]) -> Iterator[Finding]:
+    listeners, queue, entry, is_unix = postfix.listeners, postfix.queue, _entry(postfix), isinstance(postfix.ours, str)
+    move = ""  # This is the fix if no path would let Postfix reach the socket.
+    if is_unix and not _path_in_queue(postfix) and any(listener.chroot for listener in listeners):
+        move = f"set milter.socket to unix:{queue / _IN_CHROOT}, and name it unix:{_IN_CHROOT} in smtpd_milters"
+    if misnamed := [(at, milter) for at in listeners for milter in at.milters if milter.is_meant != milter.is_ours]:
+        for listener, milter in misnamed:
+            in_chroot = (
+                f"{listener.service} runs in a chroot at {queue}, where {milter.socket} does not lead to milterd"
+            )
+            message = in_chroot if is_unix else f"smtpd_milters has {milter.socket}, which is Sendmail's form"
+            yield failure("postfix", message, move or f"write it as {entry}")
+    elif not scanning and not any(milter.is_meant for milter in postfix.milters["smtpd_milters"]):
+        wanted = ", ".join(filter(None, (postfix.written_milters, entry)))
+        message = f"smtpd_milters does not name milterd's socket, {describe(postfix.ours)}"
+        yield failure("postfix", message, move or postfix.commands_to_edit("-e", f"smtpd_milters = {wanted}"))
+    elif not listeners:
+        yield failure("postfix", "master.cf has no smtpd service", "enable its `smtp inet` line")
+    else:
+        for listener in listeners:
+            if not listener.ours and (listener.port == 25 or not scanning):
+                fix = f"add {entry} to its smtpd_milters, and take no_milters from receive_override_options"
+                yield failure("postfix", f"mail that arrives through {listener.service} is not scanned", fix)
 
-    def _unreachable(self, listener: Listener, milter: Milter) -> Finding:
-        fix = f"write it as {self.entry}"
-        if not self.path:
-            return failure("postfix", f"smtpd_milters has {milter.socket}, which is Sendmail's form", fix)
-        message = f"{listener.service} runs in a chroot at {self.queue}, where {milter.socket} does not lead to milterd"
-        return failure("postfix", message, self._move_into_chroot() or fix)
 
-    def wiring_problems(self) -> Iterator[Finding]:
-        misnamed = [
-            self._unreachable(listener, milter)
-            for listener in self.listeners
-            for milter in listener.milters
-            if milter.is_meant and not milter.is_ours
-        ]
-        yield from misnamed
-        if misnamed:
-            return
-        if not self.scanning and not self.postfix.is_in_main_cf:
-            wanted = ", ".join(filter(None, (self.postfix.written_milters, self.entry)))
-            message = f"smtpd_milters does not name milterd's socket, {describe(self.address)}"
-            yield failure("postfix", message, self._move_into_chroot() or self._edit("-e", f"smtpd_milters = {wanted}"))
-            return
-        for listener in self.listeners:
-            if listener not in self.scanning and (listener.port == 25 or not self.scanning):
-                message = f"mail that arrives through {listener.service} is not scanned"
-                fix = f"add {self.entry} to its smtpd_milters, and take no_milters from receive_override_options"
-                yield failure("postfix", message, fix)
-        if not self.listeners:
-            yield failure("postfix", "master.cf has no smtpd service", "enable its `smtp inet` line")
+def _socket_problems(postfix: Postfix) -> Iterator[Finding]:
+    user = find_user(postfix.settings["mail_owner"])
+    if not (user and isinstance(postfix.ours, str) and (path := Path(postfix.ours).resolve()).exists()):
+        return
+    if blocked := obstacle(user, path, os.W_OK, postfix.queue if _path_in_queue(postfix) else Path("/")):
+        group, folder = group_name(user.pw_gid), shlex.quote(str(path.parent))
+        fix = f"chmod o+x {shlex.quote(str(blocked))}"
+        if blocked in (path, path.parent):
+            fix = f"chgrp {group} {folder} && chmod 2750 {folder}, leave milter.group unset, and restart milterd"
+        yield failure("socket", f"Postfix's user {user.pw_name} may not use {describe_access(blocked)}", fix)
 
-    def socket_problems(self) -> Iterator[Finding]:
-        user = find_user(self.postfix.settings["mail_owner"])
-        if not (self.path and user and self.path.exists()):
-            return
-        if blocked := obstacle(user, self.path, os.W_OK, self.queue if self.in_queue else Path("/")):
-            group, folder = group_name(user.pw_gid), shlex.quote(str(self.path.parent))
-            fix = f"chmod o+x {shlex.quote(str(blocked))}"
-            if blocked in (self.path, self.path.parent):
-                fix = f"chgrp {group} {folder} && chmod 2750 {folder}, leave milter.group unset, and restart milterd"
-            yield failure("socket", f"Postfix's user {user.pw_name} may not use {describe_access(blocked)}", fix)
 
-    def option_problems(self, listener: Listener, milter: Milter) -> Iterator[Finding]:
-        fix = f"in smtpd_milters, write {self.entry}"
-        if (action := _option(listener, milter, "default_action")).lower() != "accept":
+def _option_problems(config: Config, scanning: list[Listener], fix: str) -> Iterator[Finding]:
+    for listener in scanning:
+        options = {name: listener.ours[0].options.get(name, listener.settings[f"milter_{name}"]) for name in _NAMES}
+        if (action := options.pop("default_action")).lower() != "accept":
             message = f"the default action is {action}, so mail stops whenever milterd is down"
             yield failure("default action", message, fix)
-        names = ("connect_timeout", "command_timeout", "content_timeout")
-        timeouts = {name: _option(listener, milter, name) for name in names}
-        yield from timeout_problems(self.config, timeouts, {"content_timeout"}, fix)
+        yield from timeout_problems(config, options, {"content_timeout"}, fix)
         if "auth_authen" not in listener.settings["milter_mail_macros"]:
             message = "milterd is not told who has authenticated, so it scans their mail"
             yield failure("macros", message, "add {auth_authen} to milter_mail_macros")
@@ -102,22 +83,23 @@ class _Site:
             message = "milterd is not told how Postfix reads a recipient, so an odd spelling can dodge a rule"
             yield failure("macros", message, "add {rcpt_addr} and {rcpt_mailer} to milter_rcpt_macros")
 
-    def path_problems(self) -> Iterator[Finding]:
-        if any(milter.is_meant for milter in self.postfix.non_smtpd_milters):
-            message = "non_smtpd_milters names milterd: requeued mail is scanned twice, and a rejection there bounces"
-            yield failure("paths", message, "take milterd out of non_smtpd_milters, listing any others by name")
-        filtered = [listener for listener in self.scanning if listener.settings["content_filter"]]
-        for listener in self.scanning:
-            if len(listener.ours) > 1:
-                yield failure("paths", "smtpd_milters names milterd twice, so it scans mail twice", "remove one")
-            if listener.settings["smtpd_proxy_filter"]:
-                message = f"{listener.service} has an smtpd_proxy_filter, so its milters see no message"
-                yield failure("paths", message, "make that filter a content_filter")
-            # A filter hands mail back to a listener of its own, which is marked by turning the filter off.
-            takes_back = listener.overrides.get("content_filter") == "" or listener.service.startswith(_LOOPBACK)
-            if filtered and takes_back and listener not in filtered and listener.port not in (25, *SUBMISSION_PORTS):
-                message = f"mail that the content_filter returns to {listener.service} is scanned twice, and may bounce"
-                yield failure("paths", message, self._edit("-P", f"{listener.service}/smtpd_milters="))
+
+def _path_problems(postfix: Postfix, scanning: list[Listener]) -> Iterator[Finding]:
+    if any(milter.is_meant for milter in postfix.milters["non_smtpd_milters"]):
+        message = "non_smtpd_milters names milterd: requeued mail is scanned twice, and a rejection there bounces"
+        yield failure("paths", message, "take milterd out of non_smtpd_milters, listing any others by name")
+    filtered = [listener for listener in scanning if listener.settings["content_filter"]]
+    for listener in scanning:
+        if len(listener.ours) > 1:
+            yield failure("paths", "smtpd_milters names milterd twice, so it scans mail twice", "remove one")
+        if listener.settings["smtpd_proxy_filter"]:
+            message = f"{listener.service} has an smtpd_proxy_filter, so its milters see no message"
+            yield failure("paths", message, "make that filter a content_filter")
+        # A filter hands mail back to a listener of its own, which is marked by turning the filter off.
+        takes_back = listener.overrides.get("content_filter") == "" or listener.service.startswith(_LOOPBACK)
+        if filtered and takes_back and listener not in filtered and listener.port not in (25, *SUBMISSION_PORTS):
+            message = f"mail that the content_filter returns to {listener.service} is scanned twice, and may bounce"
+            yield failure("paths", message, postfix.commands_to_edit("-P", f"{listener.service}/smtpd_milters="))
 
 
 def _beyond(networks: list[Network], others: list[Network]) -> list[Network]:
@@ -160,13 +142,13 @@ def _network_problems(config: Config, mynetworks: list[str]) -> Iterator[Finding
 
 
 def check_postfix(config: Config, postfix: Postfix) -> Iterator[Finding]:
-    site = _Site(config, postfix)
-    services = ", ".join(listener.service for listener in site.scanning)
-    yield from or_else(site.wiring_problems(), ok("postfix", f"milterd scans the mail of {services}"))
-    yield from site.socket_problems()
-    if used := [(listener, milter) for listener in site.scanning for milter in listener.ours]:
-        options = chain.from_iterable(starmap(site.option_problems, used))
+    scanning = [listener for listener in postfix.listeners if listener.ours]
+    services = ", ".join(listener.service for listener in scanning)
+    yield from or_else(_wiring_problems(postfix, scanning), ok("postfix", f"milterd scans the mail of {services}"))
+    yield from _socket_problems(postfix)
+    if scanning:
+        options = _option_problems(config, scanning, f"in smtpd_milters, write {_entry(postfix)}")
         yield from or_else(options, ok("default action", "mail flows on when milterd is down"))
-    yield from or_else(site.path_problems(), ok("paths", "none scans mail twice or bounces it"))
+    yield from or_else(_path_problems(postfix, scanning), ok("paths", "none scans mail twice or bounces it"))
     networks = _network_problems(config, words(postfix.settings["mynetworks"]))
     yield from or_else(networks, ok("networks", "policy.internal_networks agrees with mynetworks"))

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from milterd.cli.doctor import doctor
 from milterd.config import Config, QuarantineConfig
 from milterd.doctor.sendmail import TIMEOUTS, check_sendmail
-from milterd.doctor.sendmail_cf import read_sendmail
+from milterd.doctor.sendmail import Sendmail as SendmailCf
 from tests import made_up
 from tests.rigs.daemon import Milterd, run_milterd
 from tests.rigs.machine import LOOPBACK, NOBODY, free_port, need_program, need_root, public_directory
@@ -315,5 +315,5 @@ def test_sendmails_release_port_is_known_by_its_name_too(tmp_path):
     definition = f"Xmilterd, S={Config().milter.socket}, T={TIMEOUTS}"
     (tmp_path / "cf").write_text(f"{definition}\nO InputMailFilters=milterd\nO DaemonPortOptions=Port=smtp\n")
     config = Config(quarantine=QuarantineConfig(smtp=f"{LOOPBACK}:25"))
-    findings = check_sendmail(config, read_sendmail(config, tmp_path / "cf"))
+    findings = check_sendmail(config, SendmailCf(config, tmp_path / "cf"))
     assert [(finding.check, finding.level) for finding in findings] == [("release", "failure")]

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from milterd.config import Config, MilterConfig, PolicyConfig
-from milterd.doctor.postconf import read_postfix
+from milterd.doctor.postconf import Postfix
 from milterd.doctor.previous_filter import check_previous_filter
-from milterd.doctor.sendmail_cf import read_sendmail
+from milterd.doctor.sendmail import Sendmail
 from tests.rigs.machine import need_program
 
 OURS = "inet:127.0.0.1:9810"
@@ -33,5 +33,5 @@ def test_doctor_notices_a_filter_whose_verdict_would_be_lost(tmp_path, milters, 
     for name in ("main.cf", "master.cf"):
         os.utime(tmp_path / name, (0, 0))  # Postfix waits until a new file is a little older.
 
-    for server in (read_postfix(config, tmp_path), read_sendmail(config, tmp_path / "cf")):
+    for server in (Postfix(config, tmp_path), Sendmail(config, tmp_path / "cf")):
         assert "".join(finding.fix for finding in check_previous_filter(config.policy, server.listeners)) == expected

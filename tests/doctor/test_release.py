@@ -1,19 +1,15 @@
 """The doctor's checks of the release listener and of the admin's digest, on files that the real postconf reads."""
 
 import os
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
 
 from milterd.config import Config, MilterConfig, PolicyConfig, QuarantineConfig, WebConfig
-from milterd.doctor.mail_server import Listener, Milter, Sendmail
-from milterd.doctor.postconf import read_postfix
-from milterd.doctor.release import (
-    check_digest,
-    check_postfix_release,
-    sendmail_digest_problems,
-    sendmail_release_problems,
-)
+from milterd.doctor.postconf import Postfix
+from milterd.doctor.release import check_digest, check_postfix_release
+from milterd.doctor.sendmail import TIMEOUTS, Sendmail, check_sendmail
 from tests.quarantine.support import documented_listener
 from tests.rigs.machine import need_program
 
@@ -42,7 +38,7 @@ def postfix(tmp_path):
         for name, text in (("main.cf", usual + main_cf), ("master.cf", master_cf)):
             (tmp_path / name).write_text(text.replace("FOLDER", str(tmp_path)) + "\n")
             os.utime(tmp_path / name, (0, 0))  # postconf waits for a file that has only just been written.
-        return read_postfix(config or settings(), tmp_path)
+        return Postfix(config or settings(), tmp_path)
 
     (tmp_path / "refusals").write_text("# Nothing here says FILTER.\nbad.example REJECT\n")
     (tmp_path / "filters").write_text("odd.example\tfilter smtp:[127.0.0.1]:10024\r\n")
@@ -96,17 +92,22 @@ def test_postfixs_release_listener(postfix, main_cf, public, release, level, wor
     assert (finding.level, words in finding.message, bool(finding.fix)) == (level, True, level != "ok")
 
 
-def test_digests_through_sendmail_must_reach_its_signer():
-    server = Sendmail([], "sendmail.cf", [Milter("opendkim", "inet:8891@localhost", {}, False, False)])
+def sendmails_problems(folder, config, port, *filters):
+    (folder / "cf").write_text(
+        f"Xmilterd, S={OURS}, T={TIMEOUTS}\nXopendkim, S=inet:8891@localhost\nO DaemonPortOptions=Port=26, I=milterd\n"
+        f"O DaemonPortOptions=Port={port}, InputMailFilters={';'.join(filters)}\n"
+    )
+    return [finding.message for finding in check_sendmail(config, Sendmail(config, folder / "cf")) if finding.fix]
+
+
+def test_digests_through_sendmail_must_reach_its_signer(tmp_path):
     for digest_smtp, warnings in ((None, 1), ("127.0.0.1:10028", 0)):
         config = replace(settings(digest_smtp=digest_smtp), web=WebConfig(url="https://mail.example.test/"))
-        assert len(list(sendmail_digest_problems(config, server))) == warnings
+        assert len(sendmails_problems(tmp_path, config, 25)) == warnings
 
 
-def test_sendmail_must_run_milterd_last():
-    def problems(port, *filters):
-        milters = [Milter(name, "", {}, name == "milterd", name == "milterd") for name in filters]
-        return [finding.message for finding in sendmail_release_problems(settings(), Listener("", port, milters))]
+def test_sendmail_must_run_milterd_last(tmp_path):
+    problems = partial(sendmails_problems, tmp_path, settings())
 
     assert problems(25, "clamav", "milterd") == problems(10026) == problems(587, "opendkim") == []
     assert "never passes the filter clamav" in problems(25, "milterd", "clamav")[0]
