@@ -80,6 +80,7 @@ class SpamdServer:
     def __init__(self, listener: socket.socket, pipeline: Pipeline) -> None:
         self._listener, self._pipeline = listener, pipeline
         self._path = Path(listener.getsockname()) if listener.family == socket.AF_UNIX else None
+        self._is_open_to_all = False
         self._places = threading.Semaphore(MAX_CONNECTIONS)
         self._threads = ThreadPoolExecutor(MAX_CONNECTIONS, "spamd")
         self._stopping = threading.Event()
@@ -111,6 +112,8 @@ class SpamdServer:
                 self._threads.submit(self._serve, connection)
 
     def _serve(self, connection: socket.socket) -> None:
+        with suppress(OSError):  # A daemon that stops removes the socket first, and then its last mode counts.
+            self._is_open_to_all = bool(self._path and self._path.stat().st_mode & stat.S_IWOTH)
         try:
             # An OSError here is the client's going, and there is nobody left to answer.
             with suppress(OSError), connection, closing(Buffer(self._pipeline.store.held)) as buffer:
@@ -182,7 +185,7 @@ class SpamdServer:
         """The protocol has no authentication, so only the socket's permissions keep a stranger from being any user."""
         if self._path is None:
             raise Refusal(Code.EX_NOPERM, f"{what} is not accepted over TCP; set spamd.socket to a unix socket")
-        if self._path.stat().st_mode & stat.S_IWOTH:
+        if self._is_open_to_all:
             raise Refusal(Code.EX_NOPERM, f"{self._path} is open to every user; give it mode 660, and set spamd.group")
 
     def _tell(self, request: Request, buffer: Buffer, user: str, way: Way) -> bytes:

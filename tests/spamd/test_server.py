@@ -160,6 +160,19 @@ def test_a_request_under_way_is_answered_when_the_daemon_stops(tmp_path):
         assert b"Spam: True ; 50.0 / 5.0" in read_reply(connection)
 
 
+def test_a_report_under_way_is_kept_when_the_daemon_stops(tmp_path):
+    raw = request("TELL", compose("ann@example.net", "told", "words"), "Message-class: spam", "Set: local", "User: ann")
+    with SpamdSite(tmp_path / "store") as site, site.dial() as connection:
+        connection.sendall(raw[:-5])
+        site.ask(request("PING"))
+        site.signal(signal.SIGTERM)
+        site.wait_until(lambda: not Path(site.spamd).exists(), "the socket to go")
+        connection.sendall(raw[-5:])
+
+        assert b"DidSet: local" in read_reply(connection)
+        assert site.labels() == {"told": (True, Rank.USER, "ann")}
+
+
 def test_tell_labels_as_a_user_on_a_guarded_socket_only(tmp_path):
     message = compose("ann@example.net", "told", "some words")
     with SpamdSite(tmp_path / "store") as site:
