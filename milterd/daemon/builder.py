@@ -1,6 +1,5 @@
 """One rebuild, in a process of its own at low priority, so that its memory is returned. Settings come on stdin."""
 
-import logging
 import os
 import sys
 
@@ -23,7 +22,5 @@ if __name__ == "__main__":
         with as_owner(config.store):
             apply_corrections(Site(config), wait=False)
     except (MilterdError, OSError, MemoryError) as error:
-        cause = printable(error) or "out of memory"
-        logging.getLogger("milterd").error("the build failed: %s", cause)
-        print(cause)
+        print(printable(error) or "out of memory")  # The maintenance process logs it, and keeps it for `status`.
         sys.exit(1)

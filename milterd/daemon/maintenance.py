@@ -14,7 +14,6 @@ from multiprocessing.process import BaseProcess
 
 import msgspec
 
-from milterd.config import Config
 from milterd.corrections import regulars
 from milterd.corrections.applying import hand_over
 from milterd.daemon.process import Link
@@ -134,7 +133,7 @@ class Builds:
             said = result.stdout.decode(errors="replace").strip()
             cause = said or f"the trainer ended with status {result.returncode}"
             update_learning(site, last_error=cause)
-            log.error("%s; trying again", cause)
+            log.error("the build failed, and will be tried again: %s", cause)
             # Being killed once is no reason to keep corrections waiting, but a fault that lasts must not spin.
             time.sleep(_RETRY_SECONDS if time.monotonic() - self._last_failure < 2 * _RETRY_SECONDS else 0)
             self._last_failure = time.monotonic()
@@ -202,9 +201,9 @@ def _routines(site: Site) -> Iterator[Routine]:
         yield Routine(_LOOK_SECONDS, {"following the site's model": follow_site})
 
 
-def _migrate(config: Config) -> None:
+def _migrate(site: Site) -> None:
     die_with_parent()
-    with suppress(MilterdError, OSError), closing(Site(config)) as site, site.database.reading():
+    with suppress(MilterdError, OSError), closing(site), site.database.reading():
         pass  # The routines report a fault, and try again.
 
 
@@ -214,29 +213,23 @@ def _start_after(migration: BaseProcess, site: Site, routines: list[Routine]) ->
         threading.Thread(target=routine.run, args=(site,), daemon=True).start()
 
 
-def _wait_for_site(link: Link, config: Config) -> Site | None:
+def _wait_for_site(link: Link) -> Site | None:
     """Open the site once its store can be written. Returns None if the daemon stops first."""
-    has_reported = False
-    while True:
-        try:
-            return Site(config)
-        except (MilterdError, OSError) as error:
-            if not has_reported:
-                log.error("maintenance cannot start yet: %s", printable(error))
-            has_reported = True
-        order = link.wait()
-        if order == "stop":
-            return None
-        if isinstance(order, Config):
-            config = order
+    try:
+        return Site(link.config)
+    except (MilterdError, OSError) as error:
+        log.error("maintenance cannot start yet: %s", printable(error))
+    while link.wait():
+        with suppress(MilterdError, OSError):
+            return Site(link.config)
+    return None
 
 
-def run_maintenance(link: Link, config: Config, counters: Counters, metrics_socket: socket.socket | None) -> None:
-    site = _wait_for_site(link, config)
-    if site is None:
+def run_maintenance(link: Link, counters: Counters, metrics_socket: socket.socket | None) -> None:
+    if not (site := _wait_for_site(link)):
         return
     # Alembic takes 12 MB, which only a process that ends gives back.
-    migration = multiprocessing.get_context("fork").Process(target=_migrate, args=(site.config,))
+    migration = multiprocessing.get_context("fork").Process(target=_migrate, args=(site,))
     migration.start()
     routines = list(_routines(site))
     threading.Thread(target=_start_after, args=(migration, site, routines), daemon=True).start()
@@ -244,8 +237,7 @@ def run_maintenance(link: Link, config: Config, counters: Counters, metrics_sock
         from milterd.daemon.metrics import serve_metrics  # Its libraries are loaded only by sites that use them.
 
         threading.Thread(target=serve_metrics, args=(metrics_socket, counters, site), daemon=True).start()
-    while (order := link.wait(_LOOK_SECONDS)) != "stop":
-        if isinstance(order, Config):
-            site.config = order
+    while link.wait(_LOOK_SECONDS):
+        site.config = link.config
         for routine in routines:
             routine.wake_for_work()

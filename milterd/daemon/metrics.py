@@ -3,13 +3,12 @@
 import json
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
-from typing import NamedTuple
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, Metric, make_wsgi_app
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from waitress.server import create_server
@@ -22,7 +21,7 @@ from milterd.models.manifests import ModelError, current_manifest
 from milterd.quarantine import index
 from milterd.quarantine.spool import MEGABYTE, bytes_held
 from milterd.samples import samples
-from milterd.status import Status, site_status
+from milterd.status import site_status
 from milterd.storage.site import Site
 from milterd.system.sockets import parse_socket
 from milterd.system.threads import ThreadPool, TimeLimit
@@ -37,13 +36,6 @@ _EVENT_HELP = {
     "worker_restarts": "Processes replaced because they died or stuck.",
     "dropped_records": "Decisions that were neither logged nor kept, for want of time.",
 }
-
-
-class _Stored(NamedTuple):
-    status: Status
-    corrections: int
-    held_messages: int
-    held_bytes: int
 
 
 def _gauge(name: str, description: str, value: float) -> Metric:
@@ -76,13 +68,16 @@ def _traffic(totals: dict[str, float]) -> Iterator[Metric]:
         yield CounterMetricFamily(f"milterd_{event}", _EVENT_HELP[event], totals[event])
 
 
-def _stored_metrics(stored: _Stored) -> Iterator[Metric]:
-    status = stored.status
+def _stored_metrics(site: Site) -> Iterator[Metric]:
+    if (status := site_status(site)).database_error:
+        return
+    with site.database.reading() as connection:
+        corrections, (held, held_bytes) = samples.count_taught_singly(connection), index.usage(connection)
     by_label = GaugeMetricFamily("milterd_samples", "Stored samples.", labels=["label"])
     by_label.add_metric(["spam"], status.samples.spam)
     by_label.add_metric(["ham"], status.samples.ham)
     yield by_label
-    yield _gauge("corrections", "Stored samples that were taught singly.", stored.corrections)
+    yield _gauge("corrections", "Stored samples that were taught singly.", corrections)
     yield _gauge("pending_labels", "Labels that no model has used yet.", status.pending_labels)
     yield _gauge("learning_paused", "1 if a rollback, an import or lost samples pin the model.", bool(status.pinned))
     yield _gauge("model_held_back", "1 if a rebuilt model was worse, and was not used.", bool(status.held_back))
@@ -92,8 +87,8 @@ def _stored_metrics(stored: _Stored) -> Iterator[Metric]:
     for login in status.deferred_logins:
         deferred.add_metric([login], 1)
     yield deferred
-    yield _gauge("quarantine_messages", "Messages held, on all hosts.", stored.held_messages)
-    yield _gauge("quarantine_bytes", "Size of the messages held, on all hosts.", stored.held_bytes)
+    yield _gauge("quarantine_messages", "Messages held, on all hosts.", held)
+    yield _gauge("quarantine_bytes", "Size of the messages held, on all hosts.", held_bytes)
 
 
 class _Monitor(Collector):
@@ -101,18 +96,12 @@ class _Monitor(Collector):
         self._counters, self._site = counters, site
         self._pool = ThreadPool("metrics")
 
-    def _read_stored(self) -> _Stored:
-        with self._site.database.reading() as connection:
-            counts = (samples.count_taught_singly(connection), *index.usage(connection))
-        return _Stored(site_status(self._site), *counts)
-
-    def _stored(self) -> _Stored | None:
-        """None if the database is down or slow."""
+    def _stored(self) -> list[Metric]:
+        """There are none if the database is down or slow."""
         with suppress(MilterdError, OSError):
             if self._pool.busy_seconds() < _PATIENCE_SECONDS:
-                stored = self._pool.call(TimeLimit(_PATIENCE_SECONDS), self._read_stored)
-                return None if stored.status.database_error else stored
-        return None
+                return self._pool.call(TimeLimit(_PATIENCE_SECONDS), list, _stored_metrics(self._site))
+        return []
 
     def _worker_answers(self) -> bool:
         with suppress(OSError):
@@ -134,36 +123,29 @@ class _Monitor(Collector):
         with suppress(MilterdError, OSError):
             description = "Size of the messages held on this host's disk, which the limit applies to."
             yield _gauge("quarantine_host_bytes", description, bytes_held(self._site.store))
-        yield _gauge("database_up", "1 if the database answers.", stored is not None)
-        if stored:
-            yield from _stored_metrics(stored)
+        yield _gauge("database_up", "1 if the database answers.", bool(stored))
+        yield from stored
 
     def health(self) -> dict[str, bool]:
         """Healthy means that mail is being filtered, which takes no database."""
         checks = {"answering": self._worker_answers(), "ready": self._counters.totals()["ready"] > 0}
         return {"healthy": all(checks.values()), **checks, "database": bool(self._stored())}
 
+    def answer(self, request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        status, kind, body = "404 Not Found", "text/plain", b"Ask for /metrics or /health.\n"
+        if request["PATH_INFO"] == "/metrics":
+            status, kind, body = "200 OK", "text/plain; version=0.0.4; charset=utf-8", generate_latest(self)
+        elif request["PATH_INFO"] == "/health":
+            status = "200 OK" if (health := self.health())["healthy"] else "503 Service Unavailable"
+            kind, body = "application/json", json.dumps(health).encode() + b"\n"
+        start_response(status, [("Content-Type", kind)])
+        return [body]
+
 
 def serve_metrics(listening_socket: socket.socket, counters: Counters, site: Site) -> None:
     """Answer /metrics and /health for ever."""
-    monitor, registry = _Monitor(counters, site), CollectorRegistry()
-    registry.register(monitor)
-    metrics = make_wsgi_app(registry)
-
-    def application(request: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if request["PATH_INFO"] == "/metrics":
-            body: Iterable[bytes] = metrics(request, start_response)
-            return body
-        if request["PATH_INFO"] == "/health":
-            health = monitor.health()
-            status = "200 OK" if health["healthy"] else "503 Service Unavailable"
-            start_response(status, [("Content-Type", "application/json")])
-            return [json.dumps(health).encode() + b"\n"]
-        start_response("404 Not Found", [("Content-Type", "text/plain")])
-        return [b"Ask for /metrics or /health.\n"]
-
     create_server(
-        application,
+        _Monitor(counters, site).answer,
         sockets=[listening_socket],
         connection_limit=_MAX_CONNECTIONS,
         channel_timeout=_IDLE_SECONDS,

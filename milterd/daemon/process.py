@@ -5,7 +5,6 @@ import os
 import resource
 import signal
 import time
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Literal
 
@@ -15,7 +14,7 @@ from milterd.system.processes import die_with_parent
 REPORT_SECONDS = 1.0
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
-Order = Config | Literal["stop", "retire"]
+Ending = Literal["stop", "retire"]
 """All stop when the daemon does. A worker retires when the others go on."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -41,20 +40,12 @@ def release_memory() -> None:
     _libc.malloc_trim(0)
 
 
-def keep_to_core(core: int) -> None:
-    """Run this thread, and those that it starts, on one core.
-
-    Each header takes the interpreter's lock. Threads on several cores put each other to sleep over it, which under
-    concurrent sessions adds half to a message's cost.
-    """
-    with suppress(OSError):  # The core has gone offline, or a sandbox forbids this.
-        os.sched_setaffinity(0, {core})
-
-
 class Link:
-    """A child's end of its pipe. The supervisor sends orders; the child sends signs of life."""
+    """A child's end of its pipe. The supervisor sends new settings or an ending; the child sends signs of life."""
 
-    def __init__(self, pipe: Connection, supervisor: int) -> None:
+    def __init__(self, pipe: Connection, supervisor: int, config: Config) -> None:
+        self.config = config
+        self.ending: Ending | None = None
         self._pipe, self._next_report = pipe, 0.0
         die_with_parent()
         if os.getppid() != supervisor:
@@ -70,9 +61,13 @@ class Link:
         self._next_report = time.monotonic() + REPORT_SECONDS
         release_memory()  # What is freed between two reports is used again, and the rest goes back to the system.
 
-    def wait(self, seconds: float = REPORT_SECONDS) -> Order | None:
-        """Give a sign of life if one is due, and wait for an order."""
+    def wait(self, seconds: float = REPORT_SECONDS) -> bool:
+        """Give a sign of life if one is due, and wait for an order. Tells whether the process is to go on."""
         if time.monotonic() >= self._next_report:
             self.report("alive")
-        order: Order | None = self._pipe.recv() if self._pipe.poll(seconds) else None
-        return order
+        if self._pipe.poll(seconds):
+            if isinstance(order := self._pipe.recv(), Config):
+                self.config = order
+            else:
+                self.ending = order
+        return not self.ending

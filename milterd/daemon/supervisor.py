@@ -13,6 +13,7 @@ import struct
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -22,15 +23,15 @@ from typing import Literal
 import msgspec
 
 from milterd.config import Config
-from milterd.daemon.process import REPORT_SECONDS, STOP_SIGNALS, Link, Order, keep_to_core, release_memory, set_limits
+from milterd.daemon.process import REPORT_SECONDS, STOP_SIGNALS, Ending, Link, release_memory, set_limits
 from milterd.daemon.worker import run_worker
 from milterd.errors import MilterdError
 from milterd.filtering.counters import SLOTS, Counters
 from milterd.milter.listener import open_milter_socket
 from milterd.storage.layout import Store
 from milterd.storage.presence import announce_daemon
-from milterd.system.notify import notify
 from milterd.system.owner import as_caller
+from milterd.system.processes import notify
 from milterd.system.sockets import describe, listen, parse_host_port, parse_socket
 from milterd.text import printable
 
@@ -55,7 +56,7 @@ class Child:
     ready: bool = False
     leaving: bool = False
 
-    def tell(self, order: Order) -> None:
+    def tell(self, order: Config | Ending) -> None:
         self.leaving |= not isinstance(order, Config)
         try:
             self.pipe.send(order)
@@ -72,7 +73,7 @@ class Supervisor:
         self._children: list[Child] = []
         self._cores = deque(sorted(os.sched_getaffinity(0)))
         self._cores.rotate(os.getpid())  # So that several daemons on one host do not all take its first cores.
-        self._not_before = {"worker": 0.0, "maintenance": 0.0}
+        self._not_before = 0.0
         self._signals = _signal_pipe()
         set_limits()
         with as_caller():
@@ -110,20 +111,23 @@ class Supervisor:
                 self._reload()
 
     def _child_main(self, role: Role, slot: int, core: int | None, pipe: Connection, supervisor: int) -> None:
-        link = Link(pipe, supervisor)
+        link = Link(pipe, supervisor, self._config)
+        # Each header takes the interpreter's lock. Threads on several cores put each other to sleep over it, which
+        # under concurrent sessions adds half to a message's cost.
         if core is not None:
-            keep_to_core(core)
+            with suppress(OSError):  # The core has gone offline, or a sandbox forbids this.
+                os.sched_setaffinity(0, {core})
         self._counters.use_slot(slot)
         status = 1
         try:
             if role == "worker":
-                run_worker(link, self._config, self._counters, self._milter, self._spamd)
+                run_worker(link, self._counters, self._milter, self._spamd)
             else:
                 from milterd.daemon.maintenance import run_maintenance  # Only it needs the database libraries.
 
                 for listener in filter(None, (self._milter, self._spamd)):
                     listener.close()
-                run_maintenance(link, self._config, self._counters, self._metrics)
+                run_maintenance(link, self._counters, self._metrics)
             status = 0
         except Exception as error:
             log.error("the %s failed: %s", role, printable(error), exc_info=not isinstance(error, MilterdError))
@@ -135,7 +139,7 @@ class Supervisor:
             staying = [child for child in self._children if child.role == role and not child.leaving]
             for child in staying[wanted:]:
                 child.tell("retire")
-            for _ in range(wanted - len(staying) if time.monotonic() >= self._not_before[role] else 0):
+            for _ in range(wanted - len(staying) if time.monotonic() >= self._not_before else 0):
                 self._start(role)
 
     def _least_used_core(self) -> int:
@@ -153,7 +157,7 @@ class Supervisor:
                 process.start()
         except OSError as error:
             log.error("cannot start a %s: %s", role, error)
-            self._not_before[role] = time.monotonic() + _RESPAWN_SECONDS
+            self._not_before = time.monotonic() + _RESPAWN_SECONDS
         else:
             self._children.append(Child(role, slot, core, process, ours))
 
@@ -196,7 +200,7 @@ class Supervisor:
         if not child.leaving:
             log.error("%s %s ended with status %s; replacing it", child.role, child.process.pid, child.process.exitcode)
             self._counters.count("worker_restarts")
-            self._not_before[child.role] = child.started + _RESPAWN_SECONDS
+            self._not_before = child.started + _RESPAWN_SECONDS
         self._counters.vacate(child.slot)
         self._children.remove(child)
         child.pipe.close()

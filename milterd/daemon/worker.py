@@ -2,10 +2,9 @@
 
 import gc
 import logging
-import socket
 import time
+from socket import socket
 
-from milterd.config import Config
 from milterd.daemon.process import Link
 from milterd.filtering.counters import Counters
 from milterd.filtering.pipeline import Pipeline
@@ -21,31 +20,23 @@ DRAIN_SECONDS = 30
 QUIET_SECONDS = 1.0
 
 
-def run_worker(
-    link: Link,
-    config: Config,
-    counters: Counters,
-    milter_socket: socket.socket,
-    spamd_socket: socket.socket | None,
-) -> None:
-    wait_after_upgrade(Store(config.store))
-    pipeline = Pipeline(config, counters)
+def run_worker(link: Link, counters: Counters, milter_socket: socket, spamd_socket: socket | None) -> None:
+    wait_after_upgrade(Store(link.config.store))
+    pipeline = Pipeline(link.config, counters)
     milter = MilterServer(milter_socket, pipeline)
     spamd = SpamdServer(spamd_socket, pipeline) if spamd_socket else None
     gc.freeze()
-    order = None
-    while order not in ("stop", "retire"):
+    while link.wait():
+        if pipeline.config is not link.config:
+            pipeline.configure(link.config)
         if pipeline.scanning.busy_seconds() > pipeline.config.milter.scan_seconds or not milter.is_running:
             log.error("%s; this worker is leaving", "a scan is stuck" if milter.is_running else "libmilter has ended")
             link.report("stuck")
             break
-        order = link.wait()
-        if isinstance(order, Config):
-            pipeline.configure(order)
     milter.stop_accepting()
     if spamd:
         spamd.stop_accepting()
-    if order != "stop":
+    if link.ending != "stop":
         time.sleep(QUIET_SECONDS)  # libmilter does not count a connection that it has accepted but not yet read.
     _drain(link, pipeline, milter)
     pipeline.recorder.close()

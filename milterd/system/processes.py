@@ -2,8 +2,11 @@
 
 import ctypes
 import logging
+import os
 import shutil
 import signal
+import socket
+from contextlib import suppress
 
 from milterd.system.owner import as_caller
 
@@ -33,3 +36,11 @@ def start_logging() -> None:
 
 def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def notify(*lines: str) -> None:
+    """Tell systemd how the service is doing, by the protocol of sd_notify(3)."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            target = "\0" + address[1:] if address[0] == "@" else address
+            channel.sendto("\n".join(lines).encode(), socket.MSG_DONTWAIT, target)

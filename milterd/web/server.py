@@ -7,7 +7,7 @@ import sys
 from waitress.server import create_server
 
 from milterd.storage.site import Site
-from milterd.system.notify import notify
+from milterd.system.processes import notify
 from milterd.system.sockets import HostPort, listen
 from milterd.web.actions import MAX_RELEASES
 from milterd.web.app import MAX_REQUEST_BYTES, create_app
