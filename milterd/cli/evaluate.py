@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import click
-import msgspec
 
 from milterd.bayes import ModelKind
 from milterd.cli.common import json_option, progress, say, say_json, say_table, site_options, warn
@@ -34,7 +33,7 @@ def _read(reader: Reader, labelled: list[tuple[bool, Source]]) -> Labelled:
     sources = [source for _, source in labelled]
     for at, sample in reader.each("Reading", sources, lambda source: Sample.of(source.outline(), source.name)):
         entries.append(Entry(sample.identity, at, sample.received, True, labelled[at][0], Rank.ADMIN, "", sample.name))
-        messages.setdefault(sample.identity, msgspec.msgpack.decode(sample.reading, type=Message))
+        messages.setdefault(sample.identity, sample.message)
     if not entries:
         reader.finish()
     return entries, messages

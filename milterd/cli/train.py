@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -29,17 +30,17 @@ from milterd.config import Config
 from milterd.errors import MilterdError
 from milterd.mailboxes import dovecot as local
 from milterd.mailboxes import remote
-from milterd.mailboxes.imap import Account
 from milterd.mailboxes.labelled import LeftOut, find_labelled
 from milterd.mailboxes.names import folded
 from milterd.models.manifests import Manifest, current_manifest
 from milterd.samples.reports import Rank, Reporter, Sample
 from milterd.status import site_status
+from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.text import counted, local_time
 from milterd.training import trainings
 from milterd.training.folder_check import leave_out_spam_folders
-from milterd.training.intake import Intake, PlanLine, Use, folders_of
+from milterd.training.intake import Intake, PlanLine, Use
 from milterd.training.servers import ServerReading
 
 PASSWORD_VARIABLE = "MILTERD_IMAP_PASSWORD"
@@ -56,29 +57,22 @@ def _secret(name: str, file: Path | None) -> str:
 def _read_paths(intake: Intake, reader: Reader, spam: Sequence[str], ham: Sequence[str], index: Path | None) -> None:
     left_out = LeftOut()
     labelled = find_labelled(spam, ham, index, left_out)
-    folders, sources = folders_of(intake, labelled, left_out), [source for _, source in labelled]
+    folders, sources = intake.add_folders(labelled, left_out), [source for _, source in labelled]
     for at, sample in reader.each("Reading", sources, lambda each: Sample.of(each.outline(), each.name, each.received)):
         intake.add(folders[at], sample)
-
-
-def _read_servers(intake: Intake, reading: ServerReading, accounts: Sequence[Account], config: Config) -> None:
-    with progress("Listing folders", len(accounts)) as advance:
-        reading.survey(accounts, advance)
-    with progress("Reading", reading.choose(config)) as advance:
-        reading.read(intake, advance)
 
 
 def _say_plan(folders: Sequence[PlanLine], as_json: bool) -> None:
     if as_json:
         for folder in folders:
             facts = {"user": folder.user or None, "folder": folder.name, "messages": folder.messages}
-            say_json(facts | {"taken": folder.taken, "use": folder.use, "reason": folder.reason or None})
+            say_json(facts | {"taken": len(folder.taken), "use": folder.use, "reason": folder.reason or None})
         return
     say_table(
         ("user", "folder", "messages", "taken", "use", "why"),
-        ((each.user or "-", each.name, each.messages, each.taken, each.use, each.reason) for each in folders),
+        ((each.user or "-", each.name, each.messages, len(each.taken), each.use, each.reason) for each in folders),
     )
-    spam, ham = (sum(folder.taken for folder in folders if folder.use == use) for use in ("spam", "ham"))
+    spam, ham = (sum(len(folder.taken) for folder in folders if folder.use == use) for use in ("spam", "ham"))
     say(f"This would train on {spam:,} spam and {ham:,} ham. Nothing was changed.")
 
 
@@ -103,8 +97,8 @@ def _say_model(manifest: Manifest | None) -> None:
         say(f"Estimated mistakes: {describe_estimate(manifest.estimate)}, of mail like the samples.")
 
 
-def _say_result(site: Site, trained: trainings.Trained, failures: int, as_json: bool) -> None:
-    outcomes, status = trained.outcomes, site_status(site)
+def _say_result(site: Site, outcomes: Counter[str], failures: int, as_json: bool) -> None:
+    status = site_status(site)
     if as_json:
         added = {"added": outcomes["learned"], "moved": outcomes["moved"], "known": outcomes["unchanged"]}
         say_json(
@@ -115,7 +109,7 @@ def _say_result(site: Site, trained: trainings.Trained, failures: int, as_json: 
             f"Added {counted(outcomes['learned'], 'sample')}; {outcomes['moved']:,} changed label; "
             f"{outcomes['unchanged']:,} already known."
         )
-        _say_model(trained.model)
+        _say_model(current_manifest(site.store))
     for note in status.learning_notes:
         warn(note)
 
@@ -198,13 +192,15 @@ def train(
         remote.account(url, partial(_secret, file=token_file or password_file), bool(token_file)) for url in urls
     ]
     named: dict[str, Use] = {**dict.fromkeys(spam_folder, "spam"), **dict.fromkeys(ham_folder, "ham")}
-    site, reader = trainings.site_if_any(config) if dry_run else Site(config), Reader()
-    reading = ServerReading(site, refresh, named, reader.report) if accounts else None
+    store, reader = Store(config.store), Reader()
+    # A dry run must not make a store.
+    site = None if dry_run and not (store.path if config.database else store.database).exists() else Site(config)
+    reading = ServerReading(site, refresh, reader.report) if accounts else None
     with tempfile.TemporaryFile(dir=site.store.path if site else None) as file:
         intake = Intake(file)
         _read_paths(intake, reader, spam, ham, index)
         if reading:
-            _read_servers(intake, reading, accounts, config)
+            reading.read(intake, accounts, named, config.learning.max_samples, progress)
         leave_out_spam_folders(site, intake)
         if dry_run or not site:
             _say_plan(intake.folders, as_json)
@@ -214,8 +210,8 @@ def train(
                 reader.finish()
             admin = Reporter(Rank.ADMIN, login_name())
             with progress("Fitting", FOLDS + 1) as advance:
-                trained = trainings.train(site, intake, admin, kind, warn, advance, reading)
-            _say_result(site, trained, reader.failures, as_json)
-            if trained.refusal:
-                raise trained.refusal
+                outcomes = trainings.train(site, intake, admin, kind, warn, advance, reading)
+            _say_result(site, outcomes, reader.failures, as_json)
+            if not refresh:
+                trainings.require_useful_model(site)
     reader.finish()

@@ -65,7 +65,7 @@ class BuildInput:
     def can_build(self, without: Collection[str] = ()) -> bool:
         """One sample moves the starter. The textbook model has no starter, and so needs both classes."""
         counts = self.counts(without)
-        return bool(counts.spam + counts.ham if self.kind == "weighted" else counts.spam and counts.ham)
+        return bool(counts.total if self.kind == "weighted" else counts.spam and counts.ham)
 
     def build(self, without: Collection[str] = (), step: Callable[[], object] = lambda: None) -> Build:
         return self._training.build(self._chosen(without), step)

@@ -37,9 +37,8 @@ def age_out(site: Site) -> int:
     """Remove the samples that exceed the store's bound, and return how many. Call it holding the "trainer" lock."""
     limit = site.config.learning.max_samples
     with site.database.reading() as connection:
-        counts = samples.count(connection)
-    if counts.spam + counts.ham <= limit:
-        return 0
+        if samples.count(connection).total <= limit:
+            return 0
     with site.database.writing() as connection:
         leaving = aged_out(samples.entries(connection), limit)
         samples.remove(connection, [entry.identity for entry in leaving])

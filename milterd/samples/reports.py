@@ -122,6 +122,10 @@ class Sample(msgspec.Struct, frozen=True):
             raise UnlearnableError(f"{called} has no headers and no text", "check that it is a mail message")
         return sample
 
+    @property
+    def message(self) -> Message:
+        return msgspec.msgpack.decode(self.reading, type=Message)
+
 
 def _checksum(packed: bytes) -> bytes:
     """Return a CRC in a frame that Zstandard skips (RFC 8878, 3.1.2)."""

@@ -25,6 +25,10 @@ class Counts(msgspec.Struct, frozen=True):
     spam: int = 0
     ham: int = 0
 
+    @property
+    def total(self) -> int:
+        return self.spam + self.ham
+
 
 def _labels_of(connection: sa.Connection, identities: Sequence[str]) -> dict[str, list[Label]]:
     found: dict[str, list[Label]] = {identity: [] for identity in identities}
@@ -194,7 +198,7 @@ def _message(connection: sa.Connection, identity: str, tokenizer: int, reading: 
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             return _decode(reading)
     outline = connection.scalars(sa.select(contents.c.outline).where(contents.c.identity == identity)).one()
-    return _decode(read_stored(identity, outline).reading)
+    return read_stored(identity, outline).message
 
 
 def messages(connection: sa.Connection, chosen: Iterable[Entry]) -> Iterator[Message]:

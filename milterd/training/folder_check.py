@@ -5,11 +5,9 @@ took the others for ham would clear this one. So a first model, which knows only
 the models that decide are fitted without them.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import TypeVar
-
-import msgspec
 
 from milterd.bayes.build import TrainingSet
 from milterd.bayes.fitting import Example
@@ -17,7 +15,7 @@ from milterd.mail.message import Message
 from milterd.models.building import by_class
 from milterd.samples import samples
 from milterd.storage.site import Site
-from milterd.training.intake import Intake, PlanLine, Waiting
+from milterd.training.intake import Intake, PlanLine
 
 T = TypeVar("T")
 
@@ -33,63 +31,51 @@ def spread(items: Sequence[T], most: int) -> Sequence[T]:
     return items if len(items) <= most else [items[at * len(items) // most] for at in range(most)]
 
 
-def _stored(site: Site, being_read: set[str]) -> list[tuple[bool, Message]]:
-    """Return some trusted samples of each class, less those that this run reads again."""
-    with site.database.reading() as connection:
-        trusted = [entry for entry in samples.entries(connection) if entry.is_trusted]
-        others = [entry for entry in trusted if entry.identity not in being_read]
-        chosen = [entry for members in by_class(others) for entry in spread(members, _MAX_FITTED)]
-        return list(zip([entry.spam for entry in chosen], samples.messages(connection, chosen), strict=True))
-
-
-class _Judge:
-    def __init__(self, site: Site | None, intake: Intake, by_folder: dict[PlanLine, list[Waiting]]) -> None:
-        self._intake, self._by_folder = intake, by_folder
-        spam = [waiting for waiting in intake.waiting if waiting.folder.use == "spam"]
-        ham = [waiting for waiting in intake.waiting if waiting.folder.use == "ham"]
-        sure = [waiting for waiting in ham if waiting.folder.is_named or waiting.folder.is_inbox]
-        other = [waiting for waiting in ham if not (waiting.folder.is_named or waiting.folder.is_inbox)]
-        fitted = [waiting for members in (spam, sure, other) for waiting in spread(members, _MAX_FITTED)]
-        stored = _stored(site, {sample.identity for sample in intake.read(ham)}) if site else []
-        self._folders = [None] * len(stored) + [waiting.folder for waiting in fitted]
-        labels = [Example(spam) for spam, _ in stored] + [Example(each.folder.use == "spam") for each in fitted]
-        self._training = TrainingSet(labels, [message for _, message in stored] + self._messages(fitted))
-
-    def _messages(self, chosen: Sequence[Waiting]) -> list[Message]:
-        return [msgspec.msgpack.decode(sample.reading, type=Message) for sample in self._intake.read(chosen)]
-
-    def spam_shares(self, judged: Sequence[PlanLine], without: set[PlanLine]) -> dict[PlanLine, float]:
-        """Return each folder's share of spam-like mail, or nothing if too few samples remain to judge by."""
-        chosen = [at for at, folder in enumerate(self._folders) if folder not in without]
-        spam = sum(self._training.labels[at].spam for at in chosen)
-        if not judged or min(spam, len(chosen) - spam) < _MIN_FITTED:
-            return {}
-        model = self._training.build(chosen).model
-        shares = {}
-        for folder in judged:
-            messages = self._messages(spread(self._by_folder[folder], _MAX_JUDGED))
-            shares[folder] = sum(model.judge(each).score >= _SPAM_LIKE_POINTS for each in messages) / len(messages)
-        return shares
+def _known_mail(site: Site | None, intake: Intake) -> list[tuple[PlanLine | None, bool, Message]]:
+    """Choose the samples to judge by: each one's folder if it is of this run, whether it is spam, and its message."""
+    spam, ham = ([each for each in intake.waiting if each.folder.use == use] for use in ("spam", "ham"))
+    sure, unsure = ([each for each in ham if each.folder.is_unsure == is_unsure] for is_unsure in (False, True))
+    known: list[tuple[PlanLine | None, bool, Message]] = []
+    if site:
+        being_read = {sample.identity for sample in intake.read(ham)}
+        with site.database.reading() as connection:
+            trusted = [entry for entry in samples.entries(connection) if entry.is_trusted]
+            others = [entry for entry in trusted if entry.identity not in being_read]
+            for is_spam, members in zip((True, False), by_class(others), strict=True):
+                known += [(None, is_spam, each) for each in samples.messages(connection, spread(members, _MAX_FITTED))]
+    fitted = [each for members in (spam, sure, unsure) for each in spread(members, _MAX_FITTED)]
+    for (folder, *_), sample in zip(fitted, intake.read(fitted), strict=True):
+        known.append((folder, folder.use == "spam", sample.message))
+    return known
 
 
 def leave_out_spam_folders(site: Site | None, intake: Intake) -> None:
     """Leave out each ham folder that was not named outright, and that the rest of the samples find mostly spam."""
-    by_folder: defaultdict[PlanLine, list[Waiting]] = defaultdict(list)
-    for waiting in intake.waiting:
-        if waiting.folder.use == "ham" and not waiting.folder.is_named:
-            by_folder[waiting.folder].append(waiting)
-    doubted = [folder for folder, members in by_folder.items() if len(members) >= MIN_JUDGED]
-    if not doubted:
+    unnamed = [folder for folder in intake.folders if folder.use == "ham" and not folder.is_named]
+    if not (doubted := [folder for folder in unnamed if len(folder.taken) >= MIN_JUDGED]):
         return
-    judge = _Judge(site, intake, by_folder)
-    unsure = [folder for folder in doubted if not folder.is_inbox]
-    first = judge.spam_shares(unsure, without={folder for folder in by_folder if not folder.is_inbox})
-    suspects = {folder for folder, share in first.items() if share > 0.5}
-    for number in range(_GROUPS):
-        group = doubted[number::_GROUPS]
-        shares = judge.spam_shares(group, without=suspects.union(group))
-        for folder in group:
-            share = shares.get(folder, first.get(folder))
-            folder.is_checked = share is not None
-            if share is not None and share > 0.5:
-                folder.leave_out(f"{share:.0%} of it looks like spam")
+    folders, is_spam, messages = zip(*_known_mail(site, intake), strict=True)
+    training = TrainingSet(list(map(Example, is_spam)), messages)
+    del messages  # Only their tokens are needed from here on.
+
+    def spam_shares(judged: Sequence[PlanLine], without: set[PlanLine]) -> dict[PlanLine, float]:
+        """Return each folder's share of spam-like mail, or nothing if too few samples remain to judge by."""
+        chosen = [at for at, folder in enumerate(folders) if folder not in without]
+        spam = sum(is_spam[at] for at in chosen)
+        if not judged or min(spam, len(chosen) - spam) < _MIN_FITTED:
+            return {}
+        model, shares = training.build(chosen).model, {}
+        for folder in judged:
+            tried = intake.read(spread(folder.taken, _MAX_JUDGED))
+            shares[folder] = fmean(model.judge(sample.message).score >= _SPAM_LIKE_POINTS for sample in tried)
+        return shares
+
+    unsure = {folder for folder in unnamed if folder.is_unsure}
+    shares = spam_shares([folder for folder in doubted if folder.is_unsure], without=unsure)
+    suspects = {folder for folder, share in shares.items() if share > 0.5}
+    for group in (doubted[number::_GROUPS] for number in range(_GROUPS)):
+        shares |= spam_shares(group, without=suspects.union(group))
+    for folder, share in shares.items():
+        folder.is_checked = True
+        if share > 0.5:
+            folder.leave_out(f"{share:.0%} of it looks like spam")

@@ -8,18 +8,8 @@ import msgspec
 from milterd.mailboxes.labelled import LeftOut
 from milterd.mailboxes.sources import Source
 from milterd.samples.reports import Sample
-from milterd.storage.state import Value
 
 Use = Literal["spam", "ham", "left out"]
-
-
-class NamedFolders(msgspec.Struct):
-    """What `--spam-folder` and `--ham-folder` have said. It holds for every user's folder of such a name."""
-
-    uses: dict[str, Use] = {}
-
-
-NAMED_FOLDERS = Value("named_folders", NamedFolders())
 
 
 class PlanLine(msgspec.Struct, eq=False):
@@ -30,8 +20,6 @@ class PlanLine(msgspec.Struct, eq=False):
     reason: str = ""
     messages: int = 0
     """The number of messages in the folder."""
-    taken: int = 0
-    """The number that are read as samples."""
     user: str = ""
     """On a mail server, the user whose folder it is."""
     is_named: bool = False
@@ -39,9 +27,15 @@ class PlanLine(msgspec.Struct, eq=False):
     is_inbox: bool = False
     is_checked: bool = False
     """The rest of the samples have judged it."""
+    taken: list["Waiting"] = []
+
+    @property
+    def is_unsure(self) -> bool:
+        """It is taken as ham only because its name says nothing else."""
+        return self.use == "ham" and not (self.is_named or self.is_inbox)
 
     def leave_out(self, reason: str) -> None:
-        self.use, self.reason, self.taken = "left out", reason, 0
+        self.use, self.reason, self.taken = "left out", reason, []
 
 
 class Waiting(NamedTuple):
@@ -57,26 +51,25 @@ class Intake:
         self.waiting: list[Waiting] = []
         self._file = file
 
+    def add_folders(self, labelled: Sequence[tuple[bool, Source]], left_out: LeftOut) -> list[PlanLine]:
+        """Add the folders of messages that were given by path. Returns the folder of each message."""
+        found: dict[tuple[str, bool], PlanLine] = {}
+        for spam, source in labelled:
+            if not (folder := found.get((source.folder, spam))):
+                folder = found[source.folder, spam] = PlanLine(source.folder, "spam" if spam else "ham")
+                folder.is_named, folder.is_inbox = not source.is_below, source.role == "inbox"
+            folder.messages += 1
+        self.folders += sorted(found.values(), key=lambda folder: folder.name)
+        self.folders += [PlanLine(name, "left out", reason, number) for (name, reason), number in left_out.items()]
+        return [found[source.folder, spam] for spam, source in labelled]
+
     def add(self, folder: PlanLine, sample: Sample) -> None:
         """Every sample must be added before the first is read."""
         offset = self._file.tell()
         self.waiting.append(Waiting(folder, sample.received, offset, self._file.write(msgspec.msgpack.encode(sample))))
-        folder.taken += 1
+        folder.taken.append(self.waiting[-1])
 
     def read(self, chosen: Iterable[Waiting]) -> Iterator[Sample]:
         for waiting in chosen:
             self._file.seek(waiting.offset)
             yield msgspec.msgpack.decode(self._file.read(waiting.size), type=Sample)
-
-
-def folders_of(intake: Intake, labelled: Sequence[tuple[bool, Source]], left_out: LeftOut) -> list[PlanLine]:
-    """Add the folders of messages that were given by path to the intake. Returns the folder of each message."""
-    found: dict[tuple[str, bool], PlanLine] = {}
-    for spam, source in labelled:
-        if not (folder := found.get((source.folder, spam))):
-            folder = found[source.folder, spam] = PlanLine(source.folder, "spam" if spam else "ham")
-            folder.is_named, folder.is_inbox = not source.is_below, source.role == "inbox"
-        folder.messages += 1
-    intake.folders += sorted(found.values(), key=lambda folder: folder.name)
-    intake.folders += [PlanLine(name, "left out", reason, number) for (name, reason), number in left_out.items()]
-    return [found[source.folder, spam] for spam, source in labelled]

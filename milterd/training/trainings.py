@@ -3,26 +3,23 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import msgspec
 
 from milterd.bayes import ModelKind
-from milterd.config import Config
 from milterd.corrections.applying import hand_over, take_back
 from milterd.errors import MilterdError
 from milterd.models import trainer
-from milterd.models.manifests import Manifest, generation_ids
+from milterd.models.manifests import generation_ids
 from milterd.models.registry import Pin, follow_site, publish, read_learning, switch_to, update_learning
 from milterd.samples import samples
 from milterd.samples.reports import MAIL_SERVER, Report, Reporter
 from milterd.storage.database import batches
-from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from milterd.storage.state import Value
 from milterd.text import counted
-from milterd.training.intake import NAMED_FOLDERS, Intake, NamedFolders
-from milterd.training.servers import ServerReading
+from milterd.training.intake import Intake, Use
+from milterd.training.servers import NAMED_FOLDERS, ServerReading
 
 _MAX_REMEMBERED = 400
 
@@ -38,8 +35,8 @@ class Run(msgspec.Struct):
     active: str
     pinned: Pin
     aged_out: int = 0
-    named: NamedFolders | None = None
-    """It is None if the run changed no folder's use."""
+    named: dict[str, Use] | None = None
+    """Runs of 0.2.0 did not record it."""
 
     @property
     def origin(self) -> str:
@@ -51,14 +48,6 @@ class _History(msgspec.Struct):
 
 
 _HISTORY = Value("trainings", _History())
-
-
-class Trained(NamedTuple):
-    outcomes: Counter[str]
-    model: Manifest | None
-    """The model in service afterwards, or None if no model was built."""
-    refusal: MilterdError | None = None
-    """The samples were stored, but they give a model that is not fit for service."""
 
 
 def _remember(site: Site, runs: list[Run]) -> None:
@@ -79,9 +68,9 @@ def _reports(intake: Intake, admin: Reporter, run: Run, warn: Warn) -> Iterator[
             warn(f"left out {sample.name}: the same message is {'spam' if first_spam else 'ham'} at {name}")
 
 
-def _store(site: Site, reports: Iterator[Report], warn: Warn) -> Counter[str]:
+def _store(site: Site, intake: Intake, admin: Reporter, run: Run, warn: Warn) -> Counter[str]:
     outcomes: Counter[str] = Counter()
-    for batch in batches(reports):
+    for batch in batches(_reports(intake, admin, run, warn)):
         for report, outcome in zip(batch, samples.record(site, batch, bulk=True), strict=True):
             outcomes[outcome] += 1
             if outcome == "outranked" and report.reporter != MAIL_SERVER:
@@ -89,10 +78,10 @@ def _store(site: Site, reports: Iterator[Report], warn: Warn) -> Counter[str]:
     return outcomes
 
 
-def _refresh_model(site: Site, earlier: list[Run], run: Run, step: Step) -> Manifest | None:
+def _refresh_model(site: Site, earlier: list[Run], run: Run, step: Step) -> None:
     """Build as the daemon would. A refresh that the gate holds back is withdrawn, so that corrections go on."""
     was_held_back = read_learning(site).held_back
-    model = trainer.train(site, None, step, unattended=True)
+    trainer.train(site, None, step, unattended=True)
     learning = read_learning(site)
     if learning.held_back and not was_held_back and learning.active == run.active:
         _take_back(site, earlier, [run], step)
@@ -100,26 +89,6 @@ def _refresh_model(site: Site, earlier: list[Run], run: Run, step: Step) -> Mani
             f"the refresh was taken back, since with its samples {learning.held_back}",
             "look for a misfiled folder with `milterd train --dovecot --dry-run`",
         )
-    return model
-
-
-def _build(site: Site, kind: ModelKind | None, step: Step, outcomes: Counter[str]) -> Trained:
-    model = trainer.train(site, kind, step)
-    if not (model or outcomes or read_learning(site).candidate):
-        raise MilterdError(
-            f"{site.store.path} lacks spam or ham to train on",
-            "give --spam and --ham, --index or --dovecot; `--dry-run` shows what each folder gives",
-        )
-    if read_learning(site).is_candidate_useless:
-        fix = "find the folder with `--dry-run`, and take this training back with `milterd train --undo`"
-        return Trained(outcomes, model, MilterdError("the new model misses most spam, and is not in use", fix))
-    return Trained(outcomes, model)
-
-
-def site_if_any(config: Config) -> Site | None:
-    """Open the site for a dry run, which must not make a store."""
-    store = Store(config.store)
-    return Site(config) if store.database.exists() or (config.database and store.path.exists()) else None
 
 
 def train(
@@ -130,23 +99,25 @@ def train(
     warn: Warn,
     step: Step,
     reading: ServerReading | None,
-) -> Trained:
-    """Store the intake's samples and build a model. A refresh lifts no rollback, and builds only if it found mail."""
-    refresh = bool(reading and reading.refresh)
+) -> Counter[str]:
+    """Store the intake's samples, build a model, and count what became of the labels.
+
+    A refresh lifts no rollback, and builds only if it found mail.
+    """
+    refresh = reading and reading.refresh
     with site.database.lock("trainer"):
         follow_site(site)
         hand_over(site)
         with site.database.reading() as connection:
             named, earlier = NAMED_FOLDERS.get(connection), _HISTORY.get(connection).runs
         before = read_learning(site)
-        run = Run(time.time(), before.kind, before.active, before.pinned)
-        run.named = named if reading and reading.named != named.uses else None
+        run = Run(time.time(), before.kind, before.active, before.pinned, named=named)
         _remember(site, [*earlier, run])  # A run that is interrupted can be taken back too.
-        outcomes = _store(site, _reports(intake, admin, run, warn), warn)
+        outcomes = _store(site, intake, admin, run, warn)
         if reading:
             reading.save_positions(site)
-        has_changed = kind not in (None, before.kind) or run.named or samples.has_origin(site, run.origin)
-        if not has_changed:
+        has_changed = kind not in (None, before.kind) or samples.has_origin(site, run.origin)
+        if not has_changed and not (reading and reading.named != named):
             _remember(site, earlier)
         elif aged_out := trainer.age_out(site):
             run.aged_out = aged_out
@@ -154,14 +125,26 @@ def train(
             update_learning(site, benchmark=None)  # It was measured on samples that have gone.
             if not refresh:
                 warn(f"{counted(aged_out, 'older sample')} aged out; raise learning.max_samples to keep more")
-        if not refresh:
-            return _build(site, kind, step, outcomes)
-        return Trained(outcomes, _refresh_model(site, earlier, run, step) if has_changed and not run.pinned else None)
+        if refresh:
+            if has_changed and not run.pinned:
+                _refresh_model(site, earlier, run, step)
+        elif not (trainer.train(site, kind, step) or outcomes or read_learning(site).candidate):
+            raise MilterdError(
+                f"{site.store.path} lacks spam or ham to train on",
+                "give --spam and --ham, --index or --dovecot; `--dry-run` shows what each folder gives",
+            )
+    return outcomes
+
+
+def require_useful_model(site: Site) -> None:
+    if read_learning(site).is_candidate_useless:
+        fix = "find the folder with `--dry-run`, and take this training back with `milterd train --undo`"
+        raise MilterdError("the new model misses most spam, and is not in use", fix)
 
 
 def _take_back(site: Site, kept: list[Run], runs: list[Run], step: Step) -> int:
     labels, first = take_back(site, [run.origin for run in runs]), runs[0]
-    if named := next((run.named for run in runs if run.named), None):
+    if (named := next((run.named for run in runs if run.named is not None), None)) is not None:
         with site.database.writing() as connection:
             NAMED_FOLDERS.set(connection, named)
     if not trainer.train(site, first.kind, step):

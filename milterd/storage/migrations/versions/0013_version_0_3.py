@@ -218,7 +218,7 @@ def _hash_folders() -> None:
     connection = op.get_bind()
     rows = connection.execute(sa.text("SELECT * FROM server_folders ORDER BY day")).all()
     if uses := {row.folder: row.use for row in rows if row.use in ("spam", "ham")}:
-        named = {"named": json.dumps({"uses": uses})}
+        named = {"named": json.dumps(uses)}
         connection.execute(sa.text("INSERT INTO state VALUES ('named_folders', :named)"), named)
     op.drop_table("server_folders")
     table = op.create_table(
