@@ -61,8 +61,9 @@ def _delivered(record: Record, dovecot_config: Path | None) -> bytes:
 
 
 def decision_of(site: Site, reference: str) -> Record:
-    for record in history.trace(site, reference, 1):
-        if record.reference == reference:
+    history.hand_over_records(site)
+    with site.database.reading() as connection:
+        if record := history.find(connection, reference):
             return record
     raise MilterdError(f"{reference} names no file and no recent decision", "`milterd trace` shows the references")
 

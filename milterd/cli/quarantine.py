@@ -147,7 +147,7 @@ def list_held(site: Site, wanted: Filter, sort: Order, limit: int | None, as_jso
 @site_options
 def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
     """Show a held message as plain text, and why it was held."""
-    from milterd.quarantine.preview import preview
+    from milterd.quarantine.preview import Preview
 
     if raw and (as_json or sys.stdout.isatty()):
         raise click.UsageError("--raw writes the sender's own bytes: send them to a file or a pipe, without --json")
@@ -156,10 +156,10 @@ def show(config: Config, held_id: str, raw: bool, as_json: bool) -> None:
     if raw:
         sys.stdout.buffer.write(queries.read(site, entry)[1])
         return
-    seen = preview(site, _admin(), entry)
+    seen = Preview(site, _admin(), entry)
     envelope, shown, evidence = seen.envelope, seen.display, seen.evidence[:_EVIDENCE_SHOWN]
     if as_json:
-        fields = {name: value for name, value in seen._asdict().items() if name not in ("display", "summary")}
+        fields = {name: value for name, value in vars(seen).items() if name not in ("display", "summary")}
         fields |= {"text": shown.text, "is_cut": shown.is_cut, "links": [link.target for link in shown.links]}
         say_json(_fields(entry) | fields | {"evidence": [item._asdict() for item in evidence]})
         return

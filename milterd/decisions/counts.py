@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from milterd.decisions import PROBE_QUEUE_ID
 from milterd.decisions.records import Outcome, Record
 from milterd.mail.addresses import MAX_ADDRESS_CHARACTERS, WHOLE_SITE, Scope, canonical, domain_of
-from milterd.storage.database import metadata, storable
+from milterd.storage.database import batches, metadata, storable
 
 QUARTER_SECONDS = 900  # Every time zone is a whole number of these from UTC.
 SPAM = ("shadow", "tag", "hold", "reject")
@@ -140,10 +140,8 @@ def counts(
         query = sa.select(sa.literal(0), total, *groups).group_by(*groups)
     found, seen = Counter[Kind](), dict[int, Kind]()
     # Naming each quarter lets the database go straight to the rows of these recipients, past those of all others.
-    for at in range(0, len(quarters), 1000):
-        wanted = query.where(
-            table.c.start.in_(quarters[at : at + 1000]), table.c.recipient.in_(names), table.c.messages > 0
-        )
+    for some in batches(quarters, 1000):
+        wanted = query.where(table.c.start.in_(some), table.c.recipient.in_(names), table.c.messages > 0)
         for number, messages, *fields in connection.execute(wanted):
             kind = Kind(*fields)
             if number:
@@ -151,7 +149,3 @@ def counts(
             else:
                 found[kind] += messages
     return found + Counter(seen.values())
-
-
-def delete_counts(connection: sa.Connection, before: float) -> None:
-    connection.execute(table.delete().where(table.c.start <= before - QUARTER_SECONDS))

@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain, groupby
+from itertools import chain
 from operator import itemgetter
 
 import msgspec
@@ -17,7 +17,7 @@ from milterd.decisions import PROBE_QUEUE_ID, corrected, counts
 from milterd.decisions.records import DECISION_OUTBOX, RANDOM_BITS, Record, is_reference
 from milterd.mail.addresses import canonical, domain_of, ip_address_of, mailbox_of
 from milterd.storage.clock import proven_time
-from milterd.storage.database import Serial, metadata
+from milterd.storage.database import Serial, batches, metadata
 from milterd.storage.site import Site
 from milterd.storage.state import Value
 
@@ -69,9 +69,9 @@ def _terms(record: Record) -> set[str]:
     return terms - {"", "@"}
 
 
-def _keys(number: int, terms: Iterable[str]) -> set[int]:
+def _keys(number: int, record: Record) -> set[int]:
     hour = number // _HOUR << 32
-    return {hour | zlib.crc32(term.encode("utf-8", "replace")) for term in terms}
+    return {hour | zlib.crc32(term.encode("utf-8", "replace")) for term in _terms(record)}
 
 
 def _disagrees(record: Record) -> bool:
@@ -82,27 +82,19 @@ def _disagrees(record: Record) -> bool:
 
 
 def _index(site: Site, connection: sa.Connection, records: dict[int, Record]) -> None:
-    found = [(key, number) for number, record in records.items() for key in _keys(number, _terms(record))]
+    found = [(key, number) for number, record in records.items() for key in _keys(number, record)]
     site.database.insert_many(connection, keys, sorted(found, key=itemgetter(0)))
     counts.add_counts(connection, records.values())
 
 
-def _take_out(connection: sa.Connection, numbers: set[int]) -> list[Record]:
+def _take_out(connection: sa.Connection, numbers: Iterable[int]) -> dict[int, Record]:
     """Remove those of the decisions that are stored, with their keys and counts, so that they can be stored anew."""
-    stored: list[int] = []
-    # Asking for a range is quickest, but a delivery may come days after its decision, so each hour has its own.
-    for _, group in groupby(sorted(numbers), lambda number: number // _HOUR):
-        own = list(group)
-        stored += connection.scalars(sa.select(decisions.c.id).where(decisions.c.id.between(own[0], own[-1])))
-    records = []
-    for number in numbers & set(stored):
-        record = decode(connection.scalars(_NEWEST_FIRST.where(decisions.c.id == number)).one())
-        connection.execute(decisions.delete().where(decisions.c.id == number))
-        connection.execute(
-            keys.delete().where(keys.c.key.in_(_keys(number, _terms(record))), keys.c.decision == number)
-        )
-        records.append(record)
-    counts.add_counts(connection, records, -1)
+    records = {}
+    for batch in batches(numbers):
+        for row in connection.execute(decisions.delete().where(decisions.c.id.in_(batch)).returning(decisions)).all():
+            records[row.id] = record = decode(row.record)
+            connection.execute(keys.delete().where(keys.c.key.in_(_keys(row.id, record)), keys.c.decision == row.id))
+    counts.add_counts(connection, records.values(), -1)
     return records
 
 
@@ -114,14 +106,11 @@ def _joined(one: Record, other: Record) -> Record:
 
 def add_records(site: Site, records: Iterable[Record]) -> None:
     """Store records, each joined with any that has its reference. Giving one again changes nothing."""
-    fresh: dict[int, Record] = {}
-    for record in records:
-        number = int(record.reference, 16)
-        fresh[number] = _joined(fresh[number], record) if number in fresh else record
+    numbered = [(int(record.reference, 16), record) for record in records]
     with site.database.writing() as connection:
-        for stored in _take_out(connection, set(fresh)):
-            number = int(stored.reference, 16)
-            fresh[number] = _joined(stored, fresh[number])
+        fresh = _take_out(connection, dict(numbered))
+        for number, record in numbered:
+            fresh[number] = _joined(fresh[number], record) if number in fresh else record
         rows = [(number, _disagrees(record), _encode(record)) for number, record in fresh.items()]
         site.database.insert_many(connection, decisions, rows)
         _index(site, connection, fresh)
@@ -149,7 +138,8 @@ def hand_over_records(site: Site) -> None:
 def prune(site: Site) -> None:
     DECISION_OUTBOX.drop_excess(site.store)
     limits = site.config.decisions
-    oldest = int(proven_time(site.store) - limits.keep_days * 86400) * 1000 << RANDOM_BITS
+    since = int(proven_time(site.store) - limits.keep_days * 86400)
+    oldest = since * 1000 << RANDOM_BITS
     with site.database.reading() as connection:
         newest_first = sa.select(decisions.c.id).order_by(decisions.c.id.desc())
         kept = max(oldest, (connection.scalar(newest_first.offset(limits.max_entries).limit(1)) or 0) + 1)
@@ -158,7 +148,7 @@ def prune(site: Site) -> None:
         connection.execute(keys.delete().where(keys.c.key < kept // _HOUR + 1 << 32, keys.c.decision < kept))
         connection.execute(corrected.table.delete().where(corrected.table.c.decision < kept))
         connection.execute(corrected.recalled.delete().where(corrected.recalled.c.decision < oldest))
-        counts.delete_counts(connection, (oldest >> RANDOM_BITS) / 1000)
+        connection.execute(counts.table.delete().where(counts.table.c.start <= since - counts.QUARTER_SECONDS))
 
 
 def trace(site: Site, term: str, limit: int) -> list[Record]:
@@ -226,7 +216,7 @@ def erase_decisions(connection: sa.Connection, address: str) -> int:
     records = search(connection, mailbox, sys.maxsize)
     for record in records:
         number, rest = int(record.reference, 16), _without(record, mailbox)
-        stale = _keys(number, _terms(record)) - _keys(number, _terms(rest) if rest else ())
+        stale = _keys(number, record) - (_keys(number, rest) if rest else set())
         connection.execute(keys.delete().where(keys.c.key.in_(stale), keys.c.decision == number))
         change = decisions.update().values(record=_encode(rest)) if rest else decisions.delete()
         connection.execute(change.where(decisions.c.id == number))

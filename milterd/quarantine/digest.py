@@ -172,7 +172,7 @@ def _send(site: Site, now: float, due: float | None) -> Digested:
             try:
                 for digest in digests:
                     try:
-                        tried.append((digest, receipt := smtp.send_own(digest.to, digest.mail)))
+                        tried.append((digest, receipt := smtp.send(digest.to, digest.mail)))
                     except Unreachable as error:
                         answer = error.cause if isinstance(error, Unanswered) else f"421 {error.cause}"
                         tried.append((digest, receipt := Receipt([], dict.fromkeys(digest.to, answer))))
@@ -218,5 +218,5 @@ def send_link(site: Site, typed: str) -> None:
         links.update_recipient(connection, address, last_asked=now)
         link = links.new_link(site.config, connection, address, now)
     with closing(own_mail_client(site.config.quarantine)) as smtp:
-        if refusals := smtp.send_own([address], link_mail(address, link, now)).refusals:
+        if refusals := smtp.send([address], link_mail(address, link, now)).refusals:
             raise MilterdError(f"the mail server refused a new link for {refusals}")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,7 +9,7 @@ from milterd.bayes.explain import Evidence, explanation
 from milterd.decisions import history
 from milterd.decisions.adjustments import DOUBTS
 from milterd.errors import MilterdError
-from milterd.mail.display import Display, display
+from milterd.mail.display import display
 from milterd.mail.headers import header_text
 from milterd.mail.message import Message, read_outline
 from milterd.mail.outline import split_message
@@ -20,31 +19,12 @@ from milterd.quarantine import queries
 from milterd.quarantine.index import HeldMessage
 from milterd.quarantine.reviewers import Reviewer
 from milterd.quarantine.spool import MAX_EVIDENCE, HeldEnvelope
-from milterd.quarantine.summaries import Summary, summarise
+from milterd.quarantine.summaries import summarise
 from milterd.storage.site import Site
 
 MAX_LISTED = 100  # Of headers, and of attachments.
 # Any other header may name a recipient, so only those who see all mail are shown it.
 _HEADERS_FOR_ALL = {"from", "reply-to", "subject", "date", "message-id", "content-type", "x-mailer", "user-agent"}
-
-
-class Preview(NamedTuple):
-    """All of its text is the sender's: escape it for wherever it is shown."""
-
-    envelope: HeldEnvelope
-    """It names every recipient, also those outside the reviewer's scope."""
-    summary: Summary
-    headers: list[tuple[str, str]]
-    display: Display
-    attachments: list[tuple[str, str]]
-    """Names and types."""
-    gtube: bool
-    reasons: list[str]
-    """Whole sentences on what the sender's standing did to its points."""
-    notes: list[str]
-    """Whole sentences on how the model weighed the evidence."""
-    evidence: list[Evidence]
-    """The strongest first."""
 
 
 def _completed(site: Site, envelope: HeldEnvelope, message: Message) -> HeldEnvelope:
@@ -75,22 +55,24 @@ def _reasons(reviewer: Reviewer, entry: HeldMessage, envelope: HeldEnvelope) -> 
     ]
 
 
-def preview(site: Site, reviewer: Reviewer, entry: HeldMessage) -> Preview:
-    envelope, raw = queries.read(site, entry)
-    outline = split_message(raw)
-    message, headers = read_outline(outline), outline.headers
-    whole = _completed(site, envelope, message)
-    evidence = [Evidence(*item) for item in whole.evidence]
-    if not reviewer.sees_all:
-        headers = [(name, value) for name, value in headers if name.lower() in _HEADERS_FOR_ALL]
-    return Preview(
-        envelope=envelope,
-        summary=summarise(envelope, outline),
-        headers=[(name[:100], header_text(value, charset=outline.charset)) for name, value in headers[:MAX_LISTED]],
-        display=display(outline),
-        attachments=[(part.filename[-200:], part.type) for part in outline.parts if part.is_attachment][:MAX_LISTED],
-        gtube=message.gtube,
-        reasons=_reasons(reviewer, entry, whole),
-        notes=whole.notes,
-        evidence=evidence,
-    )
+class Preview:
+    """All of its text is the sender's: escape it for wherever it is shown."""
+
+    def __init__(self, site: Site, reviewer: Reviewer, entry: HeldMessage) -> None:
+        self.envelope, raw = queries.read(site, entry)
+        """The envelope names every recipient, also those outside the reviewer's scope."""
+        outline = split_message(raw)
+        message = read_outline(outline)
+        whole = _completed(site, self.envelope, message)
+        shown = [header for header in outline.headers if reviewer.sees_all or header[0].lower() in _HEADERS_FOR_ALL]
+        self.summary = summarise(self.envelope, outline)
+        self.headers = [(name[:100], header_text(value, charset=outline.charset)) for name, value in shown[:MAX_LISTED]]
+        self.display = display(outline)
+        self.attachments = [(one.filename[-200:], one.type) for one in outline.parts if one.is_attachment][:MAX_LISTED]
+        self.gtube = message.gtube
+        self.reasons = _reasons(reviewer, entry, whole)
+        """Whole sentences on what the sender's standing did to its points."""
+        self.notes = whole.notes
+        """Whole sentences on how the model weighed the evidence."""
+        self.evidence = [Evidence(*item) for item in whole.evidence]
+        """The strongest first."""

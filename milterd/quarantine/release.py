@@ -6,7 +6,7 @@ from email.utils import formatdate
 from milterd.decisions.records import reference_time
 from milterd.mail.headers import is_verdict_header, raw_fields
 from milterd.quarantine.claims import Mark, ReleaseClaim
-from milterd.quarantine.smtp import Mail, Receipt, SmtpClient
+from milterd.quarantine.smtp import Receipt, SmtpClient
 from milterd.quarantine.spool import HeldEnvelope
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.:\[\]-]")
@@ -34,12 +34,14 @@ def as_released(envelope: HeldEnvelope, message: bytes) -> bytes:
 
 def deliver(smtp: SmtpClient, claim: ReleaseClaim, envelope: HeldEnvelope, message: bytes, places: set[int]) -> Receipt:
     """Send to the recipients at these places, and note in the claim who has it. Returns the last receipt."""
-    released, client = as_released(envelope, message), (envelope.client_address, envelope.client_name, envelope.helo)
+    released = as_released(envelope, message)
     waiting = {recipient: place for place, recipient in enumerate(envelope.recipients) if place in places}
+
+    def doubt(accepted: list[str]) -> None:
+        claim.mark([waiting[to] for to in accepted], Mark.IN_DOUBT)
+
     while True:  # A server may take only so many recipients at a time.
-        recipients = {recipient: envelope.recipients[recipient] for recipient in waiting}
-        mail = Mail(envelope.sender, envelope.sender_options, recipients, released, client)
-        receipt = smtp.send(mail, lambda accepted: claim.mark([waiting[to] for to in accepted], Mark.IN_DOUBT))
+        receipt = smtp.send([*waiting], released, envelope, doubt)
         claim.mark([waiting.pop(to) for to in receipt.accepted], Mark.DELIVERED)
         claim.mark(waiting.values(), Mark.WAITING)
         if not (waiting and receipt.accepted):

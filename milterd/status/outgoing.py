@@ -40,7 +40,7 @@ def _mail_admin(site: Site, tally: Tally) -> None:
     listeners = replace(site.config.quarantine, smtp=site.config.quarantine.smtp or _LOCAL_SMTP)
     with closing(own_mail_client(listeners)) as smtp:
         # With one recipient it passes as a bounce does, even if this host is the client that has been stopped.
-        receipts = [smtp.send_own([reader], mail) for reader in readers]
+        receipts = [smtp.send([reader], mail) for reader in readers]
     if not any(receipt.accepted for receipt in receipts):
         raise MilterdError(f"the mail server refused it ({receipts[0].refusals})", "check quarantine.digest_to")
     log.warning("%s", note)

@@ -5,7 +5,6 @@ import re
 import secrets
 import time
 from collections.abc import Sequence
-from functools import cache
 
 import sqlalchemy as sa
 from werkzeug.security import check_password_hash, generate_password_hash
@@ -90,11 +89,6 @@ def _hashed(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-@cache
-def _nobodys_hash() -> str:
-    return generate_password_hash(new_token(), _HASH_METHOD)
-
-
 def _hash_query(name: str) -> sa.Select[str]:
     return sa.select(logins.c.password_hash).where(logins.c.name == (name if _NAME.fullmatch(name) else ""))
 
@@ -106,7 +100,9 @@ def password_hash(site: Site, name: str) -> str | None:
 
 def log_in(site: Site, name: str, password: str) -> str | None:
     """Return a new session's token if the password is right. An unknown name takes as long as a known one."""
-    if not check_password_hash((stored := password_hash(site, name)) or _nobodys_hash(), password):
+    if not (stored := password_hash(site, name)):
+        generate_password_hash(password, _HASH_METHOD)
+    if not (stored and check_password_hash(stored, password)):
         return None
     token, now = new_token(), time.time()
     with site.database.writing() as connection:

@@ -12,7 +12,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.wrappers import Response
 
 from milterd.config import WebConfig
-from milterd.mail.addresses import parse_network
+from milterd.mail.addresses import is_in_networks
 
 _PREFIX = re.compile(r"(/[\w~-][\w.~-]*)*/?", re.ASCII)
 
@@ -21,7 +21,7 @@ class Front:
     def __init__(self, app: WSGIApplication, listen_host: str, config: WebConfig) -> None:
         self.app = app
         self._proxied = ProxyFix(app, x_for=1, x_proto=1, x_prefix=1)
-        self._proxy = parse_network(config.proxy) if config.proxy else None
+        self._proxies = [config.proxy] if config.proxy else []
         self._names = {"localhost", listen_host.lower(), socket.gethostname().lower()}
         self._path = urlsplit(config.url or "").path.rstrip("/")
         if config.url:
@@ -35,7 +35,7 @@ class Front:
         return False
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        if self._proxy and ipaddress.ip_address(environ["REMOTE_ADDR"]) in self._proxy:
+        if is_in_networks(environ.get("REMOTE_ADDR", ""), self._proxies):
             if _PREFIX.fullmatch(environ.get("HTTP_X_FORWARDED_PREFIX", "")):
                 return self._proxied(environ, start_response)
             refusal = Response("X-Forwarded-Prefix is not a plain path; set it like /milterd in the proxy.\n", 400)

@@ -7,7 +7,7 @@ from milterd.decisions.records import new_reference, reference_time
 from milterd.errors import MilterdError
 from milterd.quarantine import queries
 from milterd.quarantine.index import FATES
-from milterd.quarantine.preview import preview
+from milterd.quarantine.preview import Preview
 from milterd.quarantine.search import Filter
 from milterd.web.access import route_for_all
 from milterd.web.clues import Clues
@@ -60,7 +60,7 @@ def message(held_id: str) -> str:
         abort(404, "There is no such message here. It may have expired long ago.")
     if entry.state == "held":
         try:
-            seen = preview(g.site, g.reviewer, entry)
+            seen = Preview(g.site, g.reviewer, entry)
         except MilterdError as error:
             g.problems.append(str(error) if g.reviewer.sees_all else "this message cannot be read; ask your mail admin")
     addresses = [copy.address for copy in entry.chosen_copies]

@@ -65,7 +65,9 @@ def rule_in_plain_words(effect: Effect) -> str:
     return "this sender's mail may be held again" if effect.rule == RuleEffect.UNPROVED else ""
 
 
-def _rules_page(problem: str = "") -> str:
+@views.get("/senders")
+@views.get(LINK_PREFIX + "/settings")
+def rules(problem: str = "") -> str:
     search = request.args.get("q", "").strip()
     with g.site.database.reading() as connection:
         total = sender_rules.count_rules(connection, g.reviewer.scope, search)
@@ -82,12 +84,6 @@ def _rules_page(problem: str = "") -> str:
         wants_digest=g.link and links.wants_digest(g.site, g.reviewer),
         outcome=take_notices(),
     )
-
-
-@views.get("/senders")
-@views.get(LINK_PREFIX + "/settings")
-def rules() -> str:
-    return _rules_page()
 
 
 def _kind() -> Kind:
@@ -129,7 +125,7 @@ def add() -> Response | tuple[str, int]:
     except DatabaseError:
         raise
     except MilterdError as error:
-        return _rules_page(str(error)), 400
+        return rules(str(error)), 400
     return redirect(url_for("senders.rules"), 303)
 
 
