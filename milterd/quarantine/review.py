@@ -128,8 +128,8 @@ class Review:
     """A fault that the remaining messages would only wait for too."""
 
     def run(self, ids: Sequence[str], wanted: Filter) -> Iterator[Result]:
-        """Decide the copies that the filter chooses of each message. One that fails does not stop the rest."""
-        site, wanted, ids = self.site, wanted._replace(state="held"), list(dict.fromkeys(map(checked_id, ids)))
+        """Decide the held copies that the filter chooses of each message. One that fails does not stop the rest."""
+        site, ids = self.site, list(dict.fromkeys(map(checked_id, ids)))
         if self.choice != "release":
             for batch in batches(ids, _BATCH):
                 yield from self._remove(wanted, batch)

@@ -38,7 +38,8 @@ _FOR_RECIPIENTS = {
 
 
 def _wanted(place: Place) -> Filter:
-    return place.filter._replace(up_to=request.form.get("up_to", ""), only=request.values.get("only", ""))
+    """An action is on held copies, whichever tab the message was opened from."""
+    return place.filter._replace(state="held", up_to=request.form.get("up_to", ""), only=request.values.get("only", ""))
 
 
 def _selected(wanted: Filter) -> tuple[list[str], list[Filter]]:

@@ -31,6 +31,7 @@ PAGE = 100
 MAX_RECIPIENTS = 20
 """For a message with more recipients, the page offers no rule: one for their domain serves better."""
 _KINDS: tuple[Kind, ...] = ("allow", "block")
+_UNLESS = " unless it is proved to be theirs"
 _WHAT_TO_DO = "open a message of theirs and choose Always allow, which trusts the server that sent it."
 
 
@@ -51,7 +52,7 @@ def rules_in_force(author: str, recipients: Sequence[str]) -> list[Rule | None]:
 def rule_in_words(rule: Rule) -> str:
     """Say for a recipient what a rule does."""
     if rule.kind == "block":
-        return f"mail from {rule.sender} is blocked{' unless it is proved to be theirs' if rule.unverified else ''}"
+        return f"mail from {rule.sender} is blocked{_UNLESS if rule.unverified else ''}"
     unproved = ", even without proof if it comes from the same servers" if rule.networks else ""
     return f"mail from {rule.sender} is allowed{unproved}"
 
@@ -104,14 +105,14 @@ def _doubt_about(rule: Rule) -> str:
     return f"This works only if their mail has proof of who sent it. If it is still held, {_WHAT_TO_DO}"
 
 
-def _set_rule(sender: str, recipient: str) -> None:
+def _set_rule(sender: str, recipient: str, unverified: bool) -> None:
     kind, reviewer = _kind(), g.reviewer
-    is_waived = reviewer.sees_all and kind == "allow" and "unverified" in request.form
     (rule,), replaced = sender_rules.set_rules(
-        g.site, kind, [sender], recipient, made_by=reviewer.name, scope=reviewer.scope, unverified=is_waived
+        g.site, kind, [sender], recipient, made_by=reviewer.name, scope=reviewer.scope, unverified=unverified
     )
     log.info("%s set a rule: %s", printable(reviewer.name), printable(rule.description))
-    said = f"Mail from {rule.sender} to {'you' if g.link else rule.recipient or 'anyone here'} is now {kind}ed."
+    to, unless = "you" if g.link else rule.recipient or "anyone here", _UNLESS if kind == "block" and unverified else ""
+    said = f"Mail from {rule.sender} to {to} is now {kind}ed{unless}."
     earlier = (f"Before, {rule_in_words(old).replace(' is ', ' was ', 1)}." for old in replaced)
     doubt = _doubt_about(rule)
     tell(Notice("note" if doubt else "good", " ".join([said, *earlier, doubt]).strip()))
@@ -120,8 +121,9 @@ def _set_rule(sender: str, recipient: str) -> None:
 @route_for_all(views, "/senders/add", "POST")
 def add() -> Response | tuple[str, int]:
     recipient = g.reviewer.name if g.link else request.form.get("recipient", "").strip()
+    is_waived = g.reviewer.sees_all and _kind() == "allow" and "unverified" in request.form
     try:
-        _set_rule(request.form.get("sender", ""), recipient)
+        _set_rule(request.form.get("sender", ""), recipient, is_waived)
     except DatabaseError:
         raise
     except MilterdError as error:
@@ -137,9 +139,9 @@ def add_for_message() -> Response:
     recipients = list(dict.fromkeys(copy.address for copy in entry.copies if copy.address in named))
     if not rules_in_force(summary.author_address, recipients) or (_kind() == "allow" and g.link and summary.is_forged):
         abort(400, "No such rule can be made from this message.")
-    if _kind() == "block":
+    if _kind() == "block":  # Blocking a forgery must not block the sender whom it imitates.
         for recipient in recipients:
-            _set_rule(mailbox_of(summary.author_address), recipient)
+            _set_rule(mailbox_of(summary.author_address), recipient, summary.is_forged)
     else:  # A sender that cannot be proved is allowed from the network that this message came from.
         marks = Marks(authors=[canonical(summary.author_address)], is_signed=summary.is_proved)
         wish = Correction(sample=None, spam=False, reporter=reporter_of(g.reviewer), way=Way.ALLOW, marks=marks)

@@ -125,3 +125,15 @@ def test_an_admin_is_not_invited_to_trust_a_forgers_network(site, admin):
     page = admin.post("/act", data=form, follow_redirects=True).text
 
     assert "Released 1 message" in page and "Always allow" not in page
+
+
+@pytest.mark.parametrize("is_forged", [True, False])
+def test_blocking_a_forgery_spares_the_genuine_sender(site, admin, is_forged):
+    outcomes = because(*["forged"] * is_forged, to=[ANN])
+    held_id = put(site, b"From: security@bank.example\n\nSign in\n", to=[ANN], proof="no-proof", outcomes=outcomes)
+    form = admin.hidden_fields("/") | {"kind": "block", "recipient": ANN}
+
+    page = admin.post(f"/senders/add-for-message?held_id={held_id}", data=form, follow_redirects=True).text
+
+    assert stored(site) == [("block", "security@bank.example", ANN, is_forged)]
+    assert ("unless it is proved to be theirs" in page) == is_forged

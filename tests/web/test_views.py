@@ -11,7 +11,7 @@ from milterd.web import logins, queue
 from milterd.web.app import create_app
 from milterd.web.clues import Clues
 from tests import made_up
-from tests.quarantine.support import listed, open_site, put
+from tests.quarantine.support import because, decide, listed, open_site, put
 from tests.rigs.postgresql import PostgreSQL
 from tests.web.support import NAME, PASSWORD
 
@@ -69,6 +69,19 @@ def test_all_means_all_that_match_the_search(site, admin):
     agree(admin, admin.post("/act?q=bob@", data=admin.hidden_fields("/") | {"action": "delete", "all": "on"}))
 
     assert listed(site) == [kept]
+
+
+def test_a_forgery_is_asked_about_also_when_it_was_opened_from_the_released_tab(site, admin, listener):
+    both = ["ann@example.test", "bob@example.test"]
+    held_id = put(site, to=both, outcomes=because("forged", to=both))
+    decide(site, "release", recipient=both[0])
+    form = admin.hidden_fields(f"/message/{held_id}?state=released") | {"action": "release"}
+
+    question = admin.post("/act?state=released", data=form)
+
+    assert "Release this message?" in admin.get(question.location).text and len(listener.received) == 1
+    agree(admin, question)
+    assert len(listener.received) == 2
 
 
 def test_every_sample_message_can_be_listed_shown_and_released(site, admin, listener):
