@@ -198,7 +198,8 @@ def _routines(site: Site) -> Iterator[Routine]:
     yield Routine(3600, expiring)
     yield tidying(store)
     if site.database.shared:
-        yield Routine(_LOOK_SECONDS, {"following the site's model": follow_site})
+        yield Routine(_LOOK_SECONDS, {"following the site's model": partial(follow_site, quick=True)})
+        yield Routine(60, {"checking the model": follow_site})  # A failing disk changes a file unseen.
 
 
 def _migrate(site: Site) -> None:

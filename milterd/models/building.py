@@ -17,7 +17,7 @@ from milterd.models.manifests import Manifest, Origin
 from milterd.models.registry import add_shared_generation
 from milterd.samples import samples
 from milterd.samples.samples import Counts, Entry
-from milterd.samples.selection import over_bounds, within_bounds
+from milterd.samples.selection import personal, within_bounds
 from milterd.storage.files import file_lock
 from milterd.storage.site import Site
 
@@ -51,8 +51,8 @@ class BuildInput:
             "built_revision": revision,
             "tokenizer": TOKENIZER_VERSION,
             "last_build": time.time(),
-            "unused_labels": (unused := len(over_bounds(stored))),
-            "waiting_labels": len(stored) - len(self.entries) - unused,
+            "waiting_labels": (waiting := len(personal(stored))),
+            "unused_labels": len(stored) - len(self.entries) - waiting,
         }
         """The fields of `Learning` that record a build from these samples."""
 

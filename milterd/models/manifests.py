@@ -74,7 +74,8 @@ def read_manifest(folder: Path) -> Manifest:
         manifest = msgspec.json.decode(text, type=Manifest)
     except (OSError, msgspec.DecodeError) as error:
         raise damaged(folder, f"{MANIFEST}: {getattr(error, 'strerror', error)}") from None
-    if not (_ID.match(manifest.id) and 0 < manifest.spam_prior < 1 and manifest.scale.decade > 0):
+    has_plain_names = _ID.match(manifest.id) and "/" not in "".join(manifest.checksums)
+    if not (has_plain_names and 0 < manifest.spam_prior < 1 and manifest.scale.decade > 0):
         raise damaged(folder, f"{MANIFEST} holds an impossible value")
     if manifest.kind == "weighted" and manifest.tokenizer > TOKENIZER_VERSION:
         raise ModelError(f"{folder} was built by a newer milterd", "upgrade this one, or run `milterd train`")

@@ -2,8 +2,6 @@
 
 import io
 import logging
-import math
-import time
 import zipfile
 from enum import StrEnum
 from pathlib import Path
@@ -36,9 +34,6 @@ log = logging.getLogger(__name__)
 logging.getLogger(__package__).addHandler(logging.NullHandler())  # Only the daemon logs; commands word their own news.
 
 MAX_ARCHIVE_MIB = 512
-_RECHECK_SECONDS = 60
-_checked_at: dict[Path, float] = {}
-"""When this process last checked each store's copy of the active generation."""
 
 shared_generations = sa.Table(
     "shared_generations",
@@ -152,7 +147,7 @@ def packed(folder: Path) -> bytes:
 def unpack(content: bytes, folder: Path) -> None:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
+            members = [member for member in archive.infolist() if not member.filename.endswith(("/", "."))]
             if sum(member.file_size for member in members) > MAX_ARCHIVE_MIB << 20:
                 raise ValueError(f"it unpacks to over {MAX_ARCHIVE_MIB} MiB")
             files = {Path(member.filename).name: archive.read(member) for member in members}
@@ -169,49 +164,38 @@ def add_shared_generation(connection: sa.Connection, store: Store, generation: s
     )
 
 
-def _fetch(connection: sa.Connection, store: Store, generation: str) -> None:
-    archive = connection.scalar(sa.select(shared_generations.c.archive).where(shared_generations.c.id == generation))
-    unpack(archive or b"", store.generations / generation)
+def _fetch(connection: sa.Connection, store: Store, generation: str, check: bool) -> None:
+    """Fetch a generation if this host's copy is missing or, with `check`, is found to be damaged."""
+    folder, shared = store.generations / generation, shared_generations.c
+    if check and folder.exists():
+        try:
+            checked_manifest(folder)
+        except ModelError as error:
+            log.warning("%s; fetching it from the database", error.cause)
+            remove_generation(store, generation)
+    if not folder.exists():
+        unpack(connection.scalars(sa.select(shared.archive).where(shared.id == generation)).one(), folder)
 
 
-def _is_check_due(store: Store) -> bool:
-    """A running daemon notices a file that is changed, but not one that a failing disk changes unseen."""
-    is_stale = time.monotonic() > _checked_at.get(store.path, -math.inf) + _RECHECK_SECONDS
-    return is_stale or not is_shown(store, "daemon") or is_shown(store, "no-model") or is_shown(store, "older-model")
-
-
-def _mend(connection: sa.Connection, store: Store, generation: str) -> None:
-    """Fetch a generation again if this host's copy is damaged."""
-    _checked_at[store.path] = time.monotonic()
-    try:
-        checked_manifest(store.generations / generation)
-    except ModelError as error:
-        log.warning("%s; fetching it from the database", error.cause)
-        remove_generation(store, generation)
-        _fetch(connection, store, generation)
-
-
-def follow_site(site: Site, check_all: bool = False) -> None:
+def follow_site(site: Site, check_all: bool = False, quick: bool = False) -> None:
     """Bring this host's generations, and `current`, into line with the site's.
 
     A damaged copy of the active generation is replaced from a shared database, and with `check_all` any other too.
+    With `quick`, damage is sought only if a worker has refused the model.
     """
     store = site.store
+    check = not quick or is_shown(store, "no-model") or is_shown(store, "older-model")
     with file_lock(store.locks / "generations"), site.database.reading() as connection:
-        active = LEARNING.get(connection).active
-        shared, local = set(connection.scalars(sa.select(shared_generations.c.id))), set(generation_ids(store))
-        if active in shared - local:
-            _fetch(connection, store, active)
-        for generation in shared & local:
-            if check_all or (generation == active and _is_check_due(store)):
-                _mend(connection, store, generation)
+        active, shared = LEARNING.get(connection).active, set(connection.scalars(sa.select(shared_generations.c.id)))
+        if active in shared:
+            _fetch(connection, store, active, check)
         if active and not (store.current.is_symlink() and store.current.readlink().name == active):
             make_current(store, active)
         elif not active and store.current.resolve().name in shared:  # The site has withdrawn its model.
             store.current.unlink()
-        for generation in shared - local - {active}:
-            _fetch(connection, store, generation)
-        for generation in local - shared if active in shared else ():  # Another host has pruned it.
+        for generation in shared - {active}:
+            _fetch(connection, store, generation, check_all)
+        for generation in set(generation_ids(store)) - shared if active in shared else ():  # Another host pruned it.
             remove_generation(store, generation)
 
 

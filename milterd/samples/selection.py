@@ -52,21 +52,19 @@ def personal(entries: Sequence[Entry]) -> set[str]:
     return {entry.identity for entry in entries if waits(entry)}
 
 
-def over_bounds(entries: Sequence[Entry]) -> set[str]:
-    """Return the samples that exceed what users may teach of each class. Users take turns, with their newest first."""
-    waiting, taken = personal(entries), Counter[tuple[str, bool]]()
+def within_bounds(entries: Sequence[Entry]) -> list[Entry]:
+    """Return what a build uses: all but the labels that wait, and those that exceed what users may teach of a class.
+
+    Users take turns, with their newest first.
+    """
+    unused, taken = personal(entries), Counter[tuple[str, bool]]()
     turns: dict[bool, list[tuple[int, int, str]]] = {False: [], True: []}
     for age, entry in enumerate(reversed(entries)):
-        if not entry.is_trusted and entry.identity not in waiting:
+        if not entry.is_trusted and entry.identity not in unused:
             taken[entry.reporter, entry.spam] += 1
             turns[entry.spam].append((taken[entry.reporter, entry.spam], age, entry.identity))
     allowance = max(MIN_FOR_ALL_USERS, int(sum(entry.is_trusted for entry in entries) * SHARE_FOR_ALL_USERS))
-    return {identity for members in turns.values() for *_, identity in sorted(members)[allowance:]}
-
-
-def within_bounds(entries: Sequence[Entry]) -> list[Entry]:
-    """Return what a build uses: all but the labels that wait, and those that are then too many."""
-    unused = personal(entries) | over_bounds(entries)
+    unused.update(identity for members in turns.values() for *_, identity in sorted(members)[allowance:])
     return [entry for entry in entries if entry.identity not in unused]
 
 

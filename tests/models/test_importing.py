@@ -1,4 +1,6 @@
+import json
 import shutil
+import zipfile
 
 import pytest
 from msgspec.structs import replace
@@ -8,7 +10,7 @@ from milterd.bayes.starter import written_mail
 from milterd.config import Config, LearningConfig
 from milterd.models import importing, registry, trainer
 from milterd.models.generations import load_current
-from milterd.models.manifests import ModelError, current_manifest
+from milterd.models.manifests import ModelError, checksum, current_manifest
 from milterd.status import site_status
 from milterd.storage.site import Site
 from tests.made_up import CASES
@@ -85,6 +87,20 @@ def test_a_damaged_export_is_refused_by_name(export, elsewhere, tmp_path, monkey
         importing.import_model(elsewhere, export)
 
     assert current_manifest(elsewhere.store) is None
+
+
+def test_an_export_can_name_no_file_outside_itself(export, elsewhere, tmp_path):
+    archive = next(export.glob("*.zip"))
+    shutil.unpack_archive(archive, tmp_path / "files")
+    manifest = json.loads((tmp_path / "files/manifest.json").read_text())
+    manifest["checksums"][str(export / "prior.txt")] = checksum(export / "prior.txt")
+    (tmp_path / "files/manifest.json").write_text(json.dumps(manifest))
+    archive.write_bytes(registry.packed(tmp_path / "files"))
+    with zipfile.ZipFile(archive, "a") as more:
+        more.writestr("..", b"")
+
+    with pytest.raises(ModelError, match="impossible value"):
+        importing.import_model(elsewhere, export)
 
 
 def test_exporting_removes_no_sample_and_replaces_an_earlier_export(small_site, export):
