@@ -7,7 +7,7 @@ import click
 
 from milterd.bayes import ModelKind
 from milterd.cli.common import json_option, progress, say, say_json, say_table, site_options, warn
-from milterd.cli.inputs import LabelledCommand, labelled_options, labelled_sources
+from milterd.cli.inputs import LabelledCommand, labelled_options, say_left_out
 from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.errors import MilterdError
@@ -15,6 +15,7 @@ from milterd.evaluation import tables
 from milterd.evaluation.measure import Evaluation
 from milterd.evaluation.split import Split, require_enough, split_classes, split_index
 from milterd.mail.message import Message
+from milterd.mailboxes.labelled import LeftOut, find_labelled
 from milterd.mailboxes.sources import Source
 from milterd.samples import samples
 from milterd.samples.reports import Rank, Sample
@@ -108,7 +109,9 @@ def evaluate(
     """
     if report:
         _require_writable(report)
-    reader, labelled = Reader(), labelled_sources(spam, ham, index)
+    reader, left_out = Reader(), LeftOut()
+    labelled = find_labelled(spam, ham, index, left_out)
+    say_left_out(left_out)
     entries, messages = _read(reader, labelled) if labelled else _stored(config)
     parts = split_index(entries, len(labelled), split) if index and not spam + ham else split_classes(entries, split)
     require_enough(parts)

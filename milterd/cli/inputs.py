@@ -10,7 +10,7 @@ import click
 from milterd.cli.common import Command, warn
 from milterd.config import Config
 from milterd.errors import MilterdError
-from milterd.mailboxes.labelled import LeftOut, find_at, find_labelled
+from milterd.mailboxes.labelled import LeftOut, find_at
 from milterd.mailboxes.sources import Source
 from milterd.system.owner import as_caller
 from milterd.text import counted
@@ -44,7 +44,7 @@ class LabelledCommand(click.Command):
 
 
 def labelled_options(command: Command) -> Command:
-    """Add --spam, --ham and --index, whose values go to `labelled_sources`."""
+    """Add --spam, --ham and --index, whose values go to `find_labelled`."""
     for label in ("ham", "spam"):
         help_text = f"Files, mboxes, Maildirs or folders of {label}, or - for standard input."
         option = click.option(f"--{label}", multiple=True, type=click.Path(), metavar="PATH...", help=help_text)
@@ -52,7 +52,7 @@ def labelled_options(command: Command) -> Command:
     return index_option(command)
 
 
-def _say_left_out(left_out: LeftOut) -> None:
+def say_left_out(left_out: LeftOut) -> None:
     for (folder, reason), number in left_out.items():
         warn(
             f"left out {counted(number, 'message')} in {folder}: {reason}" if number else f"left out {folder}: {reason}"
@@ -79,14 +79,7 @@ def sources_at(
 ) -> list[Source]:
     """List the messages at each path. `spam` is their label, if any. With `config`, a path may be a reference."""
     references = list(filter(_is_reference, paths)) if config else []
-    left_out: LeftOut = LeftOut()
+    left_out = LeftOut()
     sources = find_at([path for path in paths if path not in references], spam, left_out)
-    _say_left_out(left_out)
+    say_left_out(left_out)
     return sources + [_referenced(config, reference, dovecot_config) for reference in references if config]
-
-
-def labelled_sources(spam: Sequence[str], ham: Sequence[str], index: Path | None) -> list[tuple[bool, Source]]:
-    left_out: LeftOut = LeftOut()
-    labelled = find_labelled(spam, ham, index, left_out)
-    _say_left_out(left_out)
-    return labelled

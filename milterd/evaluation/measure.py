@@ -49,16 +49,16 @@ class Mistake(msgspec.Struct, frozen=True):
 class Scored:
     """A model, and an array of each thing that it made of the test part."""
 
-    def __init__(self, model: Model, tag_at: float, test: Sequence[tuple[Entry, Message, Tokens]]) -> None:
-        verdicts = [model.judge(message, tokens) for _, message, tokens in test]
+    def __init__(self, model: Model, tag_at: float, test: list[tuple[Entry, Message]], tokens: list[Tokens]) -> None:
+        verdicts = [model.judge(message, own) for (_, message), own in zip(test, tokens, strict=True)]
         self.test, self.scale = test, model.scale
-        self.is_spam = np.array([entry.spam for entry, _, _ in test])
+        self.is_spam = np.array([entry.spam for entry, _ in test])
         self.is_wrong = np.array([model.reports_spam(verdict, tag_at) for verdict in verdicts]) != self.is_spam
         self.points = np.array([verdict.score for verdict in verdicts])
         self.levels = np.where(self.points >= _LOWEST_LEVEL, self.points, 0)
         """The highest `tag_at` that flags each message, or 0 if none does."""
         self.log_odds = np.array([verdict.log_odds for verdict in verdicts])
-        self.joint_log_ham = np.array([model.classifier.joint_log_ham(tokens) for _, _, tokens in test])
+        self.joint_log_ham = np.array([model.classifier.joint_log_ham(own) for own in tokens])
         self.spam_missed, self.ham_flagged = map(_share_of, self.by_class(self.is_wrong))
 
     def by_class(self, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -74,7 +74,7 @@ class Scored:
         """List one class's mistakes, the most confident first."""
         mistakes = [
             Mistake(entry.name, message.subject, float(self.points[at]), float(self.log_odds[at]))
-            for at, (entry, message, _) in enumerate(self.test)
+            for at, (entry, message) in enumerate(self.test)
             if entry.spam == spam and self.is_wrong[at]
         ]
         return sorted(mistakes, key=attrgetter("score", "log_odds"), reverse=not spam)[:MAX_MISTAKES]
@@ -127,9 +127,10 @@ class Evaluation:
     ) -> None:
         leaving = {entry.identity for entry in aged_out(parts.train, config.learning.max_samples)}
         self._train = within_bounds([entry for entry in parts.train if entry.identity not in leaving])
-        self._config, self._test, self._messages = config, parts.test, messages
-        self._smaller = _newest_shares(self._train) if with_curve else None
-        self.fits_per_model = (FOLDS + 1) * (1 + len(self._smaller or ()))
+        self._config, self._messages, self._with_curve = config, messages, with_curve
+        self._test = [(entry, messages[entry.identity]) for entry in parts.test]
+        self._smaller = _newest_shares(self._train) if with_curve else []
+        self.fits_per_model = (FOLDS + 1) * (1 + len(self._smaller))
         self.source, self.split, self.repeats, self.tag_at = source, parts.split, parts.repeats, config.policy.tag_at
         self.train, self.test = class_counts(self._train), class_counts(parts.test)
         self.notes = list(map(str, sample_advice(self.train.spam, self.train.ham)))
@@ -142,14 +143,14 @@ class Evaluation:
         train = (self._messages[entry.identity] for entry in self._train)
         training = TrainingSet(examples_of(self._train), train, kind, self._config.learning.spam_prior)
         model = training.build(step=step).model
-        messages = [self._messages[entry.identity] for entry in self._test]
-        test = list(zip(self._test, messages, map(model.classifier.tokenize, messages), strict=True))
-        whole = self.scored[kind] = Scored(model, self.tag_at, test)
+        tokens = [model.classifier.tokenize(message) for _, message in self._test]
+        whole = self.scored[kind] = Scored(model, self.tag_at, self._test, tokens)
         curve = [
-            Scored(training.build(chosen, step).model, self.tag_at, test).curve_point(len(chosen))
-            for chosen in self._smaller or ()
+            Scored(training.build(chosen, step).model, self.tag_at, self._test, tokens).curve_point(len(chosen))
+            for chosen in self._smaller
         ]
-        curve += [] if self._smaller is None else [whole.curve_point(len(self._train))]
+        if self._with_curve:
+            curve.append(whole.curve_point(len(self._train)))
         self.models[kind] = Result(whole, {*LEVELS, *filter(None, self._config.policy.levels_for())}, curve)
 
     def as_json(self) -> dict[str, object]:

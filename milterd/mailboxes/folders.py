@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from milterd.mail.headers import first_values, header_text, split_headers
 from milterd.mailboxes.formats import is_wrapped, refusal
-from milterd.mailboxes.names import WHY_LEFT_OUT, Role, role_by_name, role_within
+from milterd.mailboxes.names import WHY_LEFT_OUT, Role, decoded, role_by_name, role_within
 from milterd.mailboxes.sources import CHUNK_BYTES, Source, from_lines, unreadable
 from milterd.text import counted
 
@@ -152,11 +152,7 @@ def _may_hold_mail(path: str) -> bool:
 
 def _role_of(name: str) -> Role:
     """Read the name of a file or folder as the name of a mailbox. A Maildir's name holds its parents' too."""
-    if "&" in name:
-        from imapclient import imap_utf7
-
-        with suppress(ValueError):
-            name = imap_utf7.decode(os.fsencode(name))
+    name = decoded(os.fsencode(name)) if "&" in name else name
     names = name[1:].split(".") if name[0] == "." else [re.sub(_MAILBOX_SUFFIX, "", name).removeprefix("INBOX.")]
     return role_within(list(map(role_by_name, names)))
 

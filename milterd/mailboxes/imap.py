@@ -8,12 +8,11 @@ from contextlib import contextmanager, suppress
 from datetime import date
 from typing import Any, NamedTuple
 
-from imapclient import imap_utf7
 from imapclient.datetime_util import format_criteria_date
 from imapclient.response_parser import parse_fetch_response, parse_response
 
 from milterd.errors import MilterdError
-from milterd.mailboxes.names import Role, role_by_flags, role_by_name, role_within
+from milterd.mailboxes.names import Role, decoded, role_by_flags, role_by_name, role_within
 
 TIMEOUT_SECONDS = 300  # The first search of a large folder reads every file's date.
 MAX_FOLDERS = 2000
@@ -52,14 +51,6 @@ class Fetched(NamedTuple):
     uid: int
     received: int
     raw: bytes
-
-
-def _decoded(raw_name: bytes) -> str:
-    try:
-        name: str = imap_utf7.decode(raw_name)
-    except ValueError:
-        name = raw_name.decode(errors="replace")
-    return name.encode(errors="replace").decode().replace("\0", "")
 
 
 def _lines(answer: Sequence[Any]) -> list[bytes]:
@@ -143,10 +134,10 @@ class Account:
         for raw_name, raw_flags, delimiter in sorted((_name(*each.groups()[2:]), each[1], each[2]) for each in listed):
             flags = raw_flags.decode("latin-1").lower().split()
             *parents, own = raw_name.split(delimiter) if delimiter else [raw_name]
-            above = roles.get((delimiter or b"").join(parents)) or [role_by_name(_decoded(name)) for name in parents]
-            roles[raw_name] = [*above, role_by_flags(flags) or role_by_name(_decoded(own))]
+            above = roles.get((delimiter or b"").join(parents)) or [role_by_name(decoded(name)) for name in parents]
+            roles[raw_name] = [*above, role_by_flags(flags) or role_by_name(decoded(own))]
             if {"\\noselect", "\\nonexistent"}.isdisjoint(flags) and not raw_name.startswith(foreign):
-                folders.append(Folder(_decoded(raw_name), raw_name, role_within(roles[raw_name])))
+                folders.append(Folder(decoded(raw_name), raw_name, role_within(roles[raw_name])))
         return folders
 
     def open(self, folder: Folder) -> Opened:
@@ -163,7 +154,7 @@ class Account:
                 answer = _lines(_answer(client.fetch("*", "(X-MAILBOX)")))
             except imaplib.IMAP4.error:  # Only Dovecot can say in which folder a message really lies.
                 return False
-        homes = [_decoded(_name(*found.groups())) for line in answer if (found := _HOME.fullmatch(line))]
+        homes = [decoded(_name(*found.groups())) for line in answer if (found := _HOME.fullmatch(line))]
         return any(home.lower() != folder.name.lower() for home in homes)
 
     def search(self, folder: Folder, opened: Opened, criteria: Criteria) -> list[int]:

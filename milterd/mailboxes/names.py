@@ -65,6 +65,17 @@ _FLAGS: dict[str, Role] = {
 _DOUBTFUL = re.compile(r"(?:junk|spam|bulk|trash|deleted|quarantine|virus)\b")
 
 
+def decoded(raw_name: bytes) -> str:
+    """Decode a name from IMAP's form of UTF-7, which Maildirs use too."""
+    from imapclient import imap_utf7
+
+    try:
+        name: str = imap_utf7.decode(raw_name)
+    except ValueError:
+        name = raw_name.decode(errors="replace")
+    return name.encode(errors="replace").decode().replace("\0", "")
+
+
 def folded(name: str) -> str:
     """Return the form in which names are compared: without case, accents, or the spaces around them."""
     letters = unicodedata.normalize("NFKD", name.strip().casefold())

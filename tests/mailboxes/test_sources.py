@@ -29,6 +29,19 @@ def test_an_mbox_gives_its_messages_with_their_from_lines_restored(tmp_path, lin
     assert (second.name, second.received) == (f"{mbox}#2", 1799053200)
 
 
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("content", [HAM, (CASES / "14-from-line.mbox").read_bytes()], ids=["message", "mbox"])
+def test_a_brief_listing_gives_the_same_messages(tmp_path, content, line_end):
+    path = str(write(tmp_path / "mail", content.replace(b"\n", line_end)))
+    brief, full = ([(each.name, each.read()) for each in find_messages(path, brief)] for brief in (True, False))
+    assert brief == full
+
+
+def test_a_large_message_of_an_mbox_is_unquoted_throughout(tmp_path):
+    mbox = write(tmp_path / "box", b"From \n>From \n" + HAM + b">From here\n" * 300_000)
+    assert find_messages(str(mbox))[0].read() == HAM + b"From here\n" * 300_000
+
+
 def test_an_unquoted_from_line_does_not_split_a_message(tmp_path):
     path = write(tmp_path / "one", b"From a@example.com Mon Jan  4 09:00:00 2027\n" + case("14").read_bytes())
     assert len(find_messages(str(path))) == 1
