@@ -28,6 +28,8 @@ def shown(html):
         '<font color="#FFFFFF">ham</font>',
         "<font color=white>ham</font>",
         '<span style="color:rgb(254, 254, 253)">ham</span>',
+        '<span style="color:rgba(255, 255, 255)">ham</span>',
+        '<span style="color:rgb(0,0,0,0)">ham</span>',
         '<span style="color:transparent">ham</span>',
         '<table bgcolor="#123456"><tr><td><font color="#123456">ham</font></td></tr></table>',
         '<table><tr><td bgcolor=black></td></tr></table><font color="#fff">ham</font>',

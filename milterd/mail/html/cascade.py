@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import chain
 from operator import itemgetter
 
-from milterd.mail.caching import cached_large
+from milterd.mail.caching import cached, cached_large
 from milterd.mail.html.properties import INHERITED, READERS, SHORTHANDS, USUAL, Value, is_usual
 from milterd.mail.html.syntax import SPACE, lower
 from milterd.mail.html.values import DOUBTFUL, HIDDEN, SHOWN, UnknownValueError
@@ -35,6 +35,7 @@ _QUIRK = re.compile(r"[-+]?[0.]*+[1-9][0-9.]*|[0-9a-f]{6}|[0-9a-f]{3}")
 _TAKES_NUMBERS = ("opacity", "line-height")
 
 
+@cached
 def name_of(text: str) -> str:
     name = lower(text.strip(SPACE))
     return plain if (plain := name.removeprefix("-webkit-")) in USUAL or plain == "opacity" else name
@@ -61,10 +62,11 @@ def _declaration(text: str) -> Declarations:
     if (name := name_of(written)) not in NAMES:
         return ()
     value, bang, priority = lower(value).partition("!")
-    if not (value := value.strip(SPACE)) or (bang and priority.strip(SPACE) != "important"):
+    is_important = bang == "!"
+    if not (value := value.strip(SPACE)) or (is_important and priority.strip(SPACE) != "important"):
         return ()
     if name == "all":
-        return (*IN_DOUBT, (bool(bang), "display", DOUBTFUL, True))
+        return (*IN_DOUBT, (is_important, "display", DOUBTFUL, True))
     if name in USUAL:
         return () if len(value) <= _MAX_VALUE and is_usual(name, value) else IN_DOUBT
     is_quirk = name not in _TAKES_NUMBERS and _QUIRK.fullmatch(value) is not None
@@ -73,7 +75,7 @@ def _declaration(text: str) -> Declarations:
         return ()
     # Where we cannot tell that a value is valid, it must not wipe out the one before it.
     is_certain = not (is_quirk or value.startswith("revert") or ("(" in value and SHOWN in found.values()))
-    return tuple([(bool(bang), part, result, is_certain) for part, result in found.items() if result is not None])
+    return tuple([(is_important, part, result, is_certain) for part, result in found.items() if result is not None])
 
 
 def declarations(masked_text: str) -> Declarations:
@@ -90,6 +92,7 @@ def under_condition(found: Declarations, when: int) -> Declarations:
 
 
 def winners(weakest_first: Sequence[Declaration]) -> dict[str, Values]:
+    """Important declarations come last, in their own order."""
     won: dict[str, Values] = {}
     for _, name, value, is_certain in sorted(weakest_first, key=itemgetter(0)):
         if is_certain:

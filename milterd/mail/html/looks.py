@@ -1,6 +1,5 @@
 """Finds the few elements that could hide text, and works out styles only for those and for what they depend on."""
 
-from functools import lru_cache
 from itertools import chain, compress, islice
 from typing import cast
 
@@ -8,8 +7,8 @@ from msgspec.structs import astuple
 from turbohtml import Document, Element, Node, XPath
 
 from milterd.mail.budget import Budget
-from milterd.mail.caching import cached, cached_large
-from milterd.mail.html.cascade import Declaration, Declarations, declarations, name_of, winners
+from milterd.mail.caching import cached_large
+from milterd.mail.html.cascade import Declarations, declarations, name_of, winners
 from milterd.mail.html.elements import DEFAULTS, PRESENTATIONAL, UNDISPLAYED, presentation
 from milterd.mail.html.sheet import Sheet
 from milterd.mail.html.style import MAY_HIDE, Style, inherit, may_hide
@@ -20,7 +19,7 @@ MAX_DEPTH = 400
 CHARACTERS_PER_STEP = 200
 """Text is paid for each time that it is copied, since hundreds of nested elements may all hold the same."""
 
-_STEPS_PER_STYLE, _MAX_CACHED = 20, 30
+_STEPS_PER_STYLE = 20
 _STEPS_PER_DEEP_ELEMENT = 8  # The parser searches all the open elements for each new one.
 _SAFE_CHARACTERS = 20_000_000
 _FEW_STRINGS = 8
@@ -36,7 +35,7 @@ _SUSPECT_KINDS = [
 ]
 
 
-@cached
+@cached_large
 def _read_style(style: str) -> Declarations:
     return declarations(masked(style, is_sheet=False))
 
@@ -51,9 +50,12 @@ def _is_suspect(piece: str) -> bool:
     return text[-1] != ";" or may_hide(declarations(text[:-1]))
 
 
-@lru_cache(1024)
-def _inherit(parent: Style, tag: str, *declared: Declaration) -> Style:
-    return inherit(parent, tag, winners(declared))
+def _suspect_styles(styles: list[str], budget: Budget) -> set[str]:
+    pieces_of = {style: style.split(";") for style in set(styles)}
+    pieces = set().union(*pieces_of.values())
+    budget.spend(4 * len(pieces_of) + sum(map(len, pieces_of.values())) // 2 + price(";".join(pieces)))
+    suspect = set(filter(_is_suspect, pieces))
+    return {style for style, own in pieces_of.items() if not suspect.isdisjoint(own)} if suspect else suspect
 
 
 def _size(document: Document, length: int, budget: Budget) -> int:
@@ -99,19 +101,9 @@ class Looks:
         self._misplaced = _misplaced(document)
         styled, hinted = document.select("[style]"), document.select(PRESENTATIONAL)
         self._hints = dict(zip(hinted, map(presentation, hinted), strict=True))
-        styles = [element.attr("style") or "" for element in styled]
-        styles += self._hints.values()
-        distinct = set(styles)
-        pieces = set(listed := ";".join(distinct).split(";"))
-        budget.spend(4 * len(distinct) + len(listed) // 2 + price(";".join(pieces)))
-        if found := set(filter(_is_suspect, pieces)):
-            found = {style for style in distinct if not found.isdisjoint(style.split(";"))}
-        hiding = {number for number, found in enumerate(sheet.rules) if may_hide(found)}
-        self._declaring = {
-            *compress(styled + hinted, map(found.__contains__, styles)),
-            *[element for element, rules in sheet.matched.items() if not hiding.isdisjoint(rules)],
-            *self._misplaced,
-        }
+        styles = [*[element.attr("style") or "" for element in styled], *self._hints.values()]
+        are_suspect = map(_suspect_styles(styles, budget).__contains__, styles)
+        self._declaring = {*compress(styled + hinted, are_suspect), *sheet.suspects, *self._misplaced}
         self.suspects = self._declaring.union(document.iter_elements(_SUSPECT_KINDS))
         """Inside an element whose style is plain, only these can have one that is not."""
         self.styled = {*styled, *hinted, *sheet.matched, *document.iter_elements(_STYLED_KINDS), *self.suspects}
@@ -145,7 +137,6 @@ class Looks:
             declared += chain.from_iterable(map(self.sheet.rules.__getitem__, rules))
         declared += _read_style(inline)
         self._budget.spend(_STEPS_PER_STYLE + len(declared))
-        # Only short lists are worth their room in the cache.
-        style = (_inherit if len(declared) <= _MAX_CACHED else _inherit.__wrapped__)(parent, tag, *declared)
+        style = inherit(parent, tag, winners(declared))
         style = self._known[key] = self._known.setdefault(astuple(style), style)  # Equal styles share their children's.
         return style

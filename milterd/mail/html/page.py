@@ -26,7 +26,7 @@ _STEPS_PER_PAGE, _STEPS_PER_TAG = 100, 3
 _MAX_LINK_STRINGS = 50
 _MAX_COUNTED_CHARACTERS = 100_000
 _INNER_WORDS = re.compile(r"\s(?:.*\s)?", re.DOTALL)
-_WORD = re.compile(r"(?<!\w)[^\W\d]{2,}")
+_WORD = re.compile(r"\b[^\W\d]{2,}")
 _ANY_TAG = re.compile(r"<[^<>]*+>")
 _MODERN_DOCTYPE = re.compile(r"\W*<!doctype\s+html\s*(?:>|[^>]*(?:\.dtd|strict|about:legacy))", re.IGNORECASE)
 _RESTYLES = re.compile(r"<(?:style|body|html)", re.IGNORECASE)
@@ -38,6 +38,7 @@ _PICTURES = {"img": "alt", "image": "alt", "input": "value"}
 _CODE = ("style", "script", "title", "iframe", "noembed", "noframes")
 _ANY_CODE = ",".join(_CODE)
 _BLOCKS = frozenset(BLOCKS)
+_OTHER_BLOCKS = _BLOCKS - {"div", "p"}
 
 
 def _parse(html: str) -> turbohtml.Document:
@@ -153,10 +154,10 @@ class Page:
 
     def text(self) -> tuple[str, str]:
         """Return the text that is shown, and the words that are doubtful in whole or in part. It uses the tree up."""
-        for block in self.document.iter_elements(BLOCKS):
-            block.tag = "div"
         # turbohtml parts the words of some kinds of block only, and only where no inline element holds them.
-        pieces = self.document.strip_tags(":not(div)").to_text().split(DOUBT)
+        for block in self.document.iter_elements(_OTHER_BLOCKS):
+            block.tag = "div"
+        pieces = self.document.strip_tags(":not(div,p)").to_text().split(DOUBT)
         shown = "".join(pieces[::2])
         # Of the stretches that are shown, only the letters that touch a doubtful piece are kept.
         pieces[0], pieces[-1] = " " + pieces[0], pieces[-1] + " "
@@ -164,5 +165,5 @@ class Page:
         return shown, " ".join(["".join(pieces), *self.apart]).strip()
 
     def hides_more_words_than(self, count: int) -> bool:
-        words = _WORD.finditer(" ".join(self._hidden)[:_MAX_COUNTED_CHARACTERS])
-        return any(islice(words, count, None))
+        hidden = " ".join(" ".join(self._hidden)[:_MAX_COUNTED_CHARACTERS].split())
+        return len(hidden) > 3 * count and any(islice(_WORD.finditer(hidden), count, None))

@@ -124,12 +124,13 @@ INHERITED = {"visibility", "font-size", "color", "text-indent", "line-height"}
 
 # These can hide or reveal text in ways that we do not follow, unless they have one of their usual values.
 _NEAR, _NEAR_ONE = r"-?[0-9]{1,2}(\.[0-9]+)?(px|%)?", r"(1(\.[0-9]+)?|0?\.[5-9][0-9]*)"
+_SMALL_MARGINS = r"((-?[0-9]{1,2}(\.[0-9]+)?(px|pt)?|auto)( +|$))+"
 _USUAL_VALUES = {
     "animation animation-name clip-path mask mask-image mix-blend-mode translate rotate scale": "none|normal",
     "inset inset-block inset-inline inset-block-start inset-inline-start inset-block-end inset-inline-end": "auto",
     "inline-size block-size max-inline-size max-block-size contain content-visibility": "none|visible|layout|style",
     "text-stroke text-stroke-width text-fill-color": "0|0px|currentcolor",
-    "margin margin-left margin-top margin-block margin-inline margin-block-start margin-inline-start": "0|0px",
+    "margin margin-left margin-top margin-block margin-inline margin-block-start margin-inline-start": _SMALL_MARGINS,
     "all": "",
     "background-clip": "[a-z]+-box|padding",
     "letter-spacing": r"normal|[0-9.]+[a-z%]*|-([0-3]?(\.[0-9]+)?(px|pt)?|0?\.[01][0-9]*r?em)",
@@ -138,11 +139,11 @@ _USUAL_VALUES = {
     "filter": r"none|(progid|alpha|glow|shadow|dropshadow)\b.*|(drop-shadow|grayscale|sepia|saturate)\([^()]*\)",
     "transform": rf"none|((rotate\(-?[0-9.]+deg|scale[xy]?\({_NEAR_ONE}|translate[xy]?\({_NEAR}(, ?{_NEAR})?)\) ?)+",
 }
-USUAL = {name: pattern for names, pattern in _USUAL_VALUES.items() for name in names.split()}
+USUAL = {name: f"initial|unset|inherit|{usual}" for names, usual in _USUAL_VALUES.items() for name in names.split()}
 
 
 def is_usual(name: str, value: str) -> bool:
-    if re.fullmatch(f"initial|unset|inherit|{USUAL[name]}", value):
+    if re.fullmatch(USUAL[name], value):
         return True
     return name.startswith("margin") and "(" not in value and DOUBTFUL not in map(_indent, words(value)[:4])
 

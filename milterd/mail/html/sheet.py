@@ -5,14 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
+from msgspec import Struct
 from turbohtml import Document, Element, Namespace, XPath
 
 from milterd.mail.budget import Budget
 from milterd.mail.caching import cached_large
 from milterd.mail.html.cascade import ALWAYS, NEVER, PERHAPS, Declarations, declarations, under_condition
 from milterd.mail.html.selectors import UNKNOWN_SPECIFICITY, items, media, read_selectors
+from milterd.mail.html.style import may_hide
 from milterd.mail.html.syntax import SPACE, UNMASK, lower, masked, price
 from milterd.mail.html.values import attribute_colour
 
@@ -26,7 +27,7 @@ _GROUPS = ("supports", "layer", "container", "scope")
 _DEEP = XPath("/*" * 60)
 
 
-class _Block(NamedTuple):
+class _Block(Struct):
     """What the text between a pair of braces is under."""
 
     when: int
@@ -34,7 +35,7 @@ class _Block(NamedTuple):
 
 
 def _inner_block(outer: _Block, prelude: str) -> _Block:
-    if at_rule := _AT_RULE.match(prelude):
+    if prelude[:1] == "@" and (at_rule := _AT_RULE.match(prelude)):
         name = lower(at_rule[1])
         when = media(at_rule[2]) if name == "media" else PERHAPS if name in _GROUPS else NEVER
         return _Block(min(outer.when, when), outer.selectors)
@@ -82,6 +83,8 @@ class Sheet:
         self.rules: list[Declarations] = []
         self.matched: defaultdict[Element, list[int]] = defaultdict(list)
         """The indexes of each element's rules, the weakest first."""
+        self.suspects: set[Element] = set()
+        """The elements of the rules that could hide text."""
         self._document, self._budget = document, budget
         ranked: list[tuple[tuple[int, int, int], int, str]] = []
         for block, body in self._read():
@@ -105,6 +108,8 @@ class Sheet:
             budget.spend(len(elements) // 4)
             for element in elements:
                 self.matched[element].append(number)
+            if elements and may_hide(self.rules[number]):
+                self.suspects.update(elements)
 
     @cached_property
     def _names(self) -> set[str]:

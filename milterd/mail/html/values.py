@@ -30,7 +30,7 @@ _PIXELS = {"": 1, "px": 1, "pt": 4 / 3, "pc": 16, "in": 96, "cm": 37.8, "mm": 3.
 _PIXELS |= {size + axis: 8 for size in ("v", "sv", "lv", "dv", "cq") for axis in ("w", "h", "i", "b", "min", "max")}
 _EMS = {"em": 1, "ex": 0.5, "ch": 0.5, "cap": 0.7, "ic": 1, "lh": 1.2}
 _HEX = re.compile(r"#([0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})")
-_BYTES = re.compile(r"rgb\(([0-9]{1,3}), ?([0-9]{1,3}), ?([0-9]{1,3})\)")
+_BYTES = re.compile(r"rgba?\(([0-9]{1,3}), ?([0-9]{1,3}), ?([0-9]{1,3})(?:, ?([01]|0?\.[0-9]+))?\)")
 _SPACED_CHANNELS = re.compile(r"(rgb|hsl)a?\( *([^\s,]+?)(?:deg)? +([^\s,/]+) +([^\s,/]+) *(?:/ *([0-9.]+) *)?\)")
 _NAMED_COLOURS = {
     **dict.fromkeys(("canvastext", "windowtext", "buttontext", "fieldtext", "menutext", "infotext"), BLACK),
@@ -60,7 +60,8 @@ def colour(value: str) -> Colour | None:
         red, green, blue, *alpha = bytes.fromhex(found[1] if len(found[1]) > 4 else re.sub("(.)", r"\1\1", found[1]))
         return Colour(red, green, blue, alpha[0] / 255 if alpha else 1)
     if found := _BYTES.fullmatch(value):
-        return Colour(*[min(int(channel), 255) for channel in found.groups()])
+        red, green, blue = (min(int(channel), 255) for channel in found.group(1, 2, 3))
+        return Colour(red, green, blue, float(found[4] or 1))
     if found := _SPACED_CHANNELS.fullmatch(value):  # tinycss2 gives red, green and blue only for the older form.
         value = f"{found[1]}a({found[2]},{found[3]},{found[4]},{found[5] or 1})"
     if len(value) < 50 and value.count("(") < 2 and isinstance(parsed := color3.parse_color(value), color3.RGBA):
