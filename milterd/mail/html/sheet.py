@@ -24,7 +24,8 @@ _STYLE_ELEMENT = re.compile(r"<style[^<>]*+>(.*?)(?:</style|\Z)", re.IGNORECASE 
 _CONTENT = re.compile(r"(?<![-\w])content\s*:([^;]*)", re.IGNORECASE)
 _CLASS_OR_ID = re.compile(r"[.#]([-\w]++)")
 _GROUPS = ("supports", "layer", "container", "scope")
-_DEEP = XPath("/*" * 60)
+_DEPTH = 60
+_DEEP = XPath("/*" * _DEPTH)
 
 
 class _Block(Struct):
@@ -72,7 +73,8 @@ def _blocks(text: str, when: int, budget: Budget) -> Iterator[tuple[_Block, str]
 @cached_large
 def _read_body(body: str) -> tuple[Declarations, list[str]]:
     """Return a rule's declarations, and the texts that it puts into the page."""
-    return declarations(body), ["".join(text.split('"')[1::2]).translate(UNMASK) for text in _CONTENT.findall(body)]
+    contents = _CONTENT.findall(body) if "content" in body.lower() else ()
+    return declarations(body), ["".join(text.split('"')[1::2]).translate(UNMASK) for text in contents]
 
 
 class Sheet:
@@ -101,7 +103,7 @@ class Sheet:
                     ranked.append((rank, len(self.rules), text))
                     self.rules.append(under_condition(found, min(when, block.when)))
         # An element's ancestors may all be tried for each combinator.
-        depth = 500 if any(" " in text for *_, text in ranked) and _DEEP(document) else 20
+        depth = 500 if ranked and size > _DEPTH and _DEEP(document) else 20
         for _, number, text in sorted(ranked):
             budget.spend(2 + size * (len(text) + depth * text.count(" ")) // 800)
             elements = document.select(text)
@@ -126,14 +128,13 @@ class Sheet:
 
     def _read(self) -> Iterator[tuple[_Block, str]]:
         for element in self._document.iter_elements(("body", "style", "noscript")):
-            sheets, when = [], media(element.attr("media") or "")
-            if element.namespace is Namespace.MATHML or element.closest("template"):
+            if element.tag == "body":
+                if colour := attribute_colour(element.attr("link") or ""):
+                    yield _Block(ALWAYS, ":where(a):where([href])"), f"color:{colour}"
+            elif element.namespace is Namespace.MATHML or element.closest("template"):
                 continue
-            if element.tag == "noscript":
-                sheets, when = _STYLE_ELEMENT.findall(element.text), PERHAPS
-            elif element.tag == "style":
-                sheets = [element.text] if lower(element.attr("type") or "text/css") == "text/css" else []
-            elif colour := attribute_colour(element.attr("link") or ""):
-                yield _Block(ALWAYS, ":where(a):where([href])"), f"color:{colour}"
-            for sheet in sheets:
-                yield from _blocks(sheet, when, self._budget)
+            elif element.tag == "noscript":
+                for sheet in _STYLE_ELEMENT.findall(element.text):
+                    yield from _blocks(sheet, PERHAPS, self._budget)
+            elif lower(element.attr("type") or "text/css") == "text/css":
+                yield from _blocks(element.text, media(element.attr("media") or ""), self._budget)

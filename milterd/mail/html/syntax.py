@@ -4,6 +4,8 @@ import re
 import string
 import sys
 
+from milterd.mail.caching import cached
+
 SPACE = " \t\n\f\r"
 
 # Punctuation that is only text is moved to Unicode's private area, where CSS takes it for part of a name.
@@ -22,7 +24,8 @@ _OPAQUE = re.compile(
 )
 _BRACKET = re.compile(r"([()\[\]{}])")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-_ODD_BRACKET = re.compile(r"\((?![^()\[\]{};]*+\))|\[(?![^()\[\]{};]*+\])")
+# A pattern that starts with one fixed character is sought several times faster than one that has a choice.
+_ODD_ROUND, _ODD_SQUARE = re.compile(r"\((?![^()\[\]{};]*+\))"), re.compile(r"\[(?![^()\[\]{};]*+\])")
 _MASK_STRUCTURE = {ord(mark): _MASK[ord(mark)] for mark in ";{}!"}
 _WORD = re.compile(r"(?:[^ \t\n\f\r,()]++|\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*\))*\)|[()])+|,")
 
@@ -47,6 +50,11 @@ def _escaped(found: re.Match[str]) -> str:
     return chr(code) if 0 < code <= sys.maxunicode and not 0xD800 <= code < 0xE000 else "\ufffd"
 
 
+@cached
+def _masked_string(content: str) -> str:
+    return _ESCAPE.sub(_escaped, content).translate(_MASK)
+
+
 def _mask_token(found: re.Match[str]) -> str:
     token = found[0]
     if token[0] == "/":  # A comment parts two names, but is no white space in a selector such as `p/**/.x`.
@@ -56,7 +64,7 @@ def _mask_token(found: re.Match[str]) -> str:
     if token[0] == "(":
         return "()"
     content = token[1:].removesuffix(token[0])
-    return '"' + (_ESCAPE.sub(_escaped, content) if "\\" in content else content).translate(_MASK) + '"'
+    return '"' + _masked_string(content) + '"'
 
 
 def _mask_in_brackets(text: str, openers: str) -> str:
@@ -76,7 +84,8 @@ def masked(text: str, is_sheet: bool) -> str:
     """Drop comments and addresses, resolve escapes, and mask the punctuation in strings and brackets."""
     if "'" in text or '"' in text or "\\" in text or "/*" in text or "l(" in text or "L(" in text:
         text = _OPAQUE.sub(_mask_token, text)
-    if (("(" in text or "[" in text) and _ODD_BRACKET.search(text)) or (not is_sheet and "{" in text):
+    has_odd_bracket = ("(" in text and _ODD_ROUND.search(text)) or ("[" in text and _ODD_SQUARE.search(text))
+    if has_odd_bracket or (not is_sheet and "{" in text):
         return _mask_in_brackets(text, "([" if is_sheet else "([{")
     return text
 
