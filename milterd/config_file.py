@@ -13,7 +13,6 @@ from milterd.system.sockets import parse_socket
 
 DEFAULT_PATH = Path("/etc/milterd/milterd.yaml")
 _MAX_FILE_BYTES = 1 << 20
-_SENDER_LIST = re.compile(r"(white|black|allow|block|deny|welcome)[_ -]?(list|sender)|senders$")
 
 S = TypeVar("S", bound=Section)
 
@@ -36,7 +35,7 @@ def _unknown_key(place: str, name: str, known: list[str]) -> MilterdError:
     fix = f"did you mean {likely[0]}?" if likely else f"remove it, or use one of {', '.join(siblings)}"
     if key in known:
         fix = "write each part of the name on its own line, the second indented"
-    elif _SENDER_LIST.search(name):
+    elif re.search(r"(white|black|allow|block|deny|welcome)[_ -]?(list|sender)|senders$", name):
         fix = "remove it, and use `milterd senders allow` or `milterd senders block`"
     return MilterdError(f"{key!r} is not a setting", fix)
 

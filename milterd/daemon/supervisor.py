@@ -30,9 +30,10 @@ from milterd.filtering.counters import SLOTS, Counters
 from milterd.milter.listener import open_milter_socket
 from milterd.storage.layout import Store
 from milterd.storage.presence import announce_daemon
+from milterd.system.listening import listen
 from milterd.system.owner import as_caller
 from milterd.system.processes import notify
-from milterd.system.sockets import describe, listen, parse_host_port, parse_socket
+from milterd.system.sockets import describe, parse_host_port, parse_socket
 from milterd.text import printable
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from milterd.config import MilterConfig
 from milterd.errors import MilterdError
 from milterd.milter.callbacks import negotiate
 from milterd.milter.thread_state import require_working_guard
-from milterd.system.sockets import BACKLOG, give_to_group, listen, parse_socket
+from milterd.system.listening import BACKLOG, give_to_group, listen
+from milterd.system.sockets import parse_socket
 
 
 def open_milter_socket(config: MilterConfig) -> socket.socket:

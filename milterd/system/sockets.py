@@ -1,16 +1,11 @@
-"""Socket addresses as admins write them, and listening on one."""
+"""Socket addresses as admins write them. Every command reads some, so this does not import `socket`."""
 
-import errno
-import grp
 import os
 import re
-import socket
-from pathlib import Path
 from typing import NamedTuple
 
 from milterd.errors import MilterdError
 
-BACKLOG = 1024
 _MAX_PATH_BYTES = 107
 _FORMS = "unix:PATH, inet:PORT@HOST or inet:HOST:PORT"
 _SENDMAIL_FORM = re.compile(r"(?P<port>\d{1,6})(?:@\[?(?P<host>[\w.:-]+)\]?)?")
@@ -54,49 +49,3 @@ def parse_socket(spec: str) -> Address:
 
 def describe(address: Address) -> str:
     return f"unix:{address}" if isinstance(address, str) else f"inet:{address}"
-
-
-def _clear_stale(path: Path) -> None:
-    if not path.parent.exists():
-        path.parent.mkdir(parents=True)
-    if not path.is_socket():
-        if os.path.lexists(path):
-            raise OSError(errno.EEXIST, "a file that is not a socket is there")
-        return
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        if probe.connect_ex(str(path)) != errno.ECONNREFUSED:
-            raise OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE))
-    path.unlink()
-
-
-def give_to_group(path: str, group: str) -> None:
-    try:
-        os.chown(path, -1, grp.getgrnam(group).gr_gid)
-    except KeyError:
-        raise MilterdError(
-            f"cannot give {path} to the group {group!r}: there is none", "name one that exists"
-        ) from None
-    except PermissionError:
-        raise MilterdError(f"cannot give {path} to the group {group!r}", "add milterd's user to that group") from None
-
-
-def listen(address: Address, group: str | None = None) -> socket.socket:
-    """Listen on `address`. A unix socket is open to its owner and its group."""
-    try:
-        if not isinstance(address, str):
-            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-            return socket.create_server(address, family=family, backlog=BACKLOG)
-        _clear_stale(Path(address))
-        listener = socket.socket(socket.AF_UNIX)
-        listener.bind(address)
-        Path(address).chmod(0o660)
-        if group:
-            give_to_group(address, group)
-        listener.listen(BACKLOG)
-    except OSError as error:
-        fix = "stop the program that has it, or choose" if error.errno == errno.EADDRINUSE else "mend that, or choose"
-        raise MilterdError(
-            f"cannot listen on {describe(address)}: {error.strerror}", f"{fix} another address"
-        ) from None
-    return listener

@@ -7,8 +7,9 @@ import sys
 from waitress.server import create_server
 
 from milterd.storage.site import Site
+from milterd.system.listening import listen
 from milterd.system.processes import notify
-from milterd.system.sockets import HostPort, listen
+from milterd.system.sockets import HostPort
 from milterd.web.actions import MAX_RELEASES
 from milterd.web.app import MAX_REQUEST_BYTES, create_app
 
