@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from multiprocessing.process import BaseProcess
 
 import msgspec
 
@@ -132,8 +131,9 @@ class Builds:
         if result.returncode:
             said = result.stdout.decode(errors="replace").strip()
             cause = said or f"the trainer ended with status {result.returncode}"
-            update_learning(site, last_error=cause)
             log.error("the build failed, and will be tried again: %s", cause)
+            with suppress(MilterdError, OSError):  # A full disk stops both the build and this.
+                update_learning(site, last_error=cause)
             # Being killed once is no reason to keep corrections waiting, but a fault that lasts must not spin.
             time.sleep(_RETRY_SECONDS if time.monotonic() - self._last_failure < 2 * _RETRY_SECONDS else 0)
             self._last_failure = time.monotonic()
@@ -208,12 +208,6 @@ def _migrate(site: Site) -> None:
         pass  # The routines report a fault, and try again.
 
 
-def _start_after(migration: BaseProcess, site: Site, routines: list[Routine]) -> None:
-    migration.join()
-    for routine in routines:
-        threading.Thread(target=routine.run, args=(site,), daemon=True).start()
-
-
 def _wait_for_site(link: Link) -> Site | None:
     """Open the site once its store can be written. Returns None if the daemon stops first."""
     try:
@@ -232,12 +226,16 @@ def run_maintenance(link: Link, counters: Counters, metrics_socket: socket.socke
     # Alembic takes 12 MB, which only a process that ends gives back.
     migration = multiprocessing.get_context("fork").Process(target=_migrate, args=(site,))
     migration.start()
-    routines = list(_routines(site))
-    threading.Thread(target=_start_after, args=(migration, site, routines), daemon=True).start()
     if metrics_socket:
         from milterd.daemon.metrics import serve_metrics  # Its libraries are loaded only by sites that use them.
 
         threading.Thread(target=serve_metrics, args=(metrics_socket, counters, site), daemon=True).start()
+    while migration.is_alive():
+        if not link.wait(0.02):
+            return
+    routines = list(_routines(site))
+    for routine in routines:
+        threading.Thread(target=routine.run, args=(site,), daemon=True).start()
     while link.wait(_LOOK_SECONDS):
         site.config = link.config
         for routine in routines:

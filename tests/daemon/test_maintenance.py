@@ -2,13 +2,16 @@
 
 import json
 import os
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from milterd.backup import archive
 from milterd.config import Config, LearningConfig
+from milterd.daemon import maintenance
 from milterd.daemon.maintenance import BUILDS_AT_ONCE, SECONDS_PER_BUILD, BuildRateLimit, Builds, tidying
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.models.manifests import current_manifest, generation_ids, make_current
@@ -70,6 +73,20 @@ def test_endless_labels_get_a_build_a_minute_and_a_quiet_spell_restores_the_rest
     rate_limit, hour = BuildRateLimit(), int(3600 / SECONDS_PER_BUILD)
     hours = [sum(rate_limit.take(start + second) for second in range(3600)) for start in (0, 3600, 86400)]
     assert hours == [BUILDS_AT_ONCE + hour - 1, hour, BUILDS_AT_ONCE + hour - 1]
+
+
+def test_a_build_that_keeps_failing_waits_even_if_its_fault_cannot_be_stored(tmp_path, monkeypatch, caplog):
+    site = Site(Config(store=str(tmp_path)))
+    monkeypatch.setattr(maintenance, "sys", SimpleNamespace(executable="false"))
+    monkeypatch.setattr(maintenance, "time", SimpleNamespace(monotonic=time.monotonic, sleep=(pauses := []).append))
+    site.store.database.write_bytes(b"not a database" * 1000)
+    builds = Builds()
+
+    for _ in range(2):
+        builds._run_builder(site)
+
+    assert pauses[0] == 0 < pauses[1]
+    assert "the trainer ended with status 1" in caplog.text
 
 
 def test_samples_stay_bounded_while_the_model_is_pinned(small_site):
