@@ -48,9 +48,8 @@ def _check_contents(config: Config) -> Iterator[Finding]:
 def examine(
     config: Config, config_file: Path | None, postfix: Path | None, sendmail: Path | None, dovecot: Path | None
 ) -> Iterator[Finding]:
-    store = Store(config.store)
     yield from guarded("config", check_config_file(config, config_file))
-    store_findings = list(guarded("store", check_store(store)))
+    store_findings = list(guarded("store", check_store(Store(config.store))))
     yield from store_findings
     if all(finding.level != "failure" for finding in store_findings):
         yield from guarded("store", _check_contents(config))

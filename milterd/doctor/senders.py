@@ -1,11 +1,11 @@
-"""Check that DNS can verify senders, that each blocklist works, and that no check has been set aside."""
+"""Check that DNS can verify senders, and that each blocklist works."""
 
 from collections.abc import Iterator
 from functools import partial
 
 from milterd.config import Config
 from milterd.dangers.blocklists import Blocklist, RefusedError, client_lists, domain_lists
-from milterd.dangers.troubles import BLOCKLIST_FIX, troubles
+from milterd.dangers.troubles import BLOCKLIST_FIX
 from milterd.doctor.findings import Finding, ok, warning
 from milterd.senders.resolver import DnsError, Lookups
 
@@ -33,8 +33,5 @@ def check_resolver(config: Config) -> Iterator[Finding]:
         yield warning("dns", message, "mend it, or name a working resolver in dns.nameservers")
         return
     yield ok("dns", f"{names} answers")
-    lists = (*client_lists(config.dns), *domain_lists(config.dns))
-    findings = [Lookups(nameservers).run(partial(_check_blocklist, blocklist)) for blocklist in lists]
-    yield from findings
-    said = [finding.message for finding in findings]
-    yield from (warning("checks", cause, fix) for cause, fix in troubles(config) if cause not in said)
+    for blocklist in (*client_lists(config.dns), *domain_lists(config.dns)):
+        yield Lookups(nameservers).run(partial(_check_blocklist, blocklist))
