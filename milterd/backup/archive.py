@@ -100,28 +100,22 @@ def _pack(stage: Store, file: BinaryIO) -> None:
                     archive.write(member, name, zipfile.ZIP_BZIP2)
 
 
-def _save(site: Site, file: BinaryIO) -> None:
-    with _stage(site.store) as stage:
-        try:
-            _snapshot(site, stage)
-        except sqlite3.Error as error:
-            fix = "check the store's free space, and run `milterd doctor`"
-            raise MilterdError(f"cannot copy {site.database.name}: {error}", fix) from None
-        with _opened(stage) as copy:
-            verify_copy(site, copy)
-            drop_readings(copy)
-        _pack(stage, file)
-
-
 def back_up(site: Site, target: str) -> Path:
     """Write a backup to a file or into a folder, and return its path. A damaged site leaves earlier backups alone."""
     with as_caller(target):
         path = file_to_write(target)
-        with writing(path) as file, as_caller(site.store.path):
+        with writing(path) as file, as_caller(site.store.path), _stage(site.store) as stage:
             try:
-                _save(site, file)
+                _snapshot(site, stage)
+                with _opened(stage) as copy:
+                    verify_copy(site, copy)
+                    drop_readings(copy)
+            except sqlite3.Error as error:
+                fix = "check the store's free space, and run `milterd doctor`"
+                raise MilterdError(f"no backup was written: cannot copy {site.database.name}: {error}", fix) from None
             except MilterdError as error:
-                raise MilterdError(f"no backup was written: {error.cause}", error.fix) from None
+                raise error.within("no backup was written") from None
+            _pack(stage, file)
     return path
 
 

@@ -167,7 +167,7 @@ class SpamdServer:
             if buffer.fault:
                 raise Refusal(Code.EX_TEMPFAIL, buffer.fault)
             body = mail.edited(edits, headers_only=request.command == "HEADERS")
-            rest = mail.head.end if request.command == "PROCESS" else buffer.size
+            rest = mail.end_of_headers if request.command == "PROCESS" else buffer.size
         opening = protocol.verdict_reply(request, score, config.policy.tag_at, len(body) + buffer.size - rest)
         return chain([opening + body], buffer.pieces(rest))
 

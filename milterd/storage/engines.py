@@ -78,16 +78,14 @@ def postgresql_engine(url: str) -> sa.Engine:
 
     @sa.event.listens_for(engine, "do_connect")
     def connect(dialect: sa.Dialect, _: object, arguments: Any, options: Any) -> Any:
-        with as_caller():  # libpq reads the caller's ~/.pgpass and certificates.
-            try:
-                return dialect.connect(*arguments, **options)
-            except UnicodeError:  # Python refuses a host's name with an empty or overlong part.
-                raise MilterdError("the database URL has a malformed host", "check its name") from None
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        connection.execute(_SERVER_KEEPALIVE)
+        try:
+            with as_caller():  # libpq reads the caller's ~/.pgpass and certificates.
+                connection = dialect.connect(*arguments, **options)
+        except UnicodeError:  # Python refuses a host's name with an empty or overlong part.
+            raise MilterdError("the database URL has a malformed host", "check its name") from None
+        connection.cursor().execute(_SERVER_KEEPALIVE)
         connection.commit()
+        return connection
 
     return engine
 

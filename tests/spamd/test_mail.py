@@ -20,7 +20,7 @@ def processed(raw, edits, folder=None):
     with closing(Buffer(folder)) as buffer:
         buffer.write(raw)
         mail = Mail(buffer, 10)
-        return mail.edited(edits, headers_only=False) + b"".join(buffer.pieces(mail.head.end))
+        return mail.edited(edits, headers_only=False) + b"".join(buffer.pieces(mail.end_of_headers))
 
 
 lines = st.sampled_from(
