@@ -23,6 +23,8 @@ def find_sender(
     if not (published.has_rules or may_be_spam):
         return Sender(clients=clients)
     author = sole_author(authors := authors_of(headers))
+    if not (published.has_rules or published.is_regular(author)):
+        return Sender(author, clients)
     reply_to = reply_address(headers, author) if author else ""
     is_regular = may_be_spam and published.is_regular(author, reply_to)
     names = [name for one in authors for name in published.names_in_rules(one, reply_to)]
