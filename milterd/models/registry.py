@@ -173,8 +173,9 @@ def _fetch(connection: sa.Connection, store: Store, generation: str, check: bool
         except ModelError as error:
             log.warning("%s; fetching it from the database", error.cause)
             remove_generation(store, generation)
-    if not folder.exists():
-        unpack(connection.scalars(sa.select(shared.archive).where(shared.id == generation)).one(), folder)
+    # Another host may have pruned it a moment ago.
+    if not folder.exists() and (archive := connection.scalar(sa.select(shared.archive).where(shared.id == generation))):
+        unpack(archive, folder)
 
 
 def follow_site(site: Site, check_all: bool = False, quick: bool = False) -> None:
