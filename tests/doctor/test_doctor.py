@@ -13,10 +13,13 @@ from click.testing import CliRunner
 
 from milterd.cli.doctor import doctor
 from milterd.config import Config, QuarantineConfig
+from milterd.dangers.troubles import BROKEN_PROOF, Trouble
 from milterd.doctor.sendmail import TIMEOUTS, check_sendmail
 from milterd.doctor.sendmail import Sendmail as SendmailCf
+from milterd.storage.layout import Store
 from tests import made_up
 from tests.rigs.daemon import Milterd, run_milterd
+from tests.rigs.dns import nameless_resolver
 from tests.rigs.machine import LOOPBACK, NOBODY, free_port, need_program, need_root, public_directory
 from tests.rigs.postfix import MILTER_OPTIONS, Postfix, milter_setting
 from tests.rigs.postgresql import PostgreSQL
@@ -200,6 +203,12 @@ def test_a_tcp_socket_is_followed_and_sendmails_form_of_it_is_refused(problems, 
 def test_a_damaged_model_is_named(problems, trained_store):
     (trained_store / "current/vector.npy").write_bytes(b"")
     assert any("vector.npy is truncated" in problem for problem in problems(store=trained_store))
+
+
+def test_a_check_that_is_set_aside_is_named_once(problems, trained_store):
+    Trouble(Store(trained_store), BROKEN_PROOF).note("most signatures are broken")
+    (problem,) = problems(config={"dns": {"nameservers": [nameless_resolver()]}}, store=trained_store)
+    assert problem.startswith("warning: most signatures are broken | ")
 
 
 def test_too_little_training_is_named(problems, tmp_path):
