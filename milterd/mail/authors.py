@@ -34,6 +34,8 @@ def _addresses_in(text: str) -> list[str]:
     angled: list[str] = []
     bare: list[str] = []
     for token in _TOKEN.finditer(text + ","):
+        if len(found) >= MAX_AUTHORS:  # Each quote or bracket that never closes costs a search of all that follows.
+            break
         if token["comma"]:
             found += angled or bare
             angled, bare = [], []

@@ -17,9 +17,10 @@ _INNERMOST_COMMENT = re.compile(rb"\([^()]*+\)")
 _ESCAPED = re.compile(rb'\\(["\\()])')
 _QUOTED = rb'[^"\\]*+(?:\\.[^"\\]*+)*'
 _COMMENTS = rb"\s*+(?:\([^()]*+\)\s*+)*"
-# Quoted strings and comments are matched too, so that nothing inside them can pose as a parameter.
+# Quoted strings and comments are matched too, so that nothing inside them can pose as a parameter. An escaped quote
+# opens no string; otherwise each of thousands would start a search for an end that never comes.
 _PARAMETER = re.compile(
-    rb'"%b"|\([^()]*+\)|(?<![^;\s)])(boundary|charset|name|filename|start|delsp)(?:\*(\d{1,4}))?(\*?)'
+    rb'"(?<!\\")%b"|\([^()]*+\)|(?<![^;\s)])(boundary|charset|name|filename|start|delsp)(?:\*(\d{1,4}))?(\*?)'
     rb'%b=%b(?:"(%b)"?|([^;\s]*))' % (_QUOTED, _COMMENTS, _COMMENTS, _QUOTED),
     re.IGNORECASE | re.DOTALL,
 )

@@ -8,6 +8,7 @@ import struct
 import unicodedata
 from collections.abc import Callable
 
+from milterd.mail.caching import cached
 from milterd.mail.content import CONTENT_FIELD, file_names
 from milterd.mail.decode import Decoder, decode_text, with_lf
 from milterd.mail.parts import File, Part
@@ -17,6 +18,7 @@ MAX_NAME_CHARACTERS = 100
 MAX_PDFS, MAX_PDF_BYTES = 3, 5 << 20
 _STEPS = 400_000  # An entry of an archive takes four, so 100,000 of them fit.
 _STEPS_PER_WORD = 20  # An encoded word takes as long as five entries.
+_LETTERS_PER_STEP = 8  # This holds for a name that is not plain ASCII.
 _SLICE = 1 << 16
 _SNIFFED_BYTES = 1024
 
@@ -33,11 +35,16 @@ Sink = Callable[[bytes, bool], None]
 """Takes the next bytes of a content, and whether they are the last."""
 
 
+@cached
+def _plain_letter(letter: str) -> str:
+    """A ligature may stand for a whole phrase, whose start is enough."""
+    return "" if unicodedata.category(letter)[0] in "CMZ" else unicodedata.normalize("NFKC", letter)[:4]
+
+
 def _saved_name(name: str) -> str:
     """Leave out the dots, spaces and invisible marks that saving drops, or that a reader overlooks."""
     if not (name.isascii() and name.isprintable()):
-        unseen = {ord(mark): None for mark in set(name) if unicodedata.category(mark)[0] in "CMZ"}
-        name = unicodedata.normalize("NFKC", name.translate(unseen))
+        name = "".join(map(_plain_letter, name))
     return name.lower().replace(" ", "").removesuffix("::$data").rstrip(".'\"")
 
 
@@ -57,6 +64,8 @@ class Files:
         """Below zero, some files were not listed."""
 
     def add(self, name: str, archive: str = "") -> None:
+        if not (name.isascii() and name.isprintable()):
+            self.steps -= len(name) // _LETTERS_PER_STEP
         for written in (name, name.partition("\0")[0]) if "\0" in name else (name,):  # Some programs end it there.
             kind = extension(written)
             if kind and len(kind) <= MAX_NAME_CHARACTERS // 4 and not kind.isdigit():
