@@ -1,6 +1,5 @@
 """`milterd explain`."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from milterd.cli.reader import Reader
 from milterd.config import Config
 from milterd.dangers.checks import Checks
 from milterd.decisions.adjustments import Adjustment
+from milterd.decisions.records import is_reference, references_in
 from milterd.errors import MilterdError
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import bare, first_values
@@ -25,15 +25,14 @@ from milterd.storage.layout import Store
 
 def _reasons(config: Config, name: str, outline: Outline) -> list[Adjustment]:
     """List the reasons that were given when the message came. Without a decision, list the dangers that it shows."""
-    fields = first_values(outline.headers)
-    ours = fields.get("x-milterd", b"").decode(errors="replace")
-    if found := re.fullmatch("([0-9a-f]{16})", name.lower()) or re.search(r"\bref=([0-9a-f]{16})", ours):
+    if references := [name.lower()] if is_reference(name.lower()) else references_in(outline.headers):
         from milterd.references import decision_of  # It loads the database libraries.
         from milterd.storage.site import Site
 
         with suppress(MilterdError):
-            record = decision_of(Site.existing(config), found[1])
+            record = decision_of(Site.existing(config), references[0])
             return list(dict.fromkeys(own for one in (record.overall, *record.outcomes) for own in one.adjustments))
+    fields = first_values(outline.headers)
     envelope = Envelope(queue_id="", recipients={bare(fields.get("delivered-to") or fields.get("to", b"")): []})
     return list(Checks(config, Store(config.store)).on_sight(envelope, outline, outline.headers))
 

@@ -10,7 +10,8 @@ from msgspec import Struct
 from milterd.config import PolicyConfig
 from milterd.decisions.records import Outcome
 from milterd.filtering.policy import Scan
-from milterd.mail.headers import SUBJECT_TAG, Header, first_values, header_text, is_verdict_header
+from milterd.mail.headers import SUBJECT_TAG, Header, first_values, is_verdict_header
+from milterd.mail.parts import Outline
 
 MAX_REMOVALS = 1000
 """The mail server searches the headers anew for each removal, so that many more could outlast its timeout."""
@@ -61,13 +62,13 @@ def our_headers(
     return {"X-Spam-Flag": "YES", **headers} if is_spam else headers
 
 
-def edits_for(config: PolicyConfig, ours: Mapping[str, str], headers: Sequence[Header], keeps_others: bool) -> Edits:
+def edits_for(config: PolicyConfig, ours: Mapping[str, str], outline: Outline, keeps_others: bool) -> Edits:
     """Put our headers in place of the verdicts that a message came with, or beside those of other filters."""
     if config.shadow or not ours:
         return Edits(add=ours, leaves_verdicts=True)
-    is_spam = "X-Spam-Flag" in ours
-    subject = _tagged_subject(headers) if config.tag_subject and is_spam else None
-    present = [lower for name, _ in headers if name[0] in "Xx" and is_verdict_header(lower := name.lower())]
+    headers, is_spam = outline.headers, "X-Spam-Flag" in ours
+    subject = _tagged_subject(outline) if config.tag_subject and is_spam else None
+    present = [lower for name, _ in headers if name[:1] in "Xx" and is_verdict_header(lower := name.lower())]
     if not present:
         return Edits((), ours, subject)
     remove = _removals([name for name in present if name.startswith("x-milterd") or not keeps_others])
@@ -86,14 +87,13 @@ def _removals(names: list[str]) -> list[tuple[str, int]]:
     return removals
 
 
-def _tagged_subject(headers: Sequence[Header]) -> str | None:
-    raw = first_values(headers).get("subject", b"").lstrip()
-    if header_text(raw).startswith(SUBJECT_TAG):
+def _tagged_subject(outline: Outline) -> str | None:
+    raw, text = first_values(outline.headers).get("subject", b"").lstrip(), outline.header_text("subject")
+    if text.startswith(SUBJECT_TAG):
         return None
     try:
         subject = raw.decode()
     except UnicodeDecodeError:  # The milter library cannot write such bytes back.
-        text = header_text(raw)
         pieces = (base64.b64encode(text[at : at + 11].encode()).decode() for at in range(0, len(text), 11))
         subject = "\n\t".join(f"=?utf-8?B?{piece}?=" for piece in pieces)
     return f"{SUBJECT_TAG} {subject}".rstrip()
@@ -112,4 +112,4 @@ def has_spam_flag(headers: Sequence[Header]) -> bool:
 
 def other_filter_says_spam(headers: Sequence[Header]) -> bool:
     """Any one header is enough, so a sender's forged "no" changes nothing. A filter may leave good mail unmarked."""
-    return any(says_spam(name, value) for name, value in headers if name[0] in "Xx")
+    return any(says_spam(name, value) for name, value in headers if name[:1] in "Xx")

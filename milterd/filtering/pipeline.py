@@ -7,10 +7,8 @@ import logging
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from operator import call
 from typing import Protocol
 
 from msgspec import Struct
@@ -19,7 +17,7 @@ from msgspec.structs import replace
 from milterd.bayes.explain import explanation
 from milterd.bayes.scale import MAX_POINTS
 from milterd.config import Config
-from milterd.corrections.correction import CORRECTION_OUTBOX, Correction, Marks, Way, read_marks
+from milterd.corrections.correction import CORRECTION_OUTBOX, Correction, Way, read_marks
 from milterd.dangers.checks import Checks, Inquiry
 from milterd.decisions.records import Outcome, Record, new_reference
 from milterd.errors import MilterdError
@@ -33,7 +31,7 @@ from milterd.mail.authors import author_of
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import Header, bare, first_values
 from milterd.mail.message import Message, read_outline
-from milterd.mail.outline import Outline, Runner
+from milterd.mail.outline import Outline, Split
 from milterd.outgoing.guard import is_spam, refusal, sure_level
 from milterd.quarantine.spool import MAX_EVIDENCE, HeldEnvelope, hold
 from milterd.samples.reports import SPAM_TRAP, Reporter, Sample
@@ -59,14 +57,11 @@ class Received(Protocol):
     """A message as one of the sockets has collected it."""
 
     time_limit: TimeLimit
+    obstacles: Obstacles
+    headers: list[Header]
 
-    @property
-    def obstacles(self) -> Obstacles: ...
-
-    @property
-    def headers(self) -> Sequence[Header]: ...
-
-    def outline(self, run: Runner) -> Outline: ...
+    def split(self) -> Split:
+        """It may be called only once."""
 
     def body(self) -> Iterable[bytes]:
         """Give the bytes that follow the headers, or raise MilterdError if they were not all kept."""
@@ -116,12 +111,11 @@ class Pipeline:
         """Decide about a message. If the decision is to hold it for anyone, it is on the disk when this returns."""
         return _Passage(self, envelope, message).run()
 
-    def learn(self, message: Received, spam: bool | None, reporter: Reporter, way: Way = Way.LABEL) -> None:
+    def learn(self, message: Received, spam: bool | None, reporter: Reporter, way: Way) -> None:
         """Return once the correction is on the disk. Raises MilterdError or OSError if it is not."""
-        limit, marks = message.time_limit, Marks()
-        sample = self.disk.call(limit, lambda: Sample.of(message.outline(call)))  # Its PDFs must delay no scan.
-        if way != Way.LABEL:
-            marks = read_marks(self.config, message.headers, None if spam is None else message.body, limit)
+        limit = message.time_limit
+        sample = self.disk.call(limit, lambda: Sample.of(message.split().with_pdfs()))  # Its PDFs must delay no scan.
+        marks = read_marks(self.config, message.headers, None if spam is None else message.body, limit)
         correction = Correction(sample=sample, spam=spam, reporter=reporter, way=way, marks=marks)
         self.disk.call(limit, CORRECTION_OUTBOX.put, self.store, correction)
 
@@ -130,7 +124,7 @@ class Pipeline:
         answer = self.scanning.call(limit, delivery.answer, self.policy, self.published, question, login)
         self.recorder.add(Record.bare(answer.reference, answer.delivery))
         if answer.rule:
-            self.recorder.add_match(answer.rule)
+            self.recorder.add(answer.rule)
         verdict = "spam" if answer.outcome.is_spam else "not spam"
         log.info("ref=%s is %s for %s", answer.reference, verdict, printable(login))
         return answer
@@ -141,22 +135,21 @@ class _Passage:
 
     def __init__(self, pipeline: Pipeline, envelope: Envelope, message: Received) -> None:
         self.pipeline, self.config, self.policy = pipeline, pipeline.config, pipeline.policy
-        self.generation = pipeline.models.generation
+        self.settings, self.generation = self.policy.config, pipeline.models.generation
         self.is_untrained = bool(self.generation and self.generation.manifest.tags_only)
         self.envelope, self.message, self.headers, self.limit = envelope, message, message.headers, message.time_limit
         self.reference, self.fields = new_reference(), first_values(self.headers)
         self.is_own = bool(self.policy.reason_to_skip(envelope))
-        settings = self.policy.config
-        hears_other = (settings.previous_filter or settings.shadow) and not self.is_own
+        hears_other = (self.settings.previous_filter or self.settings.shadow) and not self.is_own
         self.other_says_spam = other_filter_says_spam(self.headers) if hears_other else None
         # In shadow mode the other filter is what we are compared with, so its verdict must not become ours.
-        self.is_flagged = bool(self.other_says_spam) and not settings.shadow
-        self.outline: Outline | None = None
+        self.is_flagged = bool(self.other_says_spam) and not self.settings.shadow
+        self.outline = Outline(self.headers, [], [])  # It has no parts until the message has been split.
         self.content: Message | None = None
         self.scan, self.standing = Scan(), STRANGER
 
     def run(self) -> Result:
-        started, settings = time.monotonic(), self.policy.config
+        started, settings = time.monotonic(), self.settings
         self.scan, self.standing, inquiry = self._examine_in_time()
         decision = self._let_out() if self.is_own else self._let_in(inquiry)
         # Until the site has a model of its own, its other filter must go on working, even if our scan fails.
@@ -164,7 +157,7 @@ class _Passage:
         ours = our_headers(settings, decision.overall, self.scan, self.reference, decision.shown_reasons)
         if decision.is_personal:
             ours |= self._ticket_header(decision, keeps_others)
-        edits = edits_for(settings, ours, self.headers, keeps_others)
+        edits = edits_for(settings, ours, self.outline, keeps_others)
         self._record(decision, time.monotonic() - started)
         return Result(self.reference, self.scan, decision, edits)
 
@@ -173,63 +166,69 @@ class _Passage:
 
     def _examine_in_time(self) -> Examined:
         """A fault of ours is given in the scan, and never raised."""
-        scanning, pdf_readings = self.pipeline.scanning, list[Callable[[], None]]()
         try:
-            while not (examined := scanning.call(self.limit, self._examine, pdf_readings)):
-                self._read_pdfs(pdf_readings.pop())
-            return examined
+            found = self.pipeline.scanning.call(self.limit, self._split_and_examine)
+            if not isinstance(found, Split):
+                return found
+            self._read_pdfs(found)
+            return self.pipeline.scanning.call(self.limit, lambda: self._examine(self._scan()))
         except Exception as error:  # Without its sender's standing, a message that is allowed could be taken for spam.
             return _failed("looking up the sender", error), Standing(Sender(previous_filter=self.is_flagged)), None
 
-    def _read_pdfs(self, read: Callable[[], None]) -> None:
+    def _split_and_examine(self) -> Examined | Split:
+        """One visit to the scan thread serves most mail. A message with PDFs comes back split, to have them read."""
+        try:
+            split = self.message.split()
+        except Exception as error:
+            return self._examine(_failed("the scan", error))
+        self.outline = split.outline
+        return split if split.pdfs else self._examine(self._scan())
+
+    def _read_pdfs(self, split: Split) -> None:
         """They have a thread of their own, so that a flood of slow ones keeps no other mail waiting."""
         share = TimeLimit(seconds := _PDF_SHARE * self.limit.seconds)
         try:
-            self.pipeline.pdfs.call(share, read)
+            self.pipeline.pdfs.call(share, split.with_pdfs)
         except Exception as error:
             self._warn("its PDFs were not read", error)
         self.limit.seconds -= seconds - share.seconds
 
-    def _examine(self, pdf_readings: list[Callable[[], None]]) -> Examined | None:
-        """This runs on the scan thread, and stops if it finds PDFs. Rules and dangers count even if the model fails."""
+    def _scan(self) -> Scan:
+        generation = self.generation
         try:
-            self.outline = self.outline or self.message.outline(pdf_readings.append)
-            if pdf_readings:
-                return None
-            scan = self._scan(self.outline)
+            self.content = read_outline(self.outline)
+            if self.content.gtube:
+                return Scan(MAX_POINTS, 1.0, generation.manifest.id if generation else "none", gtube=True)
+            if generation is None:
+                return Scan(fault="no model can be read")
+            verdict = generation.model.judge(self.content)
         except Exception as error:
-            scan = _failed("the scan", error)
-        if self.is_own:
-            return scan, STRANGER, None
-        standing = self._standing(scan, self.outline)
-        return scan, standing, self._inquiry(scan, standing)
-
-    def _scan(self, outline: Outline) -> Scan:
-        self.content, generation = read_outline(outline), self.generation
-        if self.content.gtube:
-            return Scan(MAX_POINTS, 1.0, generation.manifest.id if generation else "none", gtube=True)
-        if generation is None:
-            return Scan(fault="no model can be read")
-        verdict = generation.model.judge(self.content)
+            return _failed("the scan", error)
         return Scan(verdict.score, verdict.probability, generation.manifest.id, generation.model.scale.can_enforce)
 
-    def _standing(self, scan: Scan, outline: Outline | None) -> Standing:
-        envelope, published, settings = self.envelope, self.pipeline.published, self.policy.config
+    def _examine(self, scan: Scan) -> Examined:
+        """Rules and dangers count even if the scan has failed."""
+        if self.is_own:
+            return scan, STRANGER, None
+        standing = self._standing(scan)
+        return scan, standing, self._inquiry(scan, standing)
+
+    def _standing(self, scan: Scan) -> Standing:
+        envelope, published, checks = self.envelope, self.pipeline.published, self.pipeline.checks
         published.refresh()
-        checks = self.pipeline.checks
-        dangers = checks.on_sight(envelope, outline, self.headers) if outline else ()
+        dangers = checks.on_sight(envelope, self.outline, self.headers)
         # A blocklist may yet name a trusted sender, whose mail must then not be held.
         may_be_spam = (scan.score or 0) >= self.policy.lowest_tag or self.is_flagged or checks.has_blocklists
         may_be_spam |= bool(dangers)
-        sender = find_sender(published, envelope, self.headers, settings.relays, may_be_spam)
+        sender = find_sender(published, envelope, self.headers, self.settings.relays, may_be_spam)
         if not (may_be_spam or sender.names or sender.envelope_names or sent.is_from_mail_system(envelope)):
             return Standing(sender)  # Trust would change nothing.
         sender, answers = replace(sender, dangers=dangers, previous_filter=self.is_flagged), {}
-        if settings.trust_replies and published.knows_sent:
+        if self.settings.trust_replies and published.knows_sent:
             body = self.message.body
             found = sent.answers(published.was_sent, published.secret, envelope, self.fields, sender.author, body)
             answers = {envelope.address_of(recipient): kind for recipient, kind in found.items()}
-        return find_standing(published, sender, readers_of(envelope).values(), answers, settings.trust_replies)
+        return find_standing(published, sender, readers_of(envelope).values(), answers, self.settings.trust_replies)
 
     def _inquiry(self, scan: Scan, standing: Standing) -> Inquiry | None:
         """Prepare the questions for DNS, if there are any. The scan thread never waits for an answer."""
@@ -243,18 +242,15 @@ class _Passage:
 
     def _let_out(self) -> Decision:
         """The site's own mail is never changed, but a login that sends spam is stopped. A fault stops nobody."""
-        pipeline, envelope, score = self.pipeline, self.envelope, self.scan.score
-        count = partial(refusal, pipeline.store, self.config, envelope, self.fields)
+        pipeline, envelope, fields, score = self.pipeline, self.envelope, self.fields, self.scan.score
+        sure = sure_level(self.is_untrained, self.scan.can_enforce)
         try:
-            if why := pipeline.disk.call(
-                self.limit, count, score, sure_level(self.is_untrained, self.scan.can_enforce)
-            ):
+            why = pipeline.disk.call(self.limit, refusal, pipeline.store, self.config, envelope, fields, score, sure)
+            if why:
                 return same_for_all(envelope, Outcome("defer", why, score))
         except Exception as error:
             self._warn("not counted as outgoing mail", error)
-        if self.policy.config.trust_replies and (
-            mail := sent.what_to_remember(envelope, self.fields, author_of(self.headers))
-        ):
+        if self.settings.trust_replies and (mail := sent.what_to_remember(envelope, fields, author_of(self.headers))):
             pipeline.recorder.add(mail._replace(is_personal=False) if is_spam(score) else mail)
         return self.policy.decide(self.scan, envelope)
 
@@ -271,16 +267,24 @@ class _Passage:
                 decision = self._decide(self.message.obstacles._replace(hold=fault))
         if self.policy.is_trapped(self.envelope) and not (self.scan.fault or self.scan.gtube):
             try:
-                self.pipeline.learn(self.message, True, SPAM_TRAP)
+                self.pipeline.disk.call(self.limit, self._learn_from_trap)
             except (MilterdError, OSError) as error:
                 self._warn("reached a spam trap, but was not learned", error)
         return decision
+
+    def _learn_from_trap(self) -> None:
+        correction = Correction(sample=Sample.of(self.outline), spam=True, reporter=SPAM_TRAP)
+        CORRECTION_OUTBOX.put(self.pipeline.store, correction)
 
     def _decide(self, obstacles: Obstacles) -> Decision:
         return self.policy.decide(self.scan, self.envelope, obstacles, self.standing, self._delivery_asks)
 
     def _delivery_asks(self) -> bool:
-        return self.pipeline.store.dovecot.exists()
+        return self._can_be_asked() and self.pipeline.store.dovecot.exists()
+
+    def _can_be_asked(self) -> bool:
+        """Dovecot needs this host's spamd socket, or another host's."""
+        return bool(self.config.spamd.socket or self.config.database)
 
     def _hear(self, inquiry: Inquiry) -> None:
         found = inquiry.findings(self.limit)
@@ -326,9 +330,7 @@ class _Passage:
         return [], []
 
     def _ticket_header(self, decision: Decision, keeps_others: bool) -> dict[str, str]:
-        """Only a Dovecot with this host's spamd socket, or with another host's, can ask."""
-        envelope, config = self.envelope, self.config
-        if envelope.from_headers or config.policy.shadow or not (config.spamd.socket or config.database):
+        if self.envelope.from_headers or self.settings.shadow or not self._can_be_asked():
             return {}
         delivered = [to for to, outcome in decision.recipients.items() if outcome.action != "hold"]
         ticket = delivery.Ticket(
@@ -336,7 +338,7 @@ class _Passage:
             scan=self.scan,
             sender=self.standing.sender,
             answers=dict(self.standing.answers),
-            addresses=list(dict.fromkeys(map(envelope.address_of, delivered))),
+            addresses=list(dict.fromkeys(map(self.envelope.address_of, delivered))),
             is_flag_ours=decision.overall.is_spam and not (keeps_others and has_spam_flag(self.headers)),
         )
         try:
@@ -347,12 +349,7 @@ class _Passage:
             return {}
 
     def _record(self, decision: Decision, seconds: float) -> None:
-        envelope, fields, sender, is_shadow = (
-            self.envelope,
-            self.fields,
-            self.standing.sender,
-            self.policy.config.shadow,
-        )
+        envelope, fields, sender, is_shadow = self.envelope, self.fields, self.standing.sender, self.settings.shadow
         overall, outcomes = decision.overall, list(decision.recipients.values())
         other_says_spam = None if overall.score is None else self.other_says_spam
         unlisted = outcomes[MAX_RECORDED_RECIPIENTS:]
@@ -383,7 +380,7 @@ class _Passage:
         )
         self.pipeline.recorder.add(record)
         for rule in decision.matched_rules:
-            self.pipeline.recorder.add_match(rule)
+            self.pipeline.recorder.add(rule)
 
 
 def _failed(step: str, error: Exception) -> Scan:

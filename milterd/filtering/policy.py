@@ -160,6 +160,8 @@ class Policy:
             obstacles = Obstacles(both=skip_reason or "would {}")
         elif self._is_relay(envelope.client_address):  # It would send a bounce to a forged sender.
             obstacles = obstacles._replace(reject="a relay's mail is not rejected")
+        if not envelope.recipients:  # The mail server would discard it, and nobody would have a copy.
+            obstacles = obstacles._replace(hold="its recipients are not known")
 
         case, readers = _Case(self, scan, standing), readers_of(envelope)
         own = {reader: case.outcome(reader, obstacles) for reader in readers.values()}

@@ -16,6 +16,9 @@ from milterd.text import printable
 
 log = logging.getLogger(__name__)
 
+Item = Record | Sent | Rule
+"""A decision, one of the site's own messages, or a rule that has matched."""
+
 MAX_WAITING = 20_000
 _PIPE_BYTES = 4096  # The most that one write delivers unmixed with another worker's.
 
@@ -34,28 +37,19 @@ def log_line(record: Record) -> bytes:
     return printable(line).encode()[: _PIPE_BYTES - 1] + b"\n"
 
 
-def _activity_in(batch: list[Record | Sent | Match | None]) -> Activity | None:
-    sent = [item for item in batch if isinstance(item, Sent)]
-    matches = {item[:3]: item for item in batch if isinstance(item, Match)}
-    return Activity(sent, list(matches.values())) if sent or matches else None
-
-
 class Recorder:
     def __init__(self, store: Store, counters: Counters) -> None:
         self._store, self._counters = store, counters
-        self._queue: SimpleQueue[Record | Sent | Match | None] = SimpleQueue()
+        self._queue: SimpleQueue[Item | None] = SimpleQueue()
         self._failing = False
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
-    def add(self, item: Record | Sent | Match) -> None:
+    def add(self, item: Item) -> None:
         if self._queue.qsize() < MAX_WAITING:
             self._queue.put(item)
         elif isinstance(item, Record):
             self._counters.count("dropped_records")
-
-    def add_match(self, rule: Rule) -> None:
-        self.add(Match(rule.sender, rule.recipient, rule.kind, time.time()))
 
     def close(self) -> None:
         self._queue.put(None)
@@ -66,20 +60,22 @@ class Recorder:
             batch = [self._queue.get()]
             batch += [self._queue.get() for _ in range(self._queue.qsize())]
             records = [item for item in batch if isinstance(item, Record)]
-            self._keep(records, _activity_in(batch) if len(records) < len(batch) else None)
+            self._keep(records, batch)
             self._log([record for record in records if not record.is_bare])
             if None in batch:
                 return
             time.sleep(GATHER_SECONDS)  # A lone message is logged at once, and a rush in batches.
 
-    def _keep(self, records: list[Record], activity: Activity | None) -> None:
+    def _keep(self, records: list[Record], batch: list[Item | None]) -> None:
+        sent = [item for item in batch if isinstance(item, Sent)]
+        rules = {(item.sender, item.recipient, item.kind) for item in batch if isinstance(item, Rule)}
         try:
-            if activity:
-                ACTIVITY_OUTBOX.put(self._store, activity)
+            if sent or rules:
+                ACTIVITY_OUTBOX.put(self._store, Activity(sent, [Match(*rule, time.time()) for rule in rules]))
             if records:
                 DECISION_OUTBOX.put(self._store, records)
             self._failing = False
-        except OSError as error:
+        except Exception as error:  # If this thread ended, the worker would log nothing more.
             if not self._failing:
                 log.error("cannot keep decisions for `milterd trace`, nor remember sent mail: %s", error)
             self._failing = True

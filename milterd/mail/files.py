@@ -75,14 +75,6 @@ class Files:
                 elif (key := (archive, kind, is_disguised)) not in self.found:
                     self.found[key] = File(written[-MAX_NAME_CHARACTERS:], kind, archive, is_disguised)
 
-    def read_pdfs(self) -> None:
-        """Put the text and links of each PDF into its part."""
-        from milterd.mail.pdf import read_pdfs
-
-        for (part, _), content in zip(self.pdfs, read_pdfs([file for _, file in self.pdfs]), strict=False):
-            part.pdf_text, part.pdf_links = content
-        self.pdfs = []
-
     def names_in(self, value: bytes) -> list[str]:
         """Return each name that a program may take from a Content-Type or a Content-Disposition."""
         self.steps -= len(value) // 4 + _STEPS_PER_WORD * value.count(b"=?")

@@ -39,12 +39,12 @@ def after_blank_line(raw: bytes, end: int, stop: int) -> int:
     return raw.index(b"\n", end) + 1 if raw.startswith((b"\n", b"\r\n"), end, stop) else end
 
 
-def split_headers(raw: bytes, start: int = 0, limit: int = MAX_HEADER_BYTES) -> tuple[list[Header], int]:
+def split_headers(raw: bytes, start: int = 0) -> tuple[list[Header], int]:
     """Return the fields at `start`, folded with LF, and the offset of the body that follows.
 
     Any fields past MAX_HEADERS stay in the value of the last.
     """
-    stop = min(start + limit, len(raw))
+    stop = min(start + MAX_HEADER_BYTES, len(raw))
     end = end_of_fields(raw, start, stop)
     pieces = _NEXT_FIELD.split(b"\n" + with_lf(raw[start:end]).removesuffix(b"\n"), MAX_HEADERS)
     return list(zip(map(bytes.decode, pieces[1::2]), pieces[2::2], strict=False)), after_blank_line(raw, end, stop)

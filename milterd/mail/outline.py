@@ -5,9 +5,9 @@ it fail: past a limit, the rest is kept as plain text.
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from operator import call
+
+from msgspec import Struct
 
 from milterd.mail.content import CONTENT_FIELD, keyword, media_type, parameters
 from milterd.mail.decode import decode_header, with_lf
@@ -15,9 +15,7 @@ from milterd.mail.files import Attachment, Files, Sink, Unsplit, extension
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, after_blank_line, end_of_fields, split_headers
 from milterd.mail.parts import MAX_TAILS, TAIL_BYTES, TOP, Container, Outline, Part
 
-__all__ = ["Outline", "Part", "Runner", "Splitter", "split_message"]
-
-Runner = Callable[[Callable[[], None]], object]
+__all__ = ["Outline", "Split", "Splitter", "split_message"]
 
 MAX_PARTS = 1000
 MAX_PART_BYTES = 1 << 20
@@ -32,6 +30,23 @@ _MAX_DELIMITER = 1000
 _CONTENT_NAMES = {f"content-{name}" for name in ("type", "disposition", "transfer-encoding", "id")}
 _NAMING = ("content-type", "content-disposition")
 _STRAY_DELIMITER = re.compile(rb"--\S{1,200}[ \t]*\r?\ncontent-", re.IGNORECASE)
+
+
+class Split(Struct):
+    """An outline, and the PDFs whose text it still lacks, since reading them is slow."""
+
+    outline: Outline
+    pdfs: list[tuple[Part, bytearray]]
+
+    def with_pdfs(self) -> Outline:
+        """Put the text and links of each PDF into its part."""
+        if self.pdfs:
+            from milterd.mail.pdf import read_pdfs
+
+            for (part, _), content in zip(self.pdfs, read_pdfs([file for _, file in self.pdfs]), strict=False):
+                part.pdf_text, part.pdf_links = content
+            self.pdfs.clear()
+        return self.outline
 
 
 @dataclass(slots=True)
@@ -82,17 +97,14 @@ class Splitter:
             self._split(self._rest, last=False)
             self._next_try = 2 * len(self._rest)
 
-    def finish(self, chunk: bytes = b"", run: Runner = call) -> Outline:
-        """`run` is given the reading of any PDFs, which is slow. Their text is missing until that has been called."""
+    def finish(self, chunk: bytes = b"") -> Split:
         self._end(chunk)
         if self._in_preamble:
             self._outline.flaws.append("no-boundary")
         if self._files.steps < 0:
             self._outline.flaws.append("too-many-files")
         self._outline.files = list(self._files.found.values())
-        if self._files.pdfs:
-            run(self._files.read_pdfs)
-        return self._outline
+        return Split(self._outline, self._files.pdfs)
 
     def _end(self, chunk: bytes) -> None:
         self._split(self._rest + chunk, last=True)
@@ -346,4 +358,4 @@ class Splitter:
 
 def split_message(raw: bytes, keep_attached_mail: bool = False) -> Outline:
     headers, body = split_headers(raw)
-    return Splitter(headers, keep_attached_mail).finish(raw[body:])
+    return Splitter(headers, keep_attached_mail).finish(raw[body:]).with_pdfs()

@@ -91,7 +91,7 @@ class Source(msgspec.Struct, gc=False):
         for chunk in chunks:
             splitter.feed(pending)
             pending = chunk
-        return splitter.finish(pending)
+        return splitter.finish(pending).with_pdfs()
 
 
 def unreadable(name: object, error: OSError) -> str:

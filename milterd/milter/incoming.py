@@ -12,7 +12,7 @@ from milterd.filtering.pipeline import Pipeline
 from milterd.filtering.policy import NO_OBSTACLES, Obstacles
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import MAX_HEADER_BYTES, Header, is_verdict_header
-from milterd.mail.outline import Outline, Runner, Splitter
+from milterd.mail.outline import Split, Splitter
 from milterd.quarantine.spool import MEGABYTE
 from milterd.system.processes import find_program
 from milterd.system.threads import TimeLimit
@@ -66,7 +66,6 @@ class IncomingMessage:
         self.chunks: list[bytes] = []
         self.chunk_bytes = 0
         self.time_limit = TimeLimit(pipeline.config.milter.scan_seconds)
-        self._outline: Outline | None = None
 
     def add_recipient(self, arguments: Arguments, resolved: str, mailer: str) -> None:
         envelope, (spelling, options, is_exact) = self.envelope, read_command(arguments)
@@ -130,12 +129,10 @@ class IncomingMessage:
         except TimeoutError:
             self._not_kept = "the disk is too slow"
 
-    def outline(self, run: Runner) -> Outline:
+    def split(self) -> Split:
         if self._split_fault:
             raise self._split_fault
-        if self._outline is None:
-            self._outline = (self._splitter or Splitter(self.headers)).finish(b"".join(self.chunks), run)
-        return self._outline
+        return (self._splitter or Splitter(self.headers)).finish(b"".join(self.chunks))
 
     def body(self) -> Iterator[bytes]:
         if self._not_kept or self._split_fault:

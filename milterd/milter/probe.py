@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from milterd.system.sockets import Address
 
-_OFFER = struct.pack(
-    "!III", 6, 0xFF, 0
-)  # It names version 6 and the usual edits, and asks for an answer to each event.
+# The offer names version 6 and the usual edits, and asks for an answer to each event.
+_OFFER = struct.pack("!III", 6, 0xFF, 0)
 _MAX_PACKET_BYTES = 1 << 20
 _CONTINUE = b"c"
 _VERDICTS = {_CONTINUE: "accept", b"a": "accept", b"d": "discard", b"r": "reject", b"y": "reject", b"t": "tempfail"}

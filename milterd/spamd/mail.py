@@ -14,7 +14,7 @@ from milterd.filtering.edits import Edits
 from milterd.filtering.policy import Obstacles
 from milterd.mail.envelope import Envelope
 from milterd.mail.headers import MAX_HEADER_BYTES, first_values, raw_fields, split_headers
-from milterd.mail.outline import Outline, Runner, Splitter
+from milterd.mail.outline import Split, Splitter
 from milterd.spamd.protocol import PIECE_BYTES, Code, Refusal
 from milterd.system.threads import TimeLimit
 
@@ -67,11 +67,11 @@ class Mail:
             from_headers=True,
         )
 
-    def outline(self, run: Runner) -> Outline:
+    def split(self) -> Split:
         splitter = Splitter(self.headers)
         for piece in self.body():
             splitter.feed(piece)
-        return splitter.finish(run=run)
+        return splitter.finish()
 
     def edited(self, edits: Edits, headers_only: bool) -> bytes:
         """Return what replaces the bytes up to `end_of_headers`, or with `headers_only` all that spamc replaces."""

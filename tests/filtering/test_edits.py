@@ -5,11 +5,13 @@ from milterd.decisions.records import Outcome
 from milterd.filtering.edits import MAX_REMOVALS, edits_for, our_headers
 from milterd.filtering.policy import Scan
 from milterd.mail.headers import header_text
+from milterd.mail.parts import Outline
 
 
 def edits(outcome, headers=()):
     config = PolicyConfig(tag_subject=True)
-    return edits_for(config, our_headers(config, outcome, Scan(outcome.score), "ref"), headers, keeps_others=False)
+    ours = our_headers(config, outcome, Scan(outcome.score), "ref")
+    return edits_for(config, ours, Outline(headers, [], []), keeps_others=False)
 
 
 @pytest.mark.parametrize(

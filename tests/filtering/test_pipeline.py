@@ -14,7 +14,7 @@ from milterd.filtering.pipeline import Pipeline
 from milterd.filtering.policy import NO_OBSTACLES
 from milterd.mail import pdf
 from milterd.mail.envelope import Envelope
-from milterd.mail.headers import split_headers
+from milterd.mail.headers import header_text, split_headers
 from milterd.mail.message import GTUBE
 from milterd.mail.outline import Splitter
 from milterd.quarantine.spool import parse_held
@@ -41,8 +41,8 @@ class Bytes:
         self._raw, self.time_limit = raw, TimeLimit(seconds)
         self.headers = split_headers(raw)[0]
 
-    def outline(self, run):
-        return Splitter(self.headers).finish(*self.body(), run)
+    def split(self):
+        return Splitter(self.headers).finish(*self.body())
 
     def for_holding(self, held_for):
         return iter([self._raw]), len(self._raw)
@@ -129,3 +129,38 @@ def test_slow_pdfs_keep_no_mail_from_being_scanned(trained_store, monkeypatch):
 
     assert plain.decision.overall.action == "tag"
     assert (first.result().scan.fault, second.scan.fault) == ("", "")
+
+
+def test_a_message_whose_recipients_are_unknown_is_not_discarded(trained_store):
+    with running(trained_store, PolicyConfig(quarantine_at=5)) as pipeline:
+        assert pipeline.filter(replace(TO_BOTH, recipients={}), Bytes(SPAM)).decision.overall.action == "tag"
+
+
+def test_a_header_without_a_name_does_not_cost_the_verdict(trained_store):
+    message = Bytes(SPAM)
+    message.headers.append(("", b" odd"))
+    with running(trained_store, PolicyConfig(previous_filter=True)) as pipeline:
+        assert pipeline.filter(TO_BOTH, message).edits.add["X-Spam-Flag"] == "YES"
+
+
+def test_a_tagged_subject_keeps_its_letters_in_the_charset_of_the_text(trained_store):
+    raw = f"Subject: Счёт за май\nContent-Type: text/plain; charset=koi8-r\n\n{GTUBE}".encode("koi8-r")
+    with running(trained_store, PolicyConfig(tag_subject=True)) as pipeline:
+        assert header_text(pipeline.filter(TO_BOTH, Bytes(raw)).edits.subject.encode()) == "***SPAM*** Счёт за май"
+
+
+def test_a_copy_is_not_left_to_a_dovecot_that_has_no_socket_to_ask(trained_store):
+    policy = PolicyConfig(tag_at=50, recipients={"ann@example.test": RecipientConfig(tag_at=5, quarantine_at=50)})
+    with running(trained_store, policy) as pipeline:
+        pipeline.store.dovecot.touch()
+        result = pipeline.filter(TO_BOTH, Bytes(SPAM))
+
+    assert ("X-Milterd-Ask" in result.edits.add, result.decision.held_for) == (False, ["ann@example.test"])
+
+
+def test_one_record_that_cannot_be_kept_does_not_end_the_log(trained_store, capfd):
+    with running(trained_store, PolicyConfig()) as pipeline:
+        pipeline.filter(replace(TO_BOTH, queue_id="\udcff"), Bytes(SPAM))
+        pipeline.filter(replace(TO_BOTH, queue_id="Q2"), Bytes(SPAM))
+
+    assert "Q2: tag" in capfd.readouterr().err

@@ -14,4 +14,4 @@ def in_chunks(raw, size):
     splitter = Splitter(headers)
     for at in range(start, len(raw), size):
         splitter.feed(raw[at : at + size])
-    return splitter.finish()
+    return splitter.finish().with_pdfs()
