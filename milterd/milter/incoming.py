@@ -20,6 +20,7 @@ from milterd.system.threads import TimeLimit
 BATCH_BYTES = MEMORY_BYTES
 MAX_RECIPIENTS = 10_000
 _MAX_ADDRESS_BYTES = 1000
+_SHOWN = ("from", "to", "cc", "reply-to", "subject", "content-type", "content-disposition", "content-transfer-encoding")
 
 Arguments = tuple[bytes, ...]
 """The words of a MAIL FROM or RCPT TO command: an address in angle brackets, and then its parameters."""
@@ -82,17 +83,16 @@ class IncomingMessage:
     def drop_header(self, name: str, value: bytes) -> None:
         """Pass over a header that lies beyond the limit, but for what a sender must not be able to hide there.
 
-        A verdict header leaves its name, since it must be removed, and its opening if that says spam. A From leaves its
-        name, since a second From forfeits all trust. The first Content header of each kind stays whole, since without
-        it the attachments would pass for text.
+        A verdict header leaves its name, since it must be removed, and its opening if that says spam. Of the headers
+        that decide what a reader sees, two of each name stay whole: the first is judged, and a second forfeits trust.
         """
         name = name.lower()
         counts = self._late_headers = self._late_headers or Counter()
-        if name in ("content-type", "content-disposition", "content-transfer-encoding") and not counts[name]:
-            counts[name] = 1
+        if name in _SHOWN and counts[name] < 2:
+            counts[name] += 1
             self.headers.append((name, value))
-        elif name == "from" or is_verdict_header(name):
-            kind = "spam" if says_spam(name, value) else name if name in (*OUR_HEADERS, "from") else "other"
+        elif is_verdict_header(name):
+            kind = "spam" if says_spam(name, value) else name if name in OUR_HEADERS else "other"
             counts[kind] += 1
             if counts[kind] <= MAX_REMOVALS:
                 self.headers.append((name, value[:40] if kind == "spam" else b""))
