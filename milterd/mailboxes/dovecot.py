@@ -121,13 +121,14 @@ class DovecotAccount(Account):
 
 @as_caller()
 def _is_service_account(config: Path | None, user: str) -> bool:
-    """Dovecot's default settings also list accounts such as `nobody`, which have no home to keep mail in."""
+    """Dovecot's default settings also list accounts such as `nobody` and `dnsmasq`, which own no home for mail."""
     try:
         account = pwd.getpwnam(user)
     except KeyError:
         return False
-    if account.pw_dir != "/" and Path(account.pw_dir).is_dir():
-        return False
+    with suppress(OSError):
+        if Path(account.pw_dir).stat().st_uid == account.pw_uid:
+            return False
     if _FIRST_PERSON <= account.pw_uid < _NOBODY:
         return False
     with suppress(MilterdError):  # A virtual user may have the same name as a service, but not its user ID.

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import pwd
 import re
 import shutil
 import socketserver
@@ -67,6 +68,16 @@ def test_a_service_account_is_passed_over_but_not_a_virtual_user_with_such_a_nam
     with Dovecot(users=["ann", "news", "nobody"]) as server:
         assert [account.name for account in dovecot.accounts(server.config)] == ["ann", "news"]
         assert [account.name for account in dovecot.accounts(server.config, ["nobody"])] == ["nobody"]
+
+
+@pytest.mark.parametrize("owns_home", [False, True])
+def test_a_service_account_is_known_by_a_home_that_it_does_not_own(monkeypatch, tmp_path, owns_home):
+    with Dovecot(users=["ann", "nobody"]) as server:
+        home = nobodys_directory(tmp_path / "home") if owns_home else tmp_path
+        nobody, find = pwd.getpwnam("nobody"), pwd.getpwnam
+        moved = pwd.struct_passwd((*nobody[:5], str(home), nobody.pw_shell))
+        monkeypatch.setattr(pwd, "getpwnam", lambda name: moved if name == "nobody" else find(name))
+        assert [account.name for account in dovecot.accounts(server.config)] == ["ann", *["nobody"] * owns_home]
 
 
 def test_a_dry_run_shows_the_plan_and_makes_no_store(office, trainer):
