@@ -1,7 +1,7 @@
 """What a correction teaches the model that all users share.
 
-A user's label waits until a second user or the admin says the same of that sender. Only spam from a stranger, whose
-mail the site has not kept, counts at once, as does every label of a site's only user.
+A user's label waits until a second user or the admin says the same of that sender. Only spam from a stranger counts at
+once, as does every label of a site's only user. The site has kept no mail of a stranger, nor has the user written any.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from milterd.samples import samples, selection, tables
 from milterd.samples.labels import are_several
 from milterd.samples.reports import MAIL_SERVER, UNVERIFIED, Rank, Report
 from milterd.senders.aliases import addresses_of
+from milterd.senders.correspondents import has_written
 from milterd.storage.site import Site
 
 _DECISIONS_SEARCHED = 200
@@ -33,6 +34,8 @@ def is_kept(connection: sa.Connection, case: Case) -> bool:
     correction, sample = case.correction, case.correction.sample
     if not (correction.spam and correction.reporter.rank == Rank.USER and sample and sample.sender):
         return False
+    if any(has_written(connection, user, sample.sender) for user in case.users):
+        return True
     others = (_SAMPLES.sender == sample.sender) & (_SAMPLES.identity != sample.identity)
     alike = others | (_SAMPLES.list_id == sample.list_id) if sample.list_id else others
     if connection.scalar(sa.select(sa.exists().where(alike, ~_SAMPLES.spam, ~_SAMPLES.personal))):

@@ -67,7 +67,9 @@ def test_a_network_that_the_admin_names_is_proof(office):
 def test_a_move_blocks_nobody_to_whom_the_user_has_written(office):
     ACTIVITY_OUTBOX.put(office.site.store, Activity([Sent(ANN, [X], "id@example.test", True)]))
     correspondents.keep_up(office.site)
-    assert (office.move(office.deliver(), True).rule, office.rules) == ("correspondent", [])
+    effect = office.move(office.deliver(), True)
+    assert (effect.rule, office.rules) == ("correspondent", [])
+    assert (effect.label, office.taught) == ("personal", [])  # Nor does that user's word alone teach the model.
 
 
 def test_junking_a_correspondents_unverified_mail_leaves_a_rule_that_was_set_by_hand(office):
