@@ -118,10 +118,13 @@ def _parse_yaml(raw: bytes) -> object:
         return yaml.load(raw, Loader)
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line if error.problem_mark else 0
-        fix = "indent with spaces, and quote text that holds : [ @ or *"
+        # YAML often notices a slip only at the next setting, which many lines of comments may follow.
+        earlier = [at for at, line in enumerate(raw.splitlines()[:number], 1) if line.strip()[:1] not in b"#"]
+        where = f"line {number + 1}" + (f", or line {earlier[-1]} before it" if earlier else "")
+        fix = "indent with spaces like the lines around it, put a space after the colon, and quote text with : [ @ or *"
         if "\u00a0".encode() in raw:  # Pasted from a web page.
             fix = "the file has no-break spaces, so retype them as plain ones"
-        raise MilterdError(f"line {number + 1}: {error.problem}", fix) from None
+        raise MilterdError(f"{where}: {error.problem}", fix) from None
     except yaml.YAMLError:
         raise MilterdError("this is not UTF-8 text", "save it as UTF-8") from None
     except (RecursionError, ValueError, LookupError, AttributeError, TypeError):  # PyYAML lets these through.

@@ -54,6 +54,8 @@ def test_a_file_is_read_as_people_save_it(tmp_path):
         ("database: mysql://secret@host", "database: this is not a PostgreSQL URL"),
         ("policy: {}\npolicy: {}", "line 2: 'policy' appears twice"),
         ("policy:\n\treject_at: 9", "line 2"),
+        ("policy:\n  tag_at:8\n  # shadow: true\n\n  reject_at: 9", "line 5, or line 2 before it"),
+        ("policy:\r\n   tag_at: 8\r\n  # shadow: true\r\n  reject_at: 9", "line 4, or line 2 before it"),
         ("store: !!bool x", "put it in quotes"),
         ("quarantine: {digest_to: '@example.test'}", "is a whole domain"),
         ("quarantine: {keep_days: 1:30}", "quarantine.keep_days is '1:30'"),

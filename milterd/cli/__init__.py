@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from milterd.errors import MilterdError
+from milterd.errors import MilterdError, fix_for
 from milterd.text import printable
 
 # Each is the function of that name in the module of that name.
@@ -50,4 +50,4 @@ def main() -> None:
         sys.exit(f"milterd: {printable(error)}")
     except OSError as error:
         where = f"{printable(error.filename)}: " if error.filename else ""
-        sys.exit(f"milterd: {where}{error.strerror or error}; check the path, its permissions and the free space")
+        sys.exit(f"milterd: {where}{error.strerror or error}; {fix_for(error)}")

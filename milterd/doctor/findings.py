@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from milterd.errors import MilterdError
+from milterd.errors import MilterdError, fix_for
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -39,6 +39,4 @@ def guarded(check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
     except MilterdError as error:
         yield failure(check, error.cause, error.fix or "mend that, and run `milterd doctor` again")
     except OSError as error:
-        yield failure(
-            check, f"cannot look at {error.filename}: {error.strerror}", "check the path, and run doctor as root"
-        )
+        yield failure(check, f"cannot look at {error.filename or 'it'}: {error.strerror}", fix_for(error))

@@ -12,7 +12,7 @@ import msgspec
 
 from milterd.bayes import STARTER, ModelKind
 from milterd.bayes.scale import MIN_SAMPLES, Estimate, Scale
-from milterd.errors import MilterdError
+from milterd.errors import MilterdError, fix_for
 from milterd.mail.message import TOKENIZER_VERSION
 from milterd.storage.files import hand_to_owner, sync_directory, temporary_name
 from milterd.storage.layout import Store
@@ -116,9 +116,8 @@ def current_folder(store: Store) -> Path | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise ModelError(
-            f"cannot follow {store.current}: {error.strerror}", "remove it and run `milterd train`"
-        ) from None
+        fix = fix_for(error) if isinstance(error, PermissionError) else "remove it and run `milterd train`"
+        raise ModelError(f"cannot follow {store.current}: {error.strerror}", fix) from None
 
 
 def current_manifest(store: Store, check: bool = False) -> Manifest | None:

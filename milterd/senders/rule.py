@@ -127,7 +127,7 @@ def parse_senders(content: bytes) -> list[str]:
             if text := re.sub(r"(^|\s)#.*", "", line).strip():
                 senders.append(parse_sender(text))
         except MilterdError as error:
-            raise error.within(f"line {number}") from None
+            raise error.within(f"no sender was taken, because of line {number}") from None
     return senders
 
 

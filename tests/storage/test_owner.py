@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from milterd.cli import commands, main
 from milterd.system.owner import as_caller, as_owner
 from tests import made_up
 from tests.rigs.daemon import run_milterd
@@ -100,6 +101,19 @@ def test_a_file_in_the_store_that_its_owner_cannot_use_is_named(machine):
     os.chown(machine.store / "locks/trainer", 0, 0)
     result = machine.run("train", check=False)
     assert f"nobody, may not use {machine.store}/locks/trainer; run `milterd doctor`" in result.stderr
+
+
+@pytest.mark.parametrize("command", [["status"], ["score", "-"], ["explain", "-"], ["model", "list"], ["report"]])
+def test_a_user_who_may_not_use_the_store_is_sent_to_root(trained_store, monkeypatch, capsys, command):
+    need_root("becoming another user")
+    monkeypatch.setattr(sys, "argv", ["milterd", *command, "--store", str(trained_store), "--config", os.devnull])
+    commands.get_command(None, command[0])  # The code may lie where only root can read it.
+    os.seteuid(NOBODY)
+    try:
+        with pytest.raises(SystemExit, match=r"Permission denied; run (this with sudo|as its owner or root)"):
+            main()
+    finally:
+        os.seteuid(0)
 
 
 def test_roots_rights_come_back_and_programs_that_it_starts_keep_them(machine):
