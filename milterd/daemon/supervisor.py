@@ -29,7 +29,7 @@ from milterd.errors import MilterdError
 from milterd.filtering.counters import SLOTS, Counters
 from milterd.milter.listener import open_milter_socket
 from milterd.storage.layout import Store
-from milterd.storage.presence import announce_daemon
+from milterd.storage.presence import announce_daemon, announce_reload
 from milterd.system.listening import listen
 from milterd.system.owner import as_caller
 from milterd.system.processes import notify
@@ -218,6 +218,7 @@ class Supervisor:
         else:
             for child in self._children:
                 child.tell(self._config)
+            announce_reload(self._store)
             log.info("reloaded the settings")
         notify("READY=1")
 

@@ -25,6 +25,9 @@ def check_previous_filter(policy: PolicyConfig, listeners: Sequence[Listener]) -
     if policy.previous_filter and known_later and not unknown:
         message = f"{known_later[0]} runs after milterd, which so never sees its verdict"
         yield warning(_CHECK, message, "list it before milterd")
+    elif policy.previous_filter and listeners and not (known or unknown or policy.relays):
+        message = "policy.previous_filter is on, but no spam filter is among the milters before milterd"
+        yield warning(_CHECK, message, "list it again, or remove that setting, unless the filter runs in another way")
     elif policy.previous_filter:
         yield ok(_CHECK, "mail that another filter has called spam is tagged")
     elif (known or unknown) and not policy.shadow:

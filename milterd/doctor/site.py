@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from milterd.config import Config
+from milterd.config_file import DEFAULT_PATH
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
 from milterd.models.generations import load_current
@@ -18,7 +19,7 @@ from milterd.status import site_status
 from milterd.status.filtering import disk_notes
 from milterd.storage import SCHEMA_VERSION
 from milterd.storage.layout import Store
-from milterd.storage.presence import runs_earlier_daemon
+from milterd.storage.presence import has_earlier_settings, runs_earlier_daemon
 from milterd.storage.site import Site
 
 SERVICE_USER = "milterd"
@@ -34,7 +35,7 @@ def service_user(store: Store) -> pwd.struct_passwd | None:
 
 
 def check_config_file(config: Config, path: Path | None) -> Iterator[Finding]:
-    """The settings have been read by now, so only the file's permissions are left."""
+    """The settings have been read by now, so it only remains to see that the daemon can have them."""
     if path is None:
         yield ok("config", "using the default settings")
         return
@@ -46,6 +47,8 @@ def check_config_file(config: Config, path: Path | None) -> Iterator[Finding]:
         yield failure("config", f"the user {user.pw_name} cannot read the settings: {describe_access(blocked)}", fix)
     elif re.search(r"://[^/@]*:[^/@]+@|password=", config.database or "") and path.stat().st_mode & os.R_OK:
         yield warning("config", f"every user can read the database password in {path}", private)
+    elif path == DEFAULT_PATH and has_earlier_settings(Store(config.store), path):
+        yield warning("config", f"{path} has changed since the daemon read it", "systemctl reload milterd")
     else:
         yield ok("config", f"{path} is valid")
 

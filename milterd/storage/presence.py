@@ -51,6 +51,18 @@ def announce_daemon(store: Store, address: Address) -> None:
     write_file(store.locks / "socket", os.fsencode(describe(absolute)), sync=False)
 
 
+def announce_reload(store: Store) -> None:
+    with suppress(OSError):
+        os.utime(store.locks / "socket")
+
+
+def has_earlier_settings(store: Store, settings: Path) -> bool:
+    """Tell whether a daemon runs that has neither started nor reloaded since the file was written."""
+    with suppress(OSError):
+        return is_shown(store, "daemon") and (store.locks / "socket").stat().st_mtime < settings.stat().st_mtime
+    return False
+
+
 def announced_address(store: Store) -> Address | None:
     with suppress(OSError, MilterdError):
         return parse_socket(os.fsdecode((store.locks / "socket").read_bytes()))

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -16,11 +17,12 @@ from milterd.config import Config, QuarantineConfig
 from milterd.dangers.troubles import BROKEN_PROOF, Trouble
 from milterd.doctor.sendmail import TIMEOUTS, check_sendmail
 from milterd.doctor.sendmail import Sendmail as SendmailCf
+from milterd.doctor.site import check_config_file
 from milterd.storage.layout import Store
 from tests import made_up
 from tests.rigs.daemon import Milterd, run_milterd
 from tests.rigs.dns import nameless_resolver
-from tests.rigs.machine import LOOPBACK, NOBODY, free_port, need_program, need_root, public_directory
+from tests.rigs.machine import LOOPBACK, NOBODY, free_port, need_program, need_root, public_directory, wait_until
 from tests.rigs.postfix import MILTER_OPTIONS, Postfix, milter_setting
 from tests.rigs.postgresql import PostgreSQL
 from tests.rigs.sendmail import Sendmail
@@ -176,6 +178,16 @@ def test_a_socket_outside_the_chroot_must_move(problems, daemon, tmp_path, named
     main_cf = f"queue_directory = {tmp_path}\nsmtpd_milters = {milter_setting(daemon.address) if named else ''}"
     (problem,) = problems(main_cf)
     assert f"| set milter.socket to unix:{tmp_path}/milterd/milter.sock" in problem
+
+
+def test_a_forgotten_reload_is_named_until_it_is_made(problems, daemon, tmp_path, monkeypatch):
+    monkeypatch.setattr("milterd.doctor.site.DEFAULT_PATH", settings := tmp_path / "milterd.yaml")
+    os.utime(Store(daemon.store).locks / "socket", (1, 1))
+    assert problems() == [f"warning: {settings} has changed since the daemon read it | systemctl reload milterd"]
+
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded the settings" in daemon.log, "the reload")
+    assert [finding.level for finding in check_config_file(Config(store=str(daemon.store)), settings)] == ["ok"]
 
 
 def test_a_stopped_daemon_is_named(problems, daemon):

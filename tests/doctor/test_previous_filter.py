@@ -10,6 +10,7 @@ from milterd.doctor.sendmail import Sendmail
 from tests.rigs.machine import need_program
 
 OURS = "inet:127.0.0.1:9810"
+GONE = "list it again, or remove that setting, unless the filter runs in another way"
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,7 @@ OURS = "inet:127.0.0.1:9810"
         (f"inet:localhost:8891, {OURS}", False, ""),
         (f"inet:localhost:11332, {OURS}", True, ""),
         (f"{OURS}, inet:localhost:11332", True, "list it before milterd"),
+        (f"inet:localhost:8891, {OURS}", True, GONE),
     ],
 )
 def test_doctor_notices_a_filter_whose_verdict_would_be_lost(tmp_path, milters, is_set, expected):
