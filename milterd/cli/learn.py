@@ -31,7 +31,7 @@ def _undo(site: Site, name: str, since: float, wait: bool, as_json: bool) -> Non
 @click.option("--spam", is_flag=True, help="The messages are spam.")
 @click.option("--ham", is_flag=True, help="The messages are good mail.")
 @click.option("--forget", is_flag=True, help="Remove the messages from the samples.")
-@click.option("--undo", is_flag=True, help="Withdraw the labels that --reporter gave, and the rules they made.")
+@click.option("--undo", is_flag=True, help="Withdraw --reporter's moves and rules, and what their folders taught.")
 @click.option("--reporter", metavar="NAME", help="Label as this user, not as the admin.")
 @click.option(
     "--since", metavar="WHEN", callback=parse_when, help="With --undo: only from this date, or this long ago (7d)."
