@@ -22,7 +22,7 @@ _DIGITS = re.compile(r"\d+")
 _REVERSED = re.compile("\u202e([^\u202c]*)")  # A mail program shows this stretch from right to left.
 _SHOWN_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w")
 _ANGLED = re.compile(rb"<[^<>]*>\s*(\([^()]*\)\s*)?\Z")
-_NOTICE = re.compile(r"\S[\s(\[]+via\s+\S", re.IGNORECASE)  # A service or a list writes "NAME via SERVICE".
+_NOTICE = re.compile(r"\S[\s(\[]{1,9}via\s+\S", re.IGNORECASE)  # A service or a list writes "NAME via SERVICE".
 
 
 def _display_name(value: bytes, authors: Sequence[str]) -> str:

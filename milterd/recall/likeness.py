@@ -19,7 +19,7 @@ from milterd.senders.rule import reply_address
 _PIECE = 6  # Texts are compared in pieces of so many letters, which also suits languages without spaces.
 _MIN_OVERLAP = 0.5
 _MAX_PERSONAL_PIECES = 120
-_PERSONAL = re.compile(r"\S*(?:://|@)\S*|[\d\W]+")
+_NOT_LETTERS = re.compile(r"[\d\W]+")
 _PHONE = re.compile(r"\+\d[\d ().-]{7,18}\d|\b\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b")
 _ANSWER = re.compile(r"\b(?:re|fwd?|aw|wg|tr|rv|sv|vs|enc|回复|转发) ?:")
 
@@ -67,7 +67,9 @@ class Traits(NamedTuple):
 
     @property
     def pieces(self) -> set[str]:
-        letters = _PERSONAL.sub("", self.text)
+        """Links, addresses and numbers are left out, since they may differ in each copy."""
+        words = [word for word in self.text.split() if "://" not in word and "@" not in word]
+        letters = _NOT_LETTERS.sub("", "".join(words))
         return {letters[at : at + _PIECE] for at in range(max(len(letters) - _PIECE, 0) + 1)}
 
 
