@@ -12,6 +12,7 @@ from milterd.decisions import history
 from milterd.mail.addresses import WHOLE_SITE, Scope, patterns_for
 from milterd.senders import rules
 from milterd.senders.correspondents import hand_over_activity
+from milterd.senders.own_domains import seems_outside
 from milterd.senders.rule import Kind, Rule, parse_name, parse_senders
 from milterd.senders.verification import FAILED
 from milterd.storage import presence
@@ -56,6 +57,8 @@ def _set(config: Config, kind: Kind, sender: str, recipient: str, **options: Any
     say(f"{many}: {first.condition}." if others else first.description)
     for rule in replaced:
         say(f"This replaces a rule that {rule.made_by} made: {rule.description}")
+    if seems_outside(site.store, first.recipient):
+        warn(f"this host has lately had no mail for the domain of {first.recipient}; check the spelling of --for")
     if not others and (said := caveat(site, first)):
         warn(said)
     if not (site.database.shared or presence.is_shown(site.store, "daemon")):

@@ -14,6 +14,7 @@ from milterd.doctor.release import check_digest, check_postfix_release
 from milterd.doctor.senders import check_resolver
 from milterd.doctor.sendmail import DEFAULT_CF, Sendmail, check_sendmail
 from milterd.doctor.site import check_config_file, check_database, check_model, check_store
+from milterd.senders.own_domains import seems_outside
 from milterd.storage.layout import Store
 from milterd.system.owner import as_owner
 from milterd.system.processes import find_program
@@ -34,7 +35,8 @@ def _check_mail_server(config: Config, postfix_folder: Path | None, sendmail_cf:
         listeners, digest_ends = [], {}
         yield warning("mail server", "found neither Postfix nor Sendmail", "use --postfix-config or --sendmail-cf")
     yield from check_previous_filter(config.policy, listeners)
-    yield from check_digest(config, digest_ends)
+    outside = [to for to in config.quarantine.digest_to if seems_outside(Store(config.store), to)]
+    yield from check_digest(config, digest_ends, outside)
 
 
 def _check_contents(config: Config) -> Iterator[Finding]:

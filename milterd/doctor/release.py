@@ -5,7 +5,7 @@ listener at `quarantine.smtp` must therefore make those checks again.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from milterd.config import Config
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
@@ -115,7 +115,7 @@ def _described(address: str, ends: list[str]) -> str:
     return address if ends in ([], [address.lower()]) and "@" in address else f"{address} ({', '.join(places)})"
 
 
-def check_digest(config: Config, ends: Mapping[str, list[str]]) -> Iterator[Finding]:
+def check_digest(config: Config, ends: Mapping[str, list[str]], outside: Sequence[str] = ()) -> Iterator[Finding]:
     """Held mail expires only after someone has been told of it. `ends` is empty if the mail server cannot be asked."""
     if not config.policy.holds_mail:
         return
@@ -128,5 +128,8 @@ def check_digest(config: Config, ends: Mapping[str, list[str]]) -> Iterator[Find
         yield warning("digest", f"{goes}, which does not count as telling anyone, so {kept}", fix)
     elif ends and all(end in ("root", "postmaster", "nobody", "/dev/null") for to in counted for end in ends[to]):
         yield failure("digest", f"{goes}, so held mail can expire unseen", fix)
+    elif set(counted) <= set(outside):
+        message = f"{goes}, in no domain that this host has had mail for; if it bounces, held mail expires unseen"
+        yield warning("digest", message, "check the spelling of quarantine.digest_to")
     else:
         yield ok("digest", goes)

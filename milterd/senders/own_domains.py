@@ -5,8 +5,9 @@ Each is an empty file in the store, whose time tells when mail last came for it.
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from glob import iglob
 
-from milterd.mail.addresses import is_in_networks
+from milterd.mail.addresses import domain_of, is_in_networks
 from milterd.mail.envelope import Envelope
 from milterd.senders.dmarc import is_domain
 from milterd.senders.relayed import LOOPBACK, is_private
@@ -60,6 +61,12 @@ def note_domains(store: Store, client: str, addressed: Mapping[str, str], relays
 
 def has_taken_mail(store: Store, domain: str) -> bool:
     return is_domain(domain) and _age(store, domain) < _KEEP_SECONDS
+
+
+def seems_outside(store: Store, address: str) -> bool:
+    """Tell whether mail has come for the site, but none for this address's domain, as when that is mistyped."""
+    knows_any = any(iglob(f"{_PREFIX}*", root_dir=store.senders))  # noqa: PTH207
+    return knows_any and is_domain(domain := domain_of(address)) and not has_taken_mail(store, domain)
 
 
 def own_domain_above(store: Store, addressed: Collection[str], domain: str) -> str:

@@ -132,3 +132,9 @@ def test_the_doctor_shows_where_the_admins_digest_goes(postfix, digest_to, virtu
     config = settings(digest_to=tuple(digest_to))
     (finding,) = check_digest(config, postfix(ALIASES % virtual, config=config).digest_ends)
     assert finding.level == level and words in finding.message
+
+
+def test_the_doctor_warns_if_the_only_digest_may_be_misaddressed():
+    for digest_to, level in ((("you@exmaple.test",), "warning"), (("you@exmaple.test", "ann@example.test"), "ok")):
+        (finding,) = check_digest(settings(digest_to=digest_to), {}, outside=["you@exmaple.test"])
+        assert finding.level == level

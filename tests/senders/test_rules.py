@@ -10,8 +10,10 @@ from milterd.errors import MilterdError
 from milterd.mail.addresses import WHOLE_SITE, Scope
 from milterd.senders import rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match
+from milterd.senders.own_domains import note_domains
 from milterd.senders.published import Published
 from milterd.senders.rule import Rule, parse_sender, recipient_names, sender_names
+from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from tests.corrections.office import Office
 from tests.rigs.daemon import json_lines, run_milterd
@@ -127,6 +129,16 @@ def test_a_rule_says_what_it_will_not_do(tmp_path, kind, sender, said):
     Office(site).deliver(ANN, proof="no-proof")
     found = caveat(site, Rule(sender, "", kind))
     assert (said in found, bool(found)) == (True, bool(said))
+
+
+def test_a_rule_for_a_mistyped_domain_is_questioned(tmp_path):
+    def warnings(recipient):
+        return run_milterd("senders", "block", X, "--for", recipient, "--store", tmp_path).stderr
+
+    assert "spelling" not in warnings(ANN)  # A new site has had no mail for any domain.
+    note_domains(Store(str(tmp_path)), "198.51.100.66", {"example.test": "virtual"}, ())
+    assert "spelling" not in warnings(BOB) + warnings("@Example.test")
+    assert "check the spelling of --for" in warnings("ann@exmaple.test")
 
 
 def test_too_many_rules_are_refused(site, monkeypatch):
