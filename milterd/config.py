@@ -54,8 +54,9 @@ def _check_blocklist(text: str) -> None:
 
 
 def _check_name(text: str) -> None:
-    if "@" in text or not re.search(r"[^\W\d_]{2}", text):
-        raise MilterdError(f"{text!r} is not a person's name", 'write it like "Marit Oyelaran", with no address')
+    if "@" in text or "," in text or not re.search(r"[^\W\d_]{2}", text):
+        fix = "write each as a list item, with no address or comma in it, like [Ann Lee, Bob Smith]"
+        raise MilterdError(f"{text!r} is not one person's name", fix)
 
 
 def _check_extension(text: str) -> None:

@@ -72,6 +72,8 @@ def _mistake(error: msgspec.ValidationError, given: Any, section: type[Section],
     if "unknown field" in problem:
         unknown = next(name for name in given if name not in kind.cls.__struct_fields__)
         return _unknown_key(place, unknown, _keys(section, prefix))
+    if item := re.search(r"\[(\d+)\]", path):
+        return MilterdError(f"item {int(item[1]) + 1} of {place[:-1]} is not text", "put it in quotes")
     found = {list: "a list", dict: "a section", type(None): "empty"}.get(type(given)) or repr(given)
     return MilterdError(f"{place[:-1] or 'the file'} is {found}", f"use {_allowed(kind)}")
 

@@ -265,7 +265,7 @@ def _add_choice(choice: Choice, summary: str) -> click.Command:
 
 
 _add_choice("release", "Deliver held mail, and learn it as ham.").params += [
-    click.Option(["--allow"], is_flag=True, help="Also allow the sender, for those who get it."),
+    click.Option(["--allow"], is_flag=True, help="Also allow the sender for them; without proof, from its network."),
     click.Option(["--again"], is_flag=True, help="Also send what an unanswered release may have delivered."),
 ]
 _add_choice("confirm", "Learn held mail as spam, and remove it.")

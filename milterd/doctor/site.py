@@ -12,9 +12,11 @@ from milterd.config import Config
 from milterd.config_file import DEFAULT_PATH
 from milterd.doctor.access import describe_access, find_user, group_name, obstacle
 from milterd.doctor.findings import Finding, failure, ok, or_else, warning
+from milterd.mail.addresses import canonical
 from milterd.models.generations import load_current
 from milterd.models.manifests import starter_manifest
 from milterd.models.registry import Learning, unknown_model_error
+from milterd.senders.own_domains import has_taken_mail
 from milterd.status import site_status
 from milterd.status.filtering import disk_notes
 from milterd.storage import SCHEMA_VERSION
@@ -42,11 +44,15 @@ def check_config_file(config: Config, path: Path | None) -> Iterator[Finding]:
     user, quoted = service_user(Store(config.store)), shlex.quote(str(path))
     group = group_name(user.pw_gid) if user else SERVICE_USER
     private = f"chgrp {group} {quoted} && chmod 640 {quoted}"
+    recipients = (*config.policy.recipients, *config.policy.exempt_recipients, *config.policy.spam_traps)
+    bare_domain = next((name for name in recipients if has_taken_mail(Store(config.store), canonical(name))), None)
     if user and (blocked := obstacle(user, path, os.R_OK)):
         fix = private if blocked == path.resolve() else f"chmod o+x {shlex.quote(str(blocked))}"
         yield failure("config", f"the user {user.pw_name} cannot read the settings: {describe_access(blocked)}", fix)
     elif re.search(r"://[^/@]*:[^/@]+@|password=", config.database or "") and path.stat().st_mode & os.R_OK:
         yield warning("config", f"every user can read the database password in {path}", private)
+    elif bare_domain:
+        yield failure("config", f"{bare_domain} is taken for a user's name", f'for the domain, write "@{bare_domain}"')
     elif path == DEFAULT_PATH and has_earlier_settings(Store(config.store), path):
         yield warning("config", f"{path} has changed since the daemon read it", "systemctl reload milterd")
     else:

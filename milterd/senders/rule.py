@@ -122,9 +122,11 @@ def one_mailbox(address: str, role: str) -> str:
 def parse_senders(content: bytes) -> list[str]:
     """Read a list with one sender on each line. Blank lines and comments, which start with #, are left out."""
     senders = []
-    for number, line in enumerate(content.decode("utf-8-sig", "surrogateescape").splitlines(), 1):
+    for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
         try:
-            if text := re.sub(r"(^|\s)#.*", "", line).strip():
+            if "\ufffd" in (text := re.sub(r"(^|\s)#.*", "", line).strip()):
+                raise MilterdError("it is not UTF-8 text", "save the list as UTF-8")
+            if text:
                 senders.append(parse_sender(text))
         except MilterdError as error:
             raise error.within(f"no sender was taken, because of line {number}") from None

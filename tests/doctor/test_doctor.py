@@ -13,11 +13,12 @@ import yaml
 from click.testing import CliRunner
 
 from milterd.cli.doctor import doctor
-from milterd.config import Config, QuarantineConfig
+from milterd.config import Config, PolicyConfig, QuarantineConfig
 from milterd.dangers.troubles import BROKEN_PROOF, Trouble
 from milterd.doctor.sendmail import TIMEOUTS, check_sendmail
 from milterd.doctor.sendmail import Sendmail as SendmailCf
 from milterd.doctor.site import check_config_file
+from milterd.senders.own_domains import note_domains
 from milterd.storage.layout import Store
 from tests import made_up
 from tests.rigs.daemon import Milterd, run_milterd
@@ -178,6 +179,19 @@ def test_a_socket_outside_the_chroot_must_move(problems, daemon, tmp_path, named
     main_cf = f"queue_directory = {tmp_path}\nsmtpd_milters = {milter_setting(daemon.address) if named else ''}"
     (problem,) = problems(main_cf)
     assert f"| set milter.socket to unix:{tmp_path}/milterd/milter.sock" in problem
+
+
+def test_a_domain_without_its_at_sign_is_named(tmp_path):
+    (store := Store(str(tmp_path))).senders.mkdir()
+    note_domains(store, "198.51.100.66", {"example.test": "virtual"}, ())
+    (settings := tmp_path / "milterd.yaml").touch()
+    for name, fix in (
+        ("Example.test", 'for the domain, write "@Example.test"'),
+        ("ann.lee", ""),
+        ("@example.test", ""),
+    ):
+        config = Config(store=str(tmp_path), policy=PolicyConfig(exempt_recipients=(name,)))
+        assert [finding.fix for finding in check_config_file(config, settings)] == [fix]
 
 
 def test_a_forgotten_reload_is_named_until_it_is_made(problems, daemon, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from milterd.senders import rules
 from milterd.senders.activity import ACTIVITY_OUTBOX, Activity, Match
 from milterd.senders.own_domains import note_domains
 from milterd.senders.published import Published
-from milterd.senders.rule import Rule, parse_sender, recipient_names, sender_names
+from milterd.senders.rule import Rule, parse_sender, parse_senders, recipient_names, sender_names
 from milterd.storage.layout import Store
 from milterd.storage.site import Site
 from tests.corrections.office import Office
@@ -139,6 +139,12 @@ def test_a_rule_for_a_mistyped_domain_is_questioned(tmp_path):
     note_domains(Store(str(tmp_path)), "198.51.100.66", {"example.test": "virtual"}, ())
     assert "spelling" not in warnings(BOB) + warnings("@Example.test")
     assert "check the spelling of --for" in warnings("ann@exmaple.test")
+
+
+def test_a_list_in_another_encoding_is_refused_by_name():
+    assert parse_senders(f"{X}  # für Ann\n".encode("cp1252")) == [X]
+    with pytest.raises(MilterdError, match="line 1: it is not UTF-8 text"):
+        parse_senders(X.encode("utf-16"))
 
 
 def test_too_many_rules_are_refused(site, monkeypatch):
