@@ -30,7 +30,8 @@ def read_index(index: Path) -> list[tuple[bool, str]]:
             continue
         if len(words) < 2 or words[0].lower() not in ("spam", "ham"):
             raise MilterdError(f"{index}, line {number}: found {line[:60]!r}", "write 'spam PATH' or 'ham PATH'")
-        entries.append((words[0].lower() == "spam", os.path.join(folder, words[1].strip())))  # noqa: PTH118
+        path = os.fsdecode(words[1].strip().encode(errors="surrogateescape"))  # The locale may lack its letters.
+        entries.append((words[0].lower() == "spam", os.path.join(folder, path)))  # noqa: PTH118
     if not entries:
         raise MilterdError(f"{index} names no messages", "write lines of 'spam PATH' or 'ham PATH'")
     return entries

@@ -149,6 +149,18 @@ def test_an_index_leaves_out_of_a_folder_what_the_options_do(tmp_path):
     assert all(notice in result.stderr for notice in ("marked as deleted", "a junk folder", "empty holds no messages"))
 
 
+def test_an_index_names_the_same_files_in_any_locale(tmp_path):
+    (tmp_path / "indésirable").write_bytes(made_up.message(True, 1))
+    (tmp_path / "index").write_bytes("spam indésirable\n".encode())
+    ascii_only = ("env", "LC_ALL=C", "PYTHONUTF8=0", "PYTHONCOERCECLOCALE=0")
+
+    result = run_milterd(
+        "train", "--json", "--store", tmp_path / "s", "--index", tmp_path / "index", check=False, wrapper=ascii_only
+    )
+
+    assert json.loads(result.stdout)["samples"] == {"spam": 1, "ham": 0}
+
+
 def test_one_message_of_an_mbox_can_be_spam_and_the_rest_ham(tmp_path):
     mbox = made_up.CASES / "14-from-line.mbox"
     result = run_milterd("train", "--store", tmp_path / "store", "--json", "--spam", f"{mbox}#1", "--ham", mbox)
